@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+
+#include <sandmoat/types.hpp>
+
+#include "core/json.hpp"
+
+/// The JSON in which records are stored. Its names are part of the store's format: add to them, never rename one.
+/// A member that a document lacks keeps its default, and one that this release does not know is ignored.
+namespace sandmoat::core::document {
+
+/// Specialised for each struct as `static void of(auto& value, auto&& member)`, calling `member(name, value.x)`.
+template <class T>
+struct Members;
+
+template <class T>
+concept Described = requires { sizeof(Members<T>); };
+
+template <class T>
+inline constexpr bool is_optional = false;
+template <class T>
+inline constexpr bool is_optional<std::optional<T>> = true;
+
+template <class T>
+Json write(const T& value) {
+  if constexpr (is_optional<T>) {
+    return value ? write(*value) : Json();
+  } else if constexpr (std::is_same_v<T, Duration>) {
+    return value.count();
+  } else if constexpr (std::is_same_v<T, Time>) {
+    return value.time_since_epoch().count();
+  } else if constexpr (Described<T>) {
+    Json object = Json::object();
+    Members<T>::of(value, [&](const char* name, const auto& member) { object[name] = write(member); });
+    return object;
+  } else {
+    return value;
+  }
+}
+
+template <class T>
+void read(const Json& stored, T& value) {
+  if constexpr (is_optional<T>) {
+    if (!stored.is_null()) read(stored, value.emplace());
+  } else if constexpr (std::is_same_v<T, Duration> || std::is_same_v<T, Time>) {
+    value = T(Duration(stored.get<std::int64_t>()));
+  } else if constexpr (Described<T>) {
+    Members<T>::of(value, [&](const char* name, auto& member) {
+      if (const auto found = stored.find(name); found != stored.end()) read(*found, member);
+    });
+  } else {
+    stored.get_to(value);
+  }
+}
+
+}  // namespace sandmoat::core::document

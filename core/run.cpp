@@ -1,0 +1,91 @@
+#include "core/run.hpp"
+
+#include "core/document.hpp"
+
+namespace sandmoat {
+
+std::string to_text(const Json& value, int indent) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+namespace core {
+
+template <>
+struct document::Members<Resources> {
+  static void of(auto& resources, const auto& member) {
+    member("cpu_millis", resources.cpu_millis);
+    member("memory", resources.memory);
+    member("disk", resources.disk);
+    member("pids", resources.pids);
+  }
+};
+
+template <>
+struct document::Members<Usage> {
+  static void of(auto& usage, const auto& member) {
+    member("cpu_ms", usage.cpu);
+    member("memory_peak", usage.memory_peak);
+    member("limits_reached", usage.limits_reached);
+  }
+};
+
+template <>
+struct document::Members<Ending> {
+  static void of(auto& ending, const auto& member) {
+    member("reason", ending.reason);
+    member("detail", ending.detail);
+    member("code", ending.code);
+    member("actor", ending.actor);
+  }
+};
+
+template <>
+struct document::Members<Run> {
+  static void of(auto& run, const auto& member) {
+    member("task", run.task);
+    member("agent", run.agent);
+    member("template", run.template_name);
+    member("harness", run.harness);
+    member("image", run.image);
+    member("labels", run.labels);
+    member("env", run.env);
+    member("resources", run.resources);
+    member("created_by", run.created_by);
+    member("created_at", run.created_at);
+    member("expires_at", run.expires_at);
+    member("source", run.source);
+    member("sandbox", run.sandbox);
+    member("address", run.address);
+    member("degraded", run.degraded);
+    member("usage", run.usage);
+    member("ending", run.ending);
+    member("ended_at", run.ended_at);
+  }
+};
+
+RunRecord to_record(const Run& run) {
+  return {.id = run.id,
+          .project = run.project,
+          .host = run.host,
+          .state = std::string(name_of(run.state)),
+          .finished = run.state == State::deleted,
+          .labels = run.labels,
+          .document = to_text(document::write(run))};
+}
+
+Run from_record(const RunRecord& record) {
+  Run run{.id = record.id, .project = record.project, .host = record.host};
+  // A later release on the same store may know a state that this one does not.
+  run.state = state_named(record.state).value_or(record.finished ? State::deleted : State::running);
+  document::read(Json::parse(record.document), run);
+  return run;
+}
+
+Error cannot_work(const Run& run) {
+  if (!run.ending) return {code::run_not_ready, "the run " + run.id + " is still starting"};
+  const std::string detail = run.ending->detail.empty() ? run.ending->reason : run.ending->detail;
+  return {code::run_ended, "the run " + run.id + " has ended: " + detail};
+}
+
+}  // namespace core
+}  // namespace sandmoat

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <sandmoat/runtime.hpp>
+#include <sandmoat/store.hpp>
+
+#include "core/lifecycle.hpp"
+
+namespace sandmoat::core {
+
+namespace end_reason {
+inline constexpr const char* requested = "requested";
+inline constexpr const char* deadline = "deadline";
+inline constexpr const char* start_failed = "start_failed";
+inline constexpr const char* guest_unresponsive = "guest_unresponsive";
+inline constexpr const char* host_lost = "host_lost";
+inline constexpr const char* host_stopped = "host_stopped";
+}  // namespace end_reason
+
+/// The actor of what no caller asked for.
+inline constexpr const char* host_actor = "host";
+
+struct Ending {
+  std::string reason;
+  std::string detail;
+  std::string code = code::run_ended;  ///< What a caller who was waiting for the run to start is told.
+  std::string actor = host_actor;
+};
+
+/// The record of one run. It holds the names of the run's variables, and never their values.
+struct Run {
+  std::string id;
+  std::string project;
+  std::string task;
+  std::string agent;
+  std::string template_name;
+  std::string harness;
+  std::string image;
+  Labels labels;
+  std::vector<std::string> env;
+  Resources resources;
+  std::string created_by;
+  Time created_at;
+  Time expires_at;
+
+  std::string host;
+  State state = State::on_demand;
+  std::string source;
+  std::string sandbox;
+  std::string address;
+  std::vector<std::string> degraded;
+  Usage usage;
+  std::optional<Ending> ending;
+  std::optional<Time> ended_at;
+};
+
+RunRecord to_record(const Run& run);
+Run from_record(const RunRecord& record);
+
+inline Error no_such_run(const std::string& id) { return {code::not_found, "there is no run '" + id + "'"}; }
+
+/// The error for work that is asked of a run in a state that takes none.
+Error cannot_work(const Run& run);
+
+}  // namespace sandmoat::core

@@ -1,0 +1,9 @@
+# What the host shares with the guest: the frames, and reading and writing trees of files.
+add_library(sandmoat_wire STATIC tree/beneath.cpp tree/entry.cpp tree/walker.cpp tree/writer.cpp output.cpp)
+target_include_directories(sandmoat_wire PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(sandmoat_wire PUBLIC Sandmoat::sdk)
+set_target_properties(sandmoat_wire PROPERTIES SANDMOAT_STATIC ON)
+
+sandmoat_add_static_helper(sandmoat-guest connection.cpp main.cpp process.cpp spawn.cpp)
+target_link_libraries(sandmoat-guest PRIVATE sandmoat_wire Boost::headers)
+target_compile_definitions(sandmoat-guest PRIVATE BOOST_ASIO_DISABLE_THREADS)

@@ -1,0 +1,283 @@
+#include "guest/connection.hpp"
+
+#include <netinet/in.h>
+#include <sys/statvfs.h>
+
+#include <filesystem>
+
+#include <boost/asio/read.hpp>
+#include <boost/asio/write.hpp>
+
+#include "guest/tree/walker.hpp"
+#include "guest/tree/writer.hpp"
+#include "guest/wire/protocol.hpp"
+
+namespace sandmoat::guest {
+namespace {
+
+using std::chrono::steady_clock;
+using wire::Type;
+using namespace std::chrono_literals;
+
+Task<> relay(std::shared_ptr<Descriptor> from, std::shared_ptr<Descriptor> to) {
+  std::string buffer(wire::chunk_size, '\0');
+  while (true) {
+    const auto [ended, size] = co_await from->async_read_some(asio::buffer(buffer), outcome);
+    if (ended) break;
+    const auto [failed, written] = co_await asio::async_write(*to, asio::buffer(buffer, size), outcome);
+    if (failed) break;
+  }
+  ::shutdown(to->native_handle(), SHUT_WR);
+}
+
+class Connection {
+ public:
+  Connection(Descriptor socket, Processes& processes, int workspace_folder)
+      : socket_(std::move(socket)), processes_(processes), workspace_(workspace_folder) {}
+
+  Task<> serve() {
+    std::string failure;
+    try {
+      while (socket_.is_open()) {
+        const auto request = co_await receive();
+        if (!request) co_return;
+        co_await answer(*request);
+      }
+      co_return;
+    } catch (const Error& error) {
+      failure = wire::frame(wire::Failure{error.code(), error.what()});
+    } catch (const std::exception& error) {
+      failure = wire::frame(wire::Failure{code::sandbox_failed, error.what()});
+    }
+    co_await asio::async_write(socket_, asio::buffer(failure), outcome);
+  }
+
+ private:
+  Task<std::optional<wire::Frame>> receive() {
+    std::array<char, wire::header_size> header{};
+    const auto [closed, size] = co_await asio::async_read(socket_, asio::buffer(header), outcome);
+    if (closed) co_return std::nullopt;
+    wire::Frame frame = wire::open_frame(header, wire::max_request);
+    co_await asio::async_read(socket_, asio::buffer(frame.payload), asio::use_awaitable);
+    co_return frame;
+  }
+
+  Task<> send_bytes(std::string bytes) {
+    co_await asio::async_write(socket_, asio::buffer(bytes), asio::use_awaitable);
+  }
+  Task<> done() { return send_bytes(wire::frame(wire::Done{})); }
+  Task<> send_data(std::string_view bytes) { return send_bytes(wire::frame(Type::data, bytes)); }
+  Task<> send_status(const ProcessStatus& status) { return send_bytes(wire::frame(wire::Process{status})); }
+  Task<> send_entry(const tree::Entry& entry) { return send_bytes(wire::frame(wire::Entry{entry})); }
+
+  // A request that waits must notice that nobody wants its answer any more.
+  void require_host() {
+    if (wait_for(socket_.native_handle(), POLLRDHUP, 0)) throw Error(code::unavailable, "the host hung up");
+  }
+
+  Task<> answer(const wire::Frame& request) {
+    switch (request.type) {
+      case Type::ping:
+        return send_bytes(wire::frame(health()));
+      case Type::start: {
+        const auto message = wire::decode<wire::Start>(request);
+        return send_status(processes_.start(message.id, message.command)->status());
+      }
+      case Type::list:
+        return list();
+      case Type::inspect:
+        return inspect(wire::decode<wire::Inspect>(request));
+      case Type::read:
+        return read(wire::decode<wire::Read>(request));
+      case Type::input:
+        return input(wire::decode<wire::Input>(request));
+      case Type::get:
+        return get(wire::decode<wire::Get>(request));
+      case Type::put:
+        return put(wire::decode<wire::Put>(request));
+      case Type::dial:
+        return dial(wire::decode<wire::Dial>(request));
+      default:
+        perform(request);
+        return done();
+    }
+  }
+
+  // The requests that finish at once and have nothing to say.
+  void perform(const wire::Frame& request) {
+    switch (request.type) {
+      case Type::configure: {
+        auto message = wire::decode<wire::Configure>(request);
+        if (message.protocol != wire::version) {
+          throw Error(code::unsupported, "the host speaks guest protocol " + std::to_string(message.protocol) +
+                                             ", but the guest speaks " + std::to_string(wire::version));
+        }
+        processes_.set_environment(std::move(message.env));
+        break;
+      }
+      case Type::halt:
+        processes_.halt();
+        break;
+      case Type::close_input:
+        processes_.find(wire::decode<wire::CloseInput>(request).id)->close_input();
+        break;
+      case Type::signal: {
+        const auto message = wire::decode<wire::Signal>(request);
+        processes_.find(message.id)->signal(message.number);
+        break;
+      }
+      case Type::resize: {
+        const auto message = wire::decode<wire::Resize>(request);
+        processes_.find(message.id)->resize(message.rows, message.columns);
+        break;
+      }
+      case Type::forget:
+        processes_.forget(wire::decode<wire::Forget>(request).id);
+        break;
+      case Type::remove:
+        remove(wire::decode<wire::Remove>(request).path);
+        break;
+      default:
+        throw wire::malformed();
+    }
+  }
+
+  [[nodiscard]] wire::Health health() const {
+    struct statvfs volume{};
+    checked(::fstatvfs(workspace_, &volume), workspace);
+    return {.disk_full = volume.f_bavail == 0 || volume.f_favail == 0};
+  }
+
+  Task<> list() {
+    const std::vector<ProcessStatus> all = processes_.list();
+    for (const auto& status : all) co_await send_status(status);
+    co_await done();
+  }
+
+  Task<> inspect(wire::Inspect request) {
+    const auto process = processes_.find(request.id);
+    while (request.wait && process->running()) {
+      require_host();
+      co_await process->changed().wait(1s);
+    }
+    const ProcessStatus status = process->status();
+    co_await send_status(status);
+  }
+
+  Task<> read(wire::Read request) {
+    const auto process = processes_.find(request.id);
+    Output& output = process->output(request.channel);
+    auto cursor = output.attach(request.offset, steady_clock::now());
+    const auto detach = [&output](Output::Handle* handle) { output.detach(*handle); };
+    const std::unique_ptr<Output::Handle, decltype(detach)> attached(&cursor, detach);
+    const std::uint64_t end = output.end();
+    co_await done();
+    while (request.follow || cursor->offset < end) {
+      const std::string_view bytes = output.take(cursor, steady_clock::now());
+      if (!bytes.empty()) {
+        process->changed().notify();
+        co_await send_data(bytes);
+      } else if (process->running()) {
+        require_host();
+        co_await process->changed().wait(1s);
+      } else {
+        break;
+      }
+    }
+    co_await done();
+  }
+
+  Task<> input(wire::Input request) {
+    const auto process = processes_.find(request.id);
+    for (std::string_view left = request.bytes; !left.empty();) {
+      const std::size_t written = process->write_input(left);
+      left.remove_prefix(written);
+      if (written > 0) continue;
+      require_host();
+      co_await process->input_ready();
+    }
+    co_await done();
+  }
+
+  Task<> get(wire::Get request) {
+    tree::Walker walker(tree::locate(workspace_, request.path), "", request.listing);
+    std::string buffer(wire::chunk_size, '\0');
+    while (true) {
+      auto entry = walker.next();
+      if (!entry) break;
+      // Sparse files and hard links can add up to more than the volume holds.
+      if (!request.listing && entry->size > request.max_bytes) {
+        entry->kind = tree::Kind::other;
+        entry->size = 0;
+        entry->target = "it would make the copy larger than the run's `disk` limit";
+      }
+      co_await send_entry(*entry);
+      if (entry->kind != tree::Kind::file || request.listing) continue;
+      request.max_bytes -= entry->size;
+      for (std::size_t size = walker.read(buffer); size > 0; size = walker.read(buffer)) {
+        const std::string_view bytes(buffer.data(), size);
+        co_await send_data(bytes);
+      }
+    }
+    co_await done();
+  }
+
+  Task<> put(wire::Put request) {
+    tree::Writer writer(tree::open_folder(workspace_, request.folder, true));
+    while (true) {
+      const auto frame = co_await receive();
+      if (!frame) throw Error(code::invalid, "the upload was cut short");
+      if (frame->type == Type::done) break;
+      if (frame->type == Type::data) {
+        writer.write(frame->payload);
+      } else {
+        writer.begin(wire::decode<wire::Entry>(*frame).entry);
+      }
+    }
+    writer.finish();
+    co_await done();
+  }
+
+  void remove(const std::string& path) const {
+    const tree::Place place = tree::locate(workspace_, path);
+    if (place.name == ".") throw Error(code::invalid, "the workspace itself cannot be deleted");
+    std::error_code error;
+    const auto removed =
+        std::filesystem::remove_all("/proc/self/fd/" + std::to_string(place.folder.get()) + "/" + place.name, error);
+    if (error || removed == 0) throw file_error(path, error ? error.value() : ENOENT);
+  }
+
+  Task<> dial(wire::Dial request) {
+    const auto port = std::make_shared<Descriptor>(
+        socket_.get_executor(), checked(::socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket"));
+    const sockaddr_in address{
+        .sin_family = AF_INET, .sin_port = htons(request.port), .sin_addr = {.s_addr = htonl(INADDR_LOOPBACK)}};
+    int failure = ::connect(port->native_handle(), reinterpret_cast<const sockaddr*>(&address), sizeof address);
+    if (failure != 0) failure = errno;
+    if (failure == EINPROGRESS) {
+      co_await port->async_wait(Descriptor::wait_write, asio::use_awaitable);
+      socklen_t size = sizeof failure;
+      ::getsockopt(port->native_handle(), SOL_SOCKET, SO_ERROR, &failure, &size);
+    }
+    if (failure != 0) {
+      throw Error(code::conflict, "cannot reach port " + std::to_string(request.port) + ": " + errno_text(failure));
+    }
+    co_await done();
+    const auto host = std::make_shared<Descriptor>(std::move(socket_));
+    asio::co_spawn(host->get_executor(), relay(host, port), asio::detached);
+    asio::co_spawn(host->get_executor(), relay(port, host), asio::detached);
+  }
+
+  Descriptor socket_;
+  Processes& processes_;
+  int workspace_;
+};
+
+}  // namespace
+
+Task<> serve_connection(Descriptor socket, Processes* processes, int workspace_folder) {
+  Connection connection(std::move(socket), *processes, workspace_folder);
+  co_await connection.serve();
+}
+
+}  // namespace sandmoat::guest

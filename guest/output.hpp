@@ -1,0 +1,56 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <deque>
+#include <list>
+#include <string>
+#include <string_view>
+
+#include <sandmoat/types.hpp>
+
+namespace sandmoat::guest {
+
+/// One output stream of a process, kept by offset in bounded memory.
+///
+/// The process may run `window` bytes ahead of its slowest reader. A reader that has not moved for `patience` stops
+/// counting, so it cannot hold up the others; when none counts, the furthest offset ever read does. Older bytes
+/// stay until `kept` is reached, for readers that come late or come back.
+class Output {
+ public:
+  using Instant = std::chrono::steady_clock::time_point;
+  struct Cursor {
+    std::uint64_t offset = 0;
+    Instant moved;
+  };
+  using Handle = std::list<Cursor>::iterator;
+
+  static constexpr std::uint64_t window = 1 * MiB;
+  static constexpr std::uint64_t kept = 3 * MiB;
+  static constexpr std::chrono::seconds patience{2};
+
+  void append(std::string_view bytes);
+  /// Whether the process may write more without a reader losing anything.
+  [[nodiscard]] bool has_room(Instant now) const;
+
+  Handle attach(std::uint64_t offset, Instant now);
+  void detach(Handle cursor) { cursors_.erase(cursor); }
+  /// The next bytes for this reader, if any, valid until the next `append`. Throws if they were dropped.
+  std::string_view take(Handle cursor, Instant now);
+
+  [[nodiscard]] std::uint64_t end() const { return end_; }
+  [[nodiscard]] std::uint64_t held() const { return end_ - begin_; }
+  [[nodiscard]] bool read_to_end() const { return furthest_ == end_; }
+
+ private:
+  static constexpr std::size_t block_size = 64 * KiB;
+  void require_kept(std::uint64_t offset) const;
+
+  std::deque<std::string> blocks_;  // All but the last are full.
+  std::uint64_t begin_ = 0;
+  std::uint64_t end_ = 0;
+  std::uint64_t furthest_ = 0;
+  std::list<Cursor> cursors_;
+};
+
+}  // namespace sandmoat::guest

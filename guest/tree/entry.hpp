@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <sandmoat/types.hpp>
+
+/// Trees of files on their way into or out of a sandbox. The guest and the host use the same code at both ends.
+namespace sandmoat::tree {
+
+inline constexpr std::size_t max_path = 4096;
+inline constexpr std::size_t max_depth = 128;
+inline constexpr std::uint64_t max_entries = 1'000'000;
+
+/// `hard_link` comes only from a tar file. `other` is a device, a pipe, a socket or something unreadable.
+enum class Kind : std::uint8_t { file, folder, link, hard_link, other };
+
+inline constexpr const char* special_file = "a device, pipe or socket";
+
+struct Entry {
+  std::string path;  ///< From the tree's root. Empty for the root itself.
+  Kind kind = Kind::file;
+  std::uint16_t mode = 0644;
+  std::uint64_t size = 0;
+  std::uint64_t modified = 0;  ///< Unix seconds; 0 for now.
+  std::string target;          ///< Of a link; for `other`, what it is.
+};
+
+/// Entries in order, parents first. `read` gives the contents of the file that `next` returned last.
+class Source : public Reader {
+ public:
+  virtual std::optional<Entry> next() = 0;
+};
+
+/// The names in a relative path, without "." and empty ones. Throws for "..", NUL, a leading slash, or a limit.
+std::vector<std::string> split(std::string_view path);
+
+/// The path as `split` reads it.
+std::string normalize(std::string_view path);
+
+inline std::string join(const std::string& folder, const std::string& name) {
+  return folder.empty() || name.empty() ? folder + name : folder + "/" + name;
+}
+
+}  // namespace sandmoat::tree

@@ -1,0 +1,69 @@
+#include "guest/tree/writer.hpp"
+
+#include <sys/random.h>
+#include <sys/stat.h>
+
+#include <cstdio>
+
+namespace sandmoat::tree {
+namespace {
+
+std::string temporary_name() {
+  std::uint64_t random = 0;
+  checked(::getrandom(&random, sizeof random, 0), "getrandom");
+  return ".sandmoat-" + std::to_string(random);
+}
+
+}  // namespace
+
+void Writer::begin(const Entry& entry) {
+  finish();
+  entry_ = entry;
+  if (entry.kind == Kind::folder) {
+    open_folder(root_.get(), entry.path, true);
+    return;
+  }
+  place_ = locate(root_.get(), entry.path, true);
+  if (place_.name == ".") throw Error(code::invalid, "a file needs a name");
+  const int folder = place_.folder.get();
+  const std::string temporary = temporary_name();
+  if (entry.kind == Kind::file) {
+    // The owner can always read and replace what it was given, and nobody else may write it.
+    const mode_t mode = (entry.mode & 0755U) | 0600U;
+    file_.reset(
+        checked(::openat(folder, temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode), entry.path));
+  } else if (entry.kind == Kind::link) {
+    checked(::symlinkat(entry.target.c_str(), folder, temporary.c_str()), entry.path);
+  } else if (entry.kind == Kind::hard_link) {
+    const Place first = locate(root_.get(), entry.target);
+    checked(::linkat(first.folder.get(), first.name.c_str(), folder, temporary.c_str(), 0), entry.path);
+  } else {
+    throw Error(code::invalid, "cannot copy '" + entry.path + "': " + entry.target);
+  }
+  temporary_ = temporary;
+}
+
+void Writer::write(std::string_view bytes) {
+  if (const int failure = write_all(file_.get(), bytes); failure != 0) throw file_error(entry_.path, failure);
+}
+
+void Writer::finish() {
+  if (temporary_.empty()) return;
+  if (file_ && entry_.modified != 0) {
+    const timespec time{.tv_sec = static_cast<time_t>(entry_.modified), .tv_nsec = 0};
+    const std::array<timespec, 2> times{time, time};
+    ::futimens(file_.get(), times.data());
+  }
+  if (file_) checked(::close(file_.release()), entry_.path);
+  const int folder = place_.folder.get();
+  checked(::renameat(folder, temporary_.c_str(), folder, place_.name.c_str()), entry_.path);
+  // Renaming one hard link onto another of the same file leaves both names.
+  if (entry_.kind == Kind::hard_link) discard();
+  temporary_.clear();
+}
+
+void Writer::discard() {
+  if (!temporary_.empty()) ::unlinkat(place_.folder.get(), temporary_.c_str(), 0);
+}
+
+}  // namespace sandmoat::tree

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/json.hpp"
+#include "host/api/api.hpp"
+#include "host/input/field.hpp"
+
+namespace sandmoat::host {
+
+/// One request that has found its route.
+struct Call {
+  static constexpr std::size_t max_json_body = 8 * MiB;
+
+  Engine& engine;
+  const HttpRequest& request;
+  Caller caller;
+  std::map<std::string, std::string> params;  ///< The route's `{names}`, decoded.
+  std::multimap<std::string, std::string> query;
+
+  [[nodiscard]] std::string header(const std::string& name) const;
+  /// The JSON body, which may have no other keys than these.
+  [[nodiscard]] Field body(const std::vector<std::string_view>& keys) const;
+
+  [[nodiscard]] std::optional<std::string> text(const std::string& name) const;
+  /// Every value of a parameter that may be repeated.
+  [[nodiscard]] std::vector<std::string> texts(const std::string& name) const;
+  [[nodiscard]] std::int64_t number(const std::string& name, std::int64_t fallback, std::int64_t least = 0,
+                                    std::int64_t most = INT64_MAX) const;
+  [[nodiscard]] bool flag(const std::string& name, bool fallback) const;
+  [[nodiscard]] std::int64_t page_size() const { return number("limit", 100, 1, 1000); }
+
+  [[nodiscard]] const std::string& run_id() const { return params.at("run"); }
+  /// The route's run, whichever host drives it.
+  [[nodiscard]] core::Run run() const;
+
+  struct Inside {
+    core::Run run;
+    std::shared_ptr<Workload> workload;
+    [[nodiscard]] GuestClient& guest() const { return *workload->guest; }
+  };
+  /// The route's run and its sandbox, for work. Throws unless the run takes work.
+  [[nodiscard]] Inside working() const;
+  /// The same for reading, which goes on after a deadline until the sandbox is deleted.
+  [[nodiscard]] Inside readable() const;
+};
+
+using Handler = HttpResponse (*)(const Call&);
+
+struct Route {
+  std::string_view method;
+  std::string_view pattern;  ///< `{name}` takes one segment; `{path}`, which comes last, takes the rest.
+  Handler handler;
+  std::vector<std::string_view> query;
+  /// Only so many requests that can wait for long are taken at once, so that there is always room for the others.
+  bool waits = false;
+};
+
+std::vector<Route> run_routes();
+std::vector<Route> process_routes();
+std::vector<Route> file_routes();
+std::vector<Route> turn_routes();
+std::vector<Route> event_routes();
+std::vector<Route> operation_routes();
+
+HttpResponse text_response(std::string text, const char* content_type);
+HttpResponse json_response(const Json& body, int status = 200);
+HttpResponse stream_response(std::unique_ptr<Reader> body, const char* content_type);
+HttpResponse list_response(Json items, std::optional<std::int64_t> next = std::nullopt);
+inline HttpResponse no_content() { return {.status = 204}; }
+/// An RFC 9457 problem document.
+HttpResponse problem_response(const Error& error, const std::string& run = "");
+
+}  // namespace sandmoat::host

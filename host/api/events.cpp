@@ -1,0 +1,75 @@
+#include "host/api/call.hpp"
+#include "host/api/present.hpp"
+#include "host/input/text.hpp"
+#include "host/streams.hpp"
+
+namespace sandmoat::host {
+namespace {
+
+using std::chrono::steady_clock;
+
+// Keeps proxies from closing a quiet stream.
+constexpr std::chrono::seconds heartbeat{15};
+
+// A run's events as server-sent events. The stream ends after the run's last.
+class EventStream : public PieceReader {
+ public:
+  EventStream(Engine& engine, EventQuery query, std::stop_token stop)
+      : store_(engine.store().runs()),
+        query_(std::move(query)),
+        stop_(std::move(stop)),
+        news_(engine.hub(), query_.run) {}
+
+ protected:
+  std::string next_piece() override {
+    for (const auto since = steady_clock::now(); steady_clock::now() < since + heartbeat; news_.wait(stop_)) {
+      if (stop_.stop_requested()) throw Error(code::unavailable, "the request was cancelled");
+      const auto run = store_.find(query_.run);  // Read first, so that no event can come between it and the end.
+      std::string text;
+      for (const Event& event : store_.events(query_)) {
+        text += "id: " + std::to_string(event.seq) + "\nevent: " + event.type + "\ndata: " + to_text(present(event)) +
+                "\n\n";
+        query_.after = event.seq;
+      }
+      if (!text.empty() || !run || run->finished) return text;
+    }
+    return ":\n\n";
+  }
+
+ private:
+  RunStore& store_;
+  EventQuery query_;
+  std::stop_token stop_;
+  EventHub::Subscription news_;
+};
+
+HttpResponse run_events(const Call& call) {
+  EventQuery query{.run = call.run().id,
+                   .turn = call.text("turn").value_or(""),
+                   .types = call.texts("type"),
+                   .after = call.number("cursor", 0),
+                   .limit = call.page_size()};
+  if (lower(call.header("accept")).find("text/event-stream") != std::string::npos) {
+    if (const std::string last = call.header("last-event-id"); !last.empty()) {
+      const auto seq = whole_number(last);
+      if (!seq) throw Error(code::invalid, "Last-Event-ID must be an event's `seq`");
+      query.after = *seq;
+    }
+    return stream_response(std::make_unique<EventStream>(call.engine, query, call.request.stop), "text/event-stream");
+  }
+  ++query.limit;
+  auto events = call.engine.store().runs().events(query);
+  const bool more = std::ssize(events) == query.limit;
+  if (more) events.pop_back();
+  Json items = Json::array();
+  for (const Event& event : events) items.push_back(present(event));
+  return list_response(std::move(items), more ? std::optional(events.back().seq) : std::nullopt);
+}
+
+}  // namespace
+
+std::vector<Route> event_routes() {
+  return {{"GET", "/v1/runs/{run}/events", run_events, {"type", "turn", "limit", "cursor"}, true}};
+}
+
+}  // namespace sandmoat::host

@@ -1,0 +1,201 @@
+#include "host/api/call.hpp"
+#include "host/api/present.hpp"
+#include "host/config/install.hpp"
+#include "host/input/quantity.hpp"
+#include "host/input/text.hpp"
+#include "host/modules/tar.hpp"
+
+namespace sandmoat::host {
+namespace {
+
+constexpr std::size_t max_skipped_names = 20;
+constexpr const char* bytes_type = "application/octet-stream";
+
+std::string path_of(const Call& call) { return tree::normalize(call.params.at("path")); }
+bool names_folder(const Call& call) { return call.params.at("path").empty() || call.params.at("path").ends_with('/'); }
+
+std::uint64_t disk_of(const core::Run& run) {
+  return static_cast<std::uint64_t>(run.resources.disk.value_or(run.resources.memory));
+}
+
+std::string describe(const tree::Entry& entry) {
+  if (entry.kind == tree::Kind::other) return printable(entry.target.substr(0, 200));
+  if (entry.kind == tree::Kind::file) return "a file";
+  return entry.kind == tree::Kind::folder ? "a folder" : "a link";
+}
+
+tree::Entry root_of(tree::Source& entries) {
+  auto root = entries.next();
+  if (!root) throw wire::malformed();
+  return std::move(*root);
+}
+
+// What may leave a sandbox: files and folders. A link could point an unpacker anywhere, so it stays behind with
+// devices and pipes, and an event says so.
+class Export : public tree::Source {
+ public:
+  // With an empty `name`, the entries are what the folder at `path` holds.
+  Export(const Call& call, const Call::Inside& inside, std::string path, std::string name)
+      : runs_(call.engine.runs()),
+        run_(inside.run.id),
+        path_(std::move(path)),
+        name_(std::move(name)),
+        entries_(inside.guest().get({path_, false, disk_of(inside.run)}, call.request.stop)),
+        root_(root_of(*entries_)) {}
+
+  std::optional<tree::Entry> next() override {
+    while (auto entry = root_ ? std::exchange(root_, std::nullopt) : entries_->next()) {
+      const bool nameless = entry->path.empty() && name_.empty();
+      if (nameless && entry->kind == tree::Kind::folder) continue;
+      if (!nameless && (entry->kind == tree::Kind::file || entry->kind == tree::Kind::folder)) {
+        entry->path = tree::join(name_, entry->path);
+        return entry;
+      }
+      if (++skipped_count_ <= max_skipped_names) {
+        skipped_.push_back({{"path", tree::join(path_, entry->path)}, {"reason", describe(*entry)}});
+      }
+    }
+    if (skipped_count_ > 0) {
+      runs_.try_record(run_, core::Note("files.skipped", {{"count", skipped_count_}, {"files", skipped_}}).claimed());
+    }
+    return std::nullopt;
+  }
+
+  std::size_t read(std::span<char> buffer) override { return entries_->read(buffer); }
+
+ private:
+  core::Runs& runs_;
+  std::string run_;
+  std::string path_;
+  std::string name_;
+  std::unique_ptr<tree::Source> entries_;
+  std::optional<tree::Entry> root_;
+  Json skipped_ = Json::array();
+  std::size_t skipped_count_ = 0;
+};
+
+// A request's body as a tree of one file, or with no body, of nothing.
+class Upload : public tree::Source {
+ public:
+  Upload(std::optional<tree::Entry> entry, Reader* body) : entry_(std::move(entry)), body_(body) {}
+  std::optional<tree::Entry> next() override { return std::exchange(entry_, std::nullopt); }
+  std::size_t read(std::span<char> buffer) override { return body_ != nullptr ? body_->read(buffer) : 0; }
+
+ private:
+  std::optional<tree::Entry> entry_;
+  Reader* body_;
+};
+
+HttpResponse tar_response(std::unique_ptr<tree::Source> entries) {
+  return stream_response(load_module<TarModule>().pack(std::move(entries)), "application/x-tar");
+}
+
+void store(const Call& call, const Call::Inside& inside, const std::string& folder, tree::Source& entries) {
+  call.engine.journal().append(inside.run.project, inside.run.id,
+                               {"files.written", {{"path", path_of(call)}}, call.caller.actor});
+  try {
+    inside.guest().put(folder, entries);
+  } catch (const Error& error) {
+    if (error.code() != code::no_space) throw;
+    throw Error(error.code(), std::string(error.what()) + "; the run's `disk` limit is " +
+                                  format_size(static_cast<std::int64_t>(disk_of(inside.run))));
+  }
+}
+
+HttpResponse list_folder(const Call& call, GuestClient& guest, const std::string& path) {
+  const std::int64_t first = call.number("cursor", 0);
+  const std::int64_t limit = call.number("limit", 1000, 1, 1000);
+  const auto entries = guest.get({path, true}, call.request.stop);
+  if (const tree::Entry root = root_of(*entries); root.kind != tree::Kind::folder) {
+    throw Error(code::conflict, quote(path) + " cannot be listed: " + describe(root));
+  }
+  constexpr std::array types{"file", "folder", "link", "link", "other"};
+  Json items = Json::array();
+  for (std::int64_t index = 0; const auto entry = entries->next(); ++index) {
+    if (index < first) continue;
+    if (index - first == limit) return list_response(std::move(items), index);
+    items.push_back({{"name", entry->path},
+                     {"type", types.at(static_cast<std::size_t>(entry->kind))},
+                     {"size", entry->size},
+                     {"modified", format_time(Time(std::chrono::seconds(entry->modified)))}});
+  }
+  return list_response(std::move(items));
+}
+
+HttpResponse get_file(const Call& call) {
+  const Call::Inside inside = call.readable();
+  const std::string path = path_of(call);
+  if (names_folder(call)) return list_folder(call, inside.guest(), path);
+  auto file = inside.guest().get({path, false, disk_of(inside.run)}, call.request.stop);
+  const tree::Entry entry = root_of(*file);
+  if (entry.kind != tree::Kind::file) {
+    const char* hint = entry.kind == tree::Kind::folder ? "; add a slash to list it" : "";
+    throw Error(code::conflict, quote(path) + " cannot be read: " + describe(entry) + hint);
+  }
+  HttpResponse response = stream_response(std::move(file), bytes_type);
+  response.length = entry.size;
+  return response;
+}
+
+HttpResponse put_file(const Call& call) {
+  const Call::Inside inside = call.working();
+  const auto length = static_cast<std::uint64_t>(whole_number(call.header("content-length")).value_or(0));
+  if (length > disk_of(inside.run)) throw Error(code::too_large, "the file is larger than the run's `disk` limit");
+  tree::Entry entry{.path = path_of(call),
+                    .mode = static_cast<std::uint16_t>(call.flag("executable", false) ? 0755 : 0644)};
+  if (names_folder(call)) {
+    entry.kind = tree::Kind::folder;
+    if (std::array<char, 1> byte{}; call.request.body != nullptr && call.request.body->read(byte) > 0) {
+      throw Error(code::invalid, "a path that ends in a slash makes a folder, and takes no body");
+    }
+  }
+  Upload upload(entry, call.request.body);
+  store(call, inside, "", upload);
+  return no_content();
+}
+
+HttpResponse delete_file(const Call& call) {
+  const Call::Inside inside = call.working();
+  const std::string path = path_of(call);
+  inside.guest().remove(path);
+  call.engine.runs().try_record(inside.run.id, {"files.deleted", {{"path", path}}, call.caller.actor});
+  return no_content();
+}
+
+HttpResponse get_archive(const Call& call) {
+  const std::string path = path_of(call);
+  const std::string name = names_folder(call) ? "" : path.substr(path.rfind('/') + 1);
+  return tar_response(std::make_unique<Export>(call, call.readable(), path, name));
+}
+
+HttpResponse put_archive(const Call& call) {
+  const Call::Inside inside = call.working();
+  if (call.request.body == nullptr) throw Error(code::invalid, "the body must be a tar file");
+  store(call, inside, path_of(call), *load_module<TarModule>().unpack(*call.request.body, disk_of(inside.run)));
+  return no_content();
+}
+
+HttpResponse get_artifacts(const Call& call) {
+  const Call::Inside inside = call.readable();
+  try {
+    return tar_response(std::make_unique<Export>(call, inside, "out", ""));
+  } catch (const Error& error) {
+    if (error.code() != code::not_found) throw;
+    return tar_response(std::make_unique<Upload>(std::nullopt, nullptr));  // The run deleted the folder.
+  }
+}
+
+}  // namespace
+
+std::vector<Route> file_routes() {
+  return {
+      {"GET", "/v1/runs/{run}/files/{path}", get_file, {"limit", "cursor"}, true},
+      {"PUT", "/v1/runs/{run}/files/{path}", put_file, {"executable"}, true},
+      {"DELETE", "/v1/runs/{run}/files/{path}", delete_file},
+      {"GET", "/v1/runs/{run}/archive/{path}", get_archive, {}, true},
+      {"PUT", "/v1/runs/{run}/archive/{path}", put_archive, {}, true},
+      {"GET", "/v1/runs/{run}/artifacts", get_artifacts, {}, true},
+  };
+}
+
+}  // namespace sandmoat::host

@@ -1,0 +1,118 @@
+#include "host/api/call.hpp"
+#include "host/api/present.hpp"
+#include "host/input/shapes.hpp"
+#include "host/input/text.hpp"
+
+namespace sandmoat::host {
+namespace {
+
+core::Limits read_limits_of(const Field& body) {
+  body["limits"].only({"cpu", "memory", "disk", "pids", "deadline"});
+  return read_limits(body["limits"]);
+}
+
+core::RunRequest read_request(const Call& call) {
+  const Field body = call.body({"project", "task", "agent", "template", "env", "labels", "allow", "credentials",
+                                "model", "drive", "connectors", "search", "tools", "max_tokens", "limits"});
+  for (const char* grant : {"allow", "credentials", "model", "drive", "connectors", "search", "max_tokens"}) {
+    refuse_grant(body[grant]);
+  }
+  if (!body["tools"].is_blank())
+    body["tools"].fail("cannot be enforced: the harness has no tool policy", code::unsupported);
+  return {.project = body["project"].name().value_or(core::default_name),
+          .template_name = body["template"].name().value_or(core::default_name),
+          .task = body["task"].text(1024).value_or(""),
+          .agent = body["agent"].text(1024).value_or(""),
+          .labels = read_labels(body["labels"]),
+          .env = read_env(body["env"]),
+          .limits = read_limits_of(body),
+          .actor = call.caller.actor};
+}
+
+HttpResponse create_run(const Call& call) {
+  Engine& engine = call.engine;
+  const auto began = std::chrono::steady_clock::now();
+  core::Run run =
+      engine.runs().create(core::admit(read_request(call), *engine.policy(), engine.runtime(), system_now()));
+  const bool at_once = lower(call.header("prefer")).find("respond-async") != std::string::npos;
+  if (!at_once) {
+    try {
+      run = engine.runs().await_ready(run.id);
+    } catch (const Error& error) {
+      return problem_response(error, run.id);
+    }
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - began;
+    engine.telemetry().observe_seconds("run_start_seconds", {{"source", run.source}}, taken.count());
+  }
+  HttpResponse response = json_response(present(run), at_once ? 202 : 201);
+  response.headers["location"] = "/v1/runs/" + run.id;
+  if (at_once) response.headers["preference-applied"] = "respond-async";
+  return response;
+}
+
+HttpResponse list_runs(const Call& call) {
+  RunQuery query{.project = call.text("project").value_or(""),
+                 .states = call.texts("state"),
+                 .before = call.number("cursor", 0),
+                 .limit = call.page_size() + 1};
+  for (const auto& name : query.states) {
+    if (core::state_named(name)) continue;
+    throw Error(code::invalid,
+                quote(name) + " is not a state; the nearest is `" + nearest(name, core::state_names) + "`");
+  }
+  query.unfinished = !query.states.empty() && std::ranges::find(query.states, "deleted") == query.states.end();
+  for (const auto& label : call.texts("label")) {
+    const std::size_t equals = label.find('=');
+    if (equals == std::string::npos ||
+        !query.labels.emplace(label.substr(0, equals), label.substr(equals + 1)).second) {
+      throw Error(code::invalid, "each `label` must be NAME=VALUE, with a name of its own, not " + quote(label));
+    }
+  }
+  auto records = call.engine.store().runs().list(query);
+  const bool more = std::ssize(records) == query.limit;
+  if (more) records.pop_back();
+  Json items = Json::array();
+  for (const RunRecord& record : records) items.push_back(present(core::from_record(record)));
+  return list_response(std::move(items), more ? std::optional(records.back().position) : std::nullopt);
+}
+
+bool disk_is_full(Engine& engine, const core::Run& run) {
+  const auto workload = engine.workloads().find(run.sandbox);
+  try {
+    return workload && workload->guest->health().disk_full;
+  } catch (const Error&) {
+    return false;  // The record of a run whose guest is in trouble must still be readable.
+  }
+}
+
+HttpResponse get_run(const Call& call) {
+  core::Run run = call.run();
+  if (disk_is_full(call.engine, run)) run.usage.limits_reached.emplace_back("disk");
+  return json_response(present(run));
+}
+
+HttpResponse update_run(const Call& call) {
+  const Field body = call.body({"allow", "limits"});
+  refuse_grant(body["allow"]);
+  return json_response(present(call.engine.runs().update(call.run_id(), read_limits_of(body), call.caller.actor)));
+}
+
+HttpResponse end_run(const Call& call) {
+  const core::Ending ending{
+      .reason = core::end_reason::requested, .detail = "a caller ended it", .actor = call.caller.actor};
+  return json_response(present(call.engine.runs().end(call.run_id(), ending)));
+}
+
+}  // namespace
+
+std::vector<Route> run_routes() {
+  return {
+      {"POST", "/v1/runs", create_run, {}, true},
+      {"GET", "/v1/runs", list_runs, {"project", "state", "label", "limit", "cursor"}},
+      {"GET", "/v1/runs/{run}", get_run},
+      {"PATCH", "/v1/runs/{run}", update_run},
+      {"DELETE", "/v1/runs/{run}", end_run},
+  };
+}
+
+}  // namespace sandmoat::host

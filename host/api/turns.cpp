@@ -1,0 +1,75 @@
+#include "host/api/call.hpp"
+#include "host/input/text.hpp"
+
+namespace sandmoat::host {
+namespace {
+
+constexpr std::size_t max_prompt = 1 * MiB;
+
+// A turn is what its events say.
+Json find_turn(const Call& call, const std::string& id) {
+  const core::Run run = call.run();
+  const auto events = call.engine.store().runs().events(
+      {.run = run.id, .turn = id, .types = {"turn.queued", "turn.started", "turn.completed"}});
+  if (events.empty()) throw Error(code::not_found, "the run has no turn " + quote(id));
+  Json turn{{"id", id},
+            {"run", run.id},
+            {"status", "queued"},
+            {"prompt", nullptr},
+            {"text", nullptr},
+            {"error", nullptr},
+            {"exit_code", nullptr},
+            {"truncated", false},
+            {"created_at", nullptr},
+            {"started_at", nullptr},
+            {"completed_at", nullptr}};
+  for (const Event& event : events) {
+    turn.update(Json::parse(event.data));
+    if (event.type == "turn.queued") turn["created_at"] = format_time(event.time);
+    if (event.type == "turn.started") turn.update({{"status", "running"}, {"started_at", format_time(event.time)}});
+    if (event.type == "turn.completed") turn["completed_at"] = format_time(event.time);
+  }
+  if (turn["completed_at"].is_null() && run.state == core::State::deleted) {
+    turn.update({{"status", "interrupted"}, {"error", core::cannot_work(run).what()}});  // Its host died.
+  }
+  return turn;
+}
+
+HttpResponse submit_prompt(const Call& call) {
+  const Field text = call.body({"text"})["text"];
+  std::string prompt = text.required(text.text(max_prompt));
+  if (trim(prompt).empty()) text.fail("must not be empty");
+  const std::string id = call.working().workload->turns->submit(std::move(prompt), call.caller.actor);
+  HttpResponse response = json_response(find_turn(call, id), 202);
+  response.headers["location"] = "/v1/runs/" + call.run_id() + "/turns/" + id;
+  return response;
+}
+
+HttpResponse get_turn(const Call& call) {
+  const bool wait = call.flag("wait", false);
+  EventHub::Subscription news(call.engine.hub(), call.run_id());
+  while (true) {
+    const Json turn = find_turn(call, call.params.at("turn"));
+    const bool open = turn["status"] == "queued" || turn["status"] == "running";
+    if (!wait || !open || call.request.stop.stop_requested()) return json_response(turn);
+    news.wait(call.request.stop);
+  }
+}
+
+HttpResponse interrupt(const Call& call) {
+  const std::string id = call.body({"turn"})["turn"].name().value_or("");
+  const auto turn = call.working().workload->turns->interrupt(id, call.caller.actor);
+  return json_response({{"turn", turn ? Json(*turn) : Json()}});
+}
+
+}  // namespace
+
+std::vector<Route> turn_routes() {
+  return {
+      {"POST", "/v1/runs/{run}/prompts", submit_prompt},
+      {"GET", "/v1/runs/{run}/turns/{turn}", get_turn, {"wait"}, true},
+      {"POST", "/v1/runs/{run}/interrupt", interrupt},
+  };
+}
+
+}  // namespace sandmoat::host

@@ -1,0 +1,147 @@
+#include "host/cli/client.hpp"
+
+#include "host/api/api.hpp"
+#include "host/config/install.hpp"
+#include "host/input/text.hpp"
+#include "host/state_folder.hpp"
+#include "host/streams.hpp"
+
+namespace sandmoat::host::cli {
+namespace {
+
+Json read_json(const HttpResponse& response) {
+  std::string text;
+  if (response.body) for_each_piece(*response.body, [&](std::string_view piece) { text += piece; });
+  if (response.status == 204) return {};
+  Json parsed = Json::parse(text, nullptr, false);
+  if (!parsed.is_object()) {
+    throw Error(code::unavailable, "the server answered with status " + std::to_string(response.status) +
+                                       " and no JSON; is it a sandmoat server?");
+  }
+  return parsed;
+}
+
+std::string local_key(const Options& options, const std::string& state_dir) {
+  const auto configured = configured_admin_keys(options.overrides);
+  if (!configured.empty()) return configured.front();
+  if (::access((state_dir + "/admin.key").c_str(), F_OK) == 0) return generated_admin_key(state_dir);
+  throw Error(code::unauthorized, "the server has keys of its own; put one in SANDMOAT_API_KEY");
+}
+
+}  // namespace
+
+struct Client::Embedded {
+  explicit Embedded(const Config& config) : engine(config) {}
+  Engine engine;
+  Api api{engine};
+};
+
+Client::Client(const Options& options, Reach reach) {
+  std::string url = options.server.empty() ? variable("SANDMOAT_URL") : options.server;
+  std::string key(trim(variable("SANDMOAT_API_KEY")));
+  if (!url.empty() && !options.overrides.accept.empty()) {
+    throw Error(code::invalid, "`--accept` is the choice of the server's operator, so it cannot go with a server");
+  }
+  // Only the server on this state folder is ever given its admin key unasked.
+  if (url.empty() ? reach != Reach::embedded : key.empty()) {
+    const std::string state_dir = load_config(options.overrides, Role::client).state_dir;
+    const auto local = announced_server(state_dir);
+    if (url.empty() && !local && reach == Reach::server) {
+      throw Error(code::unavailable,
+                  "no server is running on " + state_dir + ". Start `sandmoat serve`, or name one with `--server URL`");
+    }
+    if (url.empty()) url = local.value_or("");
+    if (!url.empty() && key.empty()) {
+      if (url != local) throw Error(code::unauthorized, "put the server's key in SANDMOAT_API_KEY");
+      key = local_key(options, state_dir);
+    }
+  }
+  if (!url.empty()) {
+    if (printable(key) != key) throw Error(code::invalid, "SANDMOAT_API_KEY holds a control character");
+    handler_ = load_module<HttpModule>().connect(url, key);
+    return;
+  }
+  embed(load_config(options.overrides, Role::embedded));
+  if (reach == Reach::either) embedded_->engine.settle();
+}
+
+Client::Client(const Config& config) { embed(config); }
+
+void Client::embed(const Config& config) {
+  embedded_ = std::make_unique<Embedded>(config);
+  handler_ = [this, caller = Caller{"uid:" + std::to_string(::getuid())}](const HttpRequest& request) {
+    return embedded_->api.handle_as(caller, request);
+  };
+}
+
+Client::~Client() = default;
+
+HttpResponse Client::send(const HttpRequest& request) const {
+  HttpResponse response = handler_(request);
+  if (response.status < 300) return response;
+  const Json problem = read_json(response);
+  throw Error(problem.value("code", code::internal),
+              problem.value("detail", "the server answered with status " + std::to_string(response.status)));
+}
+
+Json Client::call(const std::string& method, const std::string& target, const Json& body,
+                  const std::stop_token& stop) const {
+  if (body.is_null()) return read_json(send({.method = method, .target = target, .stop = stop}));
+  std::string text;
+  try {
+    text = body.dump();
+  } catch (const Json::type_error&) {
+    throw Error(code::invalid,
+                "arguments, variables and prompts must be UTF-8; pass other bytes in a file or on stdin");
+  }
+  StringReader reader(std::move(text));
+  return read_json(send({method, target, {{"content-type", "application/json"}}, &reader, stop}));
+}
+
+void Client::for_each_item(const std::string& target, const std::function<bool(const Json&)>& take) const {
+  for (std::string page = target;;) {
+    const Json list = call("GET", page);
+    if (!std::ranges::all_of(list.at("items"), take) || list.at("next").is_null()) return;
+    page = with_query(target, "cursor", list.at("next"));
+  }
+}
+
+void Client::follow(const std::string& target, const std::function<bool(const Json&)>& take) const {
+  HttpRequest request{.method = "GET", .target = target, .headers = {{"accept", "text/event-stream"}}};
+  std::string buffer(64 * KiB, '\0');
+  for (bool moved = true; std::exchange(moved, false);) {
+    const HttpResponse response = send(request);
+    std::string pending;
+    while (true) {
+      try {
+        const std::size_t size = response.body->read(buffer);
+        if (size == 0) return;
+        pending.append(buffer, 0, size);
+      } catch (const Error&) {
+        if (!moved) throw;
+        break;
+      }
+      moved = true;
+      auto lines = split(pending, '\n');
+      pending = std::move(lines.back());
+      lines.pop_back();
+      for (const auto& line : lines) {
+        if (!line.starts_with("data: ")) continue;
+        const Json event = Json::parse(line.substr(6));
+        request.headers["last-event-id"] = event.at("seq").dump();
+        if (!take(event)) return;
+      }
+    }
+  }
+}
+
+std::string run_path(const std::string& id) {
+  if (!is_dns_label(id)) throw Error(code::invalid, quote(id) + " is not a run's id; `sandmoat ls` lists them");
+  return "/v1/runs/" + id;
+}
+
+std::string with_query(const std::string& target, const std::string& name, const std::string& value) {
+  return target + (target.find('?') == std::string::npos ? "?" : "&") + name + "=" + percent_encode(value);
+}
+
+}  // namespace sandmoat::host::cli

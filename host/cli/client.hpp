@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "core/json.hpp"
+#include "host/cli/options.hpp"
+#include "host/modules/http.hpp"
+
+namespace sandmoat::host::cli {
+
+/// Which host a command talks to when neither `--server` nor SANDMOAT_URL names one.
+enum class Reach : std::uint8_t {
+  embedded,  ///< One of its own.
+  server,    ///< The server on its state folder.
+  either,    ///< That server, or else one of its own.
+};
+
+/// The API, as the commands use it. A problem document becomes an `Error`.
+class Client : public Interface {
+ public:
+  Client(const Options& options, Reach reach);
+  /// With a host of its own, whatever the environment says.
+  explicit Client(const Config& config);
+  ~Client() override;
+
+  [[nodiscard]] HttpResponse send(const HttpRequest& request) const;
+  /// Null for an answer without a body.
+  Json call(const std::string& method, const std::string& target, const Json& body = {},
+            const std::stop_token& stop = {}) const;  // NOLINT(modernize-use-nodiscard)
+  /// Passes each item of a list, page after page, until `take` returns false.
+  void for_each_item(const std::string& target, const std::function<bool(const Json&)>& take) const;
+  /// Passes each server-sent event until the stream ends or `take` returns false. A broken stream is resumed.
+  void follow(const std::string& target, const std::function<bool(const Json&)>& take) const;
+
+ private:
+  void embed(const Config& config);
+
+  struct Embedded;
+  std::unique_ptr<Embedded> embedded_;
+  HttpHandler handler_;
+};
+
+/// `/v1/runs/ID`.
+std::string run_path(const std::string& id);
+
+/// Adds a query parameter.
+std::string with_query(const std::string& target, const std::string& name, const std::string& value);
+
+}  // namespace sandmoat::host::cli

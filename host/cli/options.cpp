@@ -1,0 +1,250 @@
+#include "host/cli/options.hpp"
+
+#include <iostream>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+#include "host/input/text.hpp"
+
+namespace sandmoat::host::cli {
+namespace {
+
+// One command's flags. They are declared only for the command that is called, which saves a run half a millisecond.
+class Flags {
+ public:
+  Flags(CLI::App& app, Options& options) : app_(app), options_(options) {}
+
+  void value(const std::string& name, const char* type, const char* help) {
+    const auto keep = [&options = options_, name](const std::string& text) { options.values[name] = text; };
+    app_.add_option_function<std::string>(name, keep, help)->type_name(type);
+  }
+  void list(const std::string& name, const char* type, const char* help) {
+    many(name, options_.lists[name], type, help);
+  }
+  void flag(const char* name, bool Options::* member, const char* help) { app_.add_flag(name, options_.*member, help); }
+  void run() { app_.add_option("RUN", options_.run, "The run's id")->required()->type_name(""); }
+  void words(const char* name, int least, int most, const char* help) {
+    app_.add_option(name, options_.words, help)
+        ->required()
+        ->expected(least, most)
+        ->allow_extra_args(false)
+        ->type_name("");
+  }
+  void json() { flag("--json", &Options::json, "Print JSON"); }
+
+  void config() {
+    setting("--config", &Overrides::config, "FILE", "The configuration file [SANDMOAT_CONFIG]");
+    setting("--state-dir", &Overrides::state_dir, "DIR", "The state folder [SANDMOAT_STATE_DIR]");
+  }
+  void client() {
+    config();
+    app_.add_option("--server", options_.server, "A server, with its key in SANDMOAT_API_KEY [SANDMOAT_URL]")
+        ->type_name("URL");
+  }
+  void host() {
+    many("--accept", options_.overrides.accept, "NAME", "Accept a weaker mode; `sandmoat doctor` names them");
+    setting("--log-level", &Overrides::log_level, "LEVEL", "debug, info, warning or error")
+        ->check(CLI::IsMember({"debug", "info", "warning", "error"}).description(""));
+    setting("--log-format", &Overrides::log_format, "FORMAT", "text or json")
+        ->check(CLI::IsMember({"text", "json"}).description(""));
+  }
+  void listen() {
+    setting("--listen", &Overrides::listen, "HOST:PORT", "Default: 127.0.0.1:7800. Port 0 takes a free one");
+  }
+
+  void changeable() {
+    value("--cpu", "CORES", "Such as 0.5 or 500m");
+    value("--memory", "SIZE", "Such as 256MiB");
+    value("--deadline", "TIME", "Counted from now, such as 30s or 1h30m");
+    list("--allow", "HOST[:PORT]", "Grant a host; needs a gateway");
+  }
+  void env() { list("--env", "K=V", "Set a variable; K alone passes on this shell's value"); }
+  void out() { value("--out", "DIR", "Receive what is in /workspace/out"); }
+  void creation() {
+    list("--in", "PATH[:DEST]", "Copy a file or folder into /workspace");
+    env();
+    changeable();
+    value("--disk", "SIZE", "For /workspace, /tmp and the home folder together");
+    value("--pids", "N", "Processes and threads");
+    value("--template", "NAME", "The template in the configuration");
+    value("--project", "NAME", "The project");
+    value("--task", "TEXT", "A label for the task");
+    value("--agent", "TEXT", "A label for the agent");
+    list("--label", "K=V", "A further label");
+  }
+  void streams() {
+    flag("-t,--tty", &Options::tty, "Give the command a terminal");
+    flag("-n,--no-stdin", &Options::no_stdin, "Do not read stdin");
+  }
+  void process() {
+    env();
+    value("--cwd", "DIR", "The working folder, from /workspace");
+  }
+
+ private:
+  CLI::Option* setting(const char* name, std::string Overrides::* member, const char* type, const char* help) {
+    return app_.add_option(name, options_.overrides.*member, help)->type_name(type);
+  }
+  void many(const std::string& name, std::vector<std::string>& into, const char* type, const char* help) {
+    app_.add_option(name, into, help)->allow_extra_args(false)->type_name(type);
+  }
+
+  CLI::App& app_;
+  Options& options_;
+};
+
+enum class Tail : std::uint8_t { none, optional, required };  // Whether a command follows `--`.
+
+struct Subcommand {
+  std::string_view name;
+  const char* summary;
+  Action action;
+  void (*declare)(Flags&);
+  Tail tail = Tail::none;
+};
+
+// clang-format off
+constexpr std::array subcommands{
+    Subcommand{"run", "Run one command in a new sandbox, then delete it", run_command,
+               [](Flags& f) { f.creation(); f.out(); f.streams(); f.client(); f.host(); }, Tail::required},
+    Subcommand{"serve", "Run the host as a server", serve_command,
+               [](Flags& f) { f.listen(); f.config(); f.host(); }},
+    Subcommand{"create", "Make a run on a server, and print its id", create_command,
+               [](Flags& f) { f.creation(); f.json(); f.client(); }},
+    Subcommand{"exec", "Run a command in a living run", exec_command,
+               [](Flags& f) {
+                 f.run(); f.process(); f.streams();
+                 f.value("--timeout", "TIME", "Kill the command after this long");
+                 f.flag("-d,--detach", &Options::detach, "Leave it in the background, and print its id");
+                 f.json(); f.client();
+               }, Tail::required},
+    Subcommand{"shell", "Open a terminal in a living run", shell_command,
+               [](Flags& f) { f.run(); f.process(); f.client(); }, Tail::optional},
+    Subcommand{"prompt", "Give a run's harness a prompt, and show its answer", prompt_command,
+               [](Flags& f) {
+                 f.run(); f.words("TEXT", 1, 1, "The prompt, or - to read it from stdin");
+                 f.flag("-d,--detach", &Options::detach, "Queue it, and print the turn's id");
+                 f.json(); f.client();
+               }},
+    Subcommand{"cp", "Copy a file or folder into or out of a living run", cp_command,
+               [](Flags& f) { f.words("FROM_TO", 2, 2, "Two paths; the one in the run is RUN:PATH, from /workspace"); f.client(); }},
+    Subcommand{"update", "Change a living run's limits", update_command,
+               [](Flags& f) { f.run(); f.changeable(); f.json(); f.client(); }},
+    Subcommand{"end", "End a run", end_command,
+               [](Flags& f) { f.run(); f.out(); f.json(); f.client(); }},
+    Subcommand{"ls", "List runs, newest first", ls_command,
+               [](Flags& f) {
+                 f.list("--state", "STATE", "Only runs in one of these states");
+                 f.list("--label", "K=V", "Only runs with all of these labels");
+                 f.value("--project", "NAME", "Only this project's runs");
+                 f.value("--limit", "N", "How many at most. Default: 100");
+                 f.json(); f.client();
+               }},
+    Subcommand{"show", "Show a run", show_command,
+               [](Flags& f) { f.run(); f.json(); f.client(); }},
+    Subcommand{"events", "Show a run's events", events_command,
+               [](Flags& f) {
+                 f.run(); f.list("--type", "TYPE", "Only events of these types");
+                 f.flag("-f,--follow", &Options::follow, "Go on until the run is deleted");
+                 f.json(); f.client();
+               }},
+    Subcommand{"plugins list", "List the bundled and the configured plugins", plugins_list_command,
+               [](Flags& f) { f.json(); f.config(); }},
+    Subcommand{"config check", "Check the configuration, and start nothing", config_check_command,
+               [](Flags& f) { f.json(); f.config(); }},
+    Subcommand{"doctor", "Check that this machine can give a sandbox its boundaries", doctor_command,
+               [](Flags& f) { f.json(); f.config(); f.host(); }},
+};
+// clang-format on
+
+void print_overview() {
+  std::cout << "sandmoat runs untrusted code in throwaway sandboxes.\n\nUsage: sandmoat COMMAND [OPTIONS]\n\n";
+  for (const Subcommand& command : subcommands) {
+    std::cout << "  " << command.name << std::string(16 - command.name.size(), ' ') << command.summary << '\n';
+  }
+  std::cout << "\nTry `sandmoat run -- python3 -c 'print(6 * 7)'`, or `sandmoat COMMAND --help`.\n";
+}
+
+// Takes the command's name out of `arguments`. Flags with a value, such as --config, may stand before it.
+const Subcommand& take_subcommand(std::vector<std::string>& arguments) {
+  auto first = arguments.begin();
+  while (first != arguments.end() && first->starts_with("--") && *first != "--") {
+    const bool alone = first->find('=') != std::string::npos || *first == "--json" || first + 1 == arguments.end();
+    first += alone ? 1 : 2;
+  }
+  if (first == arguments.end()) throw Error(code::invalid, "a command is missing; see `sandmoat --help`");
+  const std::string two = first + 1 == arguments.end() ? *first : *first + " " + *(first + 1);
+  std::vector<std::string_view> names;
+  for (const Subcommand& command : subcommands) {
+    if (command.name == *first || command.name == two) {
+      arguments.erase(first, first + (command.name == *first ? 1 : 2));
+      return command;
+    }
+    names.push_back(command.name);
+  }
+  const auto group = std::ranges::find_if(names, [&](auto name) { return name.starts_with(*first + " "); });
+  throw Error(code::invalid, quote(group == names.end() ? *first : two) + " is not a command; the nearest is `" +
+                                 (group == names.end() ? nearest(*first, names) : std::string(*group)) + "`");
+}
+
+std::string explain_extra(const CLI::App& app, const std::string& extra, Tail tail) {
+  if (!extra.starts_with('-')) {
+    return quote(extra) + " is one argument too many" + (tail == Tail::none ? "" : "; put the command after `--`");
+  }
+  std::vector<std::string> flags;
+  for (const CLI::Option* option : app.get_options()) {
+    for (const auto& name : option->get_lnames()) flags.push_back("--" + name);
+  }
+  const std::vector<std::string_view> names(flags.begin(), flags.end());
+  const std::string flag = extra.substr(0, extra.find('='));
+  return quote(flag) + " is not a flag of `" + app.get_name() + "`; the nearest is `" + nearest(flag, names) + "`";
+}
+
+}  // namespace
+
+Options parse_arguments(std::vector<std::string> arguments) {
+  const std::string first = arguments.empty() ? "" : arguments.front();
+  if (first == "--version" || first == "version") {
+    std::cout << "sandmoat " SANDMOAT_VERSION "\n";
+    return {};
+  }
+  if (first == "help" && arguments.size() > 1) {
+    arguments.erase(arguments.begin());
+    arguments.emplace_back("--help");
+  } else if (first == "--help" || first == "-h" || first == "help") {
+    print_overview();
+    return {};
+  }
+
+  const Subcommand& command = take_subcommand(arguments);
+  Options options{.action = command.action};
+  if (const auto dashes = std::ranges::find(arguments, "--"); command.tail != Tail::none && dashes != arguments.end()) {
+    options.command.assign(dashes + 1, arguments.end());
+    arguments.erase(dashes, arguments.end());
+  }
+  CLI::App app(command.summary, "sandmoat " + std::string(command.name));
+  app.allow_extras();
+  if (command.tail != Tail::none) app.footer("The command and its arguments follow `--`.");
+  Flags flags(app, options);
+  command.declare(flags);
+  std::ranges::reverse(arguments);
+  try {
+    app.parse(arguments);
+  } catch (const CLI::CallForHelp&) {
+    std::cout << app.help();
+    return {};
+  } catch (const CLI::ParseError& error) {
+    throw Error(code::invalid, std::string(error.what()) + "; see `" + app.get_name() + " --help`");
+  }
+  for (const auto& extra : app.remaining()) {
+    if (extra != "--") throw Error(code::invalid, explain_extra(app, extra, command.tail));
+  }
+  if (command.tail == Tail::required && options.command.empty()) {
+    throw Error(code::invalid, "the command to run is missing; put it after `--`");
+  }
+  return options;
+}
+
+}  // namespace sandmoat::host::cli

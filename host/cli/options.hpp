@@ -1,0 +1,67 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "host/config/config.hpp"
+
+namespace sandmoat::host::cli {
+
+/// The exit status when sandmoat itself fails or is called wrongly.
+inline constexpr int status_failed = 125;
+inline constexpr int status_deadline = 124;
+
+struct Options;
+using Action = int (*)(const Options&);
+
+/// The command line, as text. Each command reads the members that it has flags for.
+struct Options {
+  Action action = nullptr;
+  Overrides overrides;
+  std::string server;
+  bool json = false;
+
+  /// The flags that go into a request as they are, by their names such as "--memory".
+  std::map<std::string, std::string> values;
+  std::map<std::string, std::vector<std::string>> lists;
+
+  std::string run;
+  std::vector<std::string> words;    ///< The positional arguments after the run.
+  std::vector<std::string> command;  ///< What follows `--`.
+  bool tty = false;
+  bool no_stdin = false;
+  bool detach = false;
+  bool follow = false;
+
+  [[nodiscard]] std::optional<std::string> value(const std::string& flag) const {
+    const auto found = values.find(flag);
+    return found == values.end() ? std::nullopt : std::optional(found->second);
+  }
+  [[nodiscard]] std::vector<std::string> list(const std::string& flag) const {
+    const auto found = lists.find(flag);
+    return found == lists.end() ? std::vector<std::string>() : found->second;
+  }
+};
+
+/// Has no action if it printed the help or the version. Throws for a wrong call.
+Options parse_arguments(std::vector<std::string> arguments);
+
+int run_command(const Options& options);
+int exec_command(const Options& options);
+int shell_command(const Options& options);
+int create_command(const Options& options);
+int update_command(const Options& options);
+int end_command(const Options& options);
+int prompt_command(const Options& options);
+int cp_command(const Options& options);
+int ls_command(const Options& options);
+int show_command(const Options& options);
+int events_command(const Options& options);
+int serve_command(const Options& options);
+int plugins_list_command(const Options& options);
+int config_check_command(const Options& options);
+int doctor_command(const Options& options);
+
+}  // namespace sandmoat::host::cli

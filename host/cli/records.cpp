@@ -1,0 +1,153 @@
+#include "host/cli/attach.hpp"
+#include "host/cli/copy.hpp"
+#include "host/cli/requests.hpp"
+#include "host/input/quantity.hpp"
+#include "host/input/text.hpp"
+
+// The commands that show, change or end runs.
+namespace sandmoat::host::cli {
+namespace {
+
+std::string plain(const Json& value) {
+  if (value.is_null()) return "";
+  return value.is_string() ? value.get<std::string>() : to_text(value);
+}
+
+// A list as "a, b", and an object as "k=v, k=v".
+std::string listed(const Json& values) {
+  std::vector<std::string> parts;
+  for (const auto& item : values.items())
+    parts.push_back((values.is_object() ? item.key() + "=" : "") + plain(item.value()));
+  return join(parts, ", ");
+}
+
+std::string size_text(const Json& bytes) { return bytes.is_number() ? format_size(bytes) : ""; }
+
+int print_run(const Json& run, bool json) {
+  if (json) {
+    print(to_text(run, 2) + "\n");
+    return 0;
+  }
+  const Json& limits = run.at("limits");
+  const Json& usage = run.at("usage");
+  std::vector<std::vector<std::string>> rows;
+  const auto row = [&](const std::string& name, const std::string& value) {
+    if (!value.empty()) rows.push_back({name, value});
+  };
+  for (const char* name : {"id", "state", "end_reason", "end_detail", "project", "task", "agent", "template", "harness",
+                           "source", "created_by", "created_at", "expires_at", "ended_at"}) {
+    row(name, plain(run.at(name)));
+  }
+  for (const char* name : {"sandbox", "labels", "env", "degraded"}) row(name, listed(run.at(name)));
+  row("limits", listed({{"cpu", limits.at("cpu")},
+                        {"memory", size_text(limits.at("memory"))},
+                        {"disk", size_text(limits.at("disk"))},
+                        {"pids", limits.at("pids")}}));
+  row("usage",
+      listed({{"cpu", plain(usage.at("cpu_seconds")) + "s"}, {"memory_peak", size_text(usage.at("memory_peak"))}}));
+  row("limits_reached", listed(usage.at("limits_reached")));
+  print_table(rows);
+  return 0;
+}
+
+std::string with_filters(std::string target, const Options& options, std::initializer_list<std::string> names) {
+  for (const auto& name : names) {
+    for (const auto& value : options.list("--" + name)) target = with_query(target, name, value);
+    if (const auto value = options.value("--" + name)) target = with_query(target, name, *value);
+  }
+  return target;
+}
+
+std::string read_prompt(const std::string& argument) {
+  if (argument != "-") return argument;
+  auto text = read_file("/dev/stdin", 2 * MiB);
+  if (!text) checked(-1, "cannot read the prompt from stdin");
+  return text.value_or("");
+}
+
+}  // namespace
+
+int show_command(const Options& options) {
+  return print_run(Client(options, Reach::either).call("GET", run_path(options.run)), options.json);
+}
+
+int update_command(const Options& options) {
+  const Json request = update_request(options);
+  if (request.empty()) throw Error(code::invalid, "say what to change: --cpu, --memory, --deadline or --allow");
+  return print_run(Client(options, Reach::server).call("PATCH", run_path(options.run), request), options.json);
+}
+
+int end_command(const Options& options) {
+  const Fd output = open_output(options);
+  const Client client(options, Reach::server);
+  // If this fails the run lives on, so that nothing is lost.
+  if (output) copy_artifacts(client, options.run, output, {});
+  const Json run = client.call("DELETE", run_path(options.run));
+  return options.json ? print_run(run, true) : 0;
+}
+
+int ls_command(const Options& options) {
+  const Json list = Client(options, Reach::either)
+                        .call("GET", with_filters("/v1/runs", options, {"state", "label", "project", "limit"}));
+  if (options.json) return print_run(list, true);
+  std::vector<std::vector<std::string>> rows{{"ID", "STATE", "PROJECT", "CREATED", "END REASON", "TASK"}};
+  for (const Json& run : list.at("items")) {
+    auto& row = rows.emplace_back();
+    for (const char* name : {"id", "state", "project", "created_at", "end_reason", "task"})
+      row.push_back(plain(run.at(name)));
+  }
+  print_table(rows);
+  if (!list.at("next").is_null()) say("there are more runs; raise --limit, or filter with --state or --label");
+  return 0;
+}
+
+int events_command(const Options& options) {
+  const Client client(options, Reach::either);
+  const std::string target = with_filters(run_path(options.run) + "/events", options, {"type"});
+  const auto show = [&](const Json& event) {
+    const std::string line = plain(event.at("time")) + "  " + plain(event.at("type")) + "  " + listed(event.at("data"));
+    print((options.json ? event.dump(-1, ' ', true) : printable(trim(line))) + "\n");
+    return true;
+  };
+  if (options.follow) {
+    client.follow(target, show);
+  } else {
+    client.for_each_item(target, show);
+  }
+  return 0;
+}
+
+int prompt_command(const Options& options) {
+  const Json request{{"text", read_prompt(options.words.at(0))}};
+  const Interruption interruption;
+  const Client client(options, Reach::server);
+  const std::string run = run_path(options.run);
+  Json turn = client.call("POST", run + "/prompts", request);
+  const std::string id = turn.at("id");
+  if (options.detach) {
+    print((options.json ? to_text(turn, 2) : id) + "\n");
+    return 0;
+  }
+  const std::stop_callback on_signal(interruption.token(), [&] {
+    try {
+      client.call("POST", run + "/interrupt", {{"turn", id}});
+    } catch (const Error& error) {
+      say(error.what());
+    }
+  });
+  client.follow(run + "/events?turn=" + id, [&](const Json& event) {
+    if (event.at("type") == "message.delta" && !options.json)
+      print(printable(plain(event.at("data").at("text")), true));
+    return event.at("type") != "turn.completed";
+  });
+  turn = client.call("GET", run + "/turns/" + id);
+  if (options.json) print_run(turn, true);
+  if (turn.at("truncated") == true) say("the turn's output was too long to keep in full");
+  if (turn.at("status") == "succeeded") return 0;
+  say("the turn " + std::string(turn.at("status") == "failed" ? "failed" : "was interrupted") +
+      (turn.at("error").is_null() ? "" : ": " + plain(turn.at("error"))));
+  return interruption.status().value_or(
+      turn.at("exit_code").is_number() && turn.at("exit_code") != 0 ? turn.at("exit_code").get<int>() : 1);
+}
+
+}  // namespace sandmoat::host::cli

@@ -1,0 +1,178 @@
+#include <csignal>
+
+#include "host/cli/attach.hpp"
+#include "host/cli/copy.hpp"
+#include "host/cli/requests.hpp"
+#include "host/input/quantity.hpp"
+
+// The commands that make a run or start a process in one.
+namespace sandmoat::host::cli {
+namespace {
+
+constexpr int status_killed = 128 + SIGKILL;
+
+// Ends a run that this command made, however the command ends.
+class OwnedRun : public Interface {
+ public:
+  OwnedRun(const Client& client, const Json& request) : client_(client) {
+    const Progress progress("starting the sandbox");
+    record_ = client.call("POST", "/v1/runs", request);
+  }
+  ~OwnedRun() override {
+    try {
+      if (!kept_) client_.call("DELETE", run_path(id()));
+    } catch (const std::exception& error) {
+      say(std::string("cannot end the run: ") + error.what());
+    }
+  }
+
+  [[nodiscard]] std::string id() const { return record_.at("id"); }
+  const Json& keep() {
+    kept_ = true;
+    return record_;
+  }
+
+ private:
+  const Client& client_;
+  Json record_;
+  bool kept_ = false;
+};
+
+std::string limit_line(const std::string& limit, const Json& limits) {
+  if (!limits.value(limit, Json()).is_number()) return "the run reached its " + limit + " limit";
+  const auto value = limits.at(limit).get<std::int64_t>();
+  if (limit == "memory")
+    return "a process was killed at the memory limit of " + format_size(value) + "; raise it with --memory";
+  if (limit == "pids")
+    return "the run reached its limit of " + std::to_string(value) + " processes and threads; raise it with --pids";
+  return "the run filled its disk of " + format_size(value) + "; raise it with --disk";
+}
+
+// A sandbox's connections break a moment before its run has ended.
+Json settled_run(const Client& client, const std::string& id, bool broke) {
+  Json run = client.call("GET", run_path(id));
+  for (int tries = 0; broke && run.at("end_reason").is_null() && tries < 20; ++tries) {
+    ::usleep(25'000);
+    run = client.call("GET", run_path(id));
+  }
+  return run;
+}
+
+// The status for a run that ended beneath its command.
+int report_ending(const Json& run) {
+  const Json& reason = run.at("end_reason");
+  if (reason == "deadline") {
+    const Duration deadline(std::llround(run.at("limits").at("deadline").get<double>() * 1000));
+    say("the run passed its deadline of " + format_duration(deadline) + "; raise it with --deadline");
+    return status_deadline;
+  }
+  if (reason == "out_of_memory") {
+    say(limit_line("memory", run.at("limits")));
+    return status_killed;
+  }
+  say("the run ended: " + (run.at("end_detail").is_string() ? run.at("end_detail") : reason).get<std::string>());
+  return status_failed;
+}
+
+// Does `work`, which gives a process's record, and returns the exit status. If that is not 0, says which limit was in
+// the way, unless the run had reached it `earlier`.
+int conclude(const Client& client, const std::string& id, const Json& earlier, const std::function<Json()>& work) {
+  Json process;
+  try {
+    process = work();
+  } catch (const Error& error) {
+    if (error.code() != code::run_ended && error.code() != code::sandbox_failed && error.code() != code::unavailable)
+      throw;
+    const Json run = settled_run(client, id, true);
+    if (run.at("end_reason").is_null()) throw;
+    return report_ending(run);
+  }
+  if (process.at("timed_out") == true) {
+    say("the command passed its timeout; raise it with --timeout");
+    return status_deadline;
+  }
+  const int status = process.at("exit_code");
+  if (status == 0) return status;
+  const Json run = settled_run(client, id, false);
+  if (status == status_killed && !run.at("end_reason").is_null()) return report_ending(run);
+  for (const Json& limit : run.at("usage").at("limits_reached")) {
+    const bool again = limit == "disk" || (limit == "memory" && status == status_killed);
+    if (again || std::ranges::find(earlier, limit) == earlier.end()) say(limit_line(limit, run.at("limits")));
+  }
+  return status;
+}
+
+int attach_to_living_run(const Options& options, const Json& request) {
+  Interruption interruption;
+  const Client client(options, Reach::server);
+  const Json run = client.call("GET", run_path(options.run));
+  if (!run.at("end_reason").is_null()) return report_ending(run);
+  return conclude(client, options.run, run.at("usage").at("limits_reached"),
+                  [&] { return attach(client, options.run, request, options, interruption); });
+}
+
+}  // namespace
+
+int run_command(const Options& options) {
+  const Json request = create_request(options);
+  const std::vector<Input> inputs = read_inputs(options);
+  const Fd output = open_output(options);
+  Interruption interruption;
+  const Client client(options, Reach::embedded);
+  const OwnedRun run(client, request);
+  int status = status_failed;
+  const auto reported = [&](const std::function<void()>& step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      if (!interruption.status()) say(error.what());
+      status = interruption.status().value_or(status_failed);
+    }
+  };
+  reported([&] {
+    status = conclude(client, run.id(), Json::array(), [&]() -> Json {
+      for (const Input& input : inputs) copy_in(client, run.id(), input, interruption.token());
+      if (interruption.status()) throw Error(code::conflict, "interrupted");
+      return attach(client, run.id(), {{"argv", options.command}}, options, interruption);
+    });
+  });
+  if (output) reported([&] { copy_artifacts(client, run.id(), output, interruption.token()); });
+  return status;
+}
+
+int create_command(const Options& options) {
+  const Json request = create_request(options);
+  const std::vector<Input> inputs = read_inputs(options);
+  const Interruption interruption;
+  const Client client(options, Reach::server);
+  OwnedRun run(client, request);
+  for (const Input& input : inputs) copy_in(client, run.id(), input, interruption.token());
+  if (const auto status = interruption.status()) return *status;
+  const Json& record = run.keep();
+  print((options.json ? to_text(record, 2) : run.id()) + "\n");
+  return 0;
+}
+
+int exec_command(const Options& options) {
+  Json request = process_request(options, options.command);
+  if (!options.detach) {
+    if (options.json) throw Error(code::invalid, "`--json` goes with `--detach`; otherwise stdout is the command's");
+    return attach_to_living_run(options, request);
+  }
+  request["overflow"] = "drop";
+  if (options.tty) request["terminal"] = Json::object();
+  const Json process = Client(options, Reach::server).call("POST", run_path(options.run) + "/processes", request);
+  print((options.json ? to_text(process, 2) : process.at("id").get<std::string>()) + "\n");
+  return 0;
+}
+
+int shell_command(const Options& options) {
+  Options with_terminal = options;
+  with_terminal.tty = true;
+  const std::vector<std::string> best_shell{"sh", "-c",
+                                            R"(command -v bash >/dev/null && PS1='\u@\h:\w\$ ' exec bash; exec sh)"};
+  return attach_to_living_run(with_terminal,
+                              process_request(options, options.command.empty() ? best_shell : options.command));
+}
+
+}  // namespace sandmoat::host::cli

@@ -1,0 +1,85 @@
+#include <csignal>
+#include <semaphore>
+
+#include "host/api/api.hpp"
+#include "host/cli/options.hpp"
+#include "host/cli/terminal.hpp"
+#include "host/config/install.hpp"
+#include "host/modules/http.hpp"
+#include "host/state_folder.hpp"
+
+namespace sandmoat::host::cli {
+namespace {
+
+std::vector<std::string> admin_keys(const Config& config, const std::string& state_dir) {
+  return config.admin_keys.empty() ? std::vector{generated_admin_key(state_dir)} : config.admin_keys;
+}
+
+// Where a client on this machine reaches the server.
+std::string local_url(std::string host, std::uint16_t port) {
+  if (host == "0.0.0.0") host = "127.0.0.1";
+  if (host == "::") host = "::1";
+  if (host.find(':') != std::string::npos) host = "[" + host + "]";
+  return "http://" + host + ":" + std::to_string(port);
+}
+
+// A server that could start no run refuses to start at all.
+void require_boundaries(Engine& engine) {
+  for (const Finding& finding : engine.runtime().diagnose()) {
+    if (finding.verdict == Finding::Verdict::failed) throw Error(code::unsupported, finding.detail);
+    if (finding.verdict == Finding::Verdict::degraded) engine.telemetry().log(LogLevel::warning, finding.detail);
+  }
+}
+
+void reload(const Options& options, const Config& running, Engine& engine, Api& api) {
+  try {
+    const Config config = load_config(options.overrides, Role::server);
+    const auto keys = admin_keys(config, running.state_dir);
+    engine.reload(config);
+    api.set_admin_keys(keys);
+    if (needs_restart(running, config)) {
+      engine.telemetry().log(LogLevel::warning,
+                             "only keys and templates are reloaded; the other changes need a restart");
+    }
+    engine.telemetry().log(LogLevel::info, "reloaded the configuration");
+  } catch (const std::exception& error) {
+    engine.telemetry().log(LogLevel::error, std::string("the old configuration stays in force: ") + error.what());
+  }
+}
+
+}  // namespace
+
+int serve_command(const Options& options) {
+  std::counting_semaphore<> woken(0);
+  std::atomic<bool> stopping = false;
+  const Signals signals({SIGINT, SIGTERM, SIGHUP}, [&](int number) {
+    if (number != SIGHUP && stopping.exchange(true)) ::_exit(128 + number);
+    woken.release();
+  });
+  const Config config = load_config(options.overrides, Role::server);
+  Engine engine(config);
+  require_boundaries(engine);
+  Api api(engine);
+  const auto server =
+      load_module<HttpModule>().listen(config.listen.host, config.listen.port, config.connection_timeout);
+  api.set_admin_keys(admin_keys(config, config.state_dir));
+  server->start([&api](const HttpRequest& request) { return api.handle(request); });
+
+  const std::string url = local_url(config.listen.host, server->port());
+  Fd announcement = announce_server(config.state_dir, url);
+  if (!announcement) {
+    engine.telemetry().log(LogLevel::warning,
+                           "commands on this state folder find another server; reach this one with --server");
+  }
+  if (config.admin_keys.empty())
+    engine.telemetry().log(LogLevel::info, "the admin key is in " + config.state_dir + "/admin.key");
+  engine.telemetry().log(LogLevel::info, "listening on " + url);
+
+  for (woken.acquire(); !stopping; woken.acquire()) reload(options, config, engine, api);
+  engine.telemetry().log(LogLevel::info, "stopping");
+  announcement.reset();
+  engine.stop();
+  return 0;
+}
+
+}  // namespace sandmoat::host::cli

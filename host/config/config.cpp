@@ -1,0 +1,178 @@
+#include "host/config/config.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+
+#include <sandmoat/harness.hpp>
+
+#include "host/config/plugins.hpp"
+#include "host/input/shapes.hpp"
+#include "host/input/text.hpp"
+
+namespace sandmoat::host {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t max_file = 1 * MiB;
+constexpr std::size_t shortest_key = 16;
+
+std::string first_of(std::initializer_list<std::string> options) {
+  const auto* found = std::ranges::find_if(options, [](const std::string& option) { return !option.empty(); });
+  return found == options.end() ? "" : *found;
+}
+
+// The specification says to ignore a relative path, which would also make the current folder count.
+std::string xdg_folder(const char* name, const char* fallback) {
+  if (variable(name).starts_with('/')) return variable(name) + "/sandmoat";
+  return variable("HOME").starts_with('/') ? variable("HOME") + fallback + "/sandmoat" : "";
+}
+
+std::string find_file(const Overrides& overrides) {
+  const std::string named = first_of({overrides.config, variable("SANDMOAT_CONFIG")});
+  if (!named.empty()) return std::filesystem::absolute(named).lexically_normal();
+  for (const std::string& folder : {xdg_folder("XDG_CONFIG_HOME", "/.config"), std::string("/etc/sandmoat")}) {
+    std::string path = folder + "/sandmoat.toml";
+    if (!folder.empty() && ::access(path.c_str(), F_OK) == 0) return path;
+  }
+  return "";
+}
+
+Field read_document(const std::string& file) {
+  if (file.empty()) return {};
+  const auto text = read_file(file, max_file);
+  if (!text) throw Error(code::invalid, "cannot read the configuration " + file + ": " + errno_text(errno));
+  if (text->size() > max_file) throw Error(code::too_large, "the configuration " + file + " is larger than 1MiB");
+  Field root = parse_toml(*text, file);
+  root.only({"state_dir", "accept", "server", "log", "runs", "plugins", "plugin", "templates"});
+  root["server"].only({"listen", "admin_keys", "connection_timeout"});
+  root["log"].only({"level", "format"});
+  root["runs"].only({"guest_timeout"});
+  root["plugins"].only({"runtime", "store", "harness"});
+  return root;
+}
+
+std::optional<Endpoint> parse_endpoint(const std::string& text) {
+  const std::size_t colon = text.rfind(':');
+  if (colon == std::string::npos || colon == 0) return std::nullopt;
+  std::string host = text.substr(0, colon);
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  const auto port = whole_number(text.substr(colon + 1));
+  if (!port || *port > 65535 || host.find('/') != std::string::npos) return std::nullopt;
+  return Endpoint{host, static_cast<std::uint16_t>(*port)};
+}
+
+Endpoint read_listen(const Field& field, const std::string& flag) {
+  const std::string text = first_of({flag, field.text().value_or("127.0.0.1:7800")});
+  if (auto endpoint = parse_endpoint(text)) return *endpoint;
+  const std::string problem = "must be HOST:PORT, such as 127.0.0.1:7800, not " + quote(text);
+  if (flag.empty()) field.fail(problem);
+  throw Error(code::invalid, "`--listen` " + problem);
+}
+
+bool is_usable_key(const std::string& key) {
+  return key.size() >= shortest_key && key.size() <= 1024 &&
+         std::ranges::all_of(key, [](char c) { return c > ' ' && c <= '~'; });
+}
+
+std::vector<std::string> read_admin_keys(const Field& list) {
+  const std::string problem = "must be 16 to 1024 printable ASCII characters, with no space";
+  std::vector<std::string> keys;
+  if (const std::string key(trim(variable("SANDMOAT_ADMIN_KEY"))); !key.empty()) {
+    if (!is_usable_key(key)) throw Error(code::invalid, "SANDMOAT_ADMIN_KEY " + problem);
+    keys.push_back(key);
+  }
+  for (const Field& item : list.items(100)) {
+    if (!is_usable_key(keys.emplace_back(item.required(item.secret())))) item.fail(problem);
+  }
+  return keys;
+}
+
+std::vector<std::string> read_accepted(const Field& list, const Overrides& overrides, const Descriptor& runtime) {
+  const std::vector<std::string> known(runtime.weaker_modes.begin(), runtime.weaker_modes.end());
+  std::vector<std::string> accepted = overrides.accept;
+  for (const auto& mode : accepted) {
+    if (std::ranges::find(known, mode) != known.end()) continue;
+    throw Error(code::invalid, "`--accept` must be one of " + join(known, ", ") + ", not " + quote(mode));
+  }
+  for (const Field& item : list.items(100)) accepted.push_back(item.required(item.choice(known)));
+  return accepted;
+}
+
+void read_plugins_and_templates(const Field& root, Config& config) {
+  PluginReader reader(root["plugin"]);
+  config.runtime = reader.read(root["plugins"]["runtime"], "local-runtime", Runtime::kind);
+  config.store = reader.read(root["plugins"]["store"], "sqlite-store", Store::kind);
+  const auto harness_of = [&](const Field& choice) {
+    const ConfiguredPlugin harness = reader.read(choice, "harness-shell", Harness::kind);
+    const auto [known, added] = config.harnesses.emplace(harness.plugin.name(), harness);
+    if (known->second.plugin.path != harness.plugin.path) {
+      choice.fail("has the same name, " + known->first + ", as the plugin " + known->second.plugin.path);
+    }
+    return known->first;
+  };
+  const std::string usual = harness_of(root["plugins"]["harness"]);
+
+  config.policy.templates[core::default_name].harness = usual;
+  for (const Field& table : root["templates"].members(1000)) {
+    if (!is_dns_label(table.key())) table.fail("must be named with lower-case letters, digits and inner dashes");
+    table.only({"image", "harness", "env", "cpu", "memory", "disk", "pids", "deadline", "allow"});
+    refuse_grant(table["allow"]);
+    if (table["image"] && !config.runtime.plugin.can("image")) {
+      table["image"].fail("is not supported by the runtime " + config.runtime.plugin.name(), code::unsupported);
+    }
+    config.policy.templates[table.key()] = {.image = table["image"].text().value_or(""),
+                                            .harness = table["harness"] ? harness_of(table["harness"]) : usual,
+                                            .env = read_env(table["env"]),
+                                            .limits = read_limits(table)};
+  }
+  reader.check_other_tables();
+}
+
+}  // namespace
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+Config load_config(const Overrides& overrides, Role role) {
+  Config config{.file = find_file(overrides)};
+  const Field root = read_document(config.file);
+
+  config.state_dir = first_of({overrides.state_dir, variable("SANDMOAT_STATE_DIR"),
+                               root["state_dir"].path().value_or(""), xdg_folder("XDG_STATE_HOME", "/.local/state")});
+  if (config.state_dir.empty()) throw Error(code::invalid, "HOME is not set, so name a folder in SANDMOAT_STATE_DIR");
+  config.state_dir = std::filesystem::absolute(config.state_dir);
+
+  // [log] is for the server. An embedded host shares stderr with the command, so it speaks only of trouble.
+  const std::string level = root["log"]["level"].choice({"debug", "info", "warning", "error"}).value_or("info");
+  const std::string format = root["log"]["format"].choice({"text", "json"}).value_or("text");
+  config.log_level = first_of({overrides.log_level, role == Role::server ? level : "warning"});
+  config.log_format = first_of({overrides.log_format, role == Role::server ? format : "text"});
+
+  config.listen = read_listen(root["server"]["listen"], overrides.listen);
+  config.connection_timeout = root["server"]["connection_timeout"].duration(1s, 24h).value_or(60s);
+  config.guest_timeout = root["runs"]["guest_timeout"].duration(1s, 1h).value_or(30s);
+  if (role == Role::server) config.admin_keys = read_admin_keys(root["server"]["admin_keys"]);
+  if (role != Role::client) {
+    read_plugins_and_templates(root, config);
+    config.accept = read_accepted(root["accept"], overrides, *config.runtime.plugin.descriptor);
+  }
+  return config;
+}
+
+bool needs_restart(const Config& running, const Config& fresh) {
+  const auto fixed = [](const Config& c) {
+    return std::tie(c.state_dir, c.accept, c.log_level, c.log_format, c.listen, c.connection_timeout, c.guest_timeout,
+                    c.runtime, c.store, c.harnesses);
+  };
+  return fixed(running) != fixed(fresh);
+}
+
+std::vector<std::string> configured_admin_keys(const Overrides& overrides) {
+  return read_admin_keys(read_document(find_file(overrides))["server"]["admin_keys"]);
+}
+
+}  // namespace sandmoat::host

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/admission.hpp"
+#include "core/catalogue.hpp"
+
+namespace sandmoat::host {
+
+/// What the command line says about the configuration. It wins over the environment, which wins over the file.
+struct Overrides {
+  std::string config;
+  std::string state_dir;
+  std::string listen;
+  std::vector<std::string> accept;
+  std::string log_level;
+  std::string log_format;
+};
+
+struct Endpoint {
+  std::string host;
+  std::uint16_t port = 0;
+  bool operator==(const Endpoint&) const = default;
+};
+
+/// A plugin that is loaded and whose settings are checked, but that has not been started.
+struct ConfiguredPlugin {
+  core::LoadedPlugin plugin;
+  Settings settings;
+
+  bool operator==(const ConfiguredPlugin& other) const {
+    return plugin.path == other.plugin.path && settings.values == other.settings.values;
+  }
+  template <class Kind>
+  std::unique_ptr<Kind> create(Host& host) const {
+    return plugin.create<Kind>(host, settings);
+  }
+};
+
+struct Config {
+  std::string file;  ///< Empty when there is none.
+  std::string state_dir;
+  std::vector<std::string> accept;
+  std::string log_level;
+  std::string log_format;
+
+  Endpoint listen;
+  std::vector<std::string> admin_keys;  ///< Empty for the key that is generated into the state folder.
+  Duration connection_timeout{};
+  Duration guest_timeout{};
+
+  ConfiguredPlugin runtime;
+  ConfiguredPlugin store;
+  std::map<std::string, ConfiguredPlugin> harnesses;  ///< By the plugin's own name.
+  core::Policy policy;
+};
+
+/// How much of the configuration a command needs. It is not kept from working by a secret that it would not use.
+enum class Role : std::uint8_t {
+  client,    ///< No plugins and no keys: enough to find a server.
+  embedded,  ///< Plugins, but no keys.
+  server,    ///< Everything.
+};
+
+/// Reads the file from `--config`, SANDMOAT_CONFIG or the usual places. Throws, naming the file and line.
+Config load_config(const Overrides& overrides, Role role);
+
+/// Whether the two differ in more than a reload takes up.
+bool needs_restart(const Config& running, const Config& fresh);
+
+/// The configured admin keys alone, without loading a plugin.
+std::vector<std::string> configured_admin_keys(const Overrides& overrides);
+
+/// The value of an environment variable, or empty.
+std::string variable(const char* name);
+
+}  // namespace sandmoat::host

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+
+#include "host/config/config.hpp"
+#include "host/event_hub.hpp"
+#include "host/sandbox/workloads.hpp"
+#include "host/tasks.hpp"
+#include "host/telemetry.hpp"
+
+namespace sandmoat::host {
+
+/// The host as plugins see it.
+class PluginHost : public Host {
+ public:
+  explicit PluginHost(const Config& config)
+      : telemetry_(config.log_level, config.log_format), state_dir_(config.state_dir), accepted_(config.accept) {}
+
+  [[nodiscard]] Time now() const override { return system_now(); }
+  void log(LogLevel level, std::string_view message) override { telemetry_.log(level, message); }
+  void count(const std::string& name, const Labels& labels, double amount) override {
+    telemetry_.count(name, labels, amount);
+  }
+  [[nodiscard]] std::string state_dir() const override { return state_dir_; }
+  [[nodiscard]] std::string helper_dir() const override;
+  [[nodiscard]] bool accepted(const std::string& mode) const override {
+    return std::ranges::find(accepted_, mode) != accepted_.end();
+  }
+  Telemetry& telemetry() { return telemetry_; }
+
+ private:
+  Telemetry telemetry_;
+  std::string state_dir_;
+  std::vector<std::string> accepted_;
+};
+
+/// A running host, whether a server or embedded in a command: the plugins and the core, wired together.
+/// It first clears what dead hosts left. Destroying it ends its runs and waits until they are gone.
+class Engine : public Interface {
+ public:
+  explicit Engine(const Config& config);
+  ~Engine() override;
+
+  /// Takes the templates of `config`. Throws, and changes nothing, if they cannot be honoured.
+  void reload(const Config& config);
+  [[nodiscard]] std::shared_ptr<const core::Policy> policy();
+  /// Ends every run, and waits until they are gone.
+  void stop();
+  /// Waits for what is under way, such as the clearing of a dead host's runs.
+  void settle() { tasks_.drain(); }
+
+  Telemetry& telemetry() { return host_.telemetry(); }
+  Runtime& runtime() { return *runtime_; }
+  Store& store() { return *store_; }
+  core::Runs& runs() { return runs_; }
+  core::Journal& journal() { return journal_; }
+  Workloads& workloads() { return workloads_; }
+  EventHub& hub() { return hub_; }
+
+ private:
+  void observe(const Event& event);
+
+  PluginHost host_;
+  std::string id_;
+  std::unique_ptr<Store> store_;
+  std::unique_ptr<Runtime> runtime_;
+  std::map<std::string, std::unique_ptr<Harness>> harnesses_;
+  std::mutex mutex_;
+  std::shared_ptr<const core::Policy> policy_;
+  EventHub hub_;
+  Tasks tasks_;
+  core::Journal journal_;
+  Workloads workloads_;
+  core::Runs runs_;
+  std::vector<std::jthread> timers_;
+};
+
+/// Throws if the runtime cannot give a template its resources.
+void check_templates(const Config& config, const Runtime& runtime);
+
+}  // namespace sandmoat::host

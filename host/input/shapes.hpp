@@ -1,0 +1,21 @@
+#pragma once
+
+#include "core/admission.hpp"
+#include "host/input/field.hpp"
+
+/// The shapes that the configuration file, the API and the flags have in common.
+namespace sandmoat::host {
+
+/// The kernel's own limit on one argument or variable.
+inline constexpr std::size_t max_argument = 128 * KiB - 1;
+
+/// Reads `cpu`, `memory`, `disk`, `pids` and `deadline`, each under `prefix`. The caller checks for other keys.
+core::Limits read_limits(const Field& table, const std::string& prefix = "");
+
+Environment read_env(const Field& table);
+Labels read_labels(const Field& table);
+
+/// Refuses a grant that is not empty, as there is no gateway through which it could be used.
+void refuse_grant(const Field& grant);
+
+}  // namespace sandmoat::host

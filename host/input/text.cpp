@@ -1,0 +1,175 @@
+#include "host/input/text.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <numeric>
+#include <sstream>
+#include <utility>
+
+#include <Poco/Base64Decoder.h>
+#include <Poco/Base64Encoder.h>
+#include <Poco/DateTimeFormatter.h>
+#include <Poco/String.h>
+#include <Poco/UTF8Encoding.h>
+
+#include <sandmoat/error.hpp>
+
+namespace sandmoat::host {
+namespace {
+
+std::string hex(char byte) {
+  constexpr std::string_view digits = "0123456789ABCDEF";
+  const auto value = static_cast<unsigned char>(byte);
+  return {digits[value / 16U], digits[value % 16U]};
+}
+
+bool is_alphanumeric(char c) { return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+
+std::size_t sequence_length(char lead) {
+  const auto value = static_cast<unsigned char>(lead);
+  if (value >= 0xf0) return 4;
+  if (value >= 0xe0) return 3;
+  return value >= 0xc0 ? 2 : 1;
+}
+
+std::size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<std::size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char character : from) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t i = 1; i < row.size(); ++i) {
+      const std::size_t best = std::min({row[i] + 1, row[i - 1] + 1, diagonal + (character == to[i - 1] ? 0 : 1)});
+      diagonal = std::exchange(row[i], best);
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::string lower(std::string_view text) { return Poco::toLower(std::string(text)); }
+
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view space = " \t\r\n";
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(space)));
+  return text.substr(0, text.find_last_not_of(space) + 1);
+}
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> parts;
+  while (true) {
+    const std::size_t end = text.find(separator);
+    parts.emplace_back(text.substr(0, end));
+    if (end == std::string_view::npos) return parts;
+    text.remove_prefix(end + 1);
+  }
+}
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator) {
+  return Poco::cat(std::string(separator), parts.begin(), parts.end());
+}
+
+std::optional<std::int64_t> whole_number(std::string_view text) {
+  std::int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error != std::errc() || end != text.end() || text.starts_with('-')) return std::nullopt;
+  return value;
+}
+
+std::string quote(std::string_view text) {
+  constexpr std::size_t longest = 200;
+  return "'" + printable(text.substr(0, longest)) + (text.size() > longest ? "...'" : "'");
+}
+
+std::string printable(std::string_view text, bool multiline) {
+  static const Poco::UTF8Encoding utf8;
+  std::string shown;
+  while (!text.empty()) {
+    const std::string_view character = text.substr(0, sequence_length(text.front()));
+    const int point =
+        utf8.queryConvert(reinterpret_cast<const unsigned char*>(character.data()), static_cast<int>(character.size()));
+    const bool control = point < 0x20 || (point >= 0x7f && point < 0xa0) || (point >= 0x2028 && point <= 0x202e) ||
+                         (point >= 0x2066 && point <= 0x2069);
+    if (!control || (multiline && (point == '\n' || point == '\t'))) {
+      shown += character;
+      text.remove_prefix(character.size());
+    } else {
+      shown += point == '\n' ? "\\n" : "\\x" + hex(text.front());
+      text.remove_prefix(1);
+    }
+  }
+  return shown;
+}
+
+std::size_t unfinished_utf8(std::string_view text) {
+  for (std::size_t back = 1; back <= 3 && back <= text.size(); ++back) {
+    const char byte = text[text.size() - back];
+    if ((static_cast<unsigned char>(byte) & 0xc0U) != 0x80U) return sequence_length(byte) > back ? back : 0;
+  }
+  return 0;
+}
+
+bool is_dns_label(std::string_view text) {
+  return !text.empty() && text.size() <= 63 && text.front() != '-' && text.back() != '-' &&
+         text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") == std::string_view::npos;
+}
+
+std::string nearest(std::string_view word, std::span<const std::string_view> options) {
+  const std::string wanted = lower(word.substr(0, 64));
+  const auto best = std::ranges::min_element(options, {}, [&](auto option) { return edit_distance(wanted, option); });
+  return best == options.end() ? "" : std::string(*best);
+}
+
+std::string percent_encode(std::string_view text, bool keep_slashes) {
+  const std::string_view kept = keep_slashes ? "-._~/" : "-._~";
+  std::string encoded;
+  for (const char c : text) {
+    encoded += is_alphanumeric(c) || kept.find(c) != std::string_view::npos ? std::string(1, c) : "%" + hex(c);
+  }
+  return encoded;
+}
+
+std::string percent_decode(std::string_view text) {
+  std::string decoded;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    auto byte = static_cast<unsigned char>(text[i]);
+    if (byte == '%') {
+      const std::string_view digits = text.substr(i + 1, 2);
+      if (digits.size() != 2 || std::from_chars(digits.begin(), digits.end(), byte, 16).ptr != digits.end()) {
+        throw Error(code::invalid, "the URL has a '%' that two hexadecimal digits do not follow");
+      }
+      i += 2;
+    }
+    if (byte == 0) throw Error(code::invalid, "the URL holds a NUL byte");
+    decoded += static_cast<char>(byte);
+  }
+  return decoded;
+}
+
+std::string to_base64(std::string_view bytes) {
+  std::ostringstream text;
+  Poco::Base64Encoder encoder(text);
+  encoder.rdbuf()->setLineLength(0);
+  encoder.write(bytes.data(), static_cast<std::streamsize>(bytes.size()));
+  encoder.close();
+  return text.str();
+}
+
+std::optional<std::string> from_base64(std::string_view text) {
+  std::string compact(text);
+  std::erase_if(compact, [](char c) { return c == '\n' || c == '\r'; });
+  std::istringstream input(compact);
+  Poco::Base64Decoder decoder(input);
+  std::ostringstream bytes;
+  bytes << decoder.rdbuf();
+  // Poco stops quietly at what it cannot read, so the result must give the text back.
+  if (to_base64(bytes.view()) != compact) return std::nullopt;
+  return bytes.str();
+}
+
+std::string format_time(Time time) {
+  const Poco::Timestamp stamp(std::chrono::microseconds(time.time_since_epoch()).count());
+  return Poco::DateTimeFormatter::format(stamp, "%Y-%m-%dT%H:%M:%S.%iZ");
+}
+
+}  // namespace sandmoat::host

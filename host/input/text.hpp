@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <sandmoat/types.hpp>
+
+namespace sandmoat::host {
+
+std::string lower(std::string_view text);
+std::string_view trim(std::string_view text);
+std::vector<std::string> split(std::string_view text, char separator);
+std::string join(const std::vector<std::string>& parts, std::string_view separator);
+
+/// Digits only. Empty for anything else, or for more than fits.
+std::optional<std::int64_t> whole_number(std::string_view text);
+
+/// `text` in quotes for a message, cut short if it is long.
+std::string quote(std::string_view text);
+
+/// `text` with control characters, bidirectional overrides and bytes that are not UTF-8 written as escapes, so that
+/// it cannot drive a terminal or forge a line. With `multiline`, line feeds and tabs stay.
+std::string printable(std::string_view text, bool multiline = false);
+
+/// How many bytes at the end of `text` start a UTF-8 character that is not complete yet.
+std::size_t unfinished_utf8(std::string_view text);
+
+bool is_dns_label(std::string_view text);
+
+/// The option with the fewest edits from `word`.
+std::string nearest(std::string_view word, std::span<const std::string_view> options);
+
+/// Escapes all but unreserved characters, and slashes if `keep_slashes`.
+std::string percent_encode(std::string_view text, bool keep_slashes = false);
+/// Throws for a broken escape or a NUL.
+std::string percent_decode(std::string_view text);
+
+std::string to_base64(std::string_view bytes);
+std::optional<std::string> from_base64(std::string_view text);
+
+/// RFC 3339, in UTC, with milliseconds.
+std::string format_time(Time time);
+
+}  // namespace sandmoat::host

@@ -1,0 +1,121 @@
+#include <sstream>
+
+#include <Poco/Net/HTTPClientSession.h>
+#include <Poco/Net/HTTPRequest.h>
+#include <Poco/Net/HTTPResponse.h>
+#include <Poco/Net/SecureStreamSocket.h>
+#include <Poco/URI.h>
+
+#include <sandmoat/fd.hpp>
+
+#include "host/modules/http_body.hpp"
+
+namespace sandmoat::host::http {
+namespace {
+
+namespace net = Poco::Net;
+
+constexpr long connect_seconds = 10;
+
+net::StreamSocket dial(const Poco::URI& url, const net::Context::Ptr& tls) {
+  net::StreamSocket socket;
+  socket.connect(net::SocketAddress(url.getHost(), url.getPort()), Poco::Timespan(connect_seconds, 0));
+  socket.setNoDelay(true);
+  socket.setKeepAlive(true);
+  if (!tls) return socket;
+  net::SecureStreamSocket secure = net::SecureStreamSocket::attach(socket, url.getHost(), tls);
+  secure.verifyPeerCertificate(url.getHost());
+  return secure;
+}
+
+// One request on a connection of its own, and then the body of its response.
+class Call : public Reader, private net::HTTPSession {
+ public:
+  Call(const net::StreamSocket& connected, const std::stop_token& stop)
+      : HTTPSession(connected), on_stop_(stop, HangUp{connected.impl()->sockfd()}) {}
+
+  void send(const net::HTTPRequest& header, Reader* body) {
+    std::ostringstream text;
+    header.write(text);
+    send_all(socket(), text.view());
+    if (body == nullptr) return;
+    try {
+      // A server that refuses an upload says so at once, and then stops sending.
+      send_body(socket(), *body, true, [this] { return !wait_for(socket().impl()->sockfd(), POLLRDHUP, 0); });
+    } catch (const Poco::Exception&) {  // NOLINT(bugprone-empty-catch): its answer, or the lack of one, says more.
+    }
+  }
+
+  net::HTTPResponse& receive() {
+    std::string text;
+    while (!text.ends_with("\r\n\r\n")) {
+      const int byte = get();
+      if (byte < 0 || text.size() > 64 * KiB) throw Poco::IOException("it gave no HTTP answer");
+      text += static_cast<char>(byte);
+    }
+    std::istringstream input(text);
+    response_.read(input);
+    body_.emplace(static_cast<HTTPSession&>(*this), response_, code::unavailable);
+    return response_;
+  }
+
+  std::size_t read(std::span<char> buffer) override { return body_ ? body_->read(buffer) : 0; }
+
+ private:
+  using HTTPSession::read;
+  struct HangUp {
+    int socket;
+    void operator()() const { ::shutdown(socket, SHUT_RDWR); }
+  };
+
+  std::stop_callback<HangUp> on_stop_;
+  net::HTTPResponse response_;
+  std::optional<BodyReader> body_;
+};
+
+Poco::URI parse_url(const std::string& text) {
+  try {
+    Poco::URI url(text);
+    if ((url.getScheme() == "http" || url.getScheme() == "https") && !url.getHost().empty() &&
+        url.getUserInfo().empty()) {
+      return url;
+    }
+  } catch (const Poco::SyntaxException&) {  // NOLINT(bugprone-empty-catch): reported below.
+  }
+  throw Error(code::invalid, "the server's URL must look like http://127.0.0.1:7800");
+}
+
+}  // namespace
+
+HttpHandler connect(const std::string& url_text, const std::string& key) {
+  const Poco::URI url = parse_url(url_text);
+  net::Context::Ptr tls;
+  if (url.getScheme() == "https") {
+    net::Context::Params parameters;
+    parameters.verificationMode = net::Context::VERIFY_STRICT;  // The default skips names on loopback.
+    parameters.loadDefaultCAs = true;
+    tls = Poco::makeAuto<net::Context>(net::Context::TLS_CLIENT_USE, parameters);
+    tls->requireMinimumProtocol(net::Context::PROTO_TLSV1_2);
+  }
+  std::string prefix = url.getPath();
+  if (prefix.ends_with('/')) prefix.pop_back();
+
+  return [=](const HttpRequest& request) {
+    net::HTTPRequest header(request.method, prefix + request.target, net::HTTPMessage::HTTP_1_1);
+    header.setHost(url.getHost(), url.getPort());
+    header.setKeepAlive(false);
+    header.set("Authorization", "Bearer " + key);
+    for (const auto& [name, value] : request.headers) header.set(name, value);
+    if (request.body != nullptr) header.setChunkedTransferEncoding(true);
+    try {
+      auto call = std::make_unique<Call>(dial(url, tls), request.stop);
+      call->send(header, request.body);
+      const net::HTTPResponse& response = call->receive();
+      return HttpResponse{.status = response.getStatus(), .headers = headers_of(response), .body = std::move(call)};
+    } catch (const Poco::Exception& error) {
+      throw Error(code::unavailable, "cannot reach the server at " + url_text + ": " + error.displayText());
+    }
+  };
+}
+
+}  // namespace sandmoat::host::http

@@ -1,0 +1,114 @@
+#include "host/sandbox/commands.hpp"
+
+#include <csignal>
+
+#include "core/json.hpp"
+
+namespace sandmoat::host {
+namespace {
+
+core::Note started(ProcessId process, const Launch& launch) {
+  Json env = Json::array();
+  for (const auto& [name, value] : launch.command.env) env.push_back(name);
+  return {"command.started",
+          {{"process", process_name(process)},
+           {"argv", wire::abridged(launch.command.argv)},
+           {"env", env},
+           {"terminal", launch.command.rows > 0},
+           {"foreground", launch.foreground}},
+          launch.actor};
+}
+
+core::Note failed(ProcessId process, const std::exception& error) {
+  return {"command.finished",
+          {{"process", process_name(process)}, {"exit_code", nullptr}, {"timed_out", false}, {"error", error.what()}}};
+}
+
+}  // namespace
+
+ProcessStatus Commands::launch(const Launch& launch) {
+  const ProcessId process = run_.guest.next_id();
+  {
+    const std::scoped_lock lock(mutex_);
+    if (closed_) throw Error(code::run_ended, "the run has ended");
+    // The guest has the same limit, but each watcher is a thread of the host's.
+    if (watched_.size() >= wire::max_processes) throw Error(code::limit_reached, "the run has 256 commands running");
+    watched_.insert(process);
+  }
+  try {
+    if (launch.foreground) {
+      run_.runs.begin_work(run_.id, started(process, launch));
+    } else {
+      run_.record(started(process, launch));
+    }
+  } catch (const std::exception&) {
+    unwatch(process);
+    throw;
+  }
+  try {
+    ProcessStatus status = run_.guest.start(process, launch.command);
+    run_.executor.post([this, process, watched = Launch{.foreground = launch.foreground, .timeout = launch.timeout}] {
+      watch(process, watched);
+    });
+    return status;
+  } catch (const std::exception& error) {
+    finish(process, launch, failed(process, error));
+    throw;
+  }
+}
+
+void Commands::watch(ProcessId process, const Launch& launch) {
+  std::optional<core::Note> note;
+  try {
+    auto status = run_.guest.wait_for(process, launch.timeout.value_or(Link::forever), {});
+    const bool late = !status;
+    if (late) {
+      std::unique_lock lock(mutex_);
+      if (timed_out_.size() == wire::max_processes) timed_out_.erase(timed_out_.begin());
+      timed_out_.insert(process);
+      lock.unlock();
+      run_.guest.signal(process, SIGKILL);
+      status = run_.guest.wait(process, {});
+    }
+    const Json data{{"process", process_name(process)}, {"exit_code", status->exit_code}, {"timed_out", late}};
+    note = core::Note("command.finished", data).claimed();
+  } catch (const std::exception& error) {
+    note = failed(process, error);
+  }
+  finish(process, launch, std::move(*note));
+}
+
+void Commands::finish(ProcessId process, const Launch& launch, core::Note note) {
+  if (launch.foreground) {
+    run_.runs.finish_work(run_.id, std::move(note));
+  } else {
+    run_.runs.try_record(run_.id, std::move(note));
+  }
+  unwatch(process);
+}
+
+void Commands::unwatch(ProcessId process) {
+  const std::scoped_lock lock(mutex_);
+  watched_.erase(process);
+  changed_.notify_all();
+}
+
+ProcessStatus Commands::wait(ProcessId process, const std::stop_token& stop) {
+  ProcessStatus status = run_.guest.wait(process, stop);
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, stop, [&] { return !watched_.contains(process); });
+  return status;
+}
+
+bool Commands::timed_out(ProcessId process) {
+  const std::scoped_lock lock(mutex_);
+  return timed_out_.contains(process);
+}
+
+void Commands::close() {
+  std::unique_lock lock(mutex_);
+  closed_ = true;
+  changed_.wait(lock, [this] { return watched_.empty(); });
+}
+
+}  // namespace sandmoat::host

@@ -1,0 +1,216 @@
+#include "host/sandbox/guest_client.hpp"
+
+#include "host/streams.hpp"
+
+namespace sandmoat::host {
+namespace {
+
+constexpr Duration halt_limit = std::chrono::seconds(2);
+
+class OutputReader : public PieceReader {
+ public:
+  explicit OutputReader(std::unique_ptr<Link> link) : link_(std::move(link)) {}
+
+ protected:
+  std::string next_piece() override {
+    wire::Frame frame = link_->receive();
+    if (frame.type == wire::Type::done) return "";
+    if (frame.type != wire::Type::data || frame.payload.empty()) throw wire::malformed();
+    return std::move(frame.payload);
+  }
+
+ private:
+  std::unique_ptr<Link> link_;
+};
+
+class TreeReader : public tree::Source {
+ public:
+  TreeReader(std::unique_ptr<Link> link, const wire::Get& request)
+      : link_(std::move(link)), listing_(request.listing), budget_(request.max_bytes) {}
+
+  std::optional<tree::Entry> next() override {
+    while (left_ > 0) refill();
+    offset_ = piece_.size();
+    const wire::Frame frame = link_->receive();
+    if (frame.type == wire::Type::done && count_ > 0) return std::nullopt;
+    tree::Entry entry = wire::decode<wire::Entry>(frame).entry;
+    if (++count_ > tree::max_entries) throw Error(code::too_large, "the folder has more than 1000000 entries");
+    if (!is_plain(entry.path) || entry.path.empty() != (count_ == 1) || entry.target.size() > tree::max_path) {
+      throw wire::malformed();
+    }
+    entry.mode &= 0777U;
+    entry.modified = std::min(entry.modified, latest_time);
+    if (entry.kind != tree::Kind::file) entry.size = 0;
+    left_ = listing_ ? 0 : entry.size;
+    if (left_ > budget_) throw wire::malformed();
+    budget_ -= left_;
+    return entry;
+  }
+
+  std::size_t read(std::span<char> buffer) override {
+    if (offset_ == piece_.size() && left_ > 0) refill();
+    const std::size_t size = piece_.copy(buffer.data(), buffer.size(), offset_);
+    offset_ += size;
+    return size;
+  }
+
+ private:
+  static constexpr std::uint64_t latest_time = 8'000'000'000;  // The last that every tar format can hold.
+
+  static bool is_plain(const std::string& path) {
+    try {
+      return tree::normalize(path) == path;
+    } catch (const Error&) {
+      return false;
+    }
+  }
+
+  void refill() {
+    wire::Frame frame = link_->receive();
+    if (frame.type != wire::Type::data || frame.payload.empty() || frame.payload.size() > left_)
+      throw wire::malformed();
+    left_ -= frame.payload.size();
+    piece_ = std::move(frame.payload);
+    offset_ = 0;
+  }
+
+  std::unique_ptr<Link> link_;
+  bool listing_;
+  std::uint64_t budget_;
+  std::uint64_t count_ = 0;
+  std::uint64_t left_ = 0;  // Of the current file, and not yet received.
+  std::string piece_;
+  std::size_t offset_ = 0;
+};
+
+ProcessStatus about(ProcessId process, wire::Process reply) {
+  if (reply.status.id != process) throw wire::malformed();
+  return std::move(reply.status);
+}
+
+}  // namespace
+
+std::unique_ptr<Link> GuestClient::open(const std::stop_token& stop) {
+  if (released_.stop_requested()) throw Error(code::run_ended, "the run has ended");
+  return std::make_unique<Link>(connect_(), patience_, released_.get_token(), stop);
+}
+
+void GuestClient::configure(const Environment& env, const std::stop_token& stop) {
+  call(wire::Configure{.env = env}, stop);
+}
+
+void GuestClient::halt() {
+  const auto link = open();
+  link->set_patience(halt_limit);
+  link->send(wire::Halt{});
+  link->expect<wire::Done>();
+}
+
+wire::Health GuestClient::health() {
+  const auto link = open();
+  link->set_patience(halt_limit);
+  link->send(wire::Ping{});
+  return link->expect<wire::Health>();
+}
+
+bool GuestClient::pulse() {
+  try {
+    const bool asked = pulse_ != nullptr;
+    if (!asked) {
+      pulse_ = open();
+      pulse_->set_patience(Duration(0));
+    } else if (pulse_->has_news(Duration(0))) {
+      pulse_->expect<wire::Health>();
+    } else {
+      return false;
+    }
+    pulse_->send(wire::Ping{});
+    return asked;
+  } catch (const Error&) {
+    pulse_.reset();
+    return false;
+  }
+}
+
+ProcessStatus GuestClient::start(ProcessId id, const Command& command) {
+  return about(id, call<wire::Process>(wire::Start{id, command}));
+}
+
+std::vector<ProcessStatus> GuestClient::list() {
+  const auto link = open();
+  link->send(wire::List{});
+  std::vector<ProcessStatus> all;
+  for (wire::Frame frame = link->receive(); frame.type != wire::Type::done; frame = link->receive()) {
+    if (all.size() == wire::max_processes) throw wire::malformed();
+    all.push_back(wire::decode<wire::Process>(frame).status);
+  }
+  return all;
+}
+
+ProcessStatus GuestClient::inspect(ProcessId process) {
+  return about(process, call<wire::Process>(wire::Inspect{process}));
+}
+
+ProcessStatus GuestClient::wait(ProcessId process, const std::stop_token& stop) {
+  auto status = wait_for(process, Link::forever, stop);
+  if (!status) throw wire::malformed();
+  return std::move(*status);
+}
+
+std::optional<ProcessStatus> GuestClient::wait_for(ProcessId process, Duration limit, const std::stop_token& stop) {
+  const auto link = open(stop);
+  link->send(wire::Inspect{process, true});
+  if (!link->has_news(limit)) return std::nullopt;
+  return about(process, link->expect<wire::Process>());
+}
+
+std::unique_ptr<Reader> GuestClient::output(const wire::Read& request, const std::stop_token& stop) {
+  auto link = open(stop);
+  link->send(request);
+  link->expect<wire::Done>();
+  if (request.follow) link->set_patience(Link::forever);
+  return std::make_unique<OutputReader>(std::move(link));
+}
+
+bool GuestClient::write_input(ProcessId process, std::string_view bytes, const std::stop_token& stop) {
+  const auto link = open(stop);
+  link->set_patience(Link::forever);
+  try {
+    for (std::size_t offset = 0; offset < bytes.size(); offset += wire::chunk_size) {
+      link->send(wire::Input{process, std::string(bytes.substr(offset, wire::chunk_size))});
+      link->expect<wire::Done>();
+    }
+    return true;
+  } catch (const Error& error) {
+    if (error.code() == code::conflict) return false;
+    throw;
+  }
+}
+
+std::unique_ptr<Stream> GuestClient::dial(std::uint16_t port, const std::stop_token& stop) {
+  auto link = open(stop);
+  link->send(wire::Dial{port});
+  link->expect<wire::Done>();
+  link->set_patience(Link::forever);
+  return link;
+}
+
+std::unique_ptr<tree::Source> GuestClient::get(const wire::Get& request, const std::stop_token& stop) {
+  auto link = open(stop);
+  link->send(request);
+  return std::make_unique<TreeReader>(std::move(link), request);
+}
+
+void GuestClient::put(const std::string& folder, tree::Source& entries) {
+  const auto link = open();
+  link->send(wire::Put{folder});
+  while (const auto entry = entries.next()) {
+    link->send(wire::Entry{*entry});
+    if (entry->kind == tree::Kind::file)
+      for_each_piece(entries, [&](std::string_view bytes) { link->send_data(bytes); });
+  }
+  link->send(wire::Done{});
+  link->expect<wire::Done>();
+}
+
+}  // namespace sandmoat::host

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include <sandmoat/guest.hpp>
+
+#include "host/sandbox/link.hpp"
+
+namespace sandmoat::host {
+
+/// The host's side of the guest protocol, for one sandbox.
+class GuestClient : public Guest {
+ public:
+  /// `patience` is how long the guest may take over what does not depend on the agent's code.
+  GuestClient(std::function<Fd()> connect, Duration patience) : connect_(std::move(connect)), patience_(patience) {}
+
+  void configure(const Environment& env, const std::stop_token& stop);
+  void halt();
+  /// Breaks every call that is under way, and fails those to come.
+  void release() { released_.request_stop(); }
+  [[nodiscard]] wire::Health health();
+  /// Asks for a sign of life without waiting for it. True if the one before was answered. For one thread only.
+  bool pulse();
+
+  /// A process's id is chosen first, so that its start can be recorded before it happens.
+  ProcessId next_id() { return ++last_id_; }
+  ProcessStatus start(ProcessId id, const Command& command);
+  ProcessId start(const Command& command) override { return start(next_id(), command).id; }
+  std::vector<ProcessStatus> list();
+  ProcessStatus inspect(ProcessId process);
+  ProcessStatus wait(ProcessId process, const std::stop_token& stop) override;
+  /// Empty if it still runs after `limit`.
+  std::optional<ProcessStatus> wait_for(ProcessId process, Duration limit, const std::stop_token& stop);
+  std::unique_ptr<Reader> output(ProcessId process, Channel channel, std::uint64_t offset,
+                                 const std::stop_token& stop) override {
+    return output({process, channel, offset, true}, stop);
+  }
+  std::unique_ptr<Reader> output(const wire::Read& request, const std::stop_token& stop);
+  bool write_input(ProcessId process, std::string_view bytes, const std::stop_token& stop) override;
+  void close_input(ProcessId process) override { call(wire::CloseInput{process}); }
+  void signal(ProcessId process, int number) override {
+    call(wire::Signal{process, static_cast<std::uint8_t>(number)});
+  }
+  void resize(ProcessId process, std::uint16_t rows, std::uint16_t columns) {
+    call(wire::Resize{process, rows, columns});
+  }
+  void forget(ProcessId process) override { call(wire::Forget{process}); }
+  std::unique_ptr<Stream> dial(std::uint16_t port, const std::stop_token& stop) override;
+
+  /// The entries are checked: each path stays within the tree, and the whole within `request`'s limit.
+  std::unique_ptr<tree::Source> get(const wire::Get& request, const std::stop_token& stop);
+  void put(const std::string& folder, tree::Source& entries);
+  void remove(const std::string& path) { call(wire::Remove{path}); }
+
+ private:
+  std::unique_ptr<Link> open(const std::stop_token& stop = {});
+
+  template <class Reply = wire::Done, class Request>
+  Reply call(const Request& request, const std::stop_token& stop = {}) {
+    const auto link = open(stop);
+    link->send(request);
+    return link->template expect<Reply>();
+  }
+
+  std::function<Fd()> connect_;
+  Duration patience_;
+  std::stop_source released_;
+  std::atomic<ProcessId> last_id_ = 0;
+  std::unique_ptr<Link> pulse_;
+};
+
+}  // namespace sandmoat::host

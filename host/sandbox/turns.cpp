@@ -1,0 +1,142 @@
+#include "host/sandbox/turns.hpp"
+
+#include "core/json.hpp"
+#include "core/secrets.hpp"
+#include "host/input/text.hpp"
+
+namespace sandmoat::host {
+namespace {
+
+constexpr std::size_t max_event_text = 256 * KiB;
+constexpr std::size_t max_turn_bytes = 8 * MiB;
+constexpr std::size_t max_turn_events = 20'000;
+
+// Turns a harness's progress into events, up to the limits of one turn.
+class Recorder : public TurnListener {
+ public:
+  Recorder(const RunContext& run, std::string turn) : run_(run), turn_(std::move(turn)) {}
+
+  void delta(std::string_view text) override {
+    const std::scoped_lock lock(mutex_);
+    std::string whole = std::exchange(unfinished_, "") + std::string(cut(text));
+    unfinished_ = whole.substr(whole.size() - unfinished_utf8(whole));
+    whole.resize(whole.size() - unfinished_.size());
+    if (!whole.empty()) record("message.delta", {{"text", whole}});
+  }
+  void message(std::string_view text) override {
+    const std::scoped_lock lock(mutex_);
+    record("message", {{"text", cut(text)}});
+  }
+  void tool_started(std::string_view call, std::string_view tool, std::string_view input) override {
+    const std::scoped_lock lock(mutex_);
+    record("tool.started", {{"call", cut(call)}, {"tool", cut(tool)}, {"input", cut(input)}});
+  }
+  void tool_finished(std::string_view call, bool succeeded, std::string_view output) override {
+    const std::scoped_lock lock(mutex_);
+    record("tool.finished", {{"call", cut(call)}, {"succeeded", succeeded}, {"output", cut(output)}});
+  }
+
+  core::Note completed(const TurnResult& result) {
+    constexpr std::array statuses{"succeeded", "failed", "interrupted"};
+    const std::scoped_lock lock(mutex_);
+    const Json data{{"status", statuses.at(static_cast<std::size_t>(result.status))},
+                    {"text", cut(result.text)},
+                    {"error", result.error.empty() ? Json() : Json(cut(result.error))},
+                    {"exit_code", result.exit_code ? Json(*result.exit_code) : Json()},
+                    {"truncated", truncated_}};
+    return core::Note("turn.completed", data, core::host_actor, turn_).claimed();
+  }
+
+ private:
+  std::string_view cut(std::string_view text) {
+    truncated_ = truncated_ || text.size() > max_event_text;
+    return text.substr(0, max_event_text);
+  }
+
+  void record(const char* type, const Json& data) {
+    if (bytes_ > max_turn_bytes || events_ >= max_turn_events) {
+      truncated_ = true;
+      return;
+    }
+    core::Note note = core::Note(type, data, "agent", turn_).claimed();
+    bytes_ += note.event.data.size();
+    ++events_;
+    run_.record(std::move(note));
+  }
+
+  const RunContext& run_;
+  std::string turn_;
+  std::mutex mutex_;
+  std::string unfinished_;  // The start of a character whose rest is in the next delta.
+  std::size_t bytes_ = 0;
+  std::size_t events_ = 0;
+  bool truncated_ = false;
+};
+
+}  // namespace
+
+std::string Turns::submit(std::string prompt, const std::string& actor) {
+  const std::scoped_lock lock(mutex_);
+  if (stopped_) throw Error(code::run_ended, "the run has ended");
+  if (queue_.size() > max_queued) throw Error(code::limit_reached, "the run has 100 prompts waiting");
+  std::string id = core::random_name("turn-");
+  run_.record({"turn.queued", {{"prompt", prompt}}, actor, id});
+  if (queue_.empty()) run_.executor.post([this] { work(); });
+  queue_.push_back({id, std::move(prompt)});
+  return id;
+}
+
+void Turns::work() {
+  std::unique_lock lock(mutex_);
+  while (!queue_.empty()) {
+    const Turn& turn = queue_.front();  // Adding to a deque moves none of its elements.
+    lock.unlock();
+    run(turn);
+    lock.lock();
+    queue_.pop_front();
+  }
+  emptied_.notify_all();
+}
+
+void Turns::run(const Turn& turn) {
+  Recorder recorder(run_, turn.id);
+  TurnResult result;
+  bool begun = false;
+  try {
+    if (turn.interrupt.stop_requested()) throw Error(code::conflict, "it was interrupted before it started");
+    run_.runs.begin_work(run_.id, {"turn.started", Json::object(), core::host_actor, turn.id});
+    begun = true;
+    result = session_->run_turn(turn.prompt, recorder, turn.interrupt.get_token());
+  } catch (const std::exception& error) {
+    const auto* known = dynamic_cast<const Error*>(&error);
+    const bool stopped = turn.interrupt.stop_requested() || (known != nullptr && known->code() == code::run_ended);
+    result = {.status = stopped ? TurnResult::Status::interrupted : TurnResult::Status::failed, .error = error.what()};
+  }
+  if (begun) {
+    run_.runs.finish_work(run_.id, recorder.completed(result));
+  } else {
+    run_.runs.try_record(run_.id, recorder.completed(result));
+  }
+}
+
+std::optional<std::string> Turns::interrupt(const std::string& id, const std::string& actor) {
+  const std::scoped_lock lock(mutex_);
+  const auto turn = id.empty() ? queue_.begin() : std::ranges::find(queue_, id, &Turn::id);
+  if (turn == queue_.end()) return std::nullopt;
+  run_.runs.try_record(run_.id, {"turn.interrupt_requested", Json::object(), actor, turn->id});
+  turn->interrupt.request_stop();
+  return turn->id;
+}
+
+void Turns::stop() {
+  const std::scoped_lock lock(mutex_);
+  stopped_ = true;
+  for (Turn& turn : queue_) turn.interrupt.request_stop();
+}
+
+void Turns::await_idle() {
+  std::unique_lock lock(mutex_);
+  emptied_.wait(lock, [this] { return queue_.empty(); });
+}
+
+}  // namespace sandmoat::host

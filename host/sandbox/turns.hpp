@@ -1,0 +1,47 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <optional>
+
+#include <sandmoat/harness.hpp>
+
+#include "host/sandbox/context.hpp"
+
+namespace sandmoat::host {
+
+/// The prompts of one run, delivered to its harness in order. A turn's events are its only record, and each
+/// `turn.queued` is followed by exactly one `turn.completed`.
+class Turns {
+ public:
+  static constexpr std::size_t max_queued = 100;
+
+  Turns(RunContext run, std::unique_ptr<HarnessSession> session) : run_(std::move(run)), session_(std::move(session)) {}
+
+  /// Returns the turn's id once the prompt is stored.
+  std::string submit(std::string prompt, const std::string& actor);
+  /// Stops the turn `id`, or if that is empty the one at work, and returns its id. The others go on.
+  std::optional<std::string> interrupt(const std::string& id, const std::string& actor);
+  /// Takes no more prompts, and interrupts those that it has.
+  void stop();
+  void await_idle();
+
+ private:
+  struct Turn {
+    std::string id;
+    std::string prompt;
+    std::stop_source interrupt;
+  };
+  void work();
+  void run(const Turn& turn);
+
+  RunContext run_;
+  std::unique_ptr<HarnessSession> session_;
+  std::mutex mutex_;
+  std::condition_variable emptied_;
+  bool stopped_ = false;
+  std::deque<Turn> queue_;  // The front one is at work.
+};
+
+}  // namespace sandmoat::host

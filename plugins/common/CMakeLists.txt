@@ -1,0 +1,4 @@
+# The SQL that every Poco::Data store shares.
+add_library(sandmoat_sql STATIC migrations.cpp run_store.cpp sql.cpp)
+target_include_directories(sandmoat_sql PUBLIC ${PROJECT_SOURCE_DIR}/plugins)
+target_link_libraries(sandmoat_sql PUBLIC Sandmoat::sdk Poco::Data)

@@ -1,0 +1,63 @@
+#include "common/migrations.hpp"
+
+namespace sandmoat::sql {
+
+std::vector<Migration> schema(const Database& database) {
+  const std::string serial = database.serial_type();
+  return {
+      {.statements =
+           {
+               "CREATE TABLE runs (position " + serial +
+                   ", id TEXT NOT NULL UNIQUE, project TEXT NOT NULL, host TEXT NOT NULL, state TEXT NOT NULL,"
+                   " finished BIGINT NOT NULL, document TEXT NOT NULL)",
+               "CREATE INDEX runs_by_project ON runs (project, position)",
+               "CREATE INDEX runs_unfinished ON runs (position) WHERE finished = 0",
+               "CREATE TABLE run_labels (run TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL,"
+               " PRIMARY KEY (run, name))",
+               "CREATE INDEX run_labels_by_value ON run_labels (name, value)",
+               "CREATE TABLE events (seq " + serial +
+                   ", time BIGINT NOT NULL, type TEXT NOT NULL, project TEXT NOT NULL, run TEXT NOT NULL,"
+                   " turn TEXT NOT NULL, actor TEXT NOT NULL, origin TEXT NOT NULL, data TEXT NOT NULL)",
+               "CREATE INDEX events_by_run ON events (run, seq)",
+           },
+       .oldest_reader = 1,
+       .oldest_release = "0.1.0"},
+  };
+}
+
+std::int64_t require_readable(Connection& connection, std::int64_t known) {
+  const auto rows = connection.select(Query("SELECT format, oldest_reader, oldest_release FROM sandmoat_format"), 3);
+  if (rows.size() != 1) throw Error(code::unavailable, "the store does not say which format it has");
+  if (rows[0].integer(1) > known) {
+    throw Error(code::unavailable, "the store has format " + rows[0].text(0) + ", which needs sandmoat " +
+                                       rows[0].text(2) + " or later; this is " SANDMOAT_VERSION ", with format " +
+                                       std::to_string(known) + ". The store was not changed");
+  }
+  return rows[0].integer(0);
+}
+
+void migrate(Database& database, std::span<const Migration> migrations) {
+  const auto known = static_cast<std::int64_t>(migrations.size());
+  const auto stored_format = [&](Connection& connection) -> std::int64_t {
+    return database.has_table(connection, "sandmoat_format") ? require_readable(connection, known) : 0;
+  };
+  std::int64_t format = 0;
+  database.read([&](Connection& connection) { format = stored_format(connection); });
+  if (format >= known) return;
+
+  database.write([&](Connection& connection) {
+    format = stored_format(connection);  // Another host may have held the lock first.
+    if (format >= known) return;
+    connection.execute(
+        "CREATE TABLE IF NOT EXISTS sandmoat_format"
+        " (format BIGINT NOT NULL, oldest_reader BIGINT NOT NULL, oldest_release TEXT NOT NULL)");
+    for (const Migration& migration : migrations.subspan(static_cast<std::size_t>(format))) {
+      for (const auto& statement : migration.statements) connection.execute(statement);
+    }
+    connection.execute("DELETE FROM sandmoat_format");
+    connection.execute(Query("INSERT INTO sandmoat_format VALUES (?, ?, ?)",
+                             {known, migrations.back().oldest_reader, migrations.back().oldest_release}));
+  });
+}
+
+}  // namespace sandmoat::sql

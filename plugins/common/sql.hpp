@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <sandmoat/plugin.hpp>
+
+namespace Poco::Data {
+class Session;
+}
+
+namespace sandmoat::sql {
+
+using Value = std::variant<std::int64_t, std::string>;
+
+/// A row, with every column read as text. No column of ours is ever NULL.
+struct Row {
+  std::vector<std::string> columns;
+  [[nodiscard]] const std::string& text(std::size_t index) const { return columns.at(index); }
+  [[nodiscard]] std::int64_t integer(std::size_t index) const { return std::stoll(columns.at(index)); }
+};
+
+/// SQL in the making. Values are only ever bound, never pasted in.
+class Query {
+ public:
+  /// Each `?` in `sql` stands for the next of `values`.
+  explicit Query(const std::string& sql, std::vector<Value> values = {}) { add(sql, std::move(values)); }
+  Query& add(const std::string& sql, std::vector<Value> values = {});
+  /// Adds "`column` IN (...)" behind AND, unless there are no `options`.
+  Query& add_in(const std::string& column, const std::vector<std::string>& options);
+  /// Adds "`column` = ..." behind AND, unless `value` is empty.
+  Query& add_equal(const std::string& column, const std::string& value);
+
+  [[nodiscard]] const std::string& sql() const { return sql_; }
+  [[nodiscard]] const std::vector<Value>& values() const { return values_; }
+
+ private:
+  std::string sql_;
+  std::vector<Value> values_;
+};
+
+/// One connection, used by one thread at a time.
+class Connection {
+ public:
+  Connection(const std::string& connector, const std::string& address);
+  Connection(Connection&&) noexcept;
+  Connection& operator=(Connection&&) noexcept;
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection();
+
+  /// Returns how many rows it changed.
+  std::size_t execute(const Query& query);
+  std::size_t execute(const std::string& sql) { return execute(Query(sql)); }
+  std::vector<Row> select(const Query& query, std::size_t columns);
+  Poco::Data::Session& session() { return *session_; }
+
+ private:
+  std::unique_ptr<Poco::Data::Session> session_;
+};
+
+/// What differs between databases.
+class Database : public Interface {
+ public:
+  using Work = std::function<void(Connection&)>;
+
+  virtual void read(const Work& work) = 0;
+  /// Runs `work` in a transaction that no other write overlaps, and rolls it back if anything throws.
+  virtual void write(const Work& work) = 0;
+  /// The column type of a primary key that counts up and is never reused.
+  [[nodiscard]] virtual std::string serial_type() const = 0;
+  virtual bool has_table(Connection& connection, const std::string& name) = 0;
+  virtual void join(const std::string& host) = 0;
+  virtual bool is_alive(const std::string& host) = 0;
+};
+
+}  // namespace sandmoat::sql

@@ -1,0 +1,1 @@
+sandmoat_add_plugin(harness-shell harness.cpp)

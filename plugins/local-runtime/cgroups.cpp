@@ -1,0 +1,215 @@
+#include "cgroups.hpp"
+
+#include <sys/stat.h>
+
+#include <chrono>
+#include <thread>
+
+#include "text.hpp"
+
+namespace sandmoat::local {
+namespace {
+
+constexpr std::int64_t cpu_period_us = 100'000;
+constexpr std::string_view host_leaf = "/sandmoat-host";
+
+bool writable(const std::string& path) { return ::access(path.c_str(), W_OK) == 0; }
+
+// The value behind `key` in a file of "key value" lines.
+std::int64_t counter(const std::string& path, std::string_view key) {
+  const auto words = fields(contents(path), " \n");
+  const auto found = std::ranges::find(words, key);
+  return found == words.end() || found + 1 == words.end() ? 0 : number(*(found + 1));
+}
+
+// The folder of the cgroup `path` in the hierarchy of `controller`, which is empty for v2.
+std::string mounted_at(std::string_view mounts, const std::string& controller, const std::string& path) {
+  for (const auto& line : fields(mounts, "\n")) {
+    const auto words = fields(line, " ");
+    const auto dash = std::ranges::find(words, "-");
+    if (dash - words.begin() < 6 || words.end() - dash < 4) continue;
+    const bool matches =
+        controller.empty() ? dash[1] == "cgroup2" : dash[1] == "cgroup" && contains(fields(dash[3], ","), controller);
+    const std::string root = words[3] == "/" ? "" : words[3];
+    if (!matches || !(path + "/").starts_with(root + "/")) continue;
+    return words[4] + (path == "/" ? "" : path.substr(root.size()));
+  }
+  return "";
+}
+
+std::string own_cgroup(std::string_view memberships, std::string_view mounts, const std::string& controller) {
+  for (const auto& line : fields(memberships, "\n")) {
+    const auto first = line.find(':');
+    const auto second = line.find(':', first + 1);
+    if (second == std::string::npos) continue;
+    const auto controllers = fields(line.substr(first + 1, second - first - 1), ",");
+    if (controller.empty() ? controllers.empty() : contains(controllers, controller)) {
+      return mounted_at(mounts, controller, line.substr(second + 1));
+    }
+  }
+  return "";
+}
+
+// v1 has no delegation of its own. Root makes `sandmoat-UID` beneath the user's cgroup and gives it to them.
+std::string usable_v1(const std::string& own) {
+  if (own.empty() || writable(own)) return own;
+  const std::string delegated = own + "/sandmoat-" + std::to_string(::geteuid());
+  return writable(delegated) ? delegated : "";
+}
+
+CgroupPaths prepare_v1(const CgroupPaths& own) {
+  const auto require = [](const std::string& controller, const std::string& path) {
+    if (path.empty()) throw Error(code::unsupported, "the cgroup controller '" + controller + "' is not mounted");
+    std::string usable = usable_v1(path);
+    if (usable.empty()) throw Error(code::unsupported, "this user cannot make a cgroup in " + path);
+    return usable;
+  };
+  return {.memory = require("memory", own.memory),
+          .pids = require("pids", own.pids),
+          .cpu = require("cpu", own.cpu),
+          .accounting = usable_v1(own.accounting)};
+}
+
+// A v2 cgroup holds either processes or limited children. So the host steps into a leaf, where its own children
+// start too, and the sandboxes become that leaf's siblings.
+CgroupPaths prepare_v2(std::string own) {
+  if (own.empty()) throw Error(code::unsupported, "no cgroup file system is mounted");
+  if (own.ends_with(host_leaf)) own.resize(own.size() - host_leaf.size());
+  const std::string control = own + "/cgroup.subtree_control";
+  if (!writable(own) || !writable(control) || !writable(own + "/cgroup.procs")) {
+    throw Error(code::unsupported, "the cgroup " + own + " is not delegated to this user");
+  }
+  const auto offered = fields(contents(own + "/cgroup.controllers"), " \n");
+  const auto enabled = fields(contents(control), " \n");
+  bool ready = true;
+  for (const char* controller : {"cpu", "memory", "pids"}) {
+    if (!contains(offered, controller)) {
+      throw Error(code::unsupported, "the cgroup " + own + " was not given the controller '" + controller + "'");
+    }
+    ready = ready && contains(enabled, controller);
+  }
+  const bool is_root = ::access((own + "/cgroup.type").c_str(), F_OK) != 0;
+  if (!ready && !is_root) {
+    const std::string self = std::to_string(::getpid());
+    if (std::ranges::any_of(fields(contents(own + "/cgroup.procs"), "\n"), [&](auto& pid) { return pid != self; })) {
+      throw Error(code::unsupported, "the cgroup " + own + " is shared with other processes");
+    }
+    const std::string leaf = own + std::string(host_leaf);
+    ::mkdir(leaf.c_str(), 0755);
+    must_write(leaf + "/cgroup.procs", self);
+  }
+  if (!ready) must_write(control, "+cpu +memory +pids");
+  return {.unified = true, .memory = own, .pids = own, .cpu = own, .accounting = own};
+}
+
+}  // namespace
+
+std::vector<std::string> CgroupPaths::distinct() const {
+  std::vector<std::string> paths;
+  for (const std::string& path : {memory, pids, cpu, accounting}) {
+    if (!path.empty() && !contains(paths, path)) paths.push_back(path);
+  }
+  return paths;
+}
+
+CgroupPaths CgroupPaths::child(const std::string& name) const {
+  const auto beneath = [&](const std::string& path) { return path.empty() ? path : path + "/" + name; };
+  return {unified, beneath(memory), beneath(pids), beneath(cpu), beneath(accounting)};
+}
+
+CgroupPaths own_cgroups(std::string_view memberships, std::string_view mounts) {
+  const auto find = [&](const std::string& controller) { return own_cgroup(memberships, mounts, controller); };
+  if (std::string memory = find("memory"); !memory.empty()) {
+    return {.memory = std::move(memory), .pids = find("pids"), .cpu = find("cpu"), .accounting = find("cpuacct")};
+  }
+  const std::string path = find("");
+  return {.unified = true, .memory = path, .pids = path, .cpu = path, .accounting = path};
+}
+
+CgroupPaths prepare_parent() {
+  const CgroupPaths own = own_cgroups(contents("/proc/self/cgroup"), contents("/proc/self/mountinfo"));
+  return own.unified ? prepare_v2(own.memory) : prepare_v1(own);
+}
+
+void Cgroup::create(const Resources& resources) const {
+  for (const auto& path : paths_.distinct()) {
+    const std::string what = "cannot make the cgroup " + path;
+    checked(::mkdir(path.c_str(), 0755), what);
+  }
+  // Swap would stretch the memory limit, and would put the volumes on a disk.
+  const std::string swap = paths_.memory + (paths_.unified ? "/memory.swap.max" : "/memory.swappiness");
+  if (writable(swap)) must_write(swap, "0");
+  limit_memory(resources.memory, false);
+  limit_cpu(resources.cpu_millis);
+  must_write(paths_.pids + "/pids.max", std::to_string(resources.pids.value_or(0) + pids_headroom));
+}
+
+void Cgroup::resize(const Resources& from, const Resources& to) const {
+  limit_cpu(to.cpu_millis);
+  if (to.memory == from.memory) return;
+  try {
+    // v2 would kill processes to fit the new limit, where v1 refuses it.
+    const std::string used = paths_.memory + (paths_.unified ? "/memory.current" : "/memory.usage_in_bytes");
+    const std::int64_t cache = counter(paths_.memory + "/memory.stat", "inactive_file");
+    if (number(contents(used)) - cache > to.memory + memory_headroom) {
+      throw Error(code::conflict, "the run is using more memory than the new limit");
+    }
+    limit_memory(to.memory, to.memory > from.memory);
+  } catch (const Error&) {
+    limit_cpu(from.cpu_millis);
+    throw;
+  }
+}
+
+void Cgroup::limit_cpu(std::int64_t millis) const {
+  const std::string quota = std::to_string(millis * cpu_period_us / 1000);
+  if (paths_.unified) {
+    must_write(paths_.cpu + "/cpu.max", quota + " " + std::to_string(cpu_period_us));
+  } else {
+    must_write(paths_.cpu + "/cpu.cfs_quota_us", quota);  // A new cgroup's period is `cpu_period_us`.
+  }
+}
+
+void Cgroup::limit_memory(std::int64_t bytes, bool raising) const {
+  const std::string limit = std::to_string(bytes + memory_headroom);
+  if (paths_.unified) {
+    must_write(paths_.memory + "/memory.max", limit);
+    return;
+  }
+  // v1 counts swap and TCP buffers apart, and never lets the limit with swap be the lower one.
+  const auto optional = [&](const char* name) {
+    if (writable(paths_.memory + name)) must_write(paths_.memory + name, limit);
+  };
+  if (raising) optional("/memory.memsw.limit_in_bytes");
+  must_write(paths_.memory + "/memory.limit_in_bytes", limit);
+  if (!raising) optional("/memory.memsw.limit_in_bytes");
+  optional("/memory.kmem.tcp.limit_in_bytes");
+}
+
+Usage Cgroup::usage() const {
+  using std::chrono::duration_cast;
+  Usage usage;
+  if (paths_.unified) {
+    usage.cpu = duration_cast<Duration>(std::chrono::microseconds(counter(paths_.cpu + "/cpu.stat", "usage_usec")));
+  } else if (!paths_.accounting.empty()) {
+    usage.cpu =
+        duration_cast<Duration>(std::chrono::nanoseconds(number(contents(paths_.accounting + "/cpuacct.usage"))));
+  }
+  usage.memory_peak =
+      number(contents(paths_.memory + (paths_.unified ? "/memory.peak" : "/memory.max_usage_in_bytes")));
+  if (counter(paths_.memory + (paths_.unified ? "/memory.events" : "/memory.oom_control"), "oom_kill") > 0) {
+    usage.limits_reached.emplace_back("memory");
+  }
+  if (counter(paths_.pids + "/pids.events", "max") > 0) usage.limits_reached.emplace_back("pids");
+  return usage;
+}
+
+void remove_cgroup(const std::string& path) {
+  for (int tries = 0; ::rmdir(path.c_str()) < 0 && errno != ENOENT; ++tries) {
+    const int failure = errno;
+    if (failure != EBUSY || tries == 1000) throw file_error("cannot remove the cgroup " + path, failure);
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+}
+
+}  // namespace sandmoat::local

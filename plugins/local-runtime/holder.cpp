@@ -1,0 +1,118 @@
+#include "holder.hpp"
+
+#include <spawn.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "machine.hpp"
+#include "text.hpp"
+
+namespace sandmoat::local {
+namespace {
+
+constexpr int start_limit_ms = 60'000;
+
+int await_exit(idtype_t kind, int id) {
+  siginfo_t info{};
+  while (::waitid(kind, static_cast<id_t>(id), &info, WEXITED) < 0 && errno == EINTR) {
+  }
+  return info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
+}
+
+// Starts `command` with no environment and no terminal, and with `descriptors` as its 1, 2, 3 and so on.
+pid_t spawn(std::vector<std::string> command, const std::vector<int>& descriptors) {
+  posix_spawn_file_actions_t actions{};
+  posix_spawnattr_t attributes{};
+  ::posix_spawn_file_actions_init(&actions);
+  ::posix_spawnattr_init(&attributes);
+  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  // Each goes by way of a number above them all, so that none is overwritten before it has been copied.
+  const int count = static_cast<int>(descriptors.size());
+  const int spare = std::max(count, std::ranges::max(descriptors)) + 1;
+  int next = spare;
+  for (const int fd : descriptors) ::posix_spawn_file_actions_adddup2(&actions, fd, next++);
+  for (int i = 0; i < count; ++i) ::posix_spawn_file_actions_adddup2(&actions, spare + i, i + 1);
+  ::posix_spawn_file_actions_addclosefrom_np(&actions, count + 1);
+  sigset_t signals{};
+  ::sigemptyset(&signals);
+  ::posix_spawnattr_setsigmask(&attributes, &signals);
+  ::sigfillset(&signals);
+  ::posix_spawnattr_setsigdefault(&attributes, &signals);
+  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+
+  pid_t pid = 0;
+  std::array<char*, 1> no_environment{};
+  const int failure = ::posix_spawn(&pid, command.front().c_str(), &actions, &attributes, as_argv(command).data(),
+                                    no_environment.data());
+  ::posix_spawnattr_destroy(&attributes);
+  ::posix_spawn_file_actions_destroy(&actions);
+  if (failure != 0) throw Error(code::unavailable, "cannot start " + command.front() + ": " + errno_text(failure));
+  return pid;
+}
+
+std::string last_words(const Fd& errors) {
+  std::string text(4096, '\0');
+  const ssize_t size = wait_for(errors.get(), POLLIN, 0) ? ::read(errors.get(), text.data(), text.size()) : 0;
+  text.resize(static_cast<std::size_t>(std::max<ssize_t>(size, 0)));
+  while (text.ends_with('\n')) text.pop_back();
+  return text;
+}
+
+}  // namespace
+
+void Holder::start(const Host& host, Plan plan, const std::stop_token& cancel) {
+  std::vector<std::string> command{host.helper_dir() + "/sandmoat-holder"};
+  for (const std::string* member : plan.members()) command.push_back(*member);
+  command.insert(command.end(), plan.cgroups.begin(), plan.cgroups.end());
+
+  Fd errors;
+  pid_t launcher = 0;
+  {
+    Fd their_errors;
+    Fd their_control;
+    Fd their_door;
+    std::tie(errors, their_errors) = make_pipe();
+    std::tie(control_, their_control) = socket_pair(SOCK_SEQPACKET);
+    std::tie(door_, their_door) = socket_pair(SOCK_SEQPACKET);
+    launcher = spawn(command, {their_errors.get(), their_errors.get(), their_control.get(), their_door.get()});
+  }
+  const int launch_status = await_exit(P_PID, launcher);
+  if (wait_for(control_.get(), POLLIN, 0)) process_ = receive_with_fd(control_.get()).fd;
+
+  if (launch_status == 0) {
+    const std::stop_callback on_cancel(cancel, [this] { ::shutdown(door_.get(), SHUT_RDWR); });
+    if (wait_for(door_.get(), POLLIN, start_limit_ms) && receive_with_fd(door_.get()).message == "ready") return;
+  }
+  if (process_ && !cancel.stop_requested()) wait_for(process_.get(), POLLIN, 1000);
+  const int status = stop();
+  std::string cause = last_words(errors);
+  if (cause.empty()) cause = "it ended with status " + std::to_string(status);
+  if (launch_status == no_namespaces || status == no_namespaces) {
+    throw Error(code::unsupported, "cannot make a sandbox: " + cause + ". " + namespace_advice(host));
+  }
+  throw Error(code::sandbox_failed, "the sandbox did not start: " + cause);
+}
+
+int Holder::stop() {
+  std::call_once(stopped_, [this] {
+    if (!process_) return;
+    ::shutdown(control_.get(), SHUT_RDWR);
+    ::syscall(SYS_pidfd_send_signal, process_.get(), SIGKILL, nullptr, 0);
+    status_ = await_exit(P_PIDFD, process_.get());
+  });
+  return status_;
+}
+
+Fd Holder::connect() const {
+  auto [ours, theirs] = socket_pair(SOCK_STREAM);
+  int failure = send_with_fd(door_.get(), "connection", theirs.get(), MSG_DONTWAIT);
+  if (failure == EAGAIN && wait_for(door_.get(), POLLOUT, 1000)) {
+    failure = send_with_fd(door_.get(), "connection", theirs.get(), MSG_DONTWAIT);
+  }
+  if (failure != 0) throw Error(code::sandbox_failed, "cannot reach the sandbox: " + errno_text(failure));
+  return std::move(ours);
+}
+
+}  // namespace sandmoat::local

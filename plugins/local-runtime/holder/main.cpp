@@ -1,0 +1,209 @@
+// sandmoat-holder makes a sandbox's outer namespaces and stays in them as PID 1. When it exits, as it does once the
+// host's socket closes, the kernel kills everything in the sandbox. So nothing outlives a host, however that dies.
+
+#include <arpa/inet.h>
+#include <grp.h>
+#include <linux/capability.h>
+#include <linux/sched.h>
+#include <net/if.h>
+#include <sched.h>
+#include <spawn.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "../text.hpp"
+#include "stage.hpp"
+
+namespace sandmoat::local {
+namespace {
+
+void complain(const std::exception& error) { write_all(STDERR_FILENO, std::string(error.what()) + "\n"); }
+
+int exit_status(pid_t pid) {
+  int status = 0;
+  checked(::waitpid(pid, &status, 0), "waitpid");
+  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+void map_ids(const Plan& plan, pid_t holder) {
+  const std::string proc = "/proc/" + std::to_string(holder);
+  const std::string inside = std::to_string(agent_uid);
+  const std::string count = std::to_string(id_count);
+  if (plan.first_uid.empty()) {
+    must_write(proc + "/setgroups", "deny");
+    must_write(proc + "/uid_map", inside + " " + std::to_string(::geteuid()) + " 1");
+    must_write(proc + "/gid_map", inside + " " + std::to_string(::getegid()) + " 1");
+  } else if (plan.newuidmap.empty()) {
+    must_write(proc + "/uid_map", inside + " " + plan.first_uid + " " + count);
+    must_write(proc + "/gid_map", inside + " " + plan.first_gid + " " + count);
+  } else {
+    const auto start = [&](const std::string& program, const std::string& first) {
+      std::vector<std::string> command{program, std::to_string(holder), inside, first, count};
+      pid_t pid = 0;
+      const int failure = ::posix_spawn(&pid, program.c_str(), nullptr, nullptr, as_argv(command).data(), environ);
+      if (failure != 0) throw file_error(program, failure);
+      return pid;
+    };
+    for (const pid_t pid : {start(plan.newuidmap, plan.first_uid), start(plan.newgidmap, plan.first_gid)}) {
+      if (exit_status(pid) != 0) throw Error(code::unsupported, "cannot map the sandbox's user ids");
+    }
+  }
+}
+
+void start_loopback(const std::string& address) {
+  constexpr std::string_view what = "cannot set up the sandbox's network";
+  checked(::unshare(CLONE_NEWNET), what);
+  const Fd socket(checked(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), what));
+  ifreq request{};
+  std::ranges::copy(std::string_view("lo"), std::begin(request.ifr_name));
+  request.ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING;
+  checked(::ioctl(socket.get(), SIOCSIFFLAGS, &request), what);
+
+  std::ranges::copy(std::string_view("lo:own"), std::begin(request.ifr_name));
+  for (const auto& [operation, value] :
+       {std::pair{SIOCSIFADDR, address.c_str()}, {SIOCSIFNETMASK, "255.255.255.255"}}) {
+    sockaddr_in own{.sin_family = AF_INET};
+    ::inet_pton(AF_INET, value, &own.sin_addr);
+    std::memcpy(&request.ifr_addr, &own, sizeof own);
+    checked(::ioctl(socket.get(), static_cast<unsigned long>(operation), &request), what);
+  }
+}
+
+// uid 0 is not mapped here, so the capabilities last until `drop_capabilities` or exec.
+void become(const Plan& plan, uid_t id) {
+  constexpr std::string_view what = "cannot change the sandbox's user";
+  if (plan.first_uid.empty()) return;
+  checked(::setgroups(0, nullptr), what);
+  checked(::setresgid(id, id, id), what);
+  checked(::setresuid(id, id, id), what);
+}
+
+void drop_capabilities() {
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
+  std::array<__user_cap_data_struct, 2> none{};
+  checked(::syscall(SYS_capset, &header, none.data()), "cannot drop capabilities");
+}
+
+void lower_limit(int resource, rlim_t soft, rlim_t hard) {
+  rlimit limit{};
+  checked(::getrlimit(resource, &limit), "getrlimit");
+  limit = {.rlim_cur = std::min(soft, limit.rlim_max), .rlim_max = std::min(hard, limit.rlim_max)};
+  checked(::setrlimit(resource, &limit), "setrlimit");
+}
+
+[[noreturn]] void run_container(const Plan& plan, const std::vector<Fd>& filters) {
+  // At exactly 1 the kernel neither writes a core file nor starts the host's crash handler.
+  lower_limit(RLIMIT_CORE, 1, 1);
+  lower_limit(RLIMIT_NOFILE, 4096, 65536);
+  lower_limit(RLIMIT_RTPRIO, 0, 0);
+  lower_limit(RLIMIT_NICE, 0, 0);
+  if (plan.cgroups.empty()) {
+    const auto memory = static_cast<rlim_t>(number(plan.memory_rlimit));
+    const auto processes = static_cast<rlim_t>(number(plan.process_rlimit));
+    lower_limit(RLIMIT_DATA, memory, memory);
+    lower_limit(RLIMIT_NPROC, processes, processes);
+  }
+  become(plan, agent_uid);
+  for (const Fd& filter : filters) checked(::fcntl(filter.get(), F_SETFD, 0), "fcntl");
+  std::vector<std::string> command = container_command(plan, filters);
+  ::execv(plan.bubblewrap.c_str(), as_argv(command).data());
+  throw file_error(plan.bubblewrap, errno);
+}
+
+int hold(const Plan& plan, const Fd& mapped) {
+  std::vector<Fd> filters;
+  try {
+    // One thread that moves itself takes no global lock, unlike a write to cgroup.procs.
+    if (plan.cgroup_version == "1") {
+      for (const auto& cgroup : plan.cgroups) must_write(cgroup + "/tasks", "0");
+    }
+    start_loopback(plan.address);
+    // Opened while this process still has the caller's uid, since the files may lie in a private home folder.
+    for (const char* name : {"seccomp-calls.bpf", "seccomp-arguments.bpf"}) {
+      filters.emplace_back(checked(::open(name, O_RDONLY | O_CLOEXEC), name));
+    }
+    const Fd guest(checked(::open_tree(AT_FDCWD, "sandmoat-guest", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC), "the guest"));
+    checked(::chdir("/"), "/");
+    if (char byte = 0; ::read(mapped.get(), &byte, 1) != 1) return no_namespaces;
+    become(plan, holder_uid);
+    build_stage(plan, guest);
+  } catch (const std::exception& error) {
+    complain(error);
+    return no_namespaces;
+  }
+
+  const pid_t container = checked(::fork(), "fork");
+  if (container == 0) run_container(plan, filters);
+  filters.clear();
+  ::close(door_fd);
+  drop_capabilities();
+  checked(::prctl(PR_SET_DUMPABLE, 0), "prctl");
+
+  const Fd exited(static_cast<int>(checked(::syscall(SYS_pidfd_open, container, 0), "pidfd_open")));
+  std::array<pollfd, 2> events{pollfd{.fd = control_fd, .events = POLLIN},
+                               pollfd{.fd = exited.get(), .events = POLLIN}};
+  while (::poll(events.data(), events.size(), -1) < 0 && errno == EINTR) {
+  }
+  return events[0].revents != 0 ? 0 : exit_status(container);
+}
+
+int launch(const Plan& plan) {
+  checked(::fcntl(control_fd, F_SETFD, FD_CLOEXEC), "the host's socket");
+  ::umask(022);
+  // The working folder follows the holder into its mount namespace.
+  checked(::chdir(plan.helper_dir.c_str()), plan.helper_dir);
+  auto [mapped, announce] = make_pipe();
+  int pidfd = -1;
+  clone_args options{};
+  // CLONE_PARENT makes the holder the host's own child, so this process can leave.
+  options.flags = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_PIDFD | CLONE_PARENT;
+  options.pidfd = reinterpret_cast<std::uintptr_t>(&pidfd);
+  Fd cgroup;
+  if (plan.cgroup_version == "2") {
+    cgroup.reset(checked(::open(plan.cgroups.at(0).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), plan.cgroups.at(0)));
+    options.flags |= CLONE_INTO_CGROUP;
+    options.cgroup = static_cast<std::uint64_t>(cgroup.get());
+  }
+  try {
+    const auto holder =
+        static_cast<pid_t>(checked(::syscall(SYS_clone3, &options, sizeof options), "cannot make namespaces"));
+    if (holder != 0) {
+      if (send_with_fd(control_fd, "holder", pidfd) != 0) return 1;
+      map_ids(plan, holder);
+      return write_all(announce.get(), "!") == 0 ? 0 : 1;
+    }
+  } catch (const Error& error) {
+    complain(error);
+    return no_namespaces;
+  }
+  announce.reset();
+  cgroup.reset();
+  return hold(plan, mapped);
+}
+
+}  // namespace
+}  // namespace sandmoat::local
+
+int main(int argc, char** argv) {
+  try {
+    std::span<char*> arguments = std::span(argv, static_cast<std::size_t>(argc)).subspan(1);
+    sandmoat::local::Plan plan;
+    for (std::string* member : plan.members()) {
+      if (arguments.empty()) throw std::invalid_argument("sandmoat-holder is started by the plugin local-runtime");
+      *member = arguments.front();
+      arguments = arguments.subspan(1);
+    }
+    plan.cgroups.assign(arguments.begin(), arguments.end());
+    return sandmoat::local::launch(plan);
+  } catch (const std::exception& error) {
+    sandmoat::local::complain(error);
+    return 1;
+  }
+}

@@ -1,0 +1,160 @@
+#include "stage.hpp"
+
+#include <sys/mount.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "../text.hpp"
+
+// The holder puts the container's root together itself, and bubblewrap takes it whole. That is several times faster
+// than a bubblewrap option for each mount, and the kernel locks the flags of mounts that a user namespace inherits.
+namespace sandmoat::local {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Mounted over in the holder's namespace only, and reachable by every uid.
+constexpr const char* stage = "/tmp";
+constexpr const char* root = "/tmp/root";
+constexpr const char* empty_file = "/tmp/empty";
+constexpr const char* guest_path = "/.sandmoat/guest";
+
+// The parts of the host's /etc that installed programs need, and that say nothing about the host or its users.
+constexpr std::array shared_configuration{"alternatives", "fonts",        "ld.so.cache",    "matplotlibrc",
+                                          "mime.types",   "pki/ca-trust", "protocols",      "R",
+                                          "services",     "ssl/certs",    "ssl/openssl.cnf"};
+constexpr std::array shared_prefixes{"ImageMagick-", "java-", "python3"};
+
+// They share one file system, so `disk` bounds them together.
+constexpr std::array volumes{"/workspace", "/tmp", "/home/agent", "/dev/shm"};
+
+std::string inside(const std::string& path) { return root + path; }
+
+void make_file(const std::string& path, std::string_view text = {}) {
+  const Fd file(checked(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644), path));
+  if (const int failure = write_all(file.get(), text); failure != 0) throw file_error(path, failure);
+}
+
+void mount_new(const char* type, const std::string& path, unsigned long flags, const std::string& options) {
+  const std::string what = std::string("cannot mount ") + type + " on " + path;
+  checked(::mount(type, path.c_str(), type, MS_NOSUID | flags, options.c_str()), what);
+}
+
+void bind(const std::string& source, const std::string& target) {
+  checked(::mount(source.c_str(), target.c_str(), nullptr, MS_BIND | MS_REC, nullptr), source);
+}
+
+void restrict_mounts(const std::string& path, std::uint64_t attributes) {
+  // Private, or what the host mounts beneath these folders later would appear here, and writable.
+  mount_attr change{.attr_set = attributes, .propagation = MS_PRIVATE};
+  checked(::mount_setattr(AT_FDCWD, path.c_str(), AT_RECURSIVE, &change, sizeof change), "cannot restrict the mounts");
+}
+
+// Shows one of the host's files or folders at the same path, if it has it.
+void share(const std::string& path) {
+  std::error_code missing;
+  const fs::file_status status = fs::status(path, missing);
+  if (missing) return;
+  const fs::path target = inside(path);
+  fs::create_directories(fs::is_directory(status) ? target : target.parent_path());
+  if (!fs::is_directory(status)) make_file(target);
+  bind(path, target);
+}
+
+void add_system_folders() {
+  for (const char* folder : {"/usr", "/bin", "/sbin", "/lib", "/lib64"}) {
+    if (fs::is_symlink(folder)) {
+      fs::copy_symlink(folder, inside(folder));
+    } else {
+      share(folder);
+    }
+  }
+}
+
+void add_etc(const Plan& plan) {
+  fs::create_directory(inside("/etc"));
+  make_file(inside("/etc/passwd"),
+            "agent:x:1000:1000:agent:/home/agent:/bin/sh\nnobody:x:65534:65534:nobody:/:/usr/sbin/nologin\n");
+  make_file(inside("/etc/group"), "agent:x:1000:\nnogroup:x:65534:\n");
+  make_file(inside("/etc/hosts"), "127.0.0.1 localhost\n::1 localhost\n" + plan.address + " " + plan.name + "\n");
+  make_file(inside("/etc/nsswitch.conf"), "passwd: files\ngroup: files\nhosts: files\n");
+  fs::create_symlink("../usr/lib/os-release", inside("/etc/os-release"));
+  fs::create_symlink("../proc/self/mounts", inside("/etc/mtab"));
+  for (const char* name : shared_configuration) share(std::string("/etc/") + name);
+  for (const auto& entry : fs::directory_iterator("/etc")) {
+    const std::string name = entry.path().filename();
+    if (std::ranges::any_of(shared_prefixes, [&](const char* prefix) { return name.starts_with(prefix); })) {
+      share(entry.path());
+    }
+  }
+}
+
+void add_guest(const Fd& guest) {
+  const fs::path target = inside(guest_path);
+  fs::create_directory(target.parent_path());
+  make_file(target);
+  checked(::move_mount(guest.get(), "", AT_FDCWD, target.c_str(), MOVE_MOUNT_F_EMPTY_PATH), "cannot mount the guest");
+}
+
+}  // namespace
+
+void build_stage(const Plan& plan, const Fd& guest) {
+  constexpr std::array devices{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"};
+  constexpr std::array<std::pair<const char*, const char*>, 5> device_links{{{"/dev/fd", "/proc/self/fd"},
+                                                                             {"/dev/stdin", "fd/0"},
+                                                                             {"/dev/stdout", "fd/1"},
+                                                                             {"/dev/stderr", "fd/2"},
+                                                                             {"/dev/ptmx", "pts/ptmx"}}};
+  const std::string volume = std::string(stage) + "/volume";
+
+  mount_new("proc", "/proc", MS_NODEV | MS_NOEXEC, "");
+  mount_new("tmpfs", stage, MS_NODEV, "size=1m,mode=755");
+  make_file(empty_file);
+  fs::create_directory(volume);
+  fs::create_directory(root);
+  bind(root, root);
+
+  // What is read-only.
+  add_system_folders();
+  add_etc(plan);
+  add_guest(guest);
+  for (const char* folder : {"/proc", "/dev/pts"}) fs::create_directories(inside(folder));
+  for (const char* folder : volumes) fs::create_directories(inside(folder));
+  for (const char* device : devices) make_file(inside(device));
+  for (const auto& [link, target] : device_links) fs::create_symlink(target, inside(link));
+  restrict_mounts(root, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
+
+  // Devices. All sandboxes draw on one stock of terminals, so each gets only a share.
+  for (const char* device : devices) bind(device, inside(device));
+  mount_new("devpts", inside("/dev/pts"), MS_NOEXEC, "newinstance,ptmxmode=0666,mode=620,max=64");
+
+  // What is writable.
+  mount_new("tmpfs", volume, MS_NODEV, "mode=711,size=" + plan.disk + ",nr_inodes=" + plan.inodes);
+  for (const char* mount_point : volumes) {
+    const std::string path = volume + "/" + fs::path(mount_point).filename().string();
+    checked(::mkdir(path.c_str(), 0700), path);
+    checked(::chown(path.c_str(), agent_uid, agent_uid), path);
+    bind(path, inside(mount_point));
+  }
+}
+
+std::vector<std::string> container_command(const Plan& plan, const std::vector<Fd>& seccomp_filters) {
+  std::vector<std::string> command{plan.bubblewrap};
+  const auto add = [&](std::initializer_list<std::string> words) { command.insert(command.end(), words); };
+  const std::string id = std::to_string(agent_uid);
+
+  add({"--unshare-user", "--disable-userns", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup"});
+  add({"--uid", id, "--gid", id, "--cap-drop", "ALL", "--hostname", plan.name});
+  add({"--as-pid-1", "--new-session", "--die-with-parent", "--clearenv"});
+  for (const Fd& filter : seccomp_filters) add({"--add-seccomp-fd", std::to_string(filter.get())});
+  add({"--dev-bind", root, "/", "--proc", "/proc", "--chdir", "/"});
+  // No namespace covers these: the kernel's arguments, and the names of the caller's keys.
+  for (const char* file : {"/proc/cmdline", "/proc/keys"}) {
+    if (fs::exists(file)) add({"--ro-bind", empty_file, file});
+  }
+  add({"--", guest_path, "supervise", std::to_string(door_fd)});
+  return command;
+}
+
+}  // namespace sandmoat::local

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <sandmoat/fd.hpp>
+
+namespace sandmoat::local {
+
+/// What the hosts on one state folder know of each other's sandboxes.
+///
+/// Of a sandbox whose host died, only its cgroups remain. So each has a file, written before they are made, that lists
+/// them. Addresses are held as locks on the bytes of one more file, which the kernel frees with the host.
+class Ledger {
+ public:
+  explicit Ledger(const std::string& state_dir);
+
+  void record(const std::string& name, const std::vector<std::string>& cgroups) const;
+  /// Removes the recorded cgroups, and then the record.
+  void clear(const std::string& name) const;
+  [[nodiscard]] std::vector<std::string> names() const;
+
+  /// An address in 100.64.0.0/10 that no other sandbox has. It exists only on the sandbox's own loopback device.
+  std::string take_address();
+  void return_address(const std::string& address);
+
+  static std::string cgroup_name(const std::string& sandbox) { return "sandmoat-" + sandbox; }
+
+ private:
+  [[nodiscard]] std::string path_of(const std::string& name) const;
+  [[nodiscard]] bool lock(std::uint32_t address, short type) const;
+
+  std::string folder_;
+  Fd locks_;
+  std::mutex mutex_;
+  std::set<std::uint32_t> addresses_;
+};
+
+}  // namespace sandmoat::local

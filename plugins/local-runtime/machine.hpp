@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <sandmoat/runtime.hpp>
+
+#include "cgroups.hpp"
+
+namespace sandmoat::local {
+
+inline constexpr const char* no_cgroup = "no-cgroup";
+inline constexpr const char* shared_uid = "shared-uid";
+
+/// The first of the host ids that a sandbox's users are mapped to.
+struct HostIds {
+  std::int64_t uid = 0;
+  std::int64_t gid = 0;
+};
+
+/// What this machine can give a sandbox, and what it lacks.
+struct Machine {
+  std::string bubblewrap;
+  std::optional<CgroupPaths> cgroup;  ///< Empty under `no-cgroup`.
+  std::optional<HostIds> ids;         ///< Empty under `shared-uid`.
+  std::string newuidmap;              ///< Both empty for root, which writes the maps itself.
+  std::string newgidmap;
+  std::vector<std::string> degraded;
+  std::vector<Finding> findings;
+
+  /// Throws with every failed finding.
+  void require() const;
+};
+
+Machine inspect_machine(const Host& host, const Settings& settings);
+
+/// Likely causes, for a holder that could not make its namespaces.
+std::string namespace_advice(const Host& host);
+
+}  // namespace sandmoat::local

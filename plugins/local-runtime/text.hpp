@@ -1,0 +1,60 @@
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <sandmoat/fd.hpp>
+#include <sandmoat/types.hpp>
+
+/// Reading and writing the kernel's small text files.
+namespace sandmoat::local {
+
+/// The parts of `text` between any of `separators`, without the empty ones.
+inline std::vector<std::string> fields(std::string_view text, std::string_view separators) {
+  std::vector<std::string> parts;
+  while (!text.empty()) {
+    const std::string_view part = text.substr(0, text.find_first_of(separators));
+    if (!part.empty()) parts.emplace_back(part);
+    text.remove_prefix(std::min(text.size(), part.size() + 1));
+  }
+  return parts;
+}
+
+inline bool contains(const std::vector<std::string>& items, std::string_view item) {
+  return std::ranges::find(items, item) != items.end();
+}
+
+/// The number that `text` starts with, or 0.
+inline std::int64_t number(std::string_view text) {
+  std::int64_t value = 0;
+  std::from_chars(text.begin(), text.end(), value);
+  return value;
+}
+
+/// Empty if the file cannot be read.
+inline std::string contents(const std::string& path) { return read_file(path, 16 * MiB).value_or(""); }
+
+/// Writes to a file that exists. Returns 0 or an errno.
+inline int try_write(const std::string& path, std::string_view text) {
+  const Fd file(::open(path.c_str(), O_WRONLY | O_CLOEXEC));
+  return file ? write_all(file.get(), text) : errno;
+}
+
+inline void must_write(const std::string& path, const std::string& text) {
+  if (const int failure = try_write(path, text); failure != 0) {
+    throw Error(code::unavailable, "cannot write '" + text + "' to " + path + ": " + errno_text(failure));
+  }
+}
+
+/// An argument vector for exec, valid while `strings` is.
+inline std::vector<char*> as_argv(std::vector<std::string>& strings) {
+  std::vector<char*> argv(strings.size() + 1, nullptr);
+  std::ranges::transform(strings, argv.begin(), [](std::string& text) { return text.data(); });
+  return argv;
+}
+
+}  // namespace sandmoat::local

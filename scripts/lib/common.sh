@@ -1,0 +1,95 @@
+# shellcheck shell=bash
+# Sourced by the scripts beside this folder. They speak on stderr and leave stdin alone, since both stdin and stdout
+# may belong to a sandboxed command.
+
+root=$(cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../.." && pwd)
+build=${SANDMOAT_BUILD_DIR:-$root/build}
+
+build_packages=(
+  g++ cmake ninja-build ccache bubblewrap uidmap
+  libarchive-dev libboost1.81-dev libcli11-dev libpoco-dev libseccomp-dev libspdlog-dev libsqlite3-dev libssl-dev
+  libtomlplusplus-dev nlohmann-json3-dev prometheus-cpp-dev
+  python3
+)
+
+say() { printf 'sandmoat: %s\n' "$*" >&2; }
+
+die() {
+  say "$@"
+  exit 125
+}
+
+# as_root PURPOSE COMMAND...
+as_root() {
+  local purpose=$1
+  shift
+  if ((EUID == 0)); then
+    "$@" </dev/null >&2
+  elif command -v sudo >/dev/null; then
+    say "using sudo to $purpose"
+    sudo "$@" </dev/null >&2
+  else
+    say "sudo is not installed. To $purpose, run this as root: ${*@Q}"
+    return 1
+  fi
+}
+
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    [[ -e $build/build.ninja ]] || say "this is not Debian, so install the equivalents of these yourself: $*"
+    return
+  fi
+  local installed package missing=()
+  installed=$(dpkg-query --show --showformat='${db:Status-Status} ${Package}\n')
+  for package in "$@"; do
+    # Later distributions have a new enough Boost under the plain name.
+    if [[ $package == libboost1.81-dev ]] && ! grep -q '^VERSION_ID="12"' /etc/os-release; then package=libboost-dev; fi
+    [[ $'\n'$installed$'\n' == *$'\n'"installed $package"$'\n'* ]] || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  say "installing ${missing[*]}"
+  as_root "install them" env DEBIAN_FRONTEND=noninteractive sh -c \
+    'apt-get -q update; apt-get -q install -y --no-install-recommends -o DPkg::Lock::Timeout=300 "$@"' sh "${missing[@]}" ||
+    die "could not install the packages"
+}
+
+# Linters that Debian lacks, or has too old, live in a virtual environment within the build folder.
+install_python_tools() {
+  local venv=$build/tools
+  install_packages python3-venv
+  if ! cmp -s "$root/scripts/lib/requirements.txt" "$venv/requirements.txt"; then
+    say "installing the Python tools in $venv"
+    /usr/bin/python3 -m venv "$venv"
+    "$venv/bin/pip" install --quiet --requirement "$root/scripts/lib/requirements.txt" >&2
+    cp "$root/scripts/lib/requirements.txt" "$venv/"
+  fi
+}
+
+# configure [CMAKE_OPTION...]
+configure() {
+  local log
+  log=$(cmake -S "$root" -B "$build" -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache "$@" 2>&1 </dev/null) || {
+    printf '%s\n' "$log" >&2
+    die "CMake failed"
+  }
+}
+
+# compile [CMAKE_OPTION...]. It is silent when there is nothing to do.
+compile() (
+  umask 022 # A sandbox has a uid of its own, and must be able to run the guest.
+  mkdir -p "$build" || die "cannot make $build"
+  exec 9<"$build"
+  flock 9
+  export CCACHE_BASEDIR=$root
+  if (($# > 0)) || [[ ! -e $build/build.ninja ]]; then configure "$@"; fi
+  if [[ $(ninja -C "$build" -n 2>&1 </dev/null) != *"no work to do"* ]]; then
+    say "building in $build; the first time takes a few minutes"
+    ninja -C "$build" -j "$(nproc)" </dev/null >&2 || die "the build failed"
+  fi
+)
+
+# Tests and linting need the same build, with the tests in it.
+compile_with_tests() {
+  install_packages "${build_packages[@]}" libgmock-dev libgtest-dev librapidcheck-dev
+  if grep -qs '^SANDMOAT_TESTS:BOOL=ON' "$build/CMakeCache.txt"; then compile; else compile -DSANDMOAT_TESTS=ON; fi
+}

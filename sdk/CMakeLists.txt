@@ -1,0 +1,5 @@
+add_library(sandmoat_sdk INTERFACE)
+add_library(Sandmoat::sdk ALIAS sandmoat_sdk)
+target_include_directories(sandmoat_sdk INTERFACE include)
+target_compile_features(sandmoat_sdk INTERFACE cxx_std_20)
+include(cmake/SandmoatPlugin.cmake)

@@ -1,0 +1,22 @@
+find_package(GTest REQUIRED)
+find_library(RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
+
+# Optimising the tests would double the time of a cold build.
+add_compile_options(-O0 -U_FORTIFY_SOURCE)
+
+add_executable(unit-tests
+  core/lifecycle_test.cpp core/runs_test.cpp
+  guest/output_test.cpp guest/protocol_test.cpp guest/tree_test.cpp
+  host/guest_client_test.cpp host/input_test.cpp
+  plugins/cgroups_test.cpp plugins/sqlite_store_test.cpp)
+target_link_libraries(unit-tests PRIVATE sandmoat_host local_runtime_cgroups sqlite_database GTest::gmock_main
+                                         ${RAPIDCHECK_LIBRARY})
+
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fixtures)
+sandmoat_add_plugin(harness-http fixtures/harness_http.cpp)
+foreach(flaw later_major later_minor other_library no_descriptor throws wrong_object)
+  sandmoat_add_plugin(${flaw} fixtures/flawed.cpp)
+  target_compile_definitions(${flaw} PRIVATE FLAW="${flaw}")
+endforeach()
+target_compile_definitions(other_library PRIVATE _GLIBCXX_USE_CXX11_ABI=0)
+target_compile_definitions(no_descriptor PRIVATE sandmoat_plugin=something_else)

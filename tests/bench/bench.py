@@ -1,0 +1,94 @@
+"""Times sandmoat beside its peers. Each round runs every contender once, in a new order."""
+
+import argparse
+import json
+import os
+import random
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+Contender = Callable[[], float]
+
+BASELINE = "bubblewrap, full isolation"
+WARM_UP_ROUNDS = 5
+# The kernel frees namespaces in the background. Without a pause, one contender would pay for the one before.
+PAUSE = 0.05
+SYSTEM_LINKS = [name for name in ("bin", "sbin", "lib", "lib64") if Path("/", name).is_symlink()]
+
+
+def command(*arguments: str | Path, home: Path) -> Contender:
+    """From the start of a process to its exit, which must be a success."""
+    env = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HOME": str(home)}
+
+    def timed() -> float:
+        began = time.perf_counter()
+        subprocess.run(arguments, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=True)
+        return time.perf_counter() - began
+
+    return timed
+
+
+def bubblewrap(scratch: Path) -> Contender:
+    options = """--unshare-all --unshare-user --disable-userns --uid 1000 --gid 1000 --cap-drop ALL --new-session
+        --die-with-parent --clearenv --ro-bind /usr /usr --proc /proc --dev /dev --tmpfs /tmp --tmpfs /workspace"""
+    links = [word for name in SYSTEM_LINKS for word in ("--symlink", f"usr/{name}", f"/{name}")]
+    return command("bwrap", *options.split(), *links, "--remount-ro", "/", "/usr/bin/true", home=scratch)
+
+
+def runc(scratch: Path) -> Contender:
+    """runc's own default container on the host's /usr. As root it also gets sandmoat's default limits."""
+    bundle = scratch / "bundle"
+    (bundle / "rootfs").mkdir(parents=True)
+    for name in SYSTEM_LINKS:
+        (bundle / "rootfs" / name).symlink_to(f"usr/{name}")
+    command("runc", "spec", "--bundle", bundle, *(["--rootless"] if os.geteuid() else []), home=scratch)()
+    spec = json.loads((bundle / "config.json").read_text())
+    spec["process"] |= {"terminal": False, "args": ["/usr/bin/true"]}
+    spec["mounts"].append({"destination": "/usr", "type": "bind", "source": "/usr", "options": ["rbind", "ro"]})
+    name = f"sandmoat-bench-{os.getpid()}"
+    if os.geteuid() == 0:
+        limits = {"memory": {"limit": 2 << 30}, "pids": {"limit": 512}, "cpu": {"quota": 100_000, "period": 100_000}}
+        spec["linux"]["resources"] |= limits
+        spec["linux"]["cgroupsPath"] = name  # A relative path lies beneath the caller's own cgroup.
+    (bundle / "config.json").write_text(json.dumps(spec))
+    return command("runc", "--root", scratch / "runc", "run", "--bundle", bundle, name, home=scratch)
+
+
+def race(contenders: dict[str, Contender], rounds: int) -> None:
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    order = random.Random(1)
+    for _ in range(WARM_UP_ROUNDS + rounds):
+        for name in order.sample(list(contenders), len(contenders)):
+            time.sleep(PAUSE)
+            times[name].append(contenders[name]() * 1000)
+    baseline = statistics.median(times[BASELINE][WARM_UP_ROUNDS:])
+    print(f"{'':44}{'median ms':>10}{'p99 ms':>10}{'ratio':>8}")
+    for name, every in times.items():
+        kept = every[WARM_UP_ROUNDS:]
+        median, p99 = statistics.median(kept), statistics.quantiles(kept, n=100, method="inclusive")[98]
+        print(f"{name:44}{median:10.1f}{p99:10.1f}{median / baseline:8.2f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("program", type=Path)
+    parser.add_argument("--rounds", type=int, default=200)
+    options = parser.parse_args()
+    print(f"{options.rounds} rounds as uid {os.geteuid()}, on {os.cpu_count()} cores, Linux {os.uname().release}")
+    # /var/tmp is on a disk, as a user's state folder is.
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        scratch = Path(folder)
+        contenders = {
+            BASELINE: bubblewrap(scratch),
+            "sandmoat run -- true": command(options.program, "run", "--", "true", home=scratch),
+            "runc run": runc(scratch),
+        }
+        race(contenders, options.rounds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,275 @@
+"""The real program, started with a clean environment, and a client that holds it to its OpenAPI document."""
+
+import http.client
+import io
+import json
+import os
+import re
+import subprocess
+import tarfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import jsonschema
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("SANDMOAT_BUILD_DIR", ROOT / "build"))
+PROGRAM = BUILD / "bin/sandmoat"
+FIXTURES = BUILD / "tests/fixtures"
+OPENAPI = json.loads((ROOT / "host/api/openapi.json").read_text())
+IS_ROOT = os.geteuid() == 0
+MiB = 1024 * 1024
+
+
+def eventually(check, seconds=30):
+    """Returns the first result of check() that is true. The limit only keeps a failure from hanging."""
+    end = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < end, "it never happened"
+        time.sleep(0.01)
+    return result
+
+
+def proc(pid, name):
+    try:
+        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def processes_of(sandbox):
+    """The host's ids of the processes in a sandbox's cgroup."""
+    return [int(pid) for pid in os.listdir("/proc") if pid.isdigit() and f"sandmoat-{sandbox}" in proc(pid, "cgroup")]
+
+
+def guest_of(sandbox):
+    return next(pid for pid in processes_of(sandbox) if proc(pid, "cmdline").startswith("/.sandmoat/guest\0supervise"))
+
+
+def cgroups_of(sandbox):
+    return [
+        Path(top) / f"sandmoat-{sandbox}"
+        for top, folders, _ in os.walk("/sys/fs/cgroup")
+        if f"sandmoat-{sandbox}" in folders
+    ]
+
+
+def peak_memory(pid):
+    return int(re.search(r"VmHWM:\s+(\d+)", proc(pid, "status"))[1]) * 1024
+
+
+def with_mounts(script):
+    """A prefix that runs a command after `script` in a mount namespace of its own, and the flags that it then needs."""
+    if IS_ROOT:
+        return ["unshare", "--mount", "sh", "-ec", script + '\nexec "$@"', "sh"], []
+    drop = "setpriv --no-new-privs --ambient-caps=-all --inh-caps=-all"
+    enter = ["unshare", "--map-current-user", "--keep-caps", "--mount"]
+    return [*enter, "sh", "-ec", f'{script}\nexec {drop} "$@"', "sh"], ["--accept", "shared-uid"]
+
+
+def make_tar(*members):
+    """Each member is a name and either contents or the attributes of its TarInfo."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, content in members:
+            info = tarfile.TarInfo(name)
+            if isinstance(content, bytes):
+                info.size = len(content)
+                archive.addfile(info, io.BytesIO(content))
+            else:
+                for attribute, value in content.items():
+                    setattr(info, attribute, value)
+                archive.addfile(info)
+    return buffer.getvalue()
+
+
+def read_tar(data):
+    with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+        return {m.name: archive.extractfile(m).read() if m.isfile() else m.type for m in archive}
+
+
+class Sandmoat:
+    """One user's machine: a home folder with the state in it, and a working folder."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.home = folder / "home"
+        self.home.mkdir()
+        self.state = self.home / ".local/state/sandmoat"
+        self.env = {"PATH": "/usr/bin:/bin", "HOME": str(self.home)}
+        self.env |= {name: value for name, value in os.environ.items() if name.endswith("SAN_OPTIONS")}
+        self.started = []
+
+    def configure(self, text):
+        path = self.home / ".config/sandmoat/sandmoat.toml"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return path
+
+    def start(self, *arguments, prefix=(), env=None, **options):
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        command = [*prefix, PROGRAM, *arguments]
+        self.started.append(subprocess.Popen(command, env=self.env | (env or {}), cwd=self.folder, **options))
+        return self.started[-1]
+
+    def __call__(self, *arguments, input=b"", status=0, **options):
+        process = self.start(*arguments, stdin=subprocess.PIPE, **options)
+        out, err = process.communicate(input, timeout=120)
+        result = Result(process.returncode, out, (err or b"").decode(errors="replace"))
+        assert status is None or result.status == status, result
+        return result
+
+    def sh(self, script, *flags, **options):
+        return self("run", *flags, "--", "sh", "-c", script, **options)
+
+    def python(self, code, *flags, **options):
+        return self("run", *flags, "--", "python3", "-c", code, **options)
+
+    def json(self, *arguments):
+        return json.loads(self(*arguments, "--json").bytes)
+
+    def fails(self, *arguments, **options):
+        """The message of a call that sandmoat refuses."""
+        result = self(*arguments, status=125, **options)
+        assert result.bytes == b""
+        return result.err
+
+    def serve(self, config=None, *flags):
+        if config is not None:
+            self.configure(config)
+        return Server(self, flags)
+
+    def close(self):
+        for process in self.started:
+            process.terminate()
+            try:
+                process.wait(30)
+            finally:
+                process.kill()
+
+
+@dataclass
+class Result:
+    status: int
+    bytes: bytes
+    err: str
+
+    @property
+    def out(self):
+        return self.bytes.decode()
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+def validate(value, schema):
+    jsonschema.Draft202012Validator(schema | {"components": OPENAPI["components"]}).validate(value)
+
+
+def check_against_openapi(method, target, reply):
+    for template, operations in OPENAPI["paths"].items():
+        pattern = re.sub(r"{\w+}", "[^/]+", template.replace("{path}", ".*"))
+        if re.fullmatch(pattern, target.split("?")[0]) and method.lower() in operations and reply.status < 400:
+            described = operations[method.lower()]["responses"][str(reply.status)]
+            break
+    else:
+        assert reply.status >= 400, f"{method} {target} is not in the OpenAPI document"
+        described = OPENAPI["components"]["responses"]["Problem"]
+    if "content" not in described:
+        assert reply.body == b""
+    elif schema := described["content"][reply.headers.get_content_type()].get("schema"):
+        validate(reply.json, schema)
+
+
+class Server:
+    def __init__(self, sandmoat, flags):
+        self.log_file = sandmoat.folder / f"server-{len(sandmoat.started)}.log"
+        with self.log_file.open("w") as log:
+            self.process = sandmoat.start("serve", "--listen", "127.0.0.1:0", *flags, stderr=log)
+
+        def listening():
+            assert self.process.poll() is None, self.log
+            return re.search(r"listening on http://127.0.0.1:(\d+)", self.log)
+
+        self.port = int(eventually(listening)[1])
+        self.url = f"http://127.0.0.1:{self.port}"
+        key_file = sandmoat.state / "admin.key"
+        self.key = key_file.read_text().strip() if key_file.exists() else None
+
+    @property
+    def log(self):
+        return self.log_file.read_text()
+
+    def open(self, method, target, body=None, headers=None, key=None):
+        """Sends a request, and returns the response unread. An empty key sends none."""
+        key = self.key if key is None else key
+        headers = ({"Authorization": f"Bearer {key}"} if key else {}) | (headers or {})
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
+        connection.request(method, target, json.dumps(body) if isinstance(body, dict) else body, headers)
+        return connection.getresponse()
+
+    def request(self, method, target, body=None, status=None, **options):
+        with self.open(method, target, body, **options) as response:
+            reply = Reply(response.status, response.headers, response.read())
+        assert reply.status == status if status else reply.status < 300, reply
+        check_against_openapi(method, target, reply)
+        return reply
+
+    def get(self, target, **options):
+        return self.request("GET", target, **options).json
+
+    def post(self, target, body=None, **options):
+        return self.request("POST", target, body, **options).json
+
+    def create(self, key=None, **body):
+        return Run(self, self.post("/v1/runs", body, status=201, key=key))
+
+
+class Run:
+    def __init__(self, server, created):
+        self.server = server
+        self.created = created
+        self.id = created["id"]
+        self.sandbox = created["sandbox"]["name"]
+        self.path = f"/v1/runs/{self.id}"
+
+    def request(self, method, route="", body=None, **options):
+        return self.server.request(method, self.path + route, body, **options)
+
+    def get(self, route="", **options):
+        return self.request("GET", route, **options).json
+
+    def post(self, route, body=None, **options):
+        return self.request("POST", route, body, **options).json
+
+    def exec(self, script, **body):
+        return self.post("/exec", {"argv": ["sh", "-c", script]} | body)
+
+    def sh(self, script):
+        result = self.exec(script)
+        assert result["exit_code"] == 0, result
+        return result["stdout"]
+
+    def spawn(self, script, **body):
+        return "/processes/" + self.post("/processes", {"argv": ["sh", "-c", script]} | body)["id"]
+
+    def prompt(self, text):
+        return "/turns/" + self.post("/prompts", {"text": text})["id"]
+
+    def events(self, kind=None):
+        return self.get("/events?limit=1000" + (f"&type={kind}" if kind else ""))["items"]
+
+    def states(self):
+        return [event["data"]["state"] for event in self.events("state")]
+
+    def reaches(self, state):
+        return eventually(lambda: (run := self.get())["state"] == state and run)
