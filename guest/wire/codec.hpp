@@ -51,7 +51,7 @@ class Encoder {
     requires std::is_class_v<T>
   void put(const T& value) {
     if constexpr (!std::is_empty_v<T>) {
-      std::apply([this](const auto&... member) { (put(member), ...); }, Members<T>::of(value));
+      std::apply([this](const auto&... member) { (this->put(member), ...); }, Members<T>::of(value));
     }
   }
 
@@ -93,7 +93,7 @@ class Decoder {
     requires std::is_class_v<T>
   void get(T& value) {
     if constexpr (!std::is_empty_v<T>) {
-      std::apply([this](auto&... member) { (get(member), ...); }, Members<T>::of(value));
+      std::apply([this](auto&... member) { (this->get(member), ...); }, Members<T>::of(value));
     }
   }
 

@@ -27,7 +27,7 @@ class Client : public Interface {
   [[nodiscard]] HttpResponse send(const HttpRequest& request) const;
   /// Null for an answer without a body.
   Json call(const std::string& method, const std::string& target, const Json& body = {},
-            const std::stop_token& stop = {}) const;  // NOLINT(modernize-use-nodiscard)
+            const std::stop_token& stop = {}) const;
   /// Passes each item of a list, page after page, until `take` returns false.
   void for_each_item(const std::string& target, const std::function<bool(const Json&)>& take) const;
   /// Passes each server-sent event until the stream ends or `take` returns false. A broken stream is resumed.

@@ -22,7 +22,7 @@ void require_going(const std::stop_token& stop) {
   if (stop.stop_requested()) throw Error(code::unavailable, "interrupted");
 }
 
-std::string in_workspace(std::string path) {
+std::string in_workspace(const std::string& path) {
   if (path == workspace || path.starts_with(std::string(workspace) + "/"))
     return tree::normalize("." + path.substr(workspace.size()));
   if (path.starts_with('/')) throw Error(code::invalid, quote(path) + " is not within /workspace");

@@ -25,7 +25,7 @@ struct Live {
   Sandbox sandbox;
   std::mutex resizing;
   Resources resources;
-  std::optional<Cgroup> cgroup;
+  std::unique_ptr<Cgroup> cgroup;  // Null under `no-cgroup`.
   Holder holder;
 };
 
@@ -48,7 +48,7 @@ class LocalRuntime : public Runtime {
     machine_.require();
     const auto live = std::make_shared<Live>();
     live->resources = settle(spec.resources);
-    if (machine_.cgroup) live->cgroup.emplace(machine_.cgroup->child(Ledger::cgroup_name(spec.name)));
+    if (machine_.cgroup) live->cgroup = std::make_unique<Cgroup>(machine_.cgroup->child(Ledger::cgroup_name(spec.name)));
     ledger_->record(spec.name, live->cgroup ? live->cgroup->paths().distinct() : std::vector<std::string>{});
     if (live->cgroup) live->cgroup->create(live->resources);
     live->sandbox = {.name = spec.name,

@@ -48,7 +48,7 @@ offers_controllers() {
 
 # Replaces this shell with COMMAND, in a cgroup beneath which it may make others.
 exec_with_cgroup() {
-  local own scope=(systemd-run --quiet --collect --scope --property=Delegate=yes)
+  local own delegate=${BASH_SOURCE[0]%/*}/delegate-cgroup scope=(systemd-run --quiet --collect --scope --property=Delegate=yes)
   if has_cgroup_v1; then
     delegate_cgroup_v1 || true
     exec "$@"
@@ -57,7 +57,7 @@ exec_with_cgroup() {
   if [[ $own == */sandmoat-host && -w ${own%/*}/cgroup.procs ]]; then exec "$@"; fi
 
   if [[ ! -d /run/systemd/system ]]; then
-    as_root "delegate the cgroup $own" "$root/scripts/lib/delegate-cgroup" "$EUID" $$ "$own" || true
+    as_root "delegate the cgroup $own" "$delegate" "$EUID" $$ "$own" || true
     exec "$@"
   fi
   # From version 254, systemd-run may expand the variables in a command.
@@ -68,7 +68,7 @@ exec_with_cgroup() {
     exec "${scope[@]}" --user -- "$@"
   fi
   as_root "make a cgroup for sandboxes, as your login has no systemd user manager that can" \
-    "${scope[@]}" -- "$root/scripts/lib/delegate-cgroup" "$EUID" $$ || true
+    "${scope[@]}" -- "$delegate" "$EUID" $$ || true
   exec "$@"
 }
 

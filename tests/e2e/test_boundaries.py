@@ -110,7 +110,8 @@ def test_has_no_network(sandmoat):
 
 def test_cannot_reach_another_sandbox(server):
     first, second = server.create(), server.create()
-    connect = f"python3 -c \"import socket; print(socket.socket().connect_ex(('{first.created['sandbox']['address']}', 8000)))\""
+    address = first.created["sandbox"]["address"]
+    connect = f"python3 -c \"import socket; print(socket.socket().connect_ex(('{address}', 8000)))\""
     first.spawn("python3 -m http.server 8000")
     eventually(lambda: first.sh(connect) == "0\n")
     assert int(second.sh(connect)) == errno.ENETUNREACH
@@ -211,7 +212,12 @@ def test_empty_files_are_limited_too(sandmoat):
 
 
 def test_the_cpu_limit_bites(sandmoat):
-    code = "import time\nw, c = time.monotonic(), time.process_time()\nwhile time.monotonic() < w + 2: pass\nprint(time.process_time() - c)"
+    code = """
+import time
+wall, cpu = time.monotonic(), time.process_time()
+while time.monotonic() < wall + 2: pass
+print(time.process_time() - cpu)
+"""
     assert float(sandmoat.python(code, "--cpu", "0.2").out) < 0.6  # A busy machine can only lower it.
 
 

@@ -87,7 +87,8 @@ def test_an_upload_that_is_not_whole_leaves_the_old_file(sandmoat, framing, hang
 def test_artifacts_that_are_links_or_devices_stay_behind(sandmoat):
     outside = sandmoat.folder / "outside"
     outside.write_text("mine")
-    script = f"""cd out; echo ok >kept; ln -s /etc/passwd absolute; ln -s {outside} mine; ln -s .. up; ln -s /proc/1/environ guest
+    script = f"""cd out; echo ok >kept; ln -s /etc/passwd absolute; ln -s {outside} mine; ln -s .. up
+        ln -s /proc/1/environ guest
         mkfifo pipe; python3 -c "import socket; socket.socket(socket.AF_UNIX).bind('socket')"; truncate -s 1T sparse
         echo x >locked; chmod 0 locked; echo x >setuid; chmod 6777 setuid; ln -s x "$(printf '\\033[2J')" """
     result = sandmoat.sh(script, "--out", "results")

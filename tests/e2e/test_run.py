@@ -18,7 +18,12 @@ def started(sandmoat, script, *flags, **options):
 
 def test_the_main_job(sandmoat):
     (sandmoat.folder / "sales.csv").write_text("item,amount\ntea,40\ncake,2\n")
-    code = "import csv; t = sum(int(r['amount']) for r in csv.DictReader(open('sales.csv'))); print(t); open('out/total', 'w').write(str(t))"
+    code = """
+import csv
+total = sum(int(row["amount"]) for row in csv.DictReader(open("sales.csv")))
+print(total)
+open("out/total", "w").write(str(total))
+"""
     result = sandmoat.python(code, "--in", "sales.csv", "--out", "results")
     assert (result.out, result.err) == ("42\n", "")
     assert (sandmoat.folder / "results/total").read_text() == "42"
