@@ -84,10 +84,7 @@ Run Runs::await_ready(const std::string& id) {
 std::optional<Run> Runs::find(const std::string& id) {
   const auto record = parts_.store.find(id);
   if (!record) return std::nullopt;
-  Run run = from_record(*record);
-  if (!record->finished && run.host == parts_.host_id)
-    run.usage = parts_.runtime.usage(run.sandbox).value_or(run.usage);
-  return run;
+  return from_record(*record);
 }
 
 Run Runs::driven(const std::string& id) {

@@ -33,7 +33,7 @@ class Runs {
   Run create(Admitted admitted);
   /// Blocks until the run has started. Throws the cause if it ended instead.
   Run await_ready(const std::string& id);
-  /// Any run of the store, with fresh usage if this host drives it.
+  /// Any run of the store.
   std::optional<Run> find(const std::string& id);
   /// A run that this host drives. Throws for any other, saying why.
   Run driven(const std::string& id);

@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <sys/statvfs.h>
 
+#include <csignal>
 #include <filesystem>
 
 #include <boost/asio/read.hpp>
@@ -83,6 +84,8 @@ class Connection {
         const auto message = wire::decode<wire::Start>(request);
         return send_status(processes_.start(message.id, message.command)->status());
       }
+      case Type::halt:
+        return halt(wire::decode<wire::Halt>(request));
       case Type::list:
         return list();
       case Type::inspect:
@@ -115,9 +118,11 @@ class Connection {
         processes_.set_environment(std::move(message.env));
         break;
       }
-      case Type::halt:
-        processes_.halt();
+      case Type::close_output: {
+        const auto message = wire::decode<wire::CloseOutput>(request);
+        processes_.find(message.id)->close_output(message.channel);
         break;
+      }
       case Type::close_input:
         processes_.find(wire::decode<wire::CloseInput>(request).id)->close_input();
         break;
@@ -146,6 +151,14 @@ class Connection {
     struct statvfs volume{};
     checked(::fstatvfs(workspace_, &volume), workspace);
     return {.disk_full = volume.f_bavail == 0 || volume.f_favail == 0};
+  }
+
+  Task<> halt(wire::Halt request) {
+    if (request.for_good) processes_.refuse_more();
+    // One that is stuck in the kernel is not waited for, as it can do nothing more.
+    Condition pause;
+    for (int tries = 0; tries < 1000 && ::kill(-1, SIGKILL) == 0; ++tries) co_await pause.wait(1ms);
+    co_await done();
   }
 
   Task<> list() {

@@ -88,6 +88,8 @@ ProcessStatus Process::status() const {
 
 std::size_t Process::write_input(std::string_view bytes) {
   const ssize_t count = input_.is_open() ? ::write(input_.native_handle(), bytes.data(), bytes.size()) : -1;
+  if (count > 0)
+    in_line_ = bytes.find_first_of("\r\n", static_cast<std::size_t>(count) - 1) != static_cast<std::size_t>(count) - 1;
   if (count >= 0) return static_cast<std::size_t>(count);
   if (input_.is_open() && errno == EAGAIN) return 0;
   throw Error(code::conflict, "the process's input is closed");
@@ -102,10 +104,15 @@ Task<> Process::input_ready() {
 
 void Process::close_input() {
   if (status_.terminal && input_.is_open()) {
-    write_input(std::string(1, CEOF));
+    write_input(std::string(in_line_ ? 2 : 1, CEOF));  // Within a line, the first only ends that.
   } else {
     input_.close();
   }
+}
+
+void Process::close_output(Channel channel) {
+  streams_.at(static_cast<std::size_t>(channel)).source.close();
+  if (status_.terminal && channel == Channel::out) input_.close();
 }
 
 void Process::signal(int number) const {
@@ -176,11 +183,6 @@ std::vector<ProcessStatus> Processes::list() const {
 void Processes::forget(ProcessId id) {
   find(id)->abandon();
   known_.erase(id);
-}
-
-void Processes::halt() {
-  halted_ = true;
-  ::kill(-1, SIGKILL);
 }
 
 void Processes::reap() {

@@ -33,6 +33,8 @@ class Process : public std::enable_shared_from_this<Process> {
   /// Waits, for a second at most, until more may fit.
   Task<> input_ready();
   void close_input();
+  /// The process gets SIGPIPE when it next writes there, or a hang-up if it has a terminal.
+  void close_output(Channel channel);
   void signal(int number) const;
   void resize(std::uint16_t rows, std::uint16_t columns);
   /// Kills the process, and stops holding it back for readers.
@@ -50,6 +52,7 @@ class Process : public std::enable_shared_from_this<Process> {
   ProcessStatus status_;
   pid_t pid_;
   bool drop_output_;
+  bool in_line_ = false;  // The last input did not end a line.
   Output::Instant exit_time_;
   Descriptor input_;
   std::array<Pipe, 2> streams_;
@@ -66,7 +69,7 @@ class Processes {
   [[nodiscard]] std::shared_ptr<Process> find(ProcessId id) const;
   [[nodiscard]] std::vector<ProcessStatus> list() const;
   void forget(ProcessId id);
-  void halt();
+  void refuse_more() { halted_ = true; }
   void reap();
 
  private:

@@ -76,8 +76,11 @@ std::vector<char*> pointers(std::vector<std::string>& strings) {
   std::vector<std::string> argv = command.argv;
   ::execvp(argv.front().c_str(), pointers(argv).data());
   const int failure = errno;
-  write_all(STDERR_FILENO, "sandmoat: " + argv.front() + ": " +
-                               (failure == ENOENT ? "command not found" : errno_text(failure)) + "\n");
+  std::string cause = failure == ENOENT ? "command not found" : errno_text(failure);
+  if (failure == ENOENT && argv.front().find('/') != std::string::npos && ::access(argv.front().c_str(), F_OK) == 0) {
+    cause = "its interpreter was not found; check its #! line, which must not end in CR";
+  }
+  write_all(STDERR_FILENO, "sandmoat: " + argv.front() + ": " + cause + "\n");
   ::_exit(failure == ENOENT ? 127 : 126);
 }
 

@@ -30,7 +30,9 @@ int main(int argc, char** argv) {
   try {
     const auto arguments = std::span(argv, static_cast<std::size_t>(argc)).subspan(argc > 0 ? 1 : 0);
     const cli::Options options = cli::parse_arguments({arguments.begin(), arguments.end()});
-    return options.action != nullptr ? options.action(options) : 0;
+    const int status = options.action != nullptr ? options.action(options) : 0;
+    cli::pass_on_ctrl_c(status);
+    return status;
   } catch (const std::exception& error) {
     cli::say(error.what());
     return cli::status_failed;

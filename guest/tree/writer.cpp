@@ -19,11 +19,13 @@ std::string temporary_name() {
 void Writer::begin(const Entry& entry) {
   finish();
   entry_ = entry;
+  place_ = locate(root_.get(), entry.path, true);
   if (entry.kind == Kind::folder) {
+    // A folder that exists keeps its mode. Opening it says what is wrong if it could not be made.
+    ::mkdirat(place_.folder.get(), place_.name.c_str(), (entry.mode & 0755U) | 0700U);
     open_folder(root_.get(), entry.path, true);
     return;
   }
-  place_ = locate(root_.get(), entry.path, true);
   if (place_.name == ".") throw Error(code::invalid, "a file needs a name");
   const int folder = place_.folder.get();
   const std::string temporary = temporary_name();

@@ -36,6 +36,7 @@ enum class Type : std::uint8_t {
   read,
   input,
   close_input,
+  close_output,
   signal,
   resize,
   forget,
@@ -58,7 +59,7 @@ struct Message {
 
 using Done = Message<Type::done>;
 using Ping = Message<Type::ping>;  ///< Answered by `Health`.
-using Halt = Message<Type::halt>;  ///< Kills every process, and refuses new ones.
+
 using List = Message<Type::list>;  ///< Answered by a `Process` for each, then `Done`.
 
 struct Failure {
@@ -70,6 +71,11 @@ struct Configure {
   static constexpr Type type = Type::configure;
   std::uint32_t protocol = version;
   Environment env;
+};
+/// Kills every process, and is answered when they are gone.
+struct Halt {
+  static constexpr Type type = Type::halt;
+  bool for_good = false;  ///< Refuse new ones too.
 };
 struct Health {
   static constexpr Type type = Type::health;
@@ -107,6 +113,11 @@ struct Input {
 struct CloseInput {
   static constexpr Type type = Type::close_input;
   ProcessId id = 0;
+};
+struct CloseOutput {
+  static constexpr Type type = Type::close_output;
+  ProcessId id = 0;
+  Channel channel = Channel::out;
 };
 struct Signal {
   static constexpr Type type = Type::signal;
@@ -162,6 +173,8 @@ template <> struct Members<Process> { static auto of(auto& m) { return std::tie(
 template <> struct Members<Read> { static auto of(auto& m) { return std::tie(m.id, m.channel, m.offset, m.follow); } };
 template <> struct Members<Input> { static auto of(auto& m) { return std::tie(m.id, m.bytes); } };
 template <> struct Members<CloseInput> { static auto of(auto& m) { return std::tie(m.id); } };
+template <> struct Members<CloseOutput> { static auto of(auto& m) { return std::tie(m.id, m.channel); } };
+template <> struct Members<Halt> { static auto of(auto& m) { return std::tie(m.for_good); } };
 template <> struct Members<Signal> { static auto of(auto& m) { return std::tie(m.id, m.number); } };
 template <> struct Members<Resize> { static auto of(auto& m) { return std::tie(m.id, m.rows, m.columns); } };
 template <> struct Members<Forget> { static auto of(auto& m) { return std::tie(m.id); } };

@@ -41,7 +41,11 @@ class Export : public tree::Source {
         path_(std::move(path)),
         name_(std::move(name)),
         entries_(inside.guest().get({path_, false, disk_of(inside.run)}, call.request.stop)),
-        root_(root_of(*entries_)) {}
+        root_(root_of(*entries_)) {
+    if (!name_.empty() && root_->kind != tree::Kind::file && root_->kind != tree::Kind::folder) {
+      throw Error(code::conflict, quote(path_) + " cannot be copied: " + describe(*root_));
+    }
+  }
 
   std::optional<tree::Entry> next() override {
     while (auto entry = root_ ? std::exchange(root_, std::nullopt) : entries_->next()) {
@@ -51,12 +55,15 @@ class Export : public tree::Source {
         entry->path = tree::join(name_, entry->path);
         return entry;
       }
+      if (entry->kind == tree::Kind::other && entry->target != tree::special_file) ++unreadable_;
       if (++skipped_count_ <= max_skipped_names) {
         skipped_.push_back({{"path", tree::join(path_, entry->path)}, {"reason", describe(*entry)}});
       }
     }
     if (skipped_count_ > 0) {
-      runs_.try_record(run_, core::Note("files.skipped", {{"count", skipped_count_}, {"files", skipped_}}).claimed());
+      runs_.try_record(run_, core::Note("files.skipped",
+                                        {{"count", skipped_count_}, {"unreadable", unreadable_}, {"files", skipped_}})
+                                 .claimed());
     }
     return std::nullopt;
   }
@@ -72,6 +79,7 @@ class Export : public tree::Source {
   std::optional<tree::Entry> root_;
   Json skipped_ = Json::array();
   std::size_t skipped_count_ = 0;
+  std::size_t unreadable_ = 0;
 };
 
 // A request's body as a tree of one file, or with no body, of nothing.
@@ -141,8 +149,9 @@ HttpResponse put_file(const Call& call) {
   const Call::Inside inside = call.working();
   const auto length = static_cast<std::uint64_t>(whole_number(call.header("content-length")).value_or(0));
   if (length > disk_of(inside.run)) throw Error(code::too_large, "the file is larger than the run's `disk` limit");
-  tree::Entry entry{.path = path_of(call),
-                    .mode = static_cast<std::uint16_t>(call.flag("executable", false) ? 0755 : 0644)};
+  tree::Entry entry{
+      .path = path_of(call),
+      .mode = static_cast<std::uint16_t>(call.flag("executable", false) || names_folder(call) ? 0755 : 0644)};
   if (names_folder(call)) {
     entry.kind = tree::Kind::folder;
     if (std::array<char, 1> byte{}; call.request.body != nullptr && call.request.body->read(byte) > 0) {

@@ -150,6 +150,20 @@ HttpResponse read_output(const Call& call) {
   return stream_response(inside.guest().output(request, call.request.stop), "application/octet-stream");
 }
 
+template <Channel channel>
+HttpResponse close_output(const Call& call) {
+  call.working().guest().close_output(process_of(call), channel);
+  return no_content();
+}
+
+HttpResponse kill_processes(const Call& call) {
+  const Call::Inside inside = call.readable();
+  inside.guest().halt(false);
+  call.engine.runs().try_record(inside.run.id,
+                                {"command.signalled", {{"process", nullptr}, {"signal", SIGKILL}}, call.caller.actor});
+  return no_content();
+}
+
 HttpResponse write_input(const Call& call) {
   const Call::Inside inside = call.working();
   const ProcessId process = process_of(call);
@@ -202,10 +216,13 @@ std::vector<Route> process_routes() {
       {"POST", "/v1/runs/{run}/exec", exec, {}, true},
       {"POST", "/v1/runs/{run}/processes", start_process},
       {"GET", "/v1/runs/{run}/processes", list_processes},
+      {"DELETE", "/v1/runs/{run}/processes", kill_processes},
       {"GET", "/v1/runs/{run}/processes/{process}", get_process, {"wait"}, true},
       {"DELETE", "/v1/runs/{run}/processes/{process}", delete_process},
       {"GET", "/v1/runs/{run}/processes/{process}/stdout", read_output<Channel::out>, {"offset", "follow"}, true},
       {"GET", "/v1/runs/{run}/processes/{process}/stderr", read_output<Channel::err>, {"offset", "follow"}, true},
+      {"DELETE", "/v1/runs/{run}/processes/{process}/stdout", close_output<Channel::out>},
+      {"DELETE", "/v1/runs/{run}/processes/{process}/stderr", close_output<Channel::err>},
       {"POST", "/v1/runs/{run}/processes/{process}/stdin", write_input, {}, true},
       {"DELETE", "/v1/runs/{run}/processes/{process}/stdin", close_input},
       {"POST", "/v1/runs/{run}/processes/{process}/signal", signal_process},

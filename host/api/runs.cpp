@@ -11,6 +11,12 @@ core::Limits read_limits_of(const Field& body) {
   return read_limits(body["limits"]);
 }
 
+// The store has a run's usage only once it is deleted.
+Json present_with_usage(const Call& call, core::Run run) {
+  if (run.state != core::State::deleted) run.usage = call.engine.runtime().usage(run.sandbox).value_or(run.usage);
+  return present(run);
+}
+
 core::RunRequest read_request(const Call& call) {
   const Field body = call.body({"project", "task", "agent", "template", "env", "labels", "allow", "credentials",
                                 "model", "drive", "connectors", "search", "tools", "max_tokens", "limits"});
@@ -72,7 +78,7 @@ HttpResponse list_runs(const Call& call) {
   const bool more = std::ssize(records) == query.limit;
   if (more) records.pop_back();
   Json items = Json::array();
-  for (const RunRecord& record : records) items.push_back(present(core::from_record(record)));
+  for (const RunRecord& record : records) items.push_back(present_with_usage(call, core::from_record(record)));
   return list_response(std::move(items), more ? std::optional(records.back().position) : std::nullopt);
 }
 
@@ -86,21 +92,27 @@ bool disk_is_full(Engine& engine, const core::Run& run) {
 }
 
 HttpResponse get_run(const Call& call) {
-  core::Run run = call.run();
-  if (disk_is_full(call.engine, run)) run.usage.limits_reached.emplace_back("disk");
-  return json_response(present(run));
+  const core::Run run = call.run();
+  Json shown = present_with_usage(call, run);
+  if (disk_is_full(call.engine, run)) shown["usage"]["limits_reached"].push_back("disk");
+  return json_response(shown);
 }
 
 HttpResponse update_run(const Call& call) {
   const Field body = call.body({"allow", "limits"});
   refuse_grant(body["allow"]);
-  return json_response(present(call.engine.runs().update(call.run_id(), read_limits_of(body), call.caller.actor)));
+  return json_response(
+      present_with_usage(call, call.engine.runs().update(call.run_id(), read_limits_of(body), call.caller.actor)));
 }
 
 HttpResponse end_run(const Call& call) {
   const core::Ending ending{
       .reason = core::end_reason::requested, .detail = "a caller ended it", .actor = call.caller.actor};
-  return json_response(present(call.engine.runs().end(call.run_id(), ending)));
+  // Read first, since the sandbox may be gone a moment after the run has ended.
+  const auto usage = call.engine.runtime().usage(call.run().sandbox);
+  core::Run run = call.engine.runs().end(call.run_id(), ending);
+  run.usage = usage.value_or(run.usage);
+  return json_response(present(run));
 }
 
 }  // namespace

@@ -70,7 +70,7 @@ class Attachment {
   Attachment(const Client& client, std::string process, bool tty)
       : client_(client), process_(std::move(process)), tty_(tty) {}
 
-  void copy_input(const std::stop_token& stop) const {
+  void copy_input(const std::stop_token& stop) {
     std::string buffer(256 * KiB, '\0');
     while (!stop.stop_requested()) {
       const ssize_t size = ::read(STDIN_FILENO, buffer.data(), buffer.size());
@@ -81,6 +81,7 @@ class Attachment {
       } else if (size < 0 && (errno == EAGAIN || (errno == EIO && ::isatty(STDIN_FILENO) == 1))) {
         ::usleep(20'000);  // EIO: a job in the background may not read its terminal yet.
       } else if (size == 0 || errno != EINTR) {
+        if (size < 0 && errno != EBADF) read_failure_ = errno;  // nohup leaves a stdin that cannot be read.
         close_input(stop);
         return;
       }
@@ -97,7 +98,7 @@ class Attachment {
       try {
         for_each_piece(*client_.send({.method = "GET", .target = target, .stop = stop}).body,
                        [&](std::string_view piece) {
-                         deliver(fd, piece, stop);
+                         deliver(stream, fd, piece, stop);
                          offset += piece.size();
                          moved = true;
                        });
@@ -135,13 +136,14 @@ class Attachment {
       }
       output->rethrow();
     }
+    if (const int failure = read_failure_; failure != 0) throw file_error("cannot read stdin", failure);
     if (const int failure = write_failure_; failure != 0)
       throw file_error("cannot write the command's output", failure);
   }
 
  private:
-  // When its reader has gone, the command gets the SIGPIPE that it would have got.
-  void deliver(int fd, std::string_view bytes, const std::stop_token& stop) {
+  // When its reader has gone, the command's pipe is closed too, so that it finds out as it would have.
+  void deliver(const std::string& stream, int fd, std::string_view bytes, const std::stop_token& stop) {
     while (!bytes.empty() && !stop.stop_requested()) {
       const ssize_t written = ::write(fd, bytes.data(), bytes.size());
       if (written >= 0) {
@@ -151,18 +153,16 @@ class Attachment {
       } else if (errno != EINTR) {
         const int failure = errno;
         if (failure != EPIPE) write_failure_ = failure;
-        if (broken_.exchange(true)) return;
-        quietly("/signal", {{"signal", SIGPIPE}});
-        kill_at_ = std::min(kill_at_.load(), steady_clock::now() + insistence);
+        quietly("/" + stream, {}, "DELETE");
         return;
       }
     }
   }
 
   // If this fails the run has ended, which reading its output reports.
-  void quietly(const char* route, const Json& body) const {
+  void quietly(const std::string& route, const Json& body, const char* method = "POST") const {
     try {
-      client_.call("POST", process_ + route, body);
+      client_.call(method, process_ + route, body);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     }
   }
@@ -172,7 +172,7 @@ class Attachment {
   bool tty_;
   steady_clock::time_point last_signal_ = steady_clock::time_point::min();
   std::atomic<steady_clock::time_point> kill_at_ = steady_clock::time_point::max();
-  std::atomic<bool> broken_ = false;
+  std::atomic<int> read_failure_ = 0;
   std::atomic<int> write_failure_ = 0;
 };
 

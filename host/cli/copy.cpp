@@ -147,11 +147,15 @@ void download(const Client& client, const std::string& run, const std::string& r
       write([&] { writer.finish(); });
     }
   }
-  if (const auto skipped = skipped_events(client, run); skipped.size() > skipped_before) report_skipped(skipped.back());
-  if (failures.empty()) return;
-  const std::string count = std::to_string(failures.size());
+  std::size_t lost = failures.size();
+  if (const auto skipped = skipped_events(client, run); skipped.size() > skipped_before) {
+    report_skipped(skipped.back());
+    lost += skipped.back().at("unreadable").get<std::size_t>();
+  }
+  if (lost == 0) return;
   failures.resize(std::min<std::size_t>(failures.size(), 10));
-  throw Error(code::conflict, count + " of the files could not be saved:\n  " + join(failures, "\n  "));
+  failures.insert(failures.begin(), std::to_string(lost) + " of the files could not be saved");
+  throw Error(code::conflict, join(failures, "\n  "));
 }
 
 struct RunPath {
@@ -203,8 +207,8 @@ std::vector<Input> read_inputs(const Options& options) {
     try {
       const bool inside_it = destination.empty() || (destination.ends_with('/') && destination != "./");
       const Input& input = inputs.emplace_back(plan_input(text.substr(0, colon), destination, inside_it));
-      if (!fs::is_directory(input.source) && !taken.insert(input.destination).second) {
-        throw Error(code::invalid, "two files would become " + quote(input.destination) + "; name one with PATH:DEST");
+      if (!input.destination.empty() && !taken.insert(input.destination).second) {
+        throw Error(code::invalid, "two inputs would become " + quote(input.destination) + "; name one with PATH:DEST");
       }
     } catch (const Error& error) {
       throw Error(error.code(), std::string("`--in`: ") + error.what());

@@ -185,8 +185,10 @@ const Subcommand& take_subcommand(std::vector<std::string>& arguments) {
     names.push_back(command.name);
   }
   const auto group = std::ranges::find_if(names, [&](auto name) { return name.starts_with(*first + " "); });
-  throw Error(code::invalid, quote(group == names.end() ? *first : two) + " is not a command; the nearest is `" +
-                                 (group == names.end() ? nearest(*first, names) : std::string(*group)) + "`");
+  if (group != names.end())
+    throw Error(code::invalid, quote(two) + " is not a command; try `" + std::string(*group) + "`");
+  throw Error(code::invalid,
+              quote(*first) + " is not a command" + suggestion(*first, names, "; see `sandmoat --help`"));
 }
 
 std::string explain_extra(const CLI::App& app, const std::string& extra, Tail tail) {
@@ -199,7 +201,7 @@ std::string explain_extra(const CLI::App& app, const std::string& extra, Tail ta
   }
   const std::vector<std::string_view> names(flags.begin(), flags.end());
   const std::string flag = extra.substr(0, extra.find('='));
-  return quote(flag) + " is not a flag of `" + app.get_name() + "`; the nearest is `" + nearest(flag, names) + "`";
+  return quote(flag) + " is not a flag of `" + app.get_name() + "`" + suggestion(flag, names, "; see its `--help`");
 }
 
 }  // namespace

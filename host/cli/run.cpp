@@ -136,7 +136,13 @@ int run_command(const Options& options) {
       return attach(client, run.id(), {{"argv", options.command}}, options, interruption);
     });
   });
-  if (output) reported([&] { copy_artifacts(client, run.id(), output, interruption.token()); });
+  if (output) {
+    reported([&] {
+      // What the command left running could change the files while they are read.
+      client.call("DELETE", run_path(run.id()) + "/processes");
+      copy_artifacts(client, run.id(), output, interruption.token());
+    });
+  }
   return status;
 }
 

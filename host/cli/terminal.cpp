@@ -5,6 +5,7 @@
 #include <sys/signalfd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
 
 #include "host/input/quantity.hpp"
@@ -16,6 +17,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::string_view clear_line = "\r\x1b[K";
+
+std::atomic<bool> pressed_ctrl_c = false;
 
 std::size_t width_of(std::string_view text) {
   return static_cast<std::size_t>(
@@ -65,6 +68,7 @@ Signals::Signals(const std::vector<int>& numbers, Handler handler) : handler_(st
       signalfd_siginfo info{};
       if (::poll(events.data(), events.size(), -1) <= 0 || events[0].revents == 0) continue;
       if (::read(signals_.get(), &info, sizeof info) != sizeof info) continue;
+      if (info.ssi_signo == SIGINT && info.ssi_code == SI_KERNEL) pressed_ctrl_c = true;
       const std::scoped_lock lock(mutex_);
       handler_(static_cast<int>(info.ssi_signo));
     }
@@ -74,6 +78,14 @@ Signals::Signals(const std::vector<int>& numbers, Handler handler) : handler_(st
 Signals::Handler Signals::exchange(Handler handler) {
   const std::scoped_lock lock(mutex_);
   return std::exchange(handler_, std::move(handler));
+}
+
+void pass_on_ctrl_c(int status) {
+  if (!pressed_ctrl_c || status != 128 + SIGINT) return;
+  sigset_t none{};
+  ::sigemptyset(&none);
+  ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
+  static_cast<void>(std::raise(SIGINT));
 }
 
 Progress::Progress(std::string activity) : activity_(std::move(activity)) {

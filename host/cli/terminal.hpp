@@ -39,6 +39,10 @@ class Signals : public Interface {
   std::jthread thread_;
 };
 
+/// If the person pressed Ctrl-C and `status` says that it ended the command, dies of SIGINT. A shell stops a loop
+/// only for that, and not for an exit status.
+void pass_on_ctrl_c(int status);
+
 /// A line on stderr that shows how long work is going. It appears only on a terminal, and only after a moment.
 class Progress : public Interface {
  public:

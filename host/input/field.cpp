@@ -95,7 +95,9 @@ std::optional<std::int64_t> Field::integer(std::int64_t least, std::int64_t most
   // Every limit of ours lies far below 2^53, so a double holds the value exactly.
   const double value = value_->is_number() ? value_->get<double>() : NAN;
   if (value != std::floor(value) || value < static_cast<double>(least) || value > static_cast<double>(most)) {
-    fail("must be a whole number from " + std::to_string(least) + " to " + std::to_string(most));
+    const bool quoted = value_->is_string() && whole_number(value_->get<std::string>());
+    fail("must be a whole number from " + std::to_string(least) + " to " + std::to_string(most) +
+         (quoted ? ", without quotes" : ""));
   }
   return static_cast<std::int64_t>(value);
 }

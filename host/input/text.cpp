@@ -120,6 +120,11 @@ std::string nearest(std::string_view word, std::span<const std::string_view> opt
   return best == options.end() ? "" : std::string(*best);
 }
 
+std::string suggestion(std::string_view word, std::span<const std::string_view> options, const std::string& fallback) {
+  const std::string best = nearest(word, options);
+  return edit_distance(word.substr(0, 64), best) <= 2 ? "; the nearest is `" + best + "`" : fallback;
+}
+
 std::string percent_encode(std::string_view text, bool keep_slashes) {
   const std::string_view kept = keep_slashes ? "-._~/" : "-._~";
   std::string encoded;

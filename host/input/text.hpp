@@ -34,6 +34,9 @@ bool is_dns_label(std::string_view text);
 /// The option with the fewest edits from `word`.
 std::string nearest(std::string_view word, std::span<const std::string_view> options);
 
+/// "; the nearest is `option`" if one is close enough to be what was meant, and otherwise `fallback`.
+std::string suggestion(std::string_view word, std::span<const std::string_view> options, const std::string& fallback);
+
 /// Escapes all but unreserved characters, and slashes if `keep_slashes`.
 std::string percent_encode(std::string_view text, bool keep_slashes = false);
 /// Throws for a broken escape or a NUL.

@@ -117,8 +117,8 @@ class Exchange : public net::HTTPRequestHandler {
       respond(socket, request, response, keep_alive);
       if (!read_all) linger(socket);
       outgoing.setKeepAlive(keep_alive);
-    } catch (
-        const std::exception&) {  // NOLINT(bugprone-empty-catch): closing mid-body is how HTTP says that it failed.
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+      // Closing in the middle of the body is how HTTP says that a response failed.
     }
   }
 

@@ -99,10 +99,10 @@ void GuestClient::configure(const Environment& env, const std::stop_token& stop)
   call(wire::Configure{.env = env}, stop);
 }
 
-void GuestClient::halt() {
+void GuestClient::halt(bool for_good) {
   const auto link = open();
-  link->set_patience(halt_limit);
-  link->send(wire::Halt{});
+  if (for_good) link->set_patience(halt_limit);
+  link->send(wire::Halt{for_good});
   link->expect<wire::Done>();
 }
 

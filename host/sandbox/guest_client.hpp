@@ -18,7 +18,8 @@ class GuestClient : public Guest {
   GuestClient(std::function<Fd()> connect, Duration patience) : connect_(std::move(connect)), patience_(patience) {}
 
   void configure(const Environment& env, const std::stop_token& stop);
-  void halt();
+  /// Kills every process. `for_good` also refuses new ones.
+  void halt(bool for_good);
   /// Breaks every call that is under way, and fails those to come.
   void release() { released_.request_stop(); }
   [[nodiscard]] wire::Health health();
@@ -41,6 +42,7 @@ class GuestClient : public Guest {
   std::unique_ptr<Reader> output(const wire::Read& request, const std::stop_token& stop);
   bool write_input(ProcessId process, std::string_view bytes, const std::stop_token& stop) override;
   void close_input(ProcessId process) override { call(wire::CloseInput{process}); }
+  void close_output(ProcessId process, Channel channel) { call(wire::CloseOutput{process, channel}); }
   void signal(ProcessId process, int number) override {
     call(wire::Signal{process, static_cast<std::uint8_t>(number)});
   }

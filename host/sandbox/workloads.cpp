@@ -32,7 +32,7 @@ void Workloads::start(const core::Run& run, const Environment& env, const std::s
 void Workloads::halt(const std::string& sandbox) {
   if (const auto workload = find(sandbox)) {
     workload->turns->stop();
-    workload->guest->halt();
+    workload->guest->halt(true);
   }
 }
 

@@ -22,12 +22,12 @@ std::string system_program(const std::string& name) {
   return "";
 }
 
-std::string user_name() {
+std::optional<std::string> account_of(std::int64_t uid) {
   passwd entry{};
   passwd* found = nullptr;
   std::array<char, 4096> buffer{};
-  ::getpwuid_r(::geteuid(), &entry, buffer.data(), buffer.size(), &found);
-  return found != nullptr ? entry.pw_name : std::to_string(::geteuid());
+  ::getpwuid_r(static_cast<uid_t>(uid), &entry, buffer.data(), buffer.size(), &found);
+  return found != nullptr ? std::optional<std::string>(entry.pw_name) : std::nullopt;
 }
 
 std::optional<std::int64_t> subordinate_id(const std::string& path, const std::string& user) {
@@ -95,7 +95,9 @@ class Inspector {
 
   void check_root_ids() {
     const std::int64_t first = settings_.get<std::int64_t>("first_id").value_or(default_first_id);
-    if (first >= 1000 && mapped_here(first)) {
+    bool usable = first >= 1000 && mapped_here(first);
+    for (int i = 0; i < id_count && first != default_first_id; ++i) usable = usable && !account_of(first + i);
+    if (usable) {
       use_ids({first, first});
     } else {
       report("user ids", Verdict::failed,
@@ -109,7 +111,7 @@ class Inspector {
       report("user ids", Verdict::failed, "`first_id` is for root. An ordinary user's ids come from /etc/subuid.");
       return;
     }
-    const std::string user = user_name();
+    const std::string user = account_of(::geteuid()).value_or(std::to_string(::geteuid()));
     const auto uid = subordinate_id("/etc/subuid", user);
     const auto gid = subordinate_id("/etc/subgid", user);
     machine_.newuidmap = system_program("newuidmap");

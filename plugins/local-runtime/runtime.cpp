@@ -39,7 +39,9 @@ class LocalRuntime : public Runtime {
     settled.disk = wanted.disk.value_or(wanted.memory / 2);
     settled.pids = wanted.pids.value_or(default_pids);
     if (settled.disk > settled.memory) {
-      throw Error(code::unsupported, "`disk` cannot exceed `memory`, because a local sandbox's volumes live in memory");
+      throw Error(code::unsupported,
+                  "`disk` cannot exceed `memory`, because a local sandbox's volumes live in memory. The disk is " +
+                      std::to_string(settled.disk.value_or(0) / MiB) + "MiB, and is set only when the run is made");
     }
     return settled;
   }
@@ -48,7 +50,8 @@ class LocalRuntime : public Runtime {
     machine_.require();
     const auto live = std::make_shared<Live>();
     live->resources = settle(spec.resources);
-    if (machine_.cgroup) live->cgroup = std::make_unique<Cgroup>(machine_.cgroup->child(Ledger::cgroup_name(spec.name)));
+    if (machine_.cgroup)
+      live->cgroup = std::make_unique<Cgroup>(machine_.cgroup->child(Ledger::cgroup_name(spec.name)));
     ledger_->record(spec.name, live->cgroup ? live->cgroup->paths().distinct() : std::vector<std::string>{});
     if (live->cgroup) live->cgroup->create(live->resources);
     live->sandbox = {.name = spec.name,

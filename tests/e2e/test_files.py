@@ -91,12 +91,27 @@ def test_artifacts_that_are_links_or_devices_stay_behind(sandmoat):
         ln -s /proc/1/environ guest
         mkfifo pipe; python3 -c "import socket; socket.socket(socket.AF_UNIX).bind('socket')"; truncate -s 1T sparse
         echo x >locked; chmod 0 locked; echo x >setuid; chmod 6777 setuid; ln -s x "$(printf '\\033[2J')" """
-    result = sandmoat.sh(script, "--out", "results")
+    result = sandmoat.sh(script, "--out", "results", status=125)
+    assert "2 of the files could not be saved" in result.err  # The sparse one and the locked one.
     assert sorted(os.listdir(sandmoat.folder / "results")) == ["kept", "setuid"]
     assert (sandmoat.folder / "results/setuid").stat().st_mode & 0o7022 == 0
     for name in ("absolute", "mine", "up", "guest", "pipe", "socket", "sparse", "locked"):
         assert f"not copied: 'out/{name}'" in result.err
     assert "\033" not in result.err
+
+
+def test_what_the_command_left_running_cannot_spoil_its_artifacts(sandmoat):
+    script = "mkdir -m 700 out/private; echo z >out/z; while :; do head -c 20M /dev/zero >out/m; done & sleep 0.3"
+    sandmoat.sh(script, "--out", "results")
+    assert (sandmoat.folder / "results/z").read_text() == "z\n"
+    assert (sandmoat.folder / "results/private").stat().st_mode & 0o777 == 0o700
+
+
+def test_end_keeps_a_run_whose_artifacts_could_not_be_saved(sandmoat, run):
+    run.sh("echo x >out/locked; chmod 0 out/locked; ln -s out link")
+    assert "could not be saved" in sandmoat.fails("end", run.id, "--out", "results")
+    assert "a link" in sandmoat.fails("cp", f"{run.id}:link", "copy")
+    assert run.get()["state"] == "idle"
 
 
 def test_an_out_folder_that_became_a_link_gives_nothing(sandmoat):
@@ -155,6 +170,7 @@ def test_in_puts_things_where_it_says(sandmoat):
     assert files("./repo") == files("repo/") == ["repo/link", "repo/sub/tool"]
     assert files("./repo:.") == files("repo:/workspace") == ["link", "sub/tool"]
     assert files("repo/sub:src", "alias", "alias:a/b", "alias:c/") == ["a/b", "alias", "c/alias", "src/tool"]
+    assert "two inputs" in sandmoat.fails("run", "--in", "repo/sub", "--in", "repo:sub", "--", "true")
     result = sandmoat.sh("repo/sub/tool; readlink repo/link; rm -r repo", "--in", "repo")
     assert result.out == f"ran\n{sandmoat.home}\n"
     assert "not copied: repo/pipe" in result.err

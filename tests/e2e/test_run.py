@@ -72,6 +72,28 @@ def test_a_reader_that_goes_away_ends_the_command(sandmoat):
     assert process.wait(60) == 128 + signal.SIGPIPE
 
 
+def test_a_command_may_outlive_its_reader(sandmoat):
+    process, _ = started(sandmoat, "trap '' PIPE; while echo y; do :; done; sleep 2.5; exit 3")
+    process.stdout.close()
+    assert process.wait(60) == 3
+
+
+def test_input_that_cannot_be_read_is_a_failure(sandmoat):
+    assert "cannot read stdin" in sandmoat.fails("run", "--", "cat", prefix=["sh", "-c", 'exec "$@" </', "sh"])
+
+
+def test_a_terminals_input_ends_even_within_a_line(sandmoat):
+    assert sandmoat("run", "--tty", "--", "cat", input=b"abc").out == "abcabc"
+
+
+def test_ctrl_c_at_a_terminal_stops_a_calling_loop(sandmoat):
+    ours, theirs = pty.openpty()
+    loop = ["setsid", "--ctty", "bash", "-c", 'for i in 1 2; do "$@"; echo went on; done', "bash"]
+    process, _ = started(sandmoat, "uname -n; exec sleep 600", prefix=loop, stdin=theirs)
+    os.write(ours, b"\x03")
+    assert process.stdout.readline() == b""
+
+
 def test_output_that_cannot_be_written_is_a_failure(sandmoat):
     with open("/dev/full", "wb") as full:
         assert "No space left" in sandmoat.sh("echo lost", stdout=full, status=125).err

@@ -51,7 +51,9 @@ def test_the_life_of_a_run(sandmoat, server):
     assert {name: run.created[name] for name in expected} == expected
     assert run.created["limits"] == {"cpu": 0.5, "memory": 512 * MiB, "disk": 256 * MiB, "pids": 512, "deadline": 5400}
     assert run.exec("echo $TOKEN | tr a-z A-Z", env={"OTHER": "hunter2"})["stdout"] == "HUNTER2\n"
-    assert run.request("DELETE").json["state"] in ("revoked", "deleted")
+    assert server.get("/v1/runs")["items"][0]["usage"]["memory_peak"] > 0
+    revoked = run.request("DELETE").json
+    assert (revoked["state"], revoked["usage"]["memory_peak"] > 0) == ("revoked", True)
     assert run.post("/exec", {"argv": ["true"]}, status=409)["code"] == "run_ended"
     ended = run.reaches("deleted")
     assert (ended["end_reason"], ended["usage"]["memory_peak"] > 0) == ("requested", True)
@@ -286,7 +288,7 @@ def test_run_against_a_server(sandmoat, server):
 
 def test_https_through_a_proxy_checks_the_certificate_and_its_name(sandmoat, server):
     key, certificate = sandmoat.folder / "key.pem", sandmoat.folder / "certificate.pem"
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost"
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost"
     subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)

@@ -94,7 +94,7 @@ TEST_F(Sqlite, NeighbouringReleasesShareAStore) {
 }
 
 TEST_F(Sqlite, AnOlderReleaseRefusesALaterFormatAndLeavesItUntouched) {
-  Opened(path, {{{"ALTER TABLE runs RENAME TO tasks"}, 99, "7.0.0"}});
+  Opened(path, {{{"ALTER TABLE runs RENAME TO tasks"}, 99, "7.0.0"}}).runs.append({});
   const std::string before = folder.read("store.db") + folder.read("store.db-wal");
   EXPECT_THAT(test::failure_of([&] { const Opened older(path); }), HasSubstr("needs sandmoat 7.0.0 or later"));
   EXPECT_TRUE(folder.read("store.db") + folder.read("store.db-wal") == before);
