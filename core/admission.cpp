@@ -1,68 +1,156 @@
 #include "core/admission.hpp"
 
+#include <algorithm>
+
+#include "core/document.hpp"
 #include "core/secrets.hpp"
 
 namespace sandmoat::core {
 namespace {
 
-constexpr std::int64_t default_cpu_millis = 1000;
-constexpr std::int64_t default_memory = 2 * GiB;
-constexpr Duration default_deadline = std::chrono::hours(1);
+constexpr Limits defaults{.cpu_millis = 1000, .memory = 2 * GiB, .deadline = std::chrono::hours(1)};
 
-void require_within_life(const Run& run) {
-  if (run.expires_at > run.created_at + longest_life) {
+Limits laid_over(Limits top, const Limits& base) {
+  for_each_limit([](const char* /*name*/, auto& value, const auto& other) { value = value ? value : other; }, top,
+                 base);
+  return top;
+}
+
+Resources resources_of(const Limits& limits) {
+  return {limits.cpu_millis.value_or(0), limits.memory.value_or(0), limits.disk, limits.pids};
+}
+
+Limits settled(Limits limits, const Runtime& runtime) {
+  const Resources resources = runtime.settle(resources_of(limits));
+  limits.disk = resources.disk;
+  limits.pids = resources.pids;
+  return limits;
+}
+
+// The most that a run on `base` may have.
+Limits bound_of(const Ceiling& ceiling, const Template& base, const Runtime& runtime) {
+  Limits bound = laid_over(ceiling.limits, laid_over(base.limits, defaults));
+  return laid_over(bound, settled({.cpu_millis = bound.cpu_millis, .memory = bound.memory}, runtime));
+}
+
+void require_within(const Limits& wanted, const Limits& bound, const Project& project) {
+  const auto check = [&](const std::string& name, const auto& value, const auto& most) {
+    if (!value || !most || *value <= *most) return;
+    throw Error(code::forbidden, "that `" + name + "` is more than the project " + project.id +
+                                     " may ask for; its `ceiling.limits." + name + "` would have to be raised");
+  };
+  for_each_limit(check, wanted, bound);
+}
+
+void require_life(Duration life, bool identity) {
+  if (life > longest_life)
     throw Error(code::invalid, "a run's `deadline` cannot be more than 48 hours after its start");
+  if (life > longest_key_life && !identity) {
+    throw Error(code::unsupported, "with identity off, a run's key lasts 24 hours, so its `deadline` cannot be later");
   }
 }
 
 }  // namespace
 
-Resources resolve(const Limits& wanted, const Template& base, const Runtime& runtime) {
-  const Limits& given = base.limits;
-  return runtime.settle({.cpu_millis = wanted.cpu_millis.value_or(given.cpu_millis.value_or(default_cpu_millis)),
-                         .memory = wanted.memory.value_or(given.memory.value_or(default_memory)),
-                         .disk = wanted.disk ? wanted.disk : given.disk,
-                         .pids = wanted.pids ? wanted.pids : given.pids});
+bool may_use(const Project& project, const std::string& template_name) {
+  return !project.ceiling || std::ranges::count(project.ceiling->templates, template_name) > 0;
 }
 
-Admitted admit(const RunRequest& request, const Policy& policy, const Runtime& runtime, Time now) {
-  if (request.project != default_name) throw Error(code::invalid, "there is no project '" + request.project + "'");
-  const auto found = policy.templates.find(request.template_name);
-  if (found == policy.templates.end()) {
-    throw Error(code::invalid, "there is no template '" + request.template_name + "'");
+std::string fingerprint(const Template& base, const Policy& policy) {
+  return sha256(to_text(Json::array({SANDMOAT_VERSION, base.image, base.harness, Json(base.env),
+                                     document::write(base.limits), policy.identity.enabled, policy.trust})));
+}
+
+const Template& find_template(const Policy& policy, const std::string& name) {
+  const auto found = policy.templates.find(name);
+  if (found == policy.templates.end()) throw Error(code::invalid, "there is no template '" + name + "'");
+  return found->second;
+}
+
+Run admit(const RunRequest& request, const Project& project, const Policy& policy, const Runtime& runtime, Time now) {
+  if (!may_use(project, request.template_name)) {
+    throw Error(code::forbidden,
+                "the template '" + request.template_name + "' is not in the ceiling of the project " + project.id);
   }
-  const Template& base = found->second;
+  const Template& base = find_template(policy, request.template_name);
+  Limits limits = laid_over(request.limits, laid_over(base.limits, defaults));
+  if (project.ceiling) {
+    // What the caller asks for is refused above the ceiling. What they leave open is lowered to it.
+    const Limits bound = bound_of(*project.ceiling, base, runtime);
+    require_within(request.limits, bound, project);
+    const auto lower = [](const char* /*name*/, auto& value, const auto& most) {
+      value = value && most ? std::min(value, most) : value;
+    };
+    // A disk that was chosen to go with more memory gives way to the runtime's default.
+    if (limits.memory > bound.memory && !request.limits.disk && limits.disk > bound.memory) limits.disk.reset();
+    for_each_limit(lower, limits, bound);
+    limits = settled(limits, runtime);
+    for_each_limit(lower, limits, bound);
+  }
+  const Duration life = limits.deadline.value_or(Duration());
+  require_life(life, policy.identity.enabled);
 
-  Admitted admitted{
-      .run = {.id = random_name("run-"),
-              .project = request.project,
-              .task = request.task,
-              .agent = request.agent,
-              .template_name = request.template_name,
-              .harness = base.harness,
-              .image = base.image,
-              .labels = request.labels,
-              .resources = resolve(request.limits, base, runtime),
-              .created_by = request.actor,
-              .created_at = now,
-              .expires_at = now + request.limits.deadline.value_or(base.limits.deadline.value_or(default_deadline))},
-      .env = request.env};
-  require_within_life(admitted.run);
-  admitted.env.insert(base.env.begin(), base.env.end());
-  for (const auto& [name, value] : admitted.env) admitted.run.env.push_back(name);
-  return admitted;
+  Run run{.id = request.id.empty() ? random_name("run-") : request.id,
+          .project = project.id,
+          .task = request.task,
+          .agent = request.agent,
+          .template_name = request.template_name,
+          .harness = base.harness,
+          .labels = request.labels,
+          .resources = runtime.settle(resources_of(limits)),
+          .identity = policy.identity.enabled,
+          .created_by = request.actor,
+          .created_at = now,
+          .expires_at = now + life};
+  Environment names = request.env;
+  names.insert(base.env.begin(), base.env.end());
+  for (const auto& [name, value] : names) run.env.push_back(name);
+  return run;
 }
 
-Run amend(Run run, const Limits& change, const Runtime& runtime, Time now) {
+Run amend(Run run, const Limits& change, const Project& project, const Policy& policy, const Runtime& runtime,
+          Time now) {
   if ((change.disk && change.disk != run.resources.disk) || (change.pids && change.pids != run.resources.pids)) {
     throw Error(code::unsupported, "`disk` and `pids` cannot be changed while a run lives");
   }
+  const Time expires_at = change.deadline ? now + *change.deadline : run.expires_at;
+  if (project.ceiling) {
+    // Only what grows is judged, so a run that is above a lowered ceiling can still come down. The ceiling bounds a
+    // run's whole life, or it could be extended again and again.
+    Limits grown;
+    if (change.cpu_millis > run.resources.cpu_millis) grown.cpu_millis = change.cpu_millis;
+    if (change.memory > run.resources.memory) grown.memory = change.memory;
+    if (expires_at > run.expires_at) grown.deadline = expires_at - run.created_at;
+    const auto base = policy.templates.find(run.template_name);
+    require_within(grown,
+                   bound_of(*project.ceiling, base == policy.templates.end() ? Template() : base->second, runtime),
+                   project);
+  }
+  require_life(expires_at - run.created_at, run.identity);
+  run.expires_at = expires_at;
   run.resources.cpu_millis = change.cpu_millis.value_or(run.resources.cpu_millis);
   run.resources.memory = change.memory.value_or(run.resources.memory);
   run.resources = runtime.settle(run.resources);
-  if (change.deadline) run.expires_at = now + *change.deadline;
-  require_within_life(run);
   return run;
+}
+
+Admission within_quota(const Project& project, const Run& run, const std::optional<Resources>& before, Time now) {
+  const Quota& quota = project.quota;
+  if (!quota.runs && !quota.runs_per_hour && !quota.cpu_millis && !quota.memory) return {};
+  const auto check = [quota, before, id = project.id, wanted = run.resources](const Load& others) {
+    const auto require = [&](const std::string& name, bool grows, std::int64_t total,
+                             std::optional<std::int64_t> most) {
+      if (grows && most && total > *most) {
+        throw Error(code::over_quota, "this would take the project " + id + " past its quota of `" + name + "`");
+      }
+    };
+    require("runs", !before, others.runs + 1, quota.runs);
+    require("runs_per_hour", !before, others.started + 1, quota.runs_per_hour);
+    require("cpu", !before || wanted.cpu_millis > before->cpu_millis, others.cpu_millis + wanted.cpu_millis,
+            quota.cpu_millis);
+    require("memory", !before || wanted.memory > before->memory, others.memory + wanted.memory, quota.memory);
+  };
+  return {now - std::chrono::hours(1), check};
 }
 
 }  // namespace sandmoat::core

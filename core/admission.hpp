@@ -1,34 +1,14 @@
 #pragma once
 
-#include <chrono>
-#include <map>
-#include <optional>
 #include <string>
 
+#include "core/policy.hpp"
 #include "core/run.hpp"
 
 namespace sandmoat::core {
 
-inline constexpr const char* default_name = "default";
-inline constexpr std::chrono::hours longest_life{48};
-
-/// Limits as a template, a request or a change gives them: any may be missing.
-struct Limits {
-  std::optional<std::int64_t> cpu_millis;
-  std::optional<std::int64_t> memory;
-  std::optional<std::int64_t> disk;
-  std::optional<std::int64_t> pids;
-  std::optional<Duration> deadline;
-};
-
-struct Template {
-  std::string image;
-  std::string harness;
-  Environment env;
-  Limits limits;
-};
-
 struct RunRequest {
+  std::string id;  ///< Empty for a new one.
   std::string project = default_name;
   std::string template_name = default_name;
   std::string task;
@@ -39,24 +19,22 @@ struct RunRequest {
   std::string actor;
 };
 
-/// What the operator allows. A reload replaces it whole.
-struct Policy {
-  std::map<std::string, Template> templates;
-};
+/// Whether the project's ceiling has the template.
+bool may_use(const Project& project, const std::string& template_name);
 
-/// A run that may start, and the variables that its record leaves out.
-struct Admitted {
-  Run run;
-  Environment env;
-};
+/// Changes whenever a sandbox that was built from `base` could not stand for one that is built now.
+std::string fingerprint(const Template& base, const Policy& policy);
 
-/// The resources of a sandbox from `base`, with `wanted` laid over it. Throws if the runtime cannot enforce them.
-Resources resolve(const Limits& wanted, const Template& base, const Runtime& runtime);
+const Template& find_template(const Policy& policy, const std::string& name);
 
-/// Decides whether a run may start, and with what. Throws, naming the cause, if it may not.
-Admitted admit(const RunRequest& request, const Policy& policy, const Runtime& runtime, Time now);
+/// Decides whether a run may start within its project's ceiling, and with what. Throws, naming the cause, if not.
+Run admit(const RunRequest& request, const Project& project, const Policy& policy, const Runtime& runtime, Time now);
 
 /// `run` as it is after `change`, in which a deadline counts from `now`. Throws if the change is not allowed.
-Run amend(Run run, const Limits& change, const Runtime& runtime, Time now);
+Run amend(Run run, const Limits& change, const Project& project, const Policy& policy, const Runtime& runtime,
+          Time now);
+
+/// The condition under which `run` may be stored: as a new one, or as one that had the resources `before`.
+Admission within_quota(const Project& project, const Run& run, const std::optional<Resources>& before, Time now);
 
 }  // namespace sandmoat::core

@@ -5,6 +5,7 @@
 #include <sandmoat/types.hpp>
 
 #include "core/json.hpp"
+#include "core/policy.hpp"
 
 /// The JSON in which records are stored. Its names are part of the store's format: add to them, never rename one.
 /// A member that a document lacks keeps its default, and one that this release does not know is ignored.
@@ -13,6 +14,17 @@ namespace sandmoat::core::document {
 /// Specialised for each struct as `static void of(auto& value, auto&& member)`, calling `member(name, value.x)`.
 template <class T>
 struct Members;
+
+template <>
+struct Members<Limits> {
+  static void of(auto& limits, const auto& member) {
+    member("cpu_millis", limits.cpu_millis);
+    member("memory", limits.memory);
+    member("disk", limits.disk);
+    member("pids", limits.pids);
+    member("deadline_ms", limits.deadline);
+  }
+};
 
 template <class T>
 concept Described = requires { sizeof(Members<T>); };

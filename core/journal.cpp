@@ -16,7 +16,8 @@ Note&& Note::claimed() && {
   return std::move(*this);
 }
 
-std::vector<Event> Journal::stamp(const std::string& project, const std::string& run, std::vector<Note> notes) const {
+bool Journal::record(const std::string& project, const std::string& run, std::vector<Note> notes,
+                     const std::function<bool(std::span<Event>)>& write) {
   std::vector<Event> events;
   for (Note& note : notes) {
     Event& event = events.emplace_back(std::move(note.event));
@@ -24,30 +25,28 @@ std::vector<Event> Journal::stamp(const std::string& project, const std::string&
     event.project = project;
     event.run = run;
   }
-  return events;
-}
-
-void Journal::announce(const std::vector<Event>& events) const {
+  if (!write(events)) return false;
   for (const Event& event : events) observer_(event);
-}
-
-void Journal::insert(const Run& run, std::vector<Note> notes) {
-  auto events = stamp(run.project, run.id, std::move(notes));
-  store_.insert(to_record(run), events);
-  announce(events);
-}
-
-bool Journal::update(const Run& run, std::vector<Note> notes) {
-  auto events = stamp(run.project, run.id, std::move(notes));
-  if (!store_.update(to_record(run), events)) return false;
-  announce(events);
   return true;
 }
 
+void Journal::insert(const Run& run, std::vector<Note> notes, const Admission& admission) {
+  record(run.project, run.id, std::move(notes), [&](std::span<Event> events) {
+    store_.insert(to_record(run), events, admission);
+    return true;
+  });
+}
+
+bool Journal::update(const Run& run, std::vector<Note> notes, const Admission& admission) {
+  return record(run.project, run.id, std::move(notes),
+                [&](std::span<Event> events) { return store_.update(to_record(run), events, admission); });
+}
+
 void Journal::append(const std::string& project, const std::string& run, Note note) {
-  auto events = stamp(project, run, {std::move(note)});
-  store_.append(events);
-  announce(events);
+  record(project, run, {std::move(note)}, [&](std::span<Event> events) {
+    store_.append(events);
+    return true;
+  });
 }
 
 }  // namespace sandmoat::core

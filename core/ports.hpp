@@ -4,7 +4,8 @@
 #include <stop_token>
 #include <string>
 
-#include "core/run.hpp"
+#include "core/journal.hpp"
+#include "core/policy.hpp"
 
 /// What the core needs from the program around it. It starts no thread and reads no clock of its own.
 namespace sandmoat::core {
@@ -15,15 +16,51 @@ class Executor : public Interface {
   virtual void post(std::function<void()> task) = 0;
 };
 
-/// The inside of sandboxes: their guests and harnesses.
+/// The inside of sandboxes: their guests, sidecars and harnesses.
 class Workloads : public Interface {
  public:
-  /// Gives the sandbox the run's environment and starts its harness.
-  virtual void start(const Run& run, const Environment& env, const std::stop_token& stop) = 0;
+  /// Starts the template's harness. Nothing of any task runs yet.
+  virtual void warm(const Sandbox& sandbox, const Template& base, const std::stop_token& stop) = 0;
+  /// Gives a pooled sandbox's sidecar its bootstrap value, and returns when it says that it has used it.
+  virtual void deliver(const std::string& sandbox, const std::string& bootstrap, const std::stop_token& stop) = 0;
+  /// Gives a warm sandbox to its run, with its scoped key if identity is off. Returns the harness's saved state.
+  virtual std::string bind(const Run& run, const Environment& env, const std::string& key,
+                           const std::stop_token& stop) = 0;
+  /// Takes over the sandbox of a run whose host died.
+  virtual void attach(const Run& run) = 0;
   /// Kills the sandbox's processes and leaves its files. Throws unless the guest confirms it promptly.
   virtual void halt(const std::string& sandbox) = 0;
   /// Lets go of the sandbox, and returns once nothing more will be recorded for it. May be repeated.
   virtual void release(const std::string& sandbox) = 0;
+};
+
+/// All that the parts of the core work with.
+struct Parts {
+  std::string host_id;
+  Host& host;
+  Runtime& runtime;
+  Store& store;
+  Journal& journal;
+  Workloads& workloads;
+  Executor& executor;
+  const CurrentPolicy& policy;
+
+  /// False, with a warning in the log, if `step` throws.
+  bool attempt(const std::string& subject, const std::function<void()>& step) const {
+    try {
+      step();
+      return true;
+    } catch (const std::exception& error) {
+      host.log(LogLevel::warning, subject + ": " + error.what());
+      return false;
+    }
+  }
+
+  /// Removes a sandbox that has no identity, or has lost it.
+  void destroy(const std::string& sandbox) const {
+    workloads.release(sandbox);
+    runtime.remove(sandbox);
+  }
 };
 
 }  // namespace sandmoat::core

@@ -46,7 +46,7 @@ struct document::Members<Run> {
     member("agent", run.agent);
     member("template", run.template_name);
     member("harness", run.harness);
-    member("image", run.image);
+    member("identity", run.identity);
     member("labels", run.labels);
     member("env", run.env);
     member("resources", run.resources);
@@ -56,6 +56,8 @@ struct document::Members<Run> {
     member("source", run.source);
     member("sandbox", run.sandbox);
     member("address", run.address);
+    member("key_hash", run.key_hash);
+    member("harness_state", run.harness_state);
     member("degraded", run.degraded);
     member("usage", run.usage);
     member("ending", run.ending);
@@ -69,8 +71,12 @@ RunRecord to_record(const Run& run) {
           .host = run.host,
           .state = std::string(name_of(run.state)),
           .finished = run.state == State::deleted,
+          .document = to_text(document::write(run)),
           .labels = run.labels,
-          .document = to_text(document::write(run))};
+          .cpu_millis = run.resources.cpu_millis,
+          .memory = run.resources.memory,
+          .created_at = run.created_at,
+          .ended_at = run.ended_at};
 }
 
 Run from_record(const RunRecord& record) {

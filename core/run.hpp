@@ -14,6 +14,9 @@ namespace sandmoat::core {
 namespace end_reason {
 inline constexpr const char* requested = "requested";
 inline constexpr const char* deadline = "deadline";
+inline constexpr const char* idle = "idle";
+inline constexpr const char* identity_lapsed = "identity_lapsed";
+inline constexpr const char* sandbox_lost = "sandbox_lost";
 inline constexpr const char* start_failed = "start_failed";
 inline constexpr const char* guest_unresponsive = "guest_unresponsive";
 inline constexpr const char* host_lost = "host_lost";
@@ -38,10 +41,11 @@ struct Run {
   std::string agent;
   std::string template_name;
   std::string harness;
-  std::string image;
+
   Labels labels;
   std::vector<std::string> env;
   Resources resources;
+  bool identity = false;  ///< It is known by an epoch, and not by a key.
   std::string created_by;
   Time created_at;
   Time expires_at;
@@ -51,6 +55,8 @@ struct Run {
   std::string source;
   std::string sandbox;
   std::string address;
+  std::string key_hash;
+  std::string harness_state;
   std::vector<std::string> degraded;
   Usage usage;
   std::optional<Ending> ending;

@@ -1,14 +1,8 @@
 #include "core/runs.hpp"
 
-#include <set>
-
 #include "core/json.hpp"
 
 namespace sandmoat::core {
-namespace {
-
-constexpr std::chrono::seconds retry_interval{1};
-constexpr std::chrono::seconds start_limit{65};
 
 Note state_note(const Run& run, const std::string& actor) {
   Json data{{"state", name_of(run.state)}};
@@ -16,73 +10,12 @@ Note state_note(const Run& run, const std::string& actor) {
   return {"state", data, actor};
 }
 
-Ending start_failure(const std::exception& error) {
-  const auto* known = dynamic_cast<const Error*>(&error);
-  return {end_reason::start_failed, error.what(), known != nullptr ? known->code() : code::internal};
-}
-
 Error held_elsewhere(const Run& run) {
   return {code::conflict, "the run " + run.id + " is driven by another host, such as the `sandmoat run` that made it"};
 }
 
-}  // namespace
-
-Run Runs::create(Admitted admitted) {
-  Run& run = admitted.run;
-  run.host = parts_.host_id;
-  run.state = State::on_demand;
-  run.source = name_of(State::on_demand);
-  run.sandbox = run.id;
-  const Handle handle = hold(run, true);
-  try {
-    parts_.journal.insert(run, {state_note(run, run.created_by)});
-  } catch (const std::exception&) {
-    drop(run.id);
-    throw;
-  }
-  parts_.executor.post([this, handle, env = std::move(admitted.env)] { provision(handle, env); });
-  return run;
-}
-
-void Runs::provision(const Handle& held, const Environment& env) {
-  std::unique_lock lock(held->mutex);
-  Run run = held->run;
-  const std::stop_token stop = held->starting.get_token();
-  lock.unlock();
-  try {
-    const Labels labels{{"run", run.id}, {"task", run.task}, {"agent", run.agent}};
-    const Sandbox sandbox = parts_.runtime.create({run.sandbox, run.project, labels, run.image, run.resources}, stop);
-    lock.lock();
-    held->run.address = sandbox.address;
-    held->run.degraded = sandbox.degraded;
-    run = held->run;
-    lock.unlock();
-    if (!run.ending) parts_.workloads.start(run, env, stop);
-    lock.lock();
-    if (!held->run.ending) advance(*held, Step::start_harness);
-  } catch (const std::exception& error) {
-    if (!lock) lock.lock();
-    decide_end(*held, start_failure(error));
-  }
-  held->busy = false;
-  schedule(held);
-}
-
-Run Runs::await_ready(const std::string& id) {
-  Run run;
-  if (const Handle handle = held(id)) {
-    std::unique_lock lock(handle->mutex);
-    handle->changed.wait(lock, [&] { return takes_work(handle->run.state) || handle->run.ending; });
-    run = handle->run;
-  } else {
-    run = stored(id);
-  }
-  if (!run.ending) return run;
-  throw run.ending->reason == end_reason::start_failed ? Error(run.ending->code, run.ending->detail) : cannot_work(run);
-}
-
 std::optional<Run> Runs::find(const std::string& id) {
-  const auto record = parts_.store.find(id);
+  const auto record = parts_.store.runs().find(id);
   if (!record) return std::nullopt;
   return from_record(*record);
 }
@@ -93,93 +26,50 @@ Run Runs::driven(const std::string& id) {
   return handle->run;
 }
 
+std::shared_ptr<void> Runs::use(const std::string& id) {
+  const Handle handle = require_held(id);
+  const std::scoped_lock lock(handle->mutex);
+  ++handle->users;
+  return {nullptr, [this, handle](void* /*nothing*/) {
+            const std::scoped_lock done(handle->mutex);
+            --handle->users;
+            handle->last_used = parts_.host.now();
+          }};
+}
+
 Run Runs::update(const std::string& id, const Limits& change, const std::string& actor) {
   const Handle handle = require_held(id);
   const std::scoped_lock lock(handle->mutex);
   require_working(*handle);
   const Run before = handle->run;
   const Time now = parts_.host.now();
-  Run after = amend(before, change, parts_.runtime, now);
+  const auto found = projects_.find(before.project);
+  if (!found) throw Error(code::forbidden, "the run's project no longer exists, so its limits cannot be changed");
+  const Project& project = *found;
+  const Run after = amend(before, change, project, *parts_.policy.get(), parts_.runtime, now);
   Json limits = Json::object();
   if (change.cpu_millis) limits["cpu"] = thousandths(*change.cpu_millis);
   if (change.memory) limits["memory"] = *change.memory;
   if (change.deadline) limits["deadline"] = thousandths(change.deadline->count());
 
-  // The runtime goes first, as it may refuse. The store then decides, and the runtime is put back if it cannot.
-  const bool resized = after.resources != before.resources;
-  if (resized) parts_.runtime.resize(before.sandbox, after.resources);
-  try {
-    commit(*handle, std::move(after), {Note("run.updated", {{"limits", limits}}, actor)});
-  } catch (const std::exception&) {
-    if (resized) parts_.runtime.resize(before.sandbox, before.resources);
-    throw;
+  // The record always covers what the sandbox has, since quotas count the record. So it grows first and shrinks last.
+  if (after.resources != before.resources) {
+    Run widest = before;
+    widest.resources.cpu_millis = std::max(before.resources.cpu_millis, after.resources.cpu_millis);
+    widest.resources.memory = std::max(before.resources.memory, after.resources.memory);
+    commit(*handle, widest, {}, within_quota(project, widest, before.resources, now));
+    try {
+      parts_.runtime.resize(before.sandbox, after.resources);
+    } catch (const std::exception&) {
+      handle->run = before;
+      commit(*handle, before, {});
+      throw;
+    }
+    handle->run.resources = after.resources;  // Whatever becomes of the next write, no later one may widen it again.
   }
-  return handle->run;
-}
-
-Run Runs::end(const std::string& id, const Ending& ending) {
-  const Handle handle = held(id);
-  if (!handle) {
-    Run run = stored(id);
-    if (!has_ended(run.state)) throw held_elsewhere(run);
-    return run;
-  }
-  const std::scoped_lock lock(handle->mutex);
-  decide_end(*handle, ending);
-  schedule(handle);  // Even if the store fails below, the run's processes stop.
-  if (!has_ended(handle->run.state)) advance(*handle, Step::end);
-  return handle->run;
-}
-
-// The first ending names the reason. Any but the deadline lets the files go at once.
-void Runs::decide_end(Held& held, const Ending& ending) {
-  const Time now = parts_.host.now();
-  const bool keep = !held.run.ending && ending.reason == end_reason::deadline && takes_work(held.run.state);
-  held.keep_until = keep ? now + artifact_grace : now;
-  if (held.run.ending) return;
-  held.run.ending = ending;
-  held.run.ended_at = now;
-  held.starting.request_stop();
-  held.changed.notify_all();
-}
-
-void Runs::schedule(const Handle& held) {
-  const Time now = parts_.host.now();
-  if (held->busy || !held->run.ending || held->run.state == State::deleted || now < held->retry_at) return;
-  if (held->run.state == State::revoked && held->halted && now < held->keep_until) return;
-  held->busy = true;
-  parts_.executor.post([this, held] { tear_down(held); });
-}
-
-void Runs::tear_down(const Handle& held) {
-  std::unique_lock lock(held->mutex);
-  const std::string id = held->run.id;
-  const std::string sandbox = held->run.sandbox;
-  const auto unlocked = [&](const std::function<void()>& step) {
-    lock.unlock();
-    const bool done = attempt(id, step);
-    lock.lock();
-    return done;
-  };
-
-  bool sound = has_ended(held->run.state) || attempt(id, [&] { advance(*held, Step::end); });
-  if (!held->halted && (!sound || parts_.host.now() < held->keep_until)) {
-    held->halted = unlocked([&] { parts_.workloads.halt(sandbox); });
-    if (!held->halted) held->keep_until = Time();  // What will not stop is not kept.
-  }
-  if (sound && parts_.host.now() >= held->keep_until) {
-    std::optional<Usage> usage;
-    sound = unlocked([&] {
-      parts_.workloads.release(sandbox);
-      usage = parts_.runtime.usage(sandbox);
-      parts_.runtime.remove(sandbox);
-    });
-    if (usage) held->run.usage = *usage;
-    sound = sound && attempt(id, [&] { advance(*held, Step::remove); });
-    if (sound) drop(id);
-  }
-  if (!sound) held->retry_at = parts_.host.now() + retry_interval;
-  held->busy = false;
+  commit(*handle, after, {Note("run.updated", {{"limits", limits}}, actor)});
+  handle->last_used = now;
+  return after;
 }
 
 void Runs::begin_work(const std::string& id, Note note) {
@@ -198,7 +88,8 @@ void Runs::finish_work(const std::string& id, Note note) {
   const Handle handle = held(id);
   if (!handle) return;
   const std::scoped_lock lock(handle->mutex);
-  attempt(id, [&] {
+  handle->last_used = parts_.host.now();
+  parts_.attempt(id, [&] {
     if (--handle->work == 0 && !handle->run.ending) {
       advance(*handle, Step::finish_work, {std::move(note)});
     } else {
@@ -208,19 +99,22 @@ void Runs::finish_work(const std::string& id, Note note) {
 }
 
 void Runs::try_record(const std::string& id, Note note) {
-  attempt(id, [&] { parts_.journal.append(driven(id).project, id, std::move(note)); });
+  parts_.attempt(id, [&] { parts_.journal.append(driven(id).project, id, std::move(note)); });
 }
 
 void Runs::require_working(const Held& held) const {
   if (held.run.ending || !takes_work(held.run.state)) throw cannot_work(held.run);
+  if (held.attaching) throw Error(code::run_not_ready, "the run " + held.run.id + " is being taken over");
   if (parts_.host.now() >= held.run.expires_at) {
     throw Error(code::run_ended, "the run " + held.run.id + " has passed its deadline");
   }
 }
 
-void Runs::advance(Held& held, Step step, std::vector<Note> notes) {
-  Run next = held.run;
-  const auto state = next_state(next.state, step, false);
+void Runs::advance(Held& held, Step step, std::vector<Note> notes) { advance(held, held.run, step, std::move(notes)); }
+
+void Runs::advance(Held& held, Run next, Step step, std::vector<Note> notes) {
+  if (next.ending && step != Step::end && step != Step::remove) throw cannot_work(next);
+  const auto state = next_state(next.state, step, next.identity);
   if (!state)
     throw Error(code::internal,
                 "the run " + next.id + " cannot leave " + std::string(name_of(next.state)) + " that way");
@@ -231,25 +125,29 @@ void Runs::advance(Held& held, Step step, std::vector<Note> notes) {
   commit(held, std::move(next), std::move(notes));
 }
 
-void Runs::commit(Held& held, Run next, std::vector<Note> notes) {
-  if (!parts_.journal.update(next, std::move(notes))) {
+void Runs::commit(Held& held, Run next, std::vector<Note> notes, const Admission& admission) {
+  if (!parts_.journal.update(next, std::move(notes), admission)) {
     drop(next.id);
+    parts_.executor.post([this, sandbox = next.sandbox] { parts_.workloads.release(sandbox); });
     throw held_elsewhere(next);
   }
   held.run = std::move(next);
   held.changed.notify_all();
 }
 
-void Runs::end_later(const Handle& held, const Ending& ending) {
-  parts_.executor.post([this, held, ending] {
-    const std::scoped_lock lock(held->mutex);
-    decide_end(*held, ending);
-    schedule(held);
-  });
-}
-
-void Runs::sandbox_lost(const Loss& loss) {
-  if (const Handle handle = held(loss.sandbox)) end_later(handle, {loss.reason, loss.detail});
+// Starts the task that the run is due, if any.
+void Runs::schedule(const Handle& held) {
+  const Time now = parts_.host.now();
+  const Run& run = held->run;
+  if (held->busy || run.state == State::deleted || now < held->retry_at) return;
+  if (run.ending) {
+    if (run.state == State::revoked && held->halted && now < held->keep_until) return;
+    parts_.executor.post([this, held] { tear_down(held); });
+  } else {
+    if (!held->launch || now < held->not_before) return;
+    parts_.executor.post([this, held] { start(held); });
+  }
+  held->busy = true;
 }
 
 void Runs::tick() {
@@ -257,42 +155,10 @@ void Runs::tick() {
     // A run that is waiting for the store must not delay the deadlines of the others.
     const std::unique_lock lock(handle->mutex, std::try_to_lock);
     if (!lock) continue;
-    const Run& run = handle->run;
-    const Time now = parts_.host.now();
-    if (!run.ending && now >= run.expires_at) {
-      decide_end(*handle, {end_reason::deadline, "it passed its deadline"});
-    } else if (!run.ending && !takes_work(run.state) && now >= run.created_at + start_limit) {
-      decide_end(*handle,
-                 {end_reason::start_failed, "the sandbox was not ready within 65 seconds", code::sandbox_failed});
-    }
+    enforce(handle);
     schedule(handle);
   }
-}
-
-void Runs::reconcile() {
-  for (const RunRecord& record : parts_.store.adopt_orphans(parts_.host_id)) {
-    end_later(hold(from_record(record), false), {end_reason::host_lost, "its host died"});
-  }
-  // A run is stored before its sandbox is made. So a sandbox that is listed first, and then has no run, never will.
-  const std::vector<std::string> listed = parts_.runtime.list();
-  std::set<std::string> unowned(listed.begin(), listed.end());
-  if (unowned.empty()) return;
-  for (const RunRecord& record : parts_.store.list({.unfinished = true, .limit = INT32_MAX})) {
-    unowned.erase(from_record(record).sandbox);
-  }
-  for (const auto& name : unowned) parts_.runtime.remove(name);
-}
-
-void Runs::shutdown() {
-  {
-    const std::scoped_lock lock(mutex_);
-    stopping_ = true;
-  }
-  for (const Handle& handle : all()) {
-    const std::scoped_lock lock(handle->mutex);
-    decide_end(*handle, {end_reason::host_stopped, "its host was stopped"});
-    schedule(handle);
-  }
+  pool_.tick();
 }
 
 std::map<State, std::int64_t> Runs::census() {
@@ -301,17 +167,17 @@ std::map<State, std::int64_t> Runs::census() {
     const std::scoped_lock lock(handle->mutex);
     ++counts[handle->run.state];
   }
+  for (const Pool::Status& shelf : pool_.status()) counts[State::pooled] += shelf.ready;
   return counts;
 }
 
-Runs::Handle Runs::hold(Run run, bool busy) {
+// The run is busy until its caller says otherwise. Null if it is held already, or the host is stopping.
+Runs::Handle Runs::hold(Run run) {
   auto handle = std::make_shared<Held>();
   handle->run = std::move(run);
-  handle->busy = busy;
+  handle->busy = true;
   const std::scoped_lock lock(mutex_);
-  if (stopping_ && busy) throw Error(code::unavailable, "the host is stopping");
-  held_.emplace(handle->run.id, handle);
-  return handle;
+  return !stopping_ && held_.emplace(handle->run.id, handle).second ? handle : nullptr;
 }
 
 Runs::Handle Runs::held(const std::string& id) {
@@ -327,7 +193,7 @@ Runs::Handle Runs::require_held(const std::string& id) {
 }
 
 Run Runs::stored(const std::string& id) {
-  const auto record = parts_.store.find(id);
+  const auto record = parts_.store.runs().find(id);
   if (!record) throw no_such_run(id);
   return from_record(*record);
 }
@@ -341,18 +207,9 @@ std::vector<Runs::Handle> Runs::all() {
 }
 
 void Runs::drop(const std::string& id) {
+  callers_.forget(id);
   const std::scoped_lock lock(mutex_);
   held_.erase(id);
-}
-
-bool Runs::attempt(const std::string& id, const std::function<void()>& step) const {
-  try {
-    step();
-    return true;
-  } catch (const std::exception& error) {
-    parts_.host.log(LogLevel::warning, id + ": " + error.what());
-    return false;
-  }
 }
 
 }  // namespace sandmoat::core

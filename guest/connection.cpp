@@ -1,6 +1,5 @@
 #include "guest/connection.hpp"
 
-#include <netinet/in.h>
 #include <sys/statvfs.h>
 
 #include <csignal>
@@ -20,21 +19,13 @@ using std::chrono::steady_clock;
 using wire::Type;
 using namespace std::chrono_literals;
 
-Task<> relay(std::shared_ptr<Descriptor> from, std::shared_ptr<Descriptor> to) {
-  std::string buffer(wire::chunk_size, '\0');
-  while (true) {
-    const auto [ended, size] = co_await from->async_read_some(asio::buffer(buffer), outcome);
-    if (ended) break;
-    const auto [failed, written] = co_await asio::async_write(*to, asio::buffer(buffer, size), outcome);
-    if (failed) break;
-  }
-  ::shutdown(to->native_handle(), SHUT_WR);
-}
-
 class Connection {
  public:
-  Connection(Descriptor socket, Processes& processes, int workspace_folder)
-      : socket_(std::move(socket)), processes_(processes), workspace_(workspace_folder) {}
+  Connection(Descriptor socket, const Services& services)
+      : socket_(std::move(socket)),
+        processes_(services.processes),
+        relay_(services.relay),
+        workspace_(services.workspace_folder) {}
 
   Task<> serve() {
     std::string failure;
@@ -116,6 +107,7 @@ class Connection {
                                              ", but the guest speaks " + std::to_string(wire::version));
         }
         processes_.set_environment(std::move(message.env));
+        if (!message.gateway.empty()) relay_.open(message.gateway, message.key);
         break;
       }
       case Type::close_output: {
@@ -261,35 +253,22 @@ class Connection {
   }
 
   Task<> dial(wire::Dial request) {
-    const auto port = std::make_shared<Descriptor>(
-        socket_.get_executor(), checked(::socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket"));
-    const sockaddr_in address{
-        .sin_family = AF_INET, .sin_port = htons(request.port), .sin_addr = {.s_addr = htonl(INADDR_LOOPBACK)}};
-    int failure = ::connect(port->native_handle(), reinterpret_cast<const sockaddr*>(&address), sizeof address);
-    if (failure != 0) failure = errno;
-    if (failure == EINPROGRESS) {
-      co_await port->async_wait(Descriptor::wait_write, asio::use_awaitable);
-      socklen_t size = sizeof failure;
-      ::getsockopt(port->native_handle(), SOL_SOCKET, SO_ERROR, &failure, &size);
-    }
-    if (failure != 0) {
-      throw Error(code::conflict, "cannot reach port " + std::to_string(request.port) + ": " + errno_text(failure));
-    }
+    std::string address = "127.0.0.1:" + std::to_string(request.port);
+    Descriptor port = co_await connect_to(std::move(address));
     co_await done();
-    const auto host = std::make_shared<Descriptor>(std::move(socket_));
-    asio::co_spawn(host->get_executor(), relay(host, port), asio::detached);
-    asio::co_spawn(host->get_executor(), relay(port, host), asio::detached);
+    splice(std::move(socket_), std::move(port), nullptr);
   }
 
   Descriptor socket_;
   Processes& processes_;
+  Relay& relay_;
   int workspace_;
 };
 
 }  // namespace
 
-Task<> serve_connection(Descriptor socket, Processes* processes, int workspace_folder) {
-  Connection connection(std::move(socket), *processes, workspace_folder);
+Task<> serve_connection(Descriptor socket, Services services) {
+  Connection connection(std::move(socket), services);
   co_await connection.serve();
 }
 

@@ -4,10 +4,17 @@
 
 #include "guest/async.hpp"
 #include "guest/process.hpp"
+#include "guest/relay.hpp"
 
 namespace sandmoat::guest {
 
+struct Services {
+  Processes& processes;
+  Relay& relay;
+  int workspace_folder;
+};
+
 /// Answers the host's requests on one connection until it closes.
-Task<> serve_connection(Descriptor socket, Processes* processes, int workspace_folder);
+Task<> serve_connection(Descriptor socket, Services services);
 
 }  // namespace sandmoat::guest

@@ -1,12 +1,12 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
-#include <charconv>
 #include <csignal>
 
 #include <boost/asio/signal_set.hpp>
 
 #include "guest/connection.hpp"
+#include "guest/sidecar.hpp"
 
 namespace sandmoat::guest {
 namespace {
@@ -19,7 +19,7 @@ Task<> reap_children(asio::signal_set* children, Processes* processes) {
 }
 
 // The host sends each new connection as a descriptor, so there is no listener for the agent's code to find.
-Task<> accept_connections(asio::io_context* loop, int door, Processes* processes, int workspace_folder) {
+Task<> accept_connections(asio::io_context* loop, int door, Services services) {
   Descriptor socket(*loop, door);
   while (true) {
     co_await socket.async_wait(Descriptor::wait_read, asio::use_awaitable);
@@ -27,8 +27,7 @@ Task<> accept_connections(asio::io_context* loop, int door, Processes* processes
     Received received = receive_with_fd(door);
     if (received.message.empty()) ::_exit(0);
     if (!received.fd) continue;
-    asio::co_spawn(*loop, serve_connection(Descriptor(*loop, received.fd.release()), processes, workspace_folder),
-                   asio::detached);
+    asio::co_spawn(*loop, serve_connection(Descriptor(*loop, received.fd.release()), services), asio::detached);
   }
 }
 
@@ -45,10 +44,11 @@ void supervise(int door) {
 
   asio::io_context loop(1);
   Processes processes(loop, std::move(spawner));
+  Relay relay(loop);
   asio::signal_set children(loop, SIGCHLD);
   const auto rethrow = [](const std::exception_ptr& error) { std::rethrow_exception(error); };
   asio::co_spawn(loop, reap_children(&children, &processes), rethrow);
-  asio::co_spawn(loop, accept_connections(&loop, door, &processes, folder.get()), rethrow);
+  asio::co_spawn(loop, accept_connections(&loop, door, {processes, relay, folder.get()}), rethrow);
   if (const int failure = send_with_fd(door, "ready", -1); failure != 0) throw file_error("the host's socket", failure);
   loop.run();
 }
@@ -57,14 +57,16 @@ void supervise(int door) {
 }  // namespace sandmoat::guest
 
 int main(int argc, char** argv) {
-  const std::vector<std::string_view> arguments(argv, argv + argc);
-  int door = -1;
-  if (arguments.size() == 3 && arguments[1] == "supervise") {
-    std::from_chars(arguments[2].begin(), arguments[2].end(), door);
-  }
+  const std::vector<std::string> arguments(argv, argv + argc);
   try {
-    if (door < 0) throw sandmoat::Error(sandmoat::code::invalid, "usage: sandmoat-guest supervise FD");
-    sandmoat::guest::supervise(door);
+    if (arguments.size() == 3 && arguments[1] == "supervise") {
+      sandmoat::guest::supervise(std::stoi(arguments[2]));
+    } else if (arguments.size() == 7 && arguments[1] == "sidecar") {
+      sandmoat::guest::run_sidecar(
+          {arguments[2], arguments[3], arguments[4], std::stoi(arguments[5]), std::stoi(arguments[6])});
+    } else {
+      throw std::invalid_argument("usage: sandmoat-guest supervise FD | sidecar NAME FOLDER BROKER FD RELEASE_FD");
+    }
   } catch (const std::exception& error) {
     sandmoat::write_all(STDERR_FILENO, std::string("sandmoat-guest: ") + error.what() + "\n");
   }

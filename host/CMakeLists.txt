@@ -1,5 +1,5 @@
 find_package(LibArchive REQUIRED)
-find_package(OpenSSL REQUIRED)
+
 find_package(spdlog REQUIRED)
 find_package(tomlplusplus REQUIRED)
 # Its CMake package also demands the libraries for pushing and serving metrics, which are not used.
@@ -7,17 +7,17 @@ find_library(PROMETHEUS_LIBRARY prometheus-cpp-core REQUIRED)
 
 add_library(sandmoat_host STATIC
   api/api.cpp api/call.cpp api/events.cpp api/files.cpp api/operations.cpp api/present.cpp api/processes.cpp
-  api/runs.cpp api/turns.cpp
+  api/idempotency.cpp api/projects.cpp api/runs.cpp api/turns.cpp
   config/config.cpp config/plugins.cpp
   input/field.cpp input/quantity.cpp input/shapes.cpp input/text.cpp input/toml.cpp
   sandbox/commands.cpp sandbox/guest_client.cpp sandbox/link.cpp sandbox/turns.cpp sandbox/workloads.cpp
-  engine.cpp state_folder.cpp tasks.cpp telemetry.cpp)
+  engine.cpp exits.cpp state_folder.cpp tasks.cpp telemetry.cpp)
 target_link_libraries(sandmoat_host PUBLIC sandmoat_core sandmoat_wire Threads::Threads
                                     PRIVATE spdlog::spdlog tomlplusplus::tomlplusplus ${PROMETHEUS_LIBRARY})
 
 add_executable(sandmoat main.cpp
   cli/attach.cpp cli/checks.cpp cli/client.cpp cli/copy.cpp cli/options.cpp cli/records.cpp cli/requests.cpp
-  cli/run.cpp cli/serve.cpp cli/terminal.cpp)
+  cli/administration.cpp cli/run.cpp cli/serve.cpp cli/terminal.cpp)
 target_link_libraries(sandmoat PRIVATE sandmoat_host)
 set_target_properties(sandmoat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
@@ -25,6 +25,10 @@ add_library(http MODULE modules/http_body.cpp modules/http_client.cpp modules/ht
 target_link_libraries(http PRIVATE sandmoat_wire Poco::Net Poco::NetSSL Threads::Threads)
 add_library(tar MODULE modules/tar.cpp)
 target_link_libraries(tar PRIVATE sandmoat_wire LibArchive::LibArchive)
-set_target_properties(http tar PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${SANDMOAT_HELPER_DIR})
+add_library(authority OBJECT modules/authority.cpp)
+target_link_libraries(authority PUBLIC sandmoat_wire OpenSSL::Crypto)
+add_library(identity MODULE modules/broker_server.cpp)
+target_link_libraries(identity PRIVATE authority Boost::headers OpenSSL::SSL Threads::Threads)
+set_target_properties(http identity tar PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${SANDMOAT_HELPER_DIR})
 
 configure_file(api/openapi.json ${SANDMOAT_HELPER_DIR}/openapi.json COPYONLY)

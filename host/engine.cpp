@@ -23,7 +23,7 @@ std::string PluginHost::helper_dir() const { return host::helper_dir(); }
 void check_templates(const Config& config, const Runtime& runtime) {
   for (const auto& [name, base] : config.policy.templates) {
     try {
-      core::resolve({}, base, runtime);
+      core::admit({.id = "check", .template_name = name}, {}, config.policy, runtime, Time());
     } catch (const Error& error) {
       throw Error(error.code(), config.file + ": `templates." + name + "`: " + error.what());
     }
@@ -32,32 +32,45 @@ void check_templates(const Config& config, const Runtime& runtime) {
 
 Engine::Engine(const Config& config)
     : host_(config),
-      id_(core::random_name("host-")),
+
       store_(open_store(config, host_)),
       runtime_(config.runtime.create<Runtime>(host_)),
+      durable_(config.runtime.plugin.can("durable")),
       tasks_([this](const std::string& error) { host_.log(LogLevel::error, error); }),
       journal_(store_->runs(), host_, [this](const Event& event) { observe(event); }),
       workloads_({*runtime_, harnesses_, runs_, journal_, tasks_, config.guest_timeout}),
-      runs_({id_, host_, *runtime_, store_->runs(), journal_, workloads_, tasks_}) {
+      parts_{core::random_name("host-"), host_, *runtime_, *store_, journal_, workloads_, tasks_, policy_},
+      exits_(config, host_, callers_, broker_) {
+  policy_.set({.identity = config.policy.identity});
   for (const auto& [name, harness] : config.harnesses) harnesses_[name] = harness.create<Harness>(host_);
   reload(config);
-  store_->runs().join(id_);
-  runtime_->start([this](const Loss& loss) { runs_.sandbox_lost(loss); });
+  store_->runs().join(id());
+  runtime_->start(*this);
   tasks_.post([this] { runs_.reconcile(); });
   timers_.push_back(tasks_.every(50ms, [this] { runs_.tick(); }));
   timers_.push_back(tasks_.every(config.guest_timeout / Workloads::pulses_per_timeout, [this] { workloads_.pulse(); }));
   timers_.push_back(tasks_.every(10s, [this] { runs_.reconcile(); }));
+  if (config.policy.identity.enabled) timers_.push_back(tasks_.every(1h, [this] { renew_trust(); }));
 }
 
 Engine::~Engine() {
+  {
+    const std::scoped_lock lock(closing_);
+    closed_ = true;
+  }
   stop();
-  runtime_.reset();  // It reports to `runs_`, so it goes first.
-  tasks_.drain();
+  exits_.close();
+  runtime_.reset();  // It calls this object, so it goes first.
+}
+
+void Engine::lost(const Loss& loss) {
+  const std::scoped_lock lock(closing_);
+  if (!closed_) runs_.sandbox_lost(loss);
 }
 
 void Engine::stop() {
   timers_.clear();
-  runs_.shutdown();
+  runs_.shutdown(durable_);
   tasks_.drain();
 }
 
@@ -68,13 +81,18 @@ void Engine::reload(const Config& config) {
       throw Error(code::unsupported, "the harness " + base.harness + " is new, and needs a restart");
     }
   }
-  const std::scoped_lock lock(mutex_);
-  policy_ = std::make_shared<core::Policy>(config.policy);
+  const std::scoped_lock lock(reloading_);
+  core::Policy policy = config.policy;
+  policy.identity = policy_->identity;  // Living sandboxes were built for it.
+  policy.trust = exits_.trust();
+  policy_.set(std::move(policy));
 }
 
-std::shared_ptr<const core::Policy> Engine::policy() {
-  const std::scoped_lock lock(mutex_);
-  return policy_;
+void Engine::renew_trust() {
+  const std::scoped_lock lock(reloading_);
+  core::Policy policy = *policy_.get();
+  policy.trust = exits_.trust();
+  policy_.set(std::move(policy));
 }
 
 void Engine::observe(const Event& event) {

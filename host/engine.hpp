@@ -8,6 +8,7 @@
 
 #include "host/config/config.hpp"
 #include "host/event_hub.hpp"
+#include "host/exits.hpp"
 #include "host/sandbox/workloads.hpp"
 #include "host/tasks.hpp"
 #include "host/telemetry.hpp"
@@ -40,14 +41,15 @@ class PluginHost : public Host {
 
 /// A running host, whether a server or embedded in a command: the plugins and the core, wired together.
 /// It first clears what dead hosts left. Destroying it ends its runs and waits until they are gone.
-class Engine : public Interface {
+class Engine : private RuntimeListener {
  public:
   explicit Engine(const Config& config);
   ~Engine() override;
 
-  /// Takes the templates of `config`. Throws, and changes nothing, if they cannot be honoured.
+  /// Takes the templates, projects and pool of `config`. Throws, and changes nothing, if they cannot be honoured.
   void reload(const Config& config);
-  [[nodiscard]] std::shared_ptr<const core::Policy> policy();
+  [[nodiscard]] std::shared_ptr<const core::Policy> policy() const { return policy_.get(); }
+  [[nodiscard]] const std::string& id() const { return parts_.host_id; }
   /// Ends every run, and waits until they are gone.
   void stop();
   /// Waits for what is under way, such as the clearing of a dead host's runs.
@@ -57,25 +59,40 @@ class Engine : public Interface {
   Runtime& runtime() { return *runtime_; }
   Store& store() { return *store_; }
   core::Runs& runs() { return runs_; }
+  core::Projects& projects() { return projects_; }
+  core::Pool& pool() { return pool_; }
   core::Journal& journal() { return journal_; }
   Workloads& workloads() { return workloads_; }
   EventHub& hub() { return hub_; }
 
  private:
+  void lost(const Loss& loss) override;
+  void connected(Exit exit, Fd connection, const std::string& address) override {
+    exits_.connected(exit, std::move(connection), address);
+  }
   void observe(const Event& event);
+  void renew_trust();
 
   PluginHost host_;
-  std::string id_;
   std::unique_ptr<Store> store_;
   std::unique_ptr<Runtime> runtime_;
+  bool durable_;
   std::map<std::string, std::unique_ptr<Harness>> harnesses_;
-  std::mutex mutex_;
-  std::shared_ptr<const core::Policy> policy_;
+  std::mutex reloading_;
+  std::mutex closing_;
+  bool closed_ = false;
+  core::CurrentPolicy policy_;
   EventHub hub_;
   Tasks tasks_;
   core::Journal journal_;
   Workloads workloads_;
-  core::Runs runs_;
+  core::Parts parts_;
+  core::Projects projects_{parts_};
+  core::Broker broker_{parts_};
+  core::Callers callers_{parts_, [this](const std::string& run) { exits_.revoked(run); }};
+  core::Pool pool_{parts_, projects_};
+  core::Runs runs_{parts_, projects_, broker_, callers_, pool_};
+  Exits exits_;
   std::vector<std::jthread> timers_;
 };
 

@@ -10,7 +10,8 @@
 
 namespace sandmoat::host {
 
-/// Wakes those who follow a run's events. It carries none: they read the store, which has them in order.
+/// Wakes those who follow a run's events, or with an empty id all events.
+/// It carries none: they read the store, which has them in order.
 class EventHub {
  public:
   class Subscription : public Interface {
@@ -42,9 +43,11 @@ class EventHub {
 
   void publish(const std::string& run) {
     const std::scoped_lock lock(mutex_);
-    for (auto [at, end] = subscriptions_.equal_range(run); at != end; ++at) {
-      at->second->news_ = true;
-      at->second->woken_.notify_one();
+    for (const std::string& followed : {run, std::string()}) {
+      for (auto [at, end] = subscriptions_.equal_range(followed); at != end; ++at) {
+        at->second->news_ = true;
+        at->second->woken_.notify_one();
+      }
     }
   }
 

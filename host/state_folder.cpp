@@ -6,6 +6,7 @@
 
 #include "core/secrets.hpp"
 #include "host/input/text.hpp"
+#include "host/private_file.hpp"
 
 namespace sandmoat::host {
 namespace {
@@ -37,15 +38,8 @@ void prepare_state_folder(const std::string& folder) {
 
 std::string generated_admin_key(const std::string& folder) {
   const std::string path = folder + "/admin.key";
-  if (::access(path.c_str(), F_OK) < 0) {
-    // It gets its name only when it is whole, and a second server that races this one keeps the first key.
-    const std::string draft = core::random_name(path + ".");
-    const Fd file(checked(::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), path));
-    int failure = write_all(file.get(), core::random_secret("sma_") + "\n");
-    if (failure == 0 && (::fsync(file.get()) < 0 || ::link(draft.c_str(), path.c_str()) < 0)) failure = errno;
-    ::unlink(draft.c_str());
-    if (failure != 0 && failure != EEXIST) throw file_error(path, failure);
-  }
+  if (::access(path.c_str(), F_OK) < 0)
+    write_private_file(path, core::random_secret("sma_") + "\n", Placing::unless_present);
   const auto text = read_file(path, 4096);
   if (!text) checked(-1, path);
   std::string key(trim(text.value_or("")));
@@ -66,6 +60,8 @@ Fd announce_server(const std::string& folder, const std::string& url) {
   checked(::fcntl(file.get(), F_OFD_SETLK, &lock), path);
   return file;
 }
+
+bool has_had_a_server(const std::string& folder) { return ::access(url_file(folder).c_str(), F_OK) == 0; }
 
 std::optional<std::string> announced_server(const std::string& folder) {
   const std::string path = url_file(folder);

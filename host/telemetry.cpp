@@ -19,6 +19,8 @@ constexpr std::array<std::string_view, 4> level_names{"debug", "info", "warning"
 std::string help_for(const std::string& name) {
   static const std::map<std::string, std::string> help{
       {"api_requests", "API requests, by route and status."},
+      {"broker_requests", "Requests to the identity broker, by result."},
+      {"gateway_requests", "Requests to the gateway, by status."},
       {"run_start_seconds", "Time from a request for a run until it is ready."},
       {"runs", "The runs that this host drives, by state."},
       {"runs_ended", "Runs that have ended, by reason."},

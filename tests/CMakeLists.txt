@@ -5,12 +5,17 @@ find_library(RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
 add_compile_options(-O0 -U_FORTIFY_SOURCE)
 
 add_executable(unit-tests
-  core/lifecycle_test.cpp core/runs_test.cpp
+  core/identity_test.cpp core/lifecycle_test.cpp core/pool_test.cpp core/runs_test.cpp core/simulation_test.cpp
+  core/world.cpp
   guest/output_test.cpp guest/protocol_test.cpp guest/tree_test.cpp
-  host/guest_client_test.cpp host/input_test.cpp
+  host/authority_test.cpp host/guest_client_test.cpp host/input_test.cpp
   plugins/cgroups_test.cpp plugins/sqlite_store_test.cpp)
-target_link_libraries(unit-tests PRIVATE sandmoat_host local_runtime_cgroups sqlite_database GTest::gmock_main
+target_link_libraries(unit-tests PRIVATE sandmoat_host authority local_runtime_cgroups sqlite_database GTest::gmock_main
                                          ${RAPIDCHECK_LIBRARY})
+
+target_link_options(unit-tests PRIVATE -Wl,--wrap=getrandom)
+# The linker keeps the first copy of each template that it meets, and the simulation needs fast ones.
+set_source_files_properties(core/world.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fixtures)
 sandmoat_add_plugin(harness-http fixtures/harness_http.cpp)

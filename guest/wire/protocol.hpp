@@ -20,6 +20,7 @@ inline constexpr std::size_t chunk_size = 64 * KiB;
 inline constexpr std::size_t max_request = 4 * MiB;
 inline constexpr std::size_t max_reply = chunk_size;
 inline constexpr std::size_t max_processes = 256;
+inline constexpr std::uint16_t relay_port = 15000;
 
 enum class Type : std::uint8_t {
   done,
@@ -44,6 +45,7 @@ enum class Type : std::uint8_t {
   put,
   entry,
   remove,
+  attest,
   dial,
 };
 
@@ -71,6 +73,14 @@ struct Configure {
   static constexpr Type type = Type::configure;
   std::uint32_t protocol = version;
   Environment env;
+  /// With identity off: the gateway's address and port, to which `relay_port` leads, and the key that the relay shows.
+  std::string gateway;
+  std::string key;
+};
+/// For a pooled sandbox's sidecar. Answered by `Done` once the broker has accepted it.
+struct Attest {
+  static constexpr Type type = Type::attest;
+  std::string bootstrap;
 };
 /// Kills every process, and is answered when they are gone.
 struct Halt {
@@ -165,7 +175,8 @@ struct Dial {
 template <> struct Members<Channel> { static constexpr auto last = Channel::err; };
 template <> struct Members<tree::Kind> { static constexpr auto last = tree::Kind::other; };
 template <> struct Members<Failure> { static auto of(auto& m) { return std::tie(m.code, m.message); } };
-template <> struct Members<Configure> { static auto of(auto& m) { return std::tie(m.protocol, m.env); } };
+template <> struct Members<Configure> { static auto of(auto& m) { return std::tie(m.protocol, m.env, m.gateway, m.key); } };
+template <> struct Members<Attest> { static auto of(auto& m) { return std::tie(m.bootstrap); } };
 template <> struct Members<Health> { static auto of(auto& m) { return std::tie(m.disk_full); } };
 template <> struct Members<Start> { static auto of(auto& m) { return std::tie(m.id, m.command); } };
 template <> struct Members<Inspect> { static auto of(auto& m) { return std::tie(m.id, m.wait); } };

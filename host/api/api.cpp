@@ -4,6 +4,7 @@
 #include "host/api/call.hpp"
 #include "host/input/text.hpp"
 #include "host/modules/http.hpp"
+#include "host/streams.hpp"
 
 namespace sandmoat::host {
 namespace {
@@ -14,8 +15,8 @@ constexpr std::size_t max_query_parameters = 100;
 const std::vector<Route>& routes() {
   static const std::vector<Route> all = [] {
     std::vector<Route> joined;
-    for (const auto& group :
-         {run_routes(), process_routes(), file_routes(), turn_routes(), event_routes(), operation_routes()}) {
+    for (const auto& group : {run_routes(), process_routes(), file_routes(), turn_routes(), event_routes(),
+                              project_routes(), operation_routes()}) {
       joined.insert(joined.end(), group.begin(), group.end());
     }
     return joined;
@@ -60,6 +61,26 @@ std::multimap<std::string, std::string> parse_query(std::string text, const Rout
   return query;
 }
 
+// A stream, in either direction, does not outlast its caller's key.
+class KeyChecked : public Reader {
+ public:
+  KeyChecked(Reader* bytes, std::function<void()> check_key) : bytes_(bytes), check_key_(std::move(check_key)) {}
+
+  std::size_t read(std::span<char> buffer) override {
+    const std::size_t size = bytes_->read(buffer);
+    if (const Time now = system_now(); now >= next_check_) {
+      check_key_();
+      next_check_ = now + std::chrono::seconds(1);
+    }
+    return size;
+  }
+
+ private:
+  Reader* bytes_;
+  std::function<void()> check_key_;
+  Time next_check_ = system_now() + std::chrono::seconds(1);
+};
+
 // Counts a request as waiting until the last byte of its answer has gone.
 class Waiting : public Reader {
  public:
@@ -70,13 +91,38 @@ class Waiting : public Reader {
   }
   ~Waiting() override { --count_; }
 
-  std::size_t read(std::span<char> buffer) override { return body_->read(buffer); }
-  void carry(std::unique_ptr<Reader> body) { body_ = std::move(body); }
+  std::size_t read(std::span<char> buffer) override { return checked_->read(buffer); }
+  void carry(std::unique_ptr<Reader> body, std::shared_ptr<void> in_use, std::function<void()> check_key) {
+    body_ = std::move(body);
+    checked_ = std::make_unique<KeyChecked>(body_.get(), std::move(check_key));
+    in_use_ = std::move(in_use);
+  }
 
  private:
   std::atomic<int>& count_;
   std::unique_ptr<Reader> body_;
+  std::unique_ptr<Reader> checked_;
+  std::shared_ptr<void> in_use_;
 };
+
+// The one place where a project's key is kept to its project. What is another's looks like what does not exist.
+void authorize(const Route& route, const Call& call) {
+  if (call.caller.is_admin()) return;
+  if (route.kind == Route::admin) throw Error(code::forbidden, "this call needs an admin key");
+  if (call.params.contains("run") && !call.caller.sees(call.run().project)) throw core::no_such_run(call.run_id());
+  if (const auto project = call.params.find("project");
+      project != call.params.end() && !call.caller.sees(project->second)) {
+    throw Error(code::not_found, "there is no project '" + project->second + "'");
+  }
+}
+
+// Idempotency keys are each project's own.
+std::string scope_of(const Route& route, const Call& call, const std::string& body) {
+  if (call.params.contains("project")) return call.params.at("project");
+  if (!call.caller.is_admin() || route.kind == Route::admin) return call.caller.project;
+  return call.params.contains("run") ? call.run().project
+                                     : parse_json(body)["project"].name().value_or(core::default_name);
+}
 
 // A call that broke because its run ended says why the run did.
 HttpResponse invoke(const Route& route, const Call& call) {
@@ -105,10 +151,29 @@ Caller Api::authenticate(const HttpRequest& request) {
   if (header == request.headers.end() || lower(header->second.substr(0, scheme.size())) != scheme) {
     throw Error(code::unauthorized, "this call needs the header `Authorization: Bearer KEY`");
   }
-  const std::string hash = core::sha256(trim(std::string_view(header->second).substr(scheme.size())));
-  const std::scoped_lock lock(mutex_);
-  if (!admin_hashes_.contains(hash)) throw Error(code::unauthorized, "the server does not know this key");
-  return {"admin"};
+  const std::string key(trim(std::string_view(header->second).substr(scheme.size())));
+  {
+    const std::scoped_lock lock(mutex_);
+    if (admin_hashes_.contains(core::sha256(key))) return {"admin"};
+  }
+  const auto known = engine_.projects().authenticate(key);
+  if (!known) throw Error(code::unauthorized, "the server does not know this key, or it has expired");
+  return {known->id, known->project};
+}
+
+HttpResponse Api::perform(const Route& route, Call& call) {
+  if (route.method != "POST" || !call.request.headers.contains("idempotency-key")) return invoke(route, call);
+  const std::string key = call.header("idempotency-key");
+  if (key.empty() || key.size() > 255) throw Error(code::invalid, "an Idempotency-Key must be 1 to 255 bytes long");
+  const std::string body = call.raw_body();
+  const Idempotency::Request once{scope_of(route, call, body), key, call.request.target + "\n" + body,
+                                  route.pattern == "/v1/runs", call.request.stop};
+  return idempotency_.once(once, [&](const std::string& run) {
+    StringReader reader(body);
+    HttpRequest request = call.request;
+    request.body = &reader;
+    return invoke(route, {call.engine, request, call.caller, call.params, call.query, run});
+  });
 }
 
 HttpResponse Api::handle(const HttpRequest& request) { return answer(request, nullptr); }
@@ -139,7 +204,14 @@ HttpResponse Api::answer(const HttpRequest& request, const Caller* known) {
 HttpResponse Api::dispatch(const HttpRequest& request, const Caller* known, std::string& route_name) {
   const std::size_t mark = request.target.find('?');
   const std::string path = request.target.substr(0, mark);
-  Call call{.engine = engine_, .request = request};
+  const auto check_key = [this, keyless = known != nullptr || is_open(path),
+                          shown = HttpRequest{.headers = request.headers}] {
+    if (!keyless) authenticate(shown);
+  };
+  KeyChecked upload(request.body, check_key);
+  HttpRequest checked = request;
+  if (request.body != nullptr) checked.body = &upload;
+  Call call{.engine = engine_, .request = checked};
   if (!is_open(path)) call.caller = known != nullptr ? *known : authenticate(request);
 
   std::vector<std::string> allowed;
@@ -151,12 +223,13 @@ HttpResponse Api::dispatch(const HttpRequest& request, const Caller* known, std:
     route_name = std::string(route.method) + " " + std::string(route.pattern);
     call.params = std::move(*params);
     if (mark != std::string::npos) call.query = parse_query(request.target.substr(mark + 1), route);
-    if (!route.waits) return invoke(route, call);
+    authorize(route, call);
+    if (route.kind != Route::waits) return perform(route, call);
 
     auto waiting = std::make_unique<Waiting>(waiting_);
-    HttpResponse response = invoke(route, call);
+    HttpResponse response = perform(route, call);
     if (response.body) {
-      waiting->carry(std::move(response.body));
+      waiting->carry(std::move(response.body), call.in_use, check_key);
       response.body = std::move(waiting);
     }
     return response;

@@ -6,14 +6,21 @@
 
 #include <sandmoat/http.hpp>
 
-#include "host/engine.hpp"
+#include "host/api/idempotency.hpp"
 
 namespace sandmoat::host {
 
 /// Who makes a request.
 struct Caller {
   std::string actor;
+  std::string project;  ///< Empty for an administrator.
+
+  [[nodiscard]] bool is_admin() const { return project.empty(); }
+  [[nodiscard]] bool sees(const std::string& other) const { return is_admin() || project == other; }
 };
+
+struct Call;
+struct Route;
 
 /// The HTTP API, apart from any socket. The server puts it on the network, and an embedded command calls it directly.
 class Api {
@@ -31,8 +38,10 @@ class Api {
   HttpResponse answer(const HttpRequest& request, const Caller* known);
   HttpResponse dispatch(const HttpRequest& request, const Caller* known, std::string& route_name);
   Caller authenticate(const HttpRequest& request);
+  HttpResponse perform(const Route& route, Call& call);
 
   Engine& engine_;
+  Idempotency idempotency_{engine_};
   std::mutex mutex_;
   std::set<std::string> admin_hashes_;
   std::atomic<int> waiting_ = 0;

@@ -25,6 +25,8 @@ constexpr std::array problems{
     Problem{code::too_large, 413, "Content Too Large"},
     Problem{code::unsupported, 422, "Unprocessable Content"},
     Problem{code::limit_reached, 429, "Too Many Requests"},
+    Problem{code::over_quota, 429, "Too Many Requests"},
+    Problem{code::idempotency_mismatch, 422, "Unprocessable Content"},
     Problem{code::sandbox_failed, 502, "Bad Gateway"},
     Problem{code::unavailable, 503, "Service Unavailable"},
     Problem{code::no_space, 507, "Insufficient Storage"},
@@ -38,7 +40,7 @@ std::string Call::header(const std::string& name) const {
   return found == request.headers.end() ? "" : found->second;
 }
 
-Field Call::body(const std::vector<std::string_view>& keys) const {
+std::string Call::raw_body() const {
   const auto within_limit = [](std::size_t size) {
     if (size > max_json_body) throw Error(code::too_large, "the body is larger than 8MiB");
   };
@@ -47,7 +49,11 @@ Field Call::body(const std::vector<std::string_view>& keys) const {
   if (request.body != nullptr) {
     for_each_piece(*request.body, [&](std::string_view piece) { within_limit(json.append(piece).size()); });
   }
-  Field field = parse_json(json);
+  return json;
+}
+
+Field Call::body(const std::vector<std::string_view>& keys) const {
+  Field field = parse_json(raw_body());
   field.only(keys);
   return field;
 }
@@ -78,6 +84,12 @@ bool Call::flag(const std::string& name, bool fallback) const {
   return given == "true";
 }
 
+std::string Call::project_filter() const {
+  const std::string asked = text("project").value_or(caller.project);
+  if (!caller.sees(asked)) throw Error(code::forbidden, "this key is for the project " + caller.project + " alone");
+  return asked;
+}
+
 core::Run Call::run() const {
   auto found = engine.runs().find(run_id());
   if (!found) throw core::no_such_run(run_id());
@@ -91,6 +103,7 @@ Call::Inside Call::readable() const {
     inside.workload = engine.workloads().find(inside.run.sandbox);
   }
   if (!inside.workload) throw core::cannot_work(inside.run);
+  in_use = engine.runs().use(run_id());
   return inside;
 }
 

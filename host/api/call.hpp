@@ -20,8 +20,11 @@ struct Call {
   Caller caller;
   std::map<std::string, std::string> params;  ///< The route's `{names}`, decoded.
   std::multimap<std::string, std::string> query;
+  std::string new_run;  ///< The id for a run that this call makes, if its idempotency key has chosen one.
+  mutable std::shared_ptr<void> in_use;  ///< Keeps the run from being idle until the answer has gone.
 
   [[nodiscard]] std::string header(const std::string& name) const;
+  [[nodiscard]] std::string raw_body() const;
   /// The JSON body, which may have no other keys than these.
   [[nodiscard]] Field body(const std::vector<std::string_view>& keys) const;
 
@@ -32,6 +35,9 @@ struct Call {
                                     std::int64_t most = INT64_MAX) const;
   [[nodiscard]] bool flag(const std::string& name, bool fallback) const;
   [[nodiscard]] std::int64_t page_size() const { return number("limit", 100, 1, 1000); }
+
+  /// The project that a list is narrowed to: the one asked for, which for a project's key must be its own.
+  [[nodiscard]] std::string project_filter() const;
 
   [[nodiscard]] const std::string& run_id() const { return params.at("run"); }
   /// The route's run, whichever host drives it.
@@ -51,12 +57,18 @@ struct Call {
 using Handler = HttpResponse (*)(const Call&);
 
 struct Route {
+  enum Kind : std::uint8_t {
+    quick,
+    /// Only so many requests that can wait for long are taken at once, so that there is always room for the others.
+    waits,
+    admin,  ///< Quick, and for admin keys alone.
+  };
+
   std::string_view method;
   std::string_view pattern;  ///< `{name}` takes one segment; `{path}`, which comes last, takes the rest.
   Handler handler;
   std::vector<std::string_view> query;
-  /// Only so many requests that can wait for long are taken at once, so that there is always room for the others.
-  bool waits = false;
+  Kind kind = quick;
 };
 
 std::vector<Route> run_routes();
@@ -64,6 +76,7 @@ std::vector<Route> process_routes();
 std::vector<Route> file_routes();
 std::vector<Route> turn_routes();
 std::vector<Route> event_routes();
+std::vector<Route> project_routes();
 std::vector<Route> operation_routes();
 
 HttpResponse text_response(std::string text, const char* content_type);

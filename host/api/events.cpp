@@ -11,7 +11,7 @@ using std::chrono::steady_clock;
 // Keeps proxies from closing a quiet stream.
 constexpr std::chrono::seconds heartbeat{15};
 
-// A run's events as server-sent events. The stream ends after the run's last.
+// Events as server-sent events. The stream of one run ends after its last.
 class EventStream : public PieceReader {
  public:
   EventStream(Engine& engine, EventQuery query, std::stop_token stop)
@@ -31,7 +31,7 @@ class EventStream : public PieceReader {
                 "\n\n";
         query_.after = event.seq;
       }
-      if (!text.empty() || !run || run->finished) return text;
+      if (!text.empty() || (!query_.run.empty() && (!run || run->finished))) return text;
     }
     return ":\n\n";
   }
@@ -43,12 +43,10 @@ class EventStream : public PieceReader {
   EventHub::Subscription news_;
 };
 
-HttpResponse run_events(const Call& call) {
-  EventQuery query{.run = call.run().id,
-                   .turn = call.text("turn").value_or(""),
-                   .types = call.texts("type"),
-                   .after = call.number("cursor", 0),
-                   .limit = call.page_size()};
+HttpResponse respond(const Call& call, EventQuery query) {
+  query.types = call.texts("type");
+  query.after = call.number("cursor", 0);
+  query.limit = call.page_size();
   if (lower(call.header("accept")).find("text/event-stream") != std::string::npos) {
     if (const std::string last = call.header("last-event-id"); !last.empty()) {
       const auto seq = whole_number(last);
@@ -66,10 +64,32 @@ HttpResponse run_events(const Call& call) {
   return list_response(std::move(items), more ? std::optional(events.back().seq) : std::nullopt);
 }
 
+HttpResponse run_events(const Call& call) {
+  return respond(call, {.run = call.run().id, .turn = call.text("turn").value_or("")});
+}
+
+HttpResponse audit_trail(const Call& call) {
+  const auto time = [&](const std::string& name) -> std::optional<Time> {
+    const auto text = call.text(name);
+    if (text && !parse_time(*text))
+      throw Error(code::invalid, "`" + name + "` must be an RFC 3339 time, such as 2030-01-31T12:00:00Z");
+    return text ? parse_time(*text) : std::nullopt;
+  };
+  return respond(call, {.project = call.project_filter(),
+                        .host = lower(call.text("host").value_or("")),
+                        .since = time("since"),
+                        .until = time("until")});
+}
+
 }  // namespace
 
 std::vector<Route> event_routes() {
-  return {{"GET", "/v1/runs/{run}/events", run_events, {"type", "turn", "limit", "cursor"}, true}};
+  return {{"GET", "/v1/runs/{run}/events", run_events, {"type", "turn", "limit", "cursor"}, Route::waits},
+          {"GET",
+           "/v1/events",
+           audit_trail,
+           {"project", "type", "host", "since", "until", "limit", "cursor"},
+           Route::waits}};
 }
 
 }  // namespace sandmoat::host

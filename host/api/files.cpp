@@ -198,12 +198,12 @@ HttpResponse get_artifacts(const Call& call) {
 
 std::vector<Route> file_routes() {
   return {
-      {"GET", "/v1/runs/{run}/files/{path}", get_file, {"limit", "cursor"}, true},
-      {"PUT", "/v1/runs/{run}/files/{path}", put_file, {"executable"}, true},
+      {"GET", "/v1/runs/{run}/files/{path}", get_file, {"limit", "cursor"}, Route::waits},
+      {"PUT", "/v1/runs/{run}/files/{path}", put_file, {"executable"}, Route::waits},
       {"DELETE", "/v1/runs/{run}/files/{path}", delete_file},
-      {"GET", "/v1/runs/{run}/archive/{path}", get_archive, {}, true},
-      {"PUT", "/v1/runs/{run}/archive/{path}", put_archive, {}, true},
-      {"GET", "/v1/runs/{run}/artifacts", get_artifacts, {}, true},
+      {"GET", "/v1/runs/{run}/archive/{path}", get_archive, {}, Route::waits},
+      {"PUT", "/v1/runs/{run}/archive/{path}", put_archive, {}, Route::waits},
+      {"GET", "/v1/runs/{run}/artifacts", get_artifacts, {}, Route::waits},
   };
 }
 

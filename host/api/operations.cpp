@@ -40,7 +40,7 @@ std::vector<Route> operation_routes() {
   return {
       {"GET", "/healthz", healthz},
       {"GET", "/readyz", readyz},
-      {"GET", "/metrics", metrics},
+      {"GET", "/metrics", metrics, {}, Route::admin},
       {"GET", "/openapi.json", openapi},
   };
 }

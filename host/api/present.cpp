@@ -19,6 +19,7 @@ Json present(const core::Run& run) {
       {"agent", or_null(run.agent)},
       {"template", run.template_name},
       {"harness", run.harness},
+      {"identity", run.identity ? "attested" : "key"},
       {"labels", run.labels},
       {"env", run.env},
       {"allow", Json::array()},
@@ -45,9 +46,15 @@ Json present(const core::Run& run) {
 }
 
 Json present(const Event& event) {
-  return {{"seq", event.seq},         {"time", format_time(event.time)}, {"type", event.type},
-          {"project", event.project}, {"run", or_null(event.run)},       {"turn", or_null(event.turn)},
-          {"actor", event.actor},     {"origin", event.origin},          {"data", Json::parse(event.data)}};
+  return {{"seq", event.seq},
+          {"time", format_time(event.time)},
+          {"type", event.type},
+          {"project", or_null(event.project)},
+          {"run", or_null(event.run)},
+          {"turn", or_null(event.turn)},
+          {"actor", event.actor},
+          {"origin", event.origin},
+          {"data", Json::parse(event.data)}};
 }
 
 }  // namespace sandmoat::host

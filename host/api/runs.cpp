@@ -25,7 +25,12 @@ core::RunRequest read_request(const Call& call) {
   }
   if (!body["tools"].is_blank())
     body["tools"].fail("cannot be enforced: the harness has no tool policy", code::unsupported);
-  return {.project = body["project"].name().value_or(core::default_name),
+  const std::string project =
+      body["project"].name().value_or(call.caller.is_admin() ? core::default_name : call.caller.project);
+  if (!call.caller.sees(project))
+    throw Error(code::forbidden, "this key is for the project " + call.caller.project + " alone");
+  return {.id = call.new_run,
+          .project = project,
           .template_name = body["template"].name().value_or(core::default_name),
           .task = body["task"].text(1024).value_or(""),
           .agent = body["agent"].text(1024).value_or(""),
@@ -38,8 +43,10 @@ core::RunRequest read_request(const Call& call) {
 HttpResponse create_run(const Call& call) {
   Engine& engine = call.engine;
   const auto began = std::chrono::steady_clock::now();
-  core::Run run =
-      engine.runs().create(core::admit(read_request(call), *engine.policy(), engine.runtime(), system_now()));
+  const core::RunRequest request = read_request(call);
+  // A retry finds the run that a request which was cut off had made.
+  const auto earlier = request.id.empty() ? std::nullopt : engine.runs().find(request.id);
+  core::Run run = earlier ? *earlier : engine.runs().create(request);
   const bool at_once = lower(call.header("prefer")).find("respond-async") != std::string::npos;
   if (!at_once) {
     try {
@@ -57,7 +64,7 @@ HttpResponse create_run(const Call& call) {
 }
 
 HttpResponse list_runs(const Call& call) {
-  RunQuery query{.project = call.text("project").value_or(""),
+  RunQuery query{.project = call.project_filter(),
                  .states = call.texts("state"),
                  .before = call.number("cursor", 0),
                  .limit = call.page_size() + 1};
@@ -119,7 +126,7 @@ HttpResponse end_run(const Call& call) {
 
 std::vector<Route> run_routes() {
   return {
-      {"POST", "/v1/runs", create_run, {}, true},
+      {"POST", "/v1/runs", create_run, {}, Route::waits},
       {"GET", "/v1/runs", list_runs, {"project", "state", "label", "limit", "cursor"}},
       {"GET", "/v1/runs/{run}", get_run},
       {"PATCH", "/v1/runs/{run}", update_run},

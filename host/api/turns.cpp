@@ -67,7 +67,7 @@ HttpResponse interrupt(const Call& call) {
 std::vector<Route> turn_routes() {
   return {
       {"POST", "/v1/runs/{run}/prompts", submit_prompt},
-      {"GET", "/v1/runs/{run}/turns/{turn}", get_turn, {"wait"}, true},
+      {"GET", "/v1/runs/{run}/turns/{turn}", get_turn, {"wait"}, Route::waits},
       {"POST", "/v1/runs/{run}/interrupt", interrupt},
   };
 }

@@ -12,7 +12,7 @@ namespace {
 using Verdict = Finding::Verdict;
 
 std::vector<core::LoadedPlugin> plugins_in_use(const Config& config) {
-  std::vector<core::LoadedPlugin> plugins{config.runtime.plugin, config.store.plugin};
+  std::vector<core::LoadedPlugin> plugins{config.runtime.plugin, config.store.plugin, config.egress.plugin};
   for (const auto& [name, harness] : config.harnesses) plugins.push_back(harness.plugin);
   return plugins;
 }
@@ -114,20 +114,33 @@ int config_check_command(const Options& options) {
   PluginHost host(config);
   const auto runtime = config.runtime.create<Runtime>(host);
   check_templates(config, *runtime);
+  for (const auto& [name, given] :
+       {std::pair{"control", config.control_ca}, {"interception", config.interception_ca}}) {
+    if (given) load_module<IdentityModule>().open_authority(given, name, host);
+  }
   Json resolved = Json::object();
   for (const auto& [name, base] : config.policy.templates) {
     templates.push_back(name);
-    const Json run = present(core::admit({.template_name = name}, config.policy, *runtime, Time()).run);
+    const Json run = present(core::admit({.template_name = name}, {}, config.policy, *runtime, Time()));
     resolved[name] = {{"harness", run.at("harness")}, {"limits", run.at("limits")}, {"env", run.at("env")}};
   }
 
   if (options.json) {
+    const core::IdentityPolicy& identity = config.policy.identity;
+    Json projects = Json::array();
+    for (const auto& [id, project] : config.policy.projects) projects.push_back(core::describe(project));
     const Json file = config.file.empty() ? Json() : Json(config.file);
     print(to_text({{"file", file},
                    {"state_dir", config.state_dir},
                    {"plugins", plugins},
                    {"templates", resolved},
-                   {"accept", config.accept}},
+                   {"accept", config.accept},
+                   {"identity",
+                    {{"enabled", identity.enabled},
+                     {"cache", thousandths(identity.cache.count())},
+                     {"lease", thousandths(identity.lease.count())}}},
+                   {"warm_pool", {{"size", config.policy.pool.size}, {"projects", config.policy.pool.projects}}},
+                   {"projects", projects}},
                   2) +
           "\n");
   } else {

@@ -1,6 +1,7 @@
 #include "host/cli/client.hpp"
 
 #include "host/api/api.hpp"
+#include "host/cli/terminal.hpp"
 #include "host/config/install.hpp"
 #include "host/input/text.hpp"
 #include "host/state_folder.hpp"
@@ -61,6 +62,7 @@ Client::Client(const Options& options, Reach reach) {
     handler_ = load_module<HttpModule>().connect(url, key);
     return;
   }
+  if (!key.empty()) say("SANDMOAT_API_KEY is not used, as this command has a host of its own; set SANDMOAT_URL too");
   embed(load_config(options.overrides, Role::embedded));
   if (reach == Reach::either) embedded_->engine.settle();
 }

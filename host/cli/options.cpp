@@ -24,7 +24,15 @@ class Flags {
     many(name, options_.lists[name], type, help);
   }
   void flag(const char* name, bool Options::* member, const char* help) { app_.add_flag(name, options_.*member, help); }
-  void run() { app_.add_option("RUN", options_.run, "The run's id")->required()->type_name(""); }
+  void run(bool required = true) {
+    app_.add_option("RUN", options_.run, "The run's id")->required(required)->type_name("");
+  }
+  void project() { words("PROJECT", 1, 1, "The project's id"); }
+  void in_project() { value("--project", "NAME", "The project. Default: default"); }
+  void bounds() {
+    list("--quota", "KEY=VALUE", "Such as runs=20 or memory=64GiB; an empty value clears it");
+    list("--ceiling", "KEY=VALUE", "Such as templates=a,b or limits.memory=4GiB");
+  }
   void words(const char* name, int least, int most, const char* help) {
     app_.add_option(name, options_.words, help)
         ->required()
@@ -58,7 +66,7 @@ class Flags {
     value("--cpu", "CORES", "Such as 0.5 or 500m");
     value("--memory", "SIZE", "Such as 256MiB");
     value("--deadline", "TIME", "Counted from now, such as 30s or 1h30m");
-    list("--allow", "HOST[:PORT]", "Grant a host; needs a gateway");
+    list("--allow", "HOST[:PORT]", "Grant a host; refused, as the gateway leads nowhere outside");
   }
   void env() { list("--env", "K=V", "Set a variable; K alone passes on this shell's value"); }
   void out() { value("--out", "DIR", "Receive what is in /workspace/out"); }
@@ -144,12 +152,38 @@ constexpr std::array subcommands{
                }},
     Subcommand{"show", "Show a run", show_command,
                [](Flags& f) { f.run(); f.json(); f.client(); }},
-    Subcommand{"events", "Show a run's events", events_command,
+    Subcommand{"events", "Show a run's events, or the audit trail of all", events_command,
                [](Flags& f) {
-                 f.run(); f.list("--type", "TYPE", "Only events of these types");
-                 f.flag("-f,--follow", &Options::follow, "Go on until the run is deleted");
+                 f.run(false); f.list("--type", "TYPE", "Only events of these types");
+                 f.value("--project", "NAME", "Without a run: only this project's");
+                 f.value("--host", "HOST", "Without a run: only those about this outside host");
+                 f.value("--since", "TIME", "Without a run: from this RFC 3339 time, or this long ago");
+                 f.value("--until", "TIME", "Without a run: before this RFC 3339 time, or this long ago");
+                 f.flag("-f,--follow", &Options::follow, "Go on as events come");
                  f.json(); f.client();
                }},
+    Subcommand{"project create", "Make a project", project_create_command,
+               [](Flags& f) { f.project(); f.bounds(); f.json(); f.client(); }},
+    Subcommand{"project update", "Change a project's quota or ceiling", project_update_command,
+               [](Flags& f) { f.project(); f.bounds(); f.json(); f.client(); }},
+    Subcommand{"project show", "Show a project", project_show_command,
+               [](Flags& f) { f.project(); f.json(); f.client(); }},
+    Subcommand{"project list", "List projects", project_list_command,
+               [](Flags& f) { f.json(); f.client(); }},
+    Subcommand{"project delete", "Delete a project and its keys", project_delete_command,
+               [](Flags& f) { f.project(); f.client(); }},
+    Subcommand{"key create", "Make a key for a project, and print it", key_create_command,
+               [](Flags& f) {
+                 f.value("--name", "TEXT", "What it is for");
+                 f.value("--expires", "TIME", "An RFC 3339 time, or how long from now, such as 30d");
+                 f.in_project(); f.json(); f.client();
+               }},
+    Subcommand{"key list", "List a project's keys", key_list_command,
+               [](Flags& f) { f.in_project(); f.json(); f.client(); }},
+    Subcommand{"key revoke", "Revoke a key", key_revoke_command,
+               [](Flags& f) { f.words("KEY", 1, 1, "The key's id"); f.in_project(); f.client(); }},
+    Subcommand{"pool list", "Show a server's warm pools", pool_list_command,
+               [](Flags& f) { f.json(); f.client(); }},
     Subcommand{"plugins list", "List the bundled and the configured plugins", plugins_list_command,
                [](Flags& f) { f.json(); f.config(); }},
     Subcommand{"config check", "Check the configuration, and start nothing", config_check_command,
@@ -184,9 +218,11 @@ const Subcommand& take_subcommand(std::vector<std::string>& arguments) {
     }
     names.push_back(command.name);
   }
-  const auto group = std::ranges::find_if(names, [&](auto name) { return name.starts_with(*first + " "); });
-  if (group != names.end())
-    throw Error(code::invalid, quote(two) + " is not a command; try `" + std::string(*group) + "`");
+  std::vector<std::string> group;
+  for (const auto name : names) {
+    if (name.starts_with(*first + " ")) group.push_back("`" + std::string(name) + "`");
+  }
+  if (!group.empty()) throw Error(code::invalid, quote(two) + " is not a command; try " + join(group, ", "));
   throw Error(code::invalid,
               quote(*first) + " is not a command" + suggestion(*first, names, "; see `sandmoat --help`"));
 }

@@ -1,33 +1,20 @@
+#include "host/cli/records.hpp"
+
 #include "host/cli/attach.hpp"
 #include "host/cli/copy.hpp"
 #include "host/cli/requests.hpp"
 #include "host/input/quantity.hpp"
 #include "host/input/text.hpp"
+#include "host/telemetry.hpp"
 
 // The commands that show, change or end runs.
 namespace sandmoat::host::cli {
 namespace {
 
-std::string plain(const Json& value) {
-  if (value.is_null()) return "";
-  return value.is_string() ? value.get<std::string>() : to_text(value);
-}
-
-// A list as "a, b", and an object as "k=v, k=v".
-std::string listed(const Json& values) {
-  std::vector<std::string> parts;
-  for (const auto& item : values.items())
-    parts.push_back((values.is_object() ? item.key() + "=" : "") + plain(item.value()));
-  return join(parts, ", ");
-}
-
 std::string size_text(const Json& bytes) { return bytes.is_number() ? format_size(bytes) : ""; }
 
 int print_run(const Json& run, bool json) {
-  if (json) {
-    print(to_text(run, 2) + "\n");
-    return 0;
-  }
+  if (json) return print_json(run);
   const Json& limits = run.at("limits");
   const Json& usage = run.at("usage");
   std::vector<std::vector<std::string>> rows;
@@ -35,7 +22,7 @@ int print_run(const Json& run, bool json) {
     if (!value.empty()) rows.push_back({name, value});
   };
   for (const char* name : {"id", "state", "end_reason", "end_detail", "project", "task", "agent", "template", "harness",
-                           "source", "created_by", "created_at", "expires_at", "ended_at"}) {
+                           "source", "identity", "created_by", "created_at", "expires_at", "ended_at"}) {
     row(name, plain(run.at(name)));
   }
   for (const char* name : {"sandbox", "labels", "env", "degraded"}) row(name, listed(run.at(name)));
@@ -67,6 +54,23 @@ std::string read_prompt(const std::string& argument) {
 
 }  // namespace
 
+std::string plain(const Json& value) {
+  if (value.is_null()) return "";
+  return value.is_string() ? value.get<std::string>() : to_text(value);
+}
+
+std::string listed(const Json& values) {
+  std::vector<std::string> parts;
+  for (const auto& item : values.items())
+    parts.push_back((values.is_object() ? item.key() + "=" : "") + plain(item.value()));
+  return join(parts, ", ");
+}
+
+int print_json(const Json& record) {
+  print(to_text(record, 2) + "\n");
+  return 0;
+}
+
 int show_command(const Options& options) {
   return print_run(Client(options, Reach::either).call("GET", run_path(options.run)), options.json);
 }
@@ -83,13 +87,13 @@ int end_command(const Options& options) {
   // If this fails the run lives on, so that nothing is lost.
   if (output) copy_artifacts(client, options.run, output, {});
   const Json run = client.call("DELETE", run_path(options.run));
-  return options.json ? print_run(run, true) : 0;
+  return options.json ? print_json(run) : 0;
 }
 
 int ls_command(const Options& options) {
   const Json list = Client(options, Reach::either)
                         .call("GET", with_filters("/v1/runs", options, {"state", "label", "project", "limit"}));
-  if (options.json) return print_run(list, true);
+  if (options.json) return print_json(list);
   std::vector<std::vector<std::string>> rows{{"ID", "STATE", "PROJECT", "CREATED", "END REASON", "TASK"}};
   for (const Json& run : list.at("items")) {
     auto& row = rows.emplace_back();
@@ -103,9 +107,22 @@ int ls_command(const Options& options) {
 
 int events_command(const Options& options) {
   const Client client(options, Reach::either);
-  const std::string target = with_filters(run_path(options.run) + "/events", options, {"type"});
+  if (!options.run.empty() && !options.values.empty())
+    throw Error(code::invalid,
+                "`" + options.values.begin()->first + "` is for the audit trail, so it cannot go with a run");
+  std::string target = with_filters(options.run.empty() ? "/v1/events" : run_path(options.run) + "/events", options,
+                                    {"type", "project", "host"});
+  for (const std::string name : {"since", "until"}) {
+    const auto text = options.value("--" + name);
+    const auto ago = text ? parse_duration(*text) : std::nullopt;
+    if (text) target = with_query(target, name, ago ? format_time(system_now() - *ago) : *text);
+  }
   const auto show = [&](const Json& event) {
-    const std::string line = plain(event.at("time")) + "  " + plain(event.at("type")) + "  " + listed(event.at("data"));
+    const std::string about = options.run.empty() ? plain(event.at(event.at("run").is_null() ? "project" : "run")) +
+                                                        "  " + plain(event.at("actor")) + "  "
+                                                  : "";
+    const std::string line =
+        plain(event.at("time")) + "  " + about + plain(event.at("type")) + "  " + listed(event.at("data"));
     print((options.json ? event.dump(-1, ' ', true) : printable(trim(line))) + "\n");
     return true;
   };
@@ -141,7 +158,7 @@ int prompt_command(const Options& options) {
     return event.at("type") != "turn.completed";
   });
   turn = client.call("GET", run + "/turns/" + id);
-  if (options.json) print_run(turn, true);
+  if (options.json) print_json(turn);
   if (turn.at("truncated") == true) say("the turn's output was too long to keep in full");
   if (turn.at("status") == "succeeded") return 0;
   say("the turn " + std::string(turn.at("status") == "failed" ? "failed" : "was interrupted") +

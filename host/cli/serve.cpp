@@ -1,6 +1,7 @@
 #include <csignal>
 #include <semaphore>
 
+#include "core/json.hpp"
 #include "host/api/api.hpp"
 #include "host/cli/options.hpp"
 #include "host/cli/terminal.hpp"
@@ -38,10 +39,11 @@ void reload(const Options& options, const Config& running, Engine& engine, Api& 
     engine.reload(config);
     api.set_admin_keys(keys);
     if (needs_restart(running, config)) {
-      engine.telemetry().log(LogLevel::warning,
-                             "only keys and templates are reloaded; the other changes need a restart");
+      engine.telemetry().log(
+          LogLevel::warning,
+          "only keys, templates, projects and the pool are reloaded; the other changes need a restart");
     }
-    engine.telemetry().log(LogLevel::info, "reloaded the configuration");
+    engine.journal().append("", "", {"config.reloaded", Json::object()});
   } catch (const std::exception& error) {
     engine.telemetry().log(LogLevel::error, std::string("the old configuration stays in force: ") + error.what());
   }

@@ -9,6 +9,7 @@
 #include "host/config/plugins.hpp"
 #include "host/input/shapes.hpp"
 #include "host/input/text.hpp"
+#include "host/state_folder.hpp"
 
 namespace sandmoat::host {
 namespace {
@@ -45,11 +46,15 @@ Field read_document(const std::string& file) {
   if (!text) throw Error(code::invalid, "cannot read the configuration " + file + ": " + errno_text(errno));
   if (text->size() > max_file) throw Error(code::too_large, "the configuration " + file + " is larger than 1MiB");
   Field root = parse_toml(*text, file);
-  root.only({"state_dir", "accept", "server", "log", "runs", "plugins", "plugin", "templates"});
+  root.only({"state_dir", "accept", "server", "log", "runs", "plugins", "plugin", "templates", "identity", "ca",
+             "warm_pool", "projects"});
   root["server"].only({"listen", "admin_keys", "connection_timeout"});
   root["log"].only({"level", "format"});
-  root["runs"].only({"guest_timeout"});
-  root["plugins"].only({"runtime", "store", "harness"});
+  root["runs"].only({"guest_timeout", "idle_timeout", "retention"});
+  root["identity"].only({"enabled", "cache", "lease"});
+  root["ca"].only({"control", "interception"});
+  root["warm_pool"].only({"enabled", "size", "projects"});
+  root["plugins"].only({"runtime", "store", "egress", "harness"});
   return root;
 }
 
@@ -104,6 +109,7 @@ void read_plugins_and_templates(const Field& root, Config& config) {
   PluginReader reader(root["plugin"]);
   config.runtime = reader.read(root["plugins"]["runtime"], "local-runtime", Runtime::kind);
   config.store = reader.read(root["plugins"]["store"], "sqlite-store", Store::kind);
+  config.egress = reader.read(root["plugins"]["egress"], "egress-proxy", Egress::kind);
   const auto harness_of = [&](const Field& choice) {
     const ConfiguredPlugin harness = reader.read(choice, "harness-shell", Harness::kind);
     const auto [known, added] = config.harnesses.emplace(harness.plugin.name(), harness);
@@ -128,6 +134,44 @@ void read_plugins_and_templates(const Field& root, Config& config) {
                                             .limits = read_limits(table)};
   }
   reader.check_other_tables();
+}
+
+std::optional<KeyPair> read_authority(const Field& table) {
+  if (!table) return std::nullopt;
+  table.only({"certificate", "key"});
+  const Field file = table["certificate"];
+  const std::string path = file.required(file.path());
+  const auto certificate = read_file(path, max_file);
+  if (!certificate) file.fail("cannot be read from " + path + ": " + errno_text(errno));
+  return KeyPair{*certificate, table["key"].required(table["key"].secret())};
+}
+
+void read_policy(const Field& root, Role role, core::Policy& policy) {
+  const Field identity = root["identity"];
+  policy.identity.enabled = identity["enabled"].boolean().value_or(false);
+  policy.identity.cache = identity["cache"].duration(100ms, 10s).value_or(policy.identity.cache);
+  policy.identity.lease = identity["lease"].duration(1s, 600s).value_or(policy.identity.lease);
+  policy.idle_timeout = root["runs"]["idle_timeout"].duration(1s, core::longest_life);
+  // The hourly quota counts the records of the last hour.
+  if (const auto retention = root["runs"]["retention"].duration(1h, std::chrono::days(36500)))
+    policy.retention = retention;
+
+  const Field pool = root["warm_pool"];
+  const std::int64_t size = pool["size"].integer(0, 10'000).value_or(3);
+  if (pool["enabled"].boolean().value_or(false) && role == Role::server) policy.pool.size = size;
+  for (const Field& item : pool["projects"].items(1000)) policy.pool.projects.push_back(item.required(item.name()));
+  if (!pool["projects"]) policy.pool.projects = {core::default_name};
+
+  for (const Field& table : root["projects"].members(1000)) {
+    if (!is_dns_label(table.key())) table.fail("must be named with lower-case letters, digits and inner dashes");
+    table.only({"quota", "ceiling"});
+    core::Project& project =
+        policy.projects[table.key()] = {.id = table.key(), .ceiling = core::Ceiling(), .declared = true};
+    read_project(table, project);
+    for (const Field& name : table["ceiling"]["templates"].items(1000)) {
+      if (!policy.templates.contains(name.required(name.name()))) name.fail("is not the name of a template");
+    }
+  }
 }
 
 }  // namespace
@@ -158,6 +202,11 @@ Config load_config(const Overrides& overrides, Role role) {
   if (role == Role::server) config.admin_keys = read_admin_keys(root["server"]["admin_keys"]);
   if (role != Role::client) {
     read_plugins_and_templates(root, config);
+    read_policy(root, role, config.policy);
+    // The server may keep records for longer, by a file that this command was not given.
+    if (role == Role::embedded && has_had_a_server(config.state_dir)) config.policy.retention.reset();
+    config.control_ca = read_authority(root["ca"]["control"]);
+    config.interception_ca = read_authority(root["ca"]["interception"]);
     config.accept = read_accepted(root["accept"], overrides, *config.runtime.plugin.descriptor);
   }
   return config;
@@ -166,7 +215,7 @@ Config load_config(const Overrides& overrides, Role role) {
 bool needs_restart(const Config& running, const Config& fresh) {
   const auto fixed = [](const Config& c) {
     return std::tie(c.state_dir, c.accept, c.log_level, c.log_format, c.listen, c.connection_timeout, c.guest_timeout,
-                    c.runtime, c.store, c.harnesses);
+                    c.runtime, c.store, c.egress, c.harnesses, c.policy.identity, c.control_ca, c.interception_ca);
   };
   return fixed(running) != fixed(fresh);
 }

@@ -6,8 +6,11 @@
 #include <string>
 #include <vector>
 
+#include <sandmoat/egress.hpp>
+
 #include "core/admission.hpp"
 #include "core/catalogue.hpp"
+#include "host/modules/identity.hpp"
 
 namespace sandmoat::host {
 
@@ -52,9 +55,12 @@ struct Config {
   std::vector<std::string> admin_keys;  ///< Empty for the key that is generated into the state folder.
   Duration connection_timeout{};
   Duration guest_timeout{};
+  std::optional<KeyPair> control_ca;  ///< Empty for a CA that the host makes and keeps.
+  std::optional<KeyPair> interception_ca;
 
   ConfiguredPlugin runtime;
   ConfiguredPlugin store;
+  ConfiguredPlugin egress;
   std::map<std::string, ConfiguredPlugin> harnesses;  ///< By the plugin's own name.
   core::Policy policy;
 };

@@ -1,10 +1,42 @@
 #include "host/input/shapes.hpp"
 
+#include <algorithm>
+
+#include "host/input/text.hpp"
+
 namespace sandmoat::host {
 namespace {
 
 constexpr std::int64_t largest_size = 1024 * 1024 * GiB;
 constexpr std::size_t max_environment = 512 * KiB;
+
+// An entry of a list is text, or as replies give it, an object with that text under `key`.
+Field entry_text(const Field& entry, const char* key) {
+  if (entry.is_text()) return entry;
+  entry.only({key});
+  return entry[key];
+}
+
+std::vector<std::string> read_names(const Field& list) {
+  std::vector<std::string> names;
+  for (const Field& entry : list.items(1000)) names.push_back(entry.required(entry_text(entry, "name").name()));
+  return names;
+}
+
+std::vector<std::string> read_hosts(const Field& list) {
+  std::vector<std::string> hosts;
+  for (const Field& entry : list.items(1000)) {
+    const std::string& text = hosts.emplace_back(lower(entry.required(entry_text(entry, "host").text(256))));
+    const std::size_t colon = text.find(':');
+    const auto port = colon == std::string::npos ? 1 : whole_number(text.substr(colon + 1));
+    const bool wildcard = text.starts_with("*.");
+    const auto labels = split(text.substr(0, colon).substr(wildcard ? 2 : 0), '.');
+    if (!std::ranges::all_of(labels, is_dns_label) || (wildcard && labels.size() < 2) || port < 1 || port > 65535) {
+      entry.fail("must be HOST, *.HOST or HOST:PORT, and narrower than a top-level domain, not " + quote(text));
+    }
+  }
+  return hosts;
+}
 
 }  // namespace
 
@@ -44,10 +76,47 @@ Labels read_labels(const Field& table) {
   return labels;
 }
 
+void read_project(const Field& table, core::Project& project) {
+  const auto set = [](const Field& field, auto& member, auto value) {
+    if (field.is_given()) member = std::move(value);
+  };
+  constexpr std::int64_t most = std::int64_t{1} << 50U;
+  const Field quota = table["quota"];
+  quota.only({"runs", "runs_per_hour", "cpu", "memory", "tokens_per_day"});
+  if (quota.is_given() && !quota) project.quota = {};
+  set(quota["runs"], project.quota.runs, quota["runs"].integer(0, most));
+  set(quota["runs_per_hour"], project.quota.runs_per_hour, quota["runs_per_hour"].integer(0, most));
+  set(quota["cpu"], project.quota.cpu_millis, quota["cpu"].cpu());
+  set(quota["memory"], project.quota.memory, quota["memory"].size(8 * MiB, largest_size));
+  set(quota["tokens_per_day"], project.quota.tokens_per_day, quota["tokens_per_day"].integer(0, most));
+
+  const Field given = table["ceiling"];
+  if (!given) {
+    set(given, project.ceiling, project.id == core::default_name ? std::nullopt : std::optional(core::Ceiling()));
+    return;
+  }
+  given.only({"templates", "limits", "allow", "credentials", "models", "connectors", "drive", "search"});
+  core::Ceiling ceiling = project.ceiling.value_or(core::Ceiling());
+  set(given["templates"], ceiling.templates,
+      given["templates"] ? read_names(given["templates"]) : core::Ceiling().templates);
+  set(given["allow"], ceiling.allow, read_hosts(given["allow"]));
+  set(given["credentials"], ceiling.credentials, read_names(given["credentials"]));
+  set(given["models"], ceiling.models, read_names(given["models"]));
+  set(given["connectors"], ceiling.connectors, read_names(given["connectors"]));
+  set(given["drive"], ceiling.drive, given["drive"].choice({"none", "read", "write"}).value_or("none"));
+  set(given["search"], ceiling.search, given["search"].boolean().value_or(false));
+  const Field limits = given["limits"];
+  limits.only({"cpu", "memory", "disk", "pids", "deadline"});
+  if (limits.is_given() && !limits) ceiling.limits = {};
+  const core::Limits read = read_limits(limits);
+  core::for_each_limit([&](const char* name, auto& member, const auto& value) { set(limits[name], member, value); },
+                       ceiling.limits, read);
+  project.ceiling = std::move(ceiling);
+}
+
 void refuse_grant(const Field& grant) {
   if (grant.is_blank()) return;
-  grant.fail("cannot be granted: this sandmoat has no gateway, so a sandbox reaches nothing outside",
-             code::unsupported);
+  grant.fail("cannot be granted: the gateway of this sandmoat leads to nothing outside", code::unsupported);
 }
 
 }  // namespace sandmoat::host

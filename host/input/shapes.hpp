@@ -15,7 +15,10 @@ core::Limits read_limits(const Field& table, const std::string& prefix = "");
 Environment read_env(const Field& table);
 Labels read_labels(const Field& table);
 
-/// Refuses a grant that is not empty, as there is no gateway through which it could be used.
+/// Lays `quota` and `ceiling` over the project, key by key. Null clears a key.
+void read_project(const Field& table, core::Project& project);
+
+/// Refuses a grant that is not empty, as the gateway leads to nothing outside.
 void refuse_grant(const Field& grant);
 
 }  // namespace sandmoat::host

@@ -47,5 +47,6 @@ std::optional<std::string> from_base64(std::string_view text);
 
 /// RFC 3339, in UTC, with milliseconds.
 std::string format_time(Time time);
+std::optional<Time> parse_time(const std::string& text);
 
 }  // namespace sandmoat::host

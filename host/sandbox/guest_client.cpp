@@ -95,8 +95,8 @@ std::unique_ptr<Link> GuestClient::open(const std::stop_token& stop) {
   return std::make_unique<Link>(connect_(), patience_, released_.get_token(), stop);
 }
 
-void GuestClient::configure(const Environment& env, const std::stop_token& stop) {
-  call(wire::Configure{.env = env}, stop);
+void GuestClient::resume() {
+  for (const ProcessStatus& process : list()) last_id_ = std::max<ProcessId>(last_id_, process.id);
 }
 
 void GuestClient::halt(bool for_good) {

@@ -17,7 +17,11 @@ class GuestClient : public Guest {
   /// `patience` is how long the guest may take over what does not depend on the agent's code.
   GuestClient(std::function<Fd()> connect, Duration patience) : connect_(std::move(connect)), patience_(patience) {}
 
-  void configure(const Environment& env, const std::stop_token& stop);
+  void configure(const wire::Configure& settings, const std::stop_token& stop) { call(settings, stop); }
+  /// For a sidecar.
+  void attest(const std::string& bootstrap, const std::stop_token& stop) { call(wire::Attest{bootstrap}, stop); }
+  /// Goes on from where another host stopped numbering processes.
+  void resume();
   /// Kills every process. `for_good` also refuses new ones.
   void halt(bool for_good);
   /// Breaks every call that is under way, and fails those to come.

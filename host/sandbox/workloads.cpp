@@ -3,35 +3,74 @@
 namespace sandmoat::host {
 namespace {
 
-Environment with_defaults(Environment env) {
+wire::Configure settings_for(const Sandbox& sandbox, Environment env, const std::string& key) {
+  const std::string relay = "127.0.0.1:" + std::to_string(wire::relay_port);
+  env["SANDMOAT_GATEWAY"] = "http://" + (sandbox.has_sidecar ? sandbox.gateway : relay);
+  if (!key.empty()) env["SANDMOAT_RUN_KEY"] = key;
   env.insert({{"HOME", "/home/agent"},
               {"USER", "agent"},
               {"LOGNAME", "agent"},
               {"LANG", "C.UTF-8"},
               {"PATH", "/home/agent/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}});
-  return env;
+  return {.env = std::move(env), .gateway = sandbox.has_sidecar ? "" : sandbox.gateway, .key = key};
 }
 
 }  // namespace
 
-void Workloads::start(const core::Run& run, const Environment& env, const std::stop_token& stop) {
-  const auto workload = std::make_shared<Workload>();
-  workload->guest = std::make_unique<GuestClient>([this, name = run.sandbox] { return parts_.runtime.connect(name); },
-                                                  parts_.guest_timeout);
-  workload->guest->configure(with_defaults(env), stop);
-  auto session = parts_.harnesses.at(run.harness)->start(*workload->guest, stop);
-  session->bind({run.id, env});
+std::unique_ptr<GuestClient> Workloads::client(const std::string& sandbox, Container container) const {
+  return std::make_unique<GuestClient>(
+      [&runtime = parts_.runtime, sandbox, container] { return runtime.connect(sandbox, container); },
+      parts_.guest_timeout);
+}
 
-  const RunContext context{run.project, run.id, *workload->guest, parts_.runs, parts_.journal, parts_.executor};
-  workload->commands = std::make_unique<Commands>(context);
-  workload->turns = std::make_unique<Turns>(context, std::move(session));
+void Workloads::warm(const Sandbox& sandbox, const core::Template& base, const std::stop_token& stop) {
+  const auto workload = std::make_shared<Workload>();
+  workload->sandbox = sandbox;
+  workload->guest = client(sandbox.name, Container::agent);
+  workload->guest->configure(settings_for(sandbox, base.env, ""), stop);
+  workload->session = parts_.harnesses.at(base.harness)->start(*workload->guest, stop);
+  keep(sandbox.name, workload);
+}
+
+void Workloads::deliver(const std::string& sandbox, const std::string& bootstrap, const std::stop_token& stop) {
+  client(sandbox, Container::sidecar)->attest(bootstrap, stop);
+}
+
+std::string Workloads::bind(const core::Run& run, const Environment& env, const std::string& key,
+                            const std::stop_token& stop) {
+  const auto workload = find(run.sandbox);
+  if (!workload) throw Error(code::sandbox_failed, "the sandbox is gone");
+  const wire::Configure settings = settings_for(workload->sandbox, env, key);
+  workload->guest->configure(settings, stop);
+  workload->session->bind({run.id, settings.env});
+  std::string saved_state = workload->session->saved_state();
+  put_to_work(*workload, run);
+  return saved_state;
+}
+
+void Workloads::attach(const core::Run& run) {
+  const auto workload = std::make_shared<Workload>();
+  workload->guest = client(run.sandbox, Container::agent);
+  workload->guest->resume();
+  workload->session = parts_.harnesses.at(run.harness)->attach(*workload->guest, run.harness_state);
+  put_to_work(*workload, run);
+  keep(run.sandbox, workload);
+}
+
+void Workloads::put_to_work(Workload& workload, const core::Run& run) {
+  const RunContext context{run.project, run.id, *workload.guest, parts_.runs, parts_.journal, parts_.executor};
+  workload.commands = std::make_unique<Commands>(context);
+  workload.turns = std::make_unique<Turns>(context, std::move(workload.session));
+}
+
+void Workloads::keep(const std::string& sandbox, std::shared_ptr<Workload> workload) {
   const std::scoped_lock lock(mutex_);
-  workloads_.emplace(run.sandbox, workload);
+  workloads_[sandbox] = std::move(workload);
 }
 
 void Workloads::halt(const std::string& sandbox) {
   if (const auto workload = find(sandbox)) {
-    workload->turns->stop();
+    if (workload->turns) workload->turns->stop();
     workload->guest->halt(true);
   }
 }
@@ -39,10 +78,12 @@ void Workloads::halt(const std::string& sandbox) {
 void Workloads::release(const std::string& sandbox) {
   const auto workload = find(sandbox);
   if (!workload) return;
-  workload->turns->stop();
+  if (workload->turns) workload->turns->stop();
   workload->guest->release();
-  workload->turns->await_idle();
-  workload->commands->close();
+  if (workload->turns) {
+    workload->turns->await_idle();
+    workload->commands->close();
+  }
   const std::scoped_lock lock(mutex_);
   workloads_.erase(sandbox);
 }

@@ -12,9 +12,13 @@ namespace sandmoat::host {
 /// What the host keeps for the inside of one sandbox.
 struct Workload {
   std::unique_ptr<GuestClient> guest;
+  int missed_pulses = 0;
+  // While it waits for a run.
+  Sandbox sandbox;
+  std::unique_ptr<HarnessSession> session;
+  // Once it has one.
   std::unique_ptr<Commands> commands;
   std::unique_ptr<Turns> turns;
-  int missed_pulses = 0;
 };
 
 class Workloads : public core::Workloads {
@@ -32,17 +36,25 @@ class Workloads : public core::Workloads {
   };
   explicit Workloads(Parts parts) : parts_(parts) {}
 
-  void start(const core::Run& run, const Environment& env, const std::stop_token& stop) override;
+  void warm(const Sandbox& sandbox, const core::Template& base, const std::stop_token& stop) override;
+  void deliver(const std::string& sandbox, const std::string& bootstrap, const std::stop_token& stop) override;
+  std::string bind(const core::Run& run, const Environment& env, const std::string& key,
+                   const std::stop_token& stop) override;
+  void attach(const core::Run& run) override;
   void halt(const std::string& sandbox) override;
   void release(const std::string& sandbox) override;
 
-  /// Null unless the sandbox has been started and not released.
+  /// Null unless the sandbox has been warmed and not released.
   std::shared_ptr<Workload> find(const std::string& sandbox);
   /// Ends the runs whose guests have stopped answering. It counts calls, not time, so that a host which was
   /// suspended does not blame its guests.
   void pulse();
 
  private:
+  [[nodiscard]] std::unique_ptr<GuestClient> client(const std::string& sandbox, Container container) const;
+  void put_to_work(Workload& workload, const core::Run& run);
+  void keep(const std::string& sandbox, std::shared_ptr<Workload> workload);
+
   Parts parts_;
   std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Workload>> workloads_;

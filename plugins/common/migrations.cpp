@@ -9,16 +9,32 @@ std::vector<Migration> schema(const Database& database) {
            {
                "CREATE TABLE runs (position " + serial +
                    ", id TEXT NOT NULL UNIQUE, project TEXT NOT NULL, host TEXT NOT NULL, state TEXT NOT NULL,"
-                   " finished BIGINT NOT NULL, document TEXT NOT NULL)",
+                   " finished BIGINT NOT NULL, cpu_millis BIGINT NOT NULL, memory BIGINT NOT NULL,"
+                   " created_at BIGINT NOT NULL, ended_at BIGINT NOT NULL, document TEXT NOT NULL)",
                "CREATE INDEX runs_by_project ON runs (project, position)",
+               "CREATE INDEX runs_by_start ON runs (created_at)",
                "CREATE INDEX runs_unfinished ON runs (position) WHERE finished = 0",
                "CREATE TABLE run_labels (run TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL,"
                " PRIMARY KEY (run, name))",
                "CREATE INDEX run_labels_by_value ON run_labels (name, value)",
                "CREATE TABLE events (seq " + serial +
                    ", time BIGINT NOT NULL, type TEXT NOT NULL, project TEXT NOT NULL, run TEXT NOT NULL,"
-                   " turn TEXT NOT NULL, actor TEXT NOT NULL, origin TEXT NOT NULL, data TEXT NOT NULL)",
+                   " turn TEXT NOT NULL, actor TEXT NOT NULL, origin TEXT NOT NULL, host TEXT NOT NULL, data TEXT NOT "
+                   "NULL)",
                "CREATE INDEX events_by_run ON events (run, seq)",
+               "CREATE TABLE reservations (sandbox TEXT PRIMARY KEY, host TEXT NOT NULL, project TEXT NOT NULL,"
+               " template TEXT NOT NULL)",
+               "CREATE TABLE epochs (bootstrap_hash TEXT PRIMARY KEY, run TEXT NOT NULL, project TEXT NOT NULL,"
+               " sandbox TEXT NOT NULL, state TEXT NOT NULL, expires_at BIGINT NOT NULL, uid TEXT NOT NULL,"
+               " address TEXT NOT NULL, token_hash TEXT NOT NULL, revoked_at BIGINT NOT NULL)",
+               "CREATE UNIQUE INDEX one_live_epoch ON epochs (address) WHERE state = 'live'",
+               "CREATE INDEX epochs_by_address ON epochs (address, revoked_at)",
+               "CREATE INDEX epochs_by_run ON epochs (run)",
+               "CREATE TABLE projects (id TEXT PRIMARY KEY, document TEXT NOT NULL)",
+               "CREATE TABLE api_keys (hash TEXT PRIMARY KEY, id TEXT NOT NULL, project TEXT NOT NULL,"
+               " name TEXT NOT NULL, created_at BIGINT NOT NULL, expires_at BIGINT NOT NULL)",
+               "CREATE TABLE receipts (id TEXT PRIMARY KEY, expires_at BIGINT NOT NULL, document TEXT NOT NULL)",
+               "CREATE INDEX receipts_by_expiry ON receipts (expires_at)",
            },
        .oldest_reader = 1,
        .oldest_release = "0.1.0"},

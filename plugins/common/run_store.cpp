@@ -1,129 +1,142 @@
-#include "common/run_store.hpp"
-
-#include <algorithm>
+#include "common/store.hpp"
 
 namespace sandmoat::sql {
 namespace {
 
-constexpr const char* run_columns = "position, id, project, host, state, finished, document";
+std::string first_text(const Row& row) { return row.text(0); }
 
-Query runs_where(const std::string& condition, std::vector<Value> values = {}) {
-  return Query(std::string("SELECT ") + run_columns + " FROM runs WHERE " + condition, std::move(values));
+void admit(Connection& connection, const RunRecord& run, const Admission& admission) {
+  if (!admission.check) return;
+  const Query query(
+      "SELECT COUNT(*), COALESCE(SUM(cpu_millis), 0), COALESCE(SUM(memory), 0),"
+      " (SELECT COUNT(*) FROM runs WHERE created_at > ? AND project || '' = ? AND id <> ?)"
+      // `project || ''` keeps the planner off the index of all that the project ever ran.
+      " FROM runs WHERE finished = 0 AND ended_at = 0 AND project || '' = ? AND id <> ?",
+      {stored(admission.since), run.project, run.id, run.project, run.id});
+  const Row load = connection.select(query, 4).at(0);
+  admission.check({load.integer(0), load.integer(1), load.integer(2), load.integer(3)});
 }
 
-std::vector<RunRecord> fetch_runs(Connection& connection, const Query& query) {
-  std::vector<RunRecord> runs;
-  for (const Row& row : connection.select(query, 7)) {
-    runs.push_back({.id = row.text(1),
-                    .project = row.text(2),
-                    .host = row.text(3),
-                    .state = row.text(4),
-                    .finished = row.integer(5) != 0,
-                    .document = row.text(6),
-                    .position = row.integer(0)});
+class SqlRunStore : public RunStore {
+ public:
+  explicit SqlRunStore(Database& database) : database_(database) {}
+
+  void join(const std::string& host) override { database_.join(host); }
+  bool is_alive(const std::string& host) override { return database_.is_alive(host); }
+
+  void adopt_orphans(const std::string& host) override {
+    auto dead = database_.select(Query("SELECT DISTINCT host FROM runs WHERE finished = 0"), 1, first_text);
+    std::erase_if(dead, [&](const std::string& other) { return other == host || is_alive(other); });
+    if (!dead.empty())
+      database_.change(Query("UPDATE runs SET host = ? WHERE finished = 0", {host}).add_in("host", dead));
   }
-  return runs;
-}
+
+  void insert(const RunRecord& run, std::span<Event> events, const Admission& admission) override {
+    database_.write([&](Connection& connection) {
+      admit(connection, run, admission);
+      connection.execute(Query(
+          "INSERT INTO runs (id, project, host, state, finished, cpu_millis, memory, created_at, ended_at, document)"
+          " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+          {run.id, run.project, run.host, run.state, run.finished ? 1 : 0, run.cpu_millis, run.memory,
+           stored(run.created_at), stored(run.ended_at), run.document}));
+      for (const auto& [name, value] : run.labels) {
+        connection.execute(Query("INSERT INTO run_labels (run, name, value) VALUES (?, ?, ?)", {run.id, name, value}));
+      }
+      insert_events(connection, events);
+    });
+  }
+
+  bool update(const RunRecord& run, std::span<Event> events, const Admission& admission) override {
+    Query query("UPDATE runs SET state = ?, cpu_millis = ?, memory = ?, ended_at = ?, document = ?",
+                {run.state, run.cpu_millis, run.memory, stored(run.ended_at), run.document});
+    if (run.finished) query.add(", finished = 1");  // Naming the column at all would rewrite its index.
+    query.add(" WHERE id = ? AND host = ?", {run.id, run.host});
+    bool ours = false;
+    database_.write([&](Connection& connection) {
+      admit(connection, run, admission);
+      ours = connection.execute(query) == 1;
+      if (ours) insert_events(connection, events);
+    });
+    return ours;
+  }
+
+  std::optional<RunRecord> find(const std::string& id) override { return first(fetch(runs_where("id = ?", {id}))); }
+
+  std::vector<RunRecord> list(const RunQuery& query) override {
+    Query select = runs_where(query.unfinished ? "finished = 0" : "1 = 1");
+    select.add_equal(query.unfinished ? "project || ''" : "project", query.project).add_in("state", query.states);
+    if (query.before > 0) select.add(" AND position < ?", {query.before});
+    for (const auto& [name, value] : query.labels) {
+      select.add(" AND id IN (SELECT run FROM run_labels WHERE name = ? AND value = ?)", {name, value});
+    }
+    return fetch(select.add(" ORDER BY position DESC LIMIT ?", {query.limit}));
+  }
+
+  void append(std::span<Event> events) override {
+    database_.write([&](Connection& connection) { insert_events(connection, events); });
+  }
+
+  std::vector<Event> events(const EventQuery& query) override {
+    Query select("SELECT seq, time, type, project, run, turn, actor, origin, host, data FROM events WHERE seq > ?",
+                 {query.after});
+    select.add_equal("project", query.project).add_equal("run", query.run).add_equal("turn", query.turn);
+    select.add_equal("host", query.host).add_in("type", query.types);
+    if (query.since) select.add(" AND time >= ?", {stored(query.since)});
+    if (query.until) select.add(" AND time < ?", {stored(query.until)});
+    return database_.select(select.add(" ORDER BY seq LIMIT ?", {query.limit}), 10, [](const Row& row) {
+      return Event{row.integer(0), row.time(1), row.text(2), row.text(3), row.text(4),
+                   row.text(5),    row.text(6), row.text(7), row.text(8), row.text(9)};
+    });
+  }
+
+  void reserve(const Reservation& reservation) override {
+    database_.change(Query("INSERT INTO reservations (sandbox, host, project, template) VALUES (?, ?, ?, ?)",
+                           {reservation.sandbox, reservation.host, reservation.project, reservation.template_name}));
+  }
+
+  void unreserve(const std::vector<std::string>& sandboxes) override {
+    if (sandboxes.empty()) return;
+    database_.write([&](Connection& connection) {
+      for (const auto& name : sandboxes)
+        connection.execute(Query("DELETE FROM reservations WHERE sandbox = ?", {name}));
+    });
+  }
+
+  std::vector<Reservation> reservations() override {
+    return database_.select(Query("SELECT sandbox, host, project, template FROM reservations"), 4, [](const Row& row) {
+      return Reservation{row.text(0), row.text(1), row.text(2), row.text(3)};
+    });
+  }
+
+ private:
+  static Query runs_where(const std::string& condition, std::vector<Value> values = {}) {
+    return Query("SELECT id, project, host, state, finished, document, position FROM runs WHERE " + condition,
+                 std::move(values));
+  }
+
+  std::vector<RunRecord> fetch(const Query& query) {
+    return database_.select(query, 7, [](const Row& row) {
+      return RunRecord{row.text(0),         row.text(1), row.text(2),   row.text(3),
+                       row.integer(4) != 0, row.text(5), row.integer(6)};
+    });
+  }
+
+  Database& database_;
+};
+
+}  // namespace
+
+std::unique_ptr<RunStore> make_run_store(Database& database) { return std::make_unique<SqlRunStore>(database); }
 
 void insert_events(Connection& connection, std::span<Event> events) {
   for (Event& event : events) {
     const Query query(
-        "INSERT INTO events (time, type, project, run, turn, actor, origin, data)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING seq",
-        {event.time.time_since_epoch().count(), event.type, event.project, event.run, event.turn, event.actor,
-         event.origin, event.data});
+        "INSERT INTO events (time, type, project, run, turn, actor, origin, host, data)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING seq",
+        {stored(event.time), event.type, event.project, event.run, event.turn, event.actor, event.origin, event.host,
+         event.data});
     event.seq = connection.select(query, 1).at(0).integer(0);
   }
-}
-
-}  // namespace
-
-std::vector<RunRecord> SqlRunStore::select_runs(const Query& query) {
-  std::vector<RunRecord> runs;
-  database_.read([&](Connection& connection) { runs = fetch_runs(connection, query); });
-  return runs;
-}
-
-std::vector<RunRecord> SqlRunStore::adopt_orphans(const std::string& host) {
-  std::vector<std::string> dead;
-  database_.read([&](Connection& connection) {
-    for (const Row& row : connection.select(Query("SELECT DISTINCT host FROM runs WHERE finished = 0"), 1)) {
-      dead.push_back(row.text(0));
-    }
-  });
-  std::erase_if(dead, [&](const std::string& other) { return other == host || database_.is_alive(other); });
-  std::vector<RunRecord> adopted;
-  if (dead.empty()) return adopted;
-  database_.write([&](Connection& connection) {
-    adopted = fetch_runs(connection, Query("UPDATE runs SET host = ? WHERE finished = 0", {host})
-                                         .add_in("host", dead)
-                                         .add(std::string(" RETURNING ") + run_columns));
-  });
-  return adopted;
-}
-
-void SqlRunStore::insert(const RunRecord& run, std::span<Event> events) {
-  database_.write([&](Connection& connection) {
-    connection.execute(
-        Query("INSERT INTO runs (id, project, host, state, finished, document) VALUES (?, ?, ?, ?, ?, ?)",
-              {run.id, run.project, run.host, run.state, run.finished ? 1 : 0, run.document}));
-    for (const auto& [name, value] : run.labels) {
-      connection.execute(Query("INSERT INTO run_labels (run, name, value) VALUES (?, ?, ?)", {run.id, name, value}));
-    }
-    insert_events(connection, events);
-  });
-}
-
-bool SqlRunStore::update(const RunRecord& run, std::span<Event> events) {
-  bool ours = false;
-  database_.write([&](Connection& connection) {
-    ours = connection.execute(Query("UPDATE runs SET state = ?, finished = ?, document = ? WHERE id = ? AND host = ?",
-                                    {run.state, run.finished ? 1 : 0, run.document, run.id, run.host})) == 1;
-    if (ours) insert_events(connection, events);
-  });
-  return ours;
-}
-
-std::optional<RunRecord> SqlRunStore::find(const std::string& id) {
-  auto runs = select_runs(runs_where("id = ?", {id}));
-  if (runs.empty()) return std::nullopt;
-  return std::move(runs.front());
-}
-
-std::vector<RunRecord> SqlRunStore::list(const RunQuery& query) {
-  Query select = runs_where(query.unfinished ? "finished = 0" : "1 = 1");
-  select.add_equal("project", query.project).add_in("state", query.states);
-  if (query.before > 0) select.add(" AND position < ?", {query.before});
-  for (const auto& [name, value] : query.labels) {
-    select.add(" AND id IN (SELECT run FROM run_labels WHERE name = ? AND value = ?)", {name, value});
-  }
-  return select_runs(select.add(" ORDER BY position DESC LIMIT ?", {query.limit}));
-}
-
-void SqlRunStore::append(std::span<Event> events) {
-  database_.write([&](Connection& connection) { insert_events(connection, events); });
-}
-
-std::vector<Event> SqlRunStore::events(const EventQuery& query) {
-  Query select("SELECT seq, time, type, project, run, turn, actor, origin, data FROM events WHERE seq > ?",
-               {query.after});
-  select.add_equal("project", query.project).add_equal("run", query.run).add_equal("turn", query.turn);
-  select.add_in("type", query.types).add(" ORDER BY seq LIMIT ?", {query.limit});
-  std::vector<Event> found;
-  database_.read([&](Connection& connection) {
-    for (const Row& row : connection.select(select, 9)) {
-      found.push_back({.seq = row.integer(0),
-                       .time = Time(Duration(row.integer(1))),
-                       .type = row.text(2),
-                       .project = row.text(3),
-                       .run = row.text(4),
-                       .turn = row.text(5),
-                       .actor = row.text(6),
-                       .origin = row.text(7),
-                       .data = row.text(8)});
-    }
-  });
-  return found;
 }
 
 }  // namespace sandmoat::sql

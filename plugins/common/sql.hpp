@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -17,11 +18,18 @@ namespace sandmoat::sql {
 
 using Value = std::variant<std::int64_t, std::string>;
 
+/// Times are stored as Unix milliseconds, with 0 for none.
+inline Value stored(const std::optional<Time>& time) { return time.value_or(Time()).time_since_epoch().count(); }
+
 /// A row, with every column read as text. No column of ours is ever NULL.
 struct Row {
   std::vector<std::string> columns;
   [[nodiscard]] const std::string& text(std::size_t index) const { return columns.at(index); }
   [[nodiscard]] std::int64_t integer(std::size_t index) const { return std::stoll(columns.at(index)); }
+  [[nodiscard]] Time time(std::size_t index) const { return Time(Duration(integer(index))); }
+  [[nodiscard]] std::optional<Time> optional_time(std::size_t index) const {
+    return integer(index) == 0 ? std::nullopt : std::optional(time(index));
+  }
 };
 
 /// SQL in the making. Values are only ever bound, never pasted in.
@@ -76,6 +84,27 @@ class Database : public Interface {
   virtual bool has_table(Connection& connection, const std::string& name) = 0;
   virtual void join(const std::string& host) = 0;
   virtual bool is_alive(const std::string& host) = 0;
+
+  /// One query, with `convert` applied to each row.
+  template <class Convert>
+  auto select(const Query& query, std::size_t columns, Convert convert) {
+    std::vector<std::invoke_result_t<Convert, const Row&>> found;
+    read([&](Connection& connection) {
+      for (const Row& row : connection.select(query, columns)) found.push_back(convert(row));
+    });
+    return found;
+  }
+  /// One statement. Returns how many rows it changed.
+  std::size_t change(const Query& query) {
+    std::size_t changed = 0;
+    write([&](Connection& connection) { changed = connection.execute(query); });
+    return changed;
+  }
 };
+
+template <class T>
+std::optional<T> first(std::vector<T> found) {
+  return found.empty() ? std::nullopt : std::optional(std::move(found.front()));
+}
 
 }  // namespace sandmoat::sql

@@ -141,7 +141,7 @@ void Cgroup::create(const Resources& resources) const {
   if (writable(swap)) must_write(swap, "0");
   limit_memory(resources.memory, false);
   limit_cpu(resources.cpu_millis);
-  must_write(paths_.pids + "/pids.max", std::to_string(resources.pids.value_or(0) + pids_headroom));
+  must_write(paths_.pids + "/pids.max", std::to_string(resources.pids.value_or(0) + pids_headroom(sidecar_)));
 }
 
 void Cgroup::resize(const Resources& from, const Resources& to) const {
@@ -151,7 +151,7 @@ void Cgroup::resize(const Resources& from, const Resources& to) const {
     // v2 would kill processes to fit the new limit, where v1 refuses it.
     const std::string used = paths_.memory + (paths_.unified ? "/memory.current" : "/memory.usage_in_bytes");
     const std::int64_t cache = counter(paths_.memory + "/memory.stat", "inactive_file");
-    if (number(contents(used)) - cache > to.memory + memory_headroom) {
+    if (number(contents(used)) - cache > to.memory + memory_headroom(sidecar_)) {
       throw Error(code::conflict, "the run is using more memory than the new limit");
     }
     limit_memory(to.memory, to.memory > from.memory);
@@ -171,7 +171,7 @@ void Cgroup::limit_cpu(std::int64_t millis) const {
 }
 
 void Cgroup::limit_memory(std::int64_t bytes, bool raising) const {
-  const std::string limit = std::to_string(bytes + memory_headroom);
+  const std::string limit = std::to_string(bytes + memory_headroom(sidecar_));
   if (paths_.unified) {
     must_write(paths_.memory + "/memory.max", limit);
     return;

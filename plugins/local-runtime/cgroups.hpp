@@ -30,11 +30,11 @@ CgroupPaths prepare_parent();
 /// The limits of one sandbox.
 class Cgroup {
  public:
-  /// The holder, bubblewrap and the guest are counted too, so they get this much on top of the run's limits.
-  static constexpr std::int64_t memory_headroom = 8 * MiB;
-  static constexpr std::int64_t pids_headroom = 3;
+  /// The holder, bubblewrap and the guests are counted too, so they get this much on top of the run's limits.
+  static constexpr std::int64_t memory_headroom(bool sidecar) { return sidecar ? 12 * MiB : 8 * MiB; }
+  static constexpr std::int64_t pids_headroom(bool sidecar) { return sidecar ? 5 : 3; }
 
-  explicit Cgroup(CgroupPaths paths) : paths_(std::move(paths)) {}
+  Cgroup(CgroupPaths paths, bool sidecar) : paths_(std::move(paths)), sidecar_(sidecar) {}
   void create(const Resources& resources) const;
   void resize(const Resources& from, const Resources& to) const;
   [[nodiscard]] Usage usage() const;
@@ -45,6 +45,7 @@ class Cgroup {
   void limit_memory(std::int64_t bytes, bool raising) const;
 
   CgroupPaths paths_;
+  bool sidecar_;
 };
 
 /// Removes a cgroup whose processes have been killed, waiting a little for the last of them to leave.

@@ -62,35 +62,54 @@ std::string last_words(const Fd& errors) {
 
 }  // namespace
 
-void Holder::start(const Host& host, Plan plan, const std::stop_token& cancel) {
-  std::vector<std::string> command{host.helper_dir() + "/sandmoat-holder"};
+Holder::Descriptors Holder::stage(Plan plan, const std::stop_token& cancel) {
+  std::vector<std::string> command{host_.helper_dir() + "/sandmoat-holder"};
   for (const std::string* member : plan.members()) command.push_back(*member);
   command.insert(command.end(), plan.cgroups.begin(), plan.cgroups.end());
+  has_sidecar_ = !plan.sidecar.empty();
 
-  Fd errors;
   pid_t launcher = 0;
   {
-    Fd their_errors;
-    Fd their_control;
-    Fd their_door;
-    std::tie(errors, their_errors) = make_pipe();
-    std::tie(control_, their_control) = socket_pair(SOCK_SEQPACKET);
-    std::tie(door_, their_door) = socket_pair(SOCK_SEQPACKET);
-    launcher = spawn(command, {their_errors.get(), their_errors.get(), their_control.get(), their_door.get()});
+    std::array<Fd, 4> theirs;
+    std::tie(errors_, theirs[0]) = make_pipe();
+    std::tie(control_, theirs[1]) = socket_pair(SOCK_SEQPACKET);
+    std::tie(door_, theirs[2]) = socket_pair(SOCK_SEQPACKET);
+    std::tie(sidecar_door_, theirs[3]) = socket_pair(SOCK_SEQPACKET);
+    launcher = spawn(command, {theirs[0].get(), theirs[0].get(), theirs[1].get(), theirs[2].get(), theirs[3].get()});
   }
   const int launch_status = await_exit(P_PID, launcher);
   if (wait_for(control_.get(), POLLIN, 0)) process_ = receive_with_fd(control_.get()).fd;
+  if (launch_status != 0 || !process_) fail(launch_status, cancel);
 
-  if (launch_status == 0) {
-    const std::stop_callback on_cancel(cancel, [this] { ::shutdown(door_.get(), SHUT_RDWR); });
-    if (wait_for(door_.get(), POLLIN, start_limit_ms) && receive_with_fd(door_.get()).message == "ready") return;
+  Descriptors descriptors;
+  for (Received received = receive(control_, cancel); received.message != "staged";
+       received = receive(control_, cancel)) {
+    if (!received.fd) fail(0, cancel);
+    descriptors[received.message] = std::move(received.fd);
   }
+  return descriptors;
+}
+
+void Holder::start(const std::stop_token& cancel) {
+  if (send_with_fd(control_.get(), "start", -1) != 0 || receive(door_, cancel).message != "ready" ||
+      (has_sidecar_ && receive(sidecar_door_, cancel).message != "ready")) {
+    fail(0, cancel);
+  }
+  errors_.reset();
+}
+
+Received Holder::receive(const Fd& socket, const std::stop_token& cancel) {
+  const std::stop_callback on_cancel(cancel, [&] { ::shutdown(socket.get(), SHUT_RDWR); });
+  return wait_for(socket.get(), POLLIN, start_limit_ms) ? receive_with_fd(socket.get()) : Received();
+}
+
+void Holder::fail(int launch_status, const std::stop_token& cancel) {
   if (process_ && !cancel.stop_requested()) wait_for(process_.get(), POLLIN, 1000);
   const int status = stop();
-  std::string cause = last_words(errors);
+  std::string cause = last_words(errors_);
   if (cause.empty()) cause = "it ended with status " + std::to_string(status);
   if (launch_status == no_namespaces || status == no_namespaces) {
-    throw Error(code::unsupported, "cannot make a sandbox: " + cause + ". " + namespace_advice(host));
+    throw Error(code::unsupported, "cannot make a sandbox: " + cause + ". " + namespace_advice(host_));
   }
   throw Error(code::sandbox_failed, "the sandbox did not start: " + cause);
 }
@@ -105,11 +124,12 @@ int Holder::stop() {
   return status_;
 }
 
-Fd Holder::connect() const {
+Fd Holder::connect(Container container) const {
+  const int door = container == Container::agent ? door_.get() : sidecar_door_.get();
   auto [ours, theirs] = socket_pair(SOCK_STREAM);
-  int failure = send_with_fd(door_.get(), "connection", theirs.get(), MSG_DONTWAIT);
-  if (failure == EAGAIN && wait_for(door_.get(), POLLOUT, 1000)) {
-    failure = send_with_fd(door_.get(), "connection", theirs.get(), MSG_DONTWAIT);
+  int failure = send_with_fd(door, "connection", theirs.get(), MSG_DONTWAIT);
+  if (failure == EAGAIN && wait_for(door, POLLOUT, 1000)) {
+    failure = send_with_fd(door, "connection", theirs.get(), MSG_DONTWAIT);
   }
   if (failure != 0) throw Error(code::sandbox_failed, "cannot reach the sandbox: " + errno_text(failure));
   return std::move(ours);

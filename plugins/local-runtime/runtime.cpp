@@ -1,10 +1,6 @@
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
-
 #include <csignal>
 #include <map>
 #include <mutex>
-#include <thread>
 
 #include <sandmoat/runtime.hpp>
 
@@ -12,6 +8,8 @@
 #include "ledger.hpp"
 #include "machine.hpp"
 #include "text.hpp"
+#include "tokens.hpp"
+#include "watcher.hpp"
 
 namespace sandmoat::local {
 namespace {
@@ -22,17 +20,26 @@ constexpr std::int64_t bytes_per_inode = 8 * KiB;
 constexpr std::int64_t least_inodes = 1024;
 
 struct Live {
+  explicit Live(const Host& host) : holder(host) {}
+
+  std::mutex mutex;  // For `sandbox.labels`, `resources` and `token_file`.
   Sandbox sandbox;
-  std::mutex resizing;
   Resources resources;
   std::unique_ptr<Cgroup> cgroup;  // Null under `no-cgroup`.
   Holder holder;
+  Fd token_file;
+  std::vector<Watcher::Watch> watches;
 };
+
+void fill(const Fd& file, std::string_view text) {
+  if (::pwrite(file.get(), text.data(), text.size(), 0) != std::ssize(text))
+    checked(-1, "cannot write for the sidecar");
+}
 
 class LocalRuntime : public Runtime {
  public:
-  LocalRuntime(Host& host, Settings settings)
-      : host_(host), settings_(std::move(settings)), deaths_(checked(::epoll_create1(EPOLL_CLOEXEC), "epoll")) {}
+  LocalRuntime(Host& host, Settings settings) : host_(host), settings_(std::move(settings)), tokens_(host) {}
+  ~LocalRuntime() override { watcher_.stop(); }
 
   [[nodiscard]] Resources settle(const Resources& wanted) const override {
     Resources settled = wanted;
@@ -46,30 +53,69 @@ class LocalRuntime : public Runtime {
     return settled;
   }
 
+  void start(RuntimeListener& listener) override {
+    listener_ = &listener;
+    machine_ = inspect_machine(host_, settings_);
+    ledger_ = std::make_unique<Ledger>(host_.state_dir());
+    watcher_.start();
+  }
+
   Sandbox create(const SandboxSpec& spec, const std::stop_token& stop) override {
     machine_.require();
-    const auto live = std::make_shared<Live>();
+    const bool sidecar = spec.sidecar.has_value();
+    const auto live = std::make_shared<Live>(host_);
     live->resources = settle(spec.resources);
     if (machine_.cgroup)
-      live->cgroup = std::make_unique<Cgroup>(machine_.cgroup->child(Ledger::cgroup_name(spec.name)));
+      live->cgroup = std::make_unique<Cgroup>(machine_.cgroup->child(Ledger::cgroup_name(spec.name)), sidecar);
     ledger_->record(spec.name, live->cgroup ? live->cgroup->paths().distinct() : std::vector<std::string>{});
     if (live->cgroup) live->cgroup->create(live->resources);
-    live->sandbox = {.name = spec.name,
-                     .address = ledger_->take_address(),
-                     .labels = spec.labels,
-                     .running = true,
-                     .degraded = machine_.degraded};
+    Sandbox sandbox{.name = spec.name,
+                    .uid = random_hex(),
+                    .address = ledger_->take_address(),
+                    .gateway = "127.0.0.1:" + std::to_string(gateway_port),
+                    .pedigree = pedigree(spec.project, spec.name),
+                    .running = true,
+                    .has_sidecar = sidecar,
+                    .degraded = machine_.degraded,
+                    .labels = spec.labels};
+    live->sandbox = sandbox;
+    Holder::Descriptors handed;
     try {
-      live->holder.start(host_, plan(*live), stop);
+      handed = live->holder.stage(plan(*live, spec), stop);
     } catch (const std::exception&) {
-      ledger_->return_address(live->sandbox.address);
+      ledger_->return_address(sandbox.address);
       throw;
     }
-    const std::scoped_lock guard(mutex_);
-    live_.emplace(spec.name, live);
-    epoll_event death{.events = EPOLLIN | EPOLLONESHOT, .data = {.fd = live->holder.pidfd()}};
-    checked(::epoll_ctl(deaths_.get(), EPOLL_CTL_ADD, live->holder.pidfd(), &death), "cannot watch the sandbox");
-    return live->sandbox;
+    {
+      const std::scoped_lock guard(mutex_);
+      live_.emplace(spec.name, live);  // From here on the broker can inspect it.
+    }
+
+    serve(*live, Exit::gateway, std::move(handed.at("gateway")));
+    if (spec.sidecar) {
+      serve(*live, Exit::broker, std::move(handed.at("broker")));
+      live->token_file = std::move(handed.at("token"));
+      fill(live->token_file, tokens_.issue(sandbox));
+      fill(handed.at("bootstrap"), spec.sidecar->bootstrap);
+      fill(handed.at("ca.pem"), spec.sidecar->trust);
+    }
+    live->holder.start(stop);
+    live->watches.push_back(watcher_.once(live->holder.pidfd(), [this, name = spec.name] {
+      if (const auto dead = find(name)) listener_->lost(explain(*dead));
+    }));
+    return sandbox;
+  }
+
+  Pedigree pedigree(const std::string& project, const std::string& name) override {
+    return {"sandmoat-" + project, "holder/" + name};
+  }
+
+  std::optional<TokenReview> review(const std::string& token) override { return tokens_.review(token); }
+
+  void label(const std::string& name, const Labels& labels) override {
+    const auto live = require(name);
+    const std::scoped_lock guard(live->mutex);
+    live->sandbox.labels = labels;
   }
 
   std::vector<std::string> list() override { return ledger_->names(); }
@@ -77,6 +123,7 @@ class LocalRuntime : public Runtime {
   std::optional<Sandbox> inspect(const std::string& name) override {
     const auto live = find(name);
     if (!live) return std::nullopt;
+    const std::scoped_lock guard(live->mutex);
     Sandbox sandbox = live->sandbox;
     sandbox.running = live->holder.running();
     return sandbox;
@@ -85,7 +132,7 @@ class LocalRuntime : public Runtime {
   void resize(const std::string& name, const Resources& resources) override {
     const auto live = require(name);
     if (!live->cgroup) throw Error(code::unsupported, "CPU and memory cannot be changed under `no-cgroup`");
-    const std::scoped_lock guard(live->resizing);
+    const std::scoped_lock guard(live->mutex);
     live->cgroup->resize(live->resources, settle(resources));
     live->resources = resources;
   }
@@ -101,34 +148,36 @@ class LocalRuntime : public Runtime {
     const auto entry = live_.extract(name);
     guard.unlock();
     if (entry) {
-      ::epoll_ctl(deaths_.get(), EPOLL_CTL_DEL, entry.mapped()->holder.pidfd(), nullptr);
+      entry.mapped()->watches.clear();
+      tokens_.withdraw(name);
       entry.mapped()->holder.stop();
       ledger_->return_address(entry.mapped()->sandbox.address);
     }
     ledger_->clear(name);
   }
 
-  Fd connect(const std::string& name) override { return require(name)->holder.connect(); }
-
-  void start(std::function<void(const Loss&)> on_loss) override {
-    machine_ = inspect_machine(host_, settings_);
-    ledger_ = std::make_unique<Ledger>(host_.state_dir());
-    watcher_ = std::jthread([this, on_loss = std::move(on_loss)](const std::stop_token& stop) {
-      const Fd wake(::eventfd(0, EFD_CLOEXEC));
-      epoll_event event{.events = EPOLLIN, .data = {.fd = wake.get()}};
-      ::epoll_ctl(deaths_.get(), EPOLL_CTL_ADD, wake.get(), &event);
-      const std::stop_callback on_stop(stop, [&] { ::eventfd_write(wake.get(), 1); });
-      while (!stop.stop_requested()) {
-        if (::epoll_wait(deaths_.get(), &event, 1, -1) != 1) continue;
-        if (const auto live = find_dead(event.data.fd)) on_loss(explain(*live));
-      }
-    });
+  Fd connect(const std::string& name, Container container) override {
+    const auto live = require(name);
+    // A pooled sidecar needs its token only now, and may have waited for longer than a token lasts.
+    if (container == Container::sidecar) {
+      const std::scoped_lock guard(live->mutex);
+      fill(live->token_file, tokens_.issue(live->sandbox));
+    }
+    return live->holder.connect(container);
   }
 
   std::vector<Finding> diagnose() override { return machine_.findings; }
 
  private:
-  [[nodiscard]] Plan plan(const Live& live) const {
+  // The address comes from the listener. Inside, a process can give its socket any loopback address that it likes.
+  void serve(Live& live, Exit exit, Fd listener) {
+    live.watches.push_back(
+        watcher_.accept(std::move(listener), [this, exit, address = live.sandbox.address](Fd connection) {
+          listener_->connected(exit, std::move(connection), address);
+        }));
+  }
+
+  [[nodiscard]] Plan plan(const Live& live, const SandboxSpec& spec) const {
     const std::int64_t disk = live.resources.disk.value_or(0);
     Plan plan{.name = live.sandbox.name,
               .address = live.sandbox.address,
@@ -138,6 +187,7 @@ class LocalRuntime : public Runtime {
               .inodes = std::to_string(std::max(disk / bytes_per_inode, least_inodes)),
               .newuidmap = machine_.newuidmap,
               .newgidmap = machine_.newgidmap};
+    if (spec.sidecar) plan.sidecar = spec.sidecar->bootstrap.empty() ? "beside" : "before";
     if (machine_.ids) {
       plan.first_uid = std::to_string(machine_.ids->uid);
       plan.first_gid = std::to_string(machine_.ids->gid);
@@ -147,7 +197,8 @@ class LocalRuntime : public Runtime {
       plan.cgroups = live.cgroup->paths().distinct();
     } else {
       plan.memory_rlimit = std::to_string(live.resources.memory);
-      plan.process_rlimit = std::to_string(live.resources.pids.value_or(0) + Cgroup::pids_headroom);
+      plan.process_rlimit =
+          std::to_string(live.resources.pids.value_or(0) + Cgroup::pids_headroom(spec.sidecar.has_value()));
     }
     return plan;
   }
@@ -171,23 +222,15 @@ class LocalRuntime : public Runtime {
     throw Error(code::sandbox_failed, "the sandbox " + name + " is gone");
   }
 
-  // By the time its event is read, a descriptor's number may belong to another, living sandbox.
-  std::shared_ptr<Live> find_dead(int pidfd) {
-    const std::scoped_lock guard(mutex_);
-    for (const auto& [name, live] : live_) {
-      if (live->holder.pidfd() == pidfd && !live->holder.running()) return live;
-    }
-    return nullptr;
-  }
-
   Host& host_;
   Settings settings_;
+  RuntimeListener* listener_ = nullptr;
   Machine machine_;
   std::unique_ptr<Ledger> ledger_;
-  Fd deaths_;
+  Tokens tokens_;
+  Watcher watcher_;
   std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Live>> live_;
-  std::jthread watcher_;
 };
 
 constexpr std::array settings{

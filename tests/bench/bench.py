@@ -1,6 +1,7 @@
 """Times sandmoat beside its peers. Each round runs every contender once, in a new order."""
 
 import argparse
+import http.client
 import json
 import os
 import random
@@ -9,7 +10,9 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Any
 
 Contender = Callable[[], float]
 
@@ -58,6 +61,59 @@ def runc(scratch: Path) -> Contender:
     return command("runc", "--root", scratch / "runc", "run", "--bundle", bundle, name, home=scratch)
 
 
+class WarmClaims:
+    """A server with identity on and a pool of 3, and a client of it on one kept connection."""
+
+    def __init__(self, program: Path, folder: Path) -> None:
+        folder.mkdir()
+        (folder / "config.toml").write_text("[identity]\nenabled = true\n[warm_pool]\nenabled = true\n")
+        flags: list[str | Path] = ["--config", folder / "config.toml", "--state-dir", folder, "--listen", "127.0.0.1:0"]
+        self.process = subprocess.Popen([program, "serve", *flags], env={}, stderr=subprocess.DEVNULL)
+        self.folder = folder
+
+    def connect(self) -> None:
+        url = self.folder / "server.url"
+        wait_until(lambda: url.exists() and url.read_text().endswith("\n"))
+        self.connection = http.client.HTTPConnection(url.read_text().strip().removeprefix("http://"))
+        self.headers = {"Authorization": "Bearer " + (self.folder / "admin.key").read_text().strip()}
+        wait_until(self.pool_is_full)
+
+    def call(self, method: str, path: str, body: object = None) -> Any:
+        self.connection.request(method, "/v1" + path, json.dumps(body).encode() if body else None, self.headers)
+        response = self.connection.getresponse()
+        answer = json.loads(response.read())
+        if response.status >= 300:
+            raise RuntimeError(answer)
+        return answer
+
+    def pool_is_full(self) -> bool:
+        return bool(self.call("GET", "/pools")["items"][0]["ready"] == 3)
+
+    def __call__(self) -> float:
+        """From POST /v1/runs to the output of the run's first command. Ending it and refilling are not timed."""
+        began = time.perf_counter()
+        run = self.call("POST", "/runs")
+        result = self.call("POST", f"/runs/{run['id']}/exec", {"argv": ["echo", "first"]})
+        taken = time.perf_counter() - began
+        if (run["source"], run["identity"], result["stdout"]) != ("pool", "attested", "first\n"):
+            raise RuntimeError(f"not a warm claim: {run}, {result}")
+        self.call("DELETE", f"/runs/{run['id']}")
+        wait_until(self.pool_is_full)
+        return taken
+
+    def close(self) -> None:
+        self.process.terminate()
+        self.process.wait()
+
+
+def wait_until(condition: Callable[[], bool]) -> None:
+    for _ in range(3000):
+        if condition():
+            return
+        time.sleep(0.01)
+    raise TimeoutError("the server did not get ready")
+
+
 def race(contenders: dict[str, Contender], rounds: int) -> None:
     times: dict[str, list[float]] = {name: [] for name in contenders}
     order = random.Random(1)
@@ -80,12 +136,15 @@ def main() -> None:
     options = parser.parse_args()
     print(f"{options.rounds} rounds as uid {os.geteuid()}, on {os.cpu_count()} cores, Linux {os.uname().release}")
     # /var/tmp is on a disk, as a user's state folder is.
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, ExitStack() as cleanup:
         scratch = Path(folder)
-        contenders = {
+        claims = cleanup.enter_context(closing(WarmClaims(options.program, scratch / "server")))
+        claims.connect()
+        contenders: dict[str, Contender] = {
             BASELINE: bubblewrap(scratch),
             "sandmoat run -- true": command(options.program, "run", "--", "true", home=scratch),
             "runc run": runc(scratch),
+            "warm claim with identity, to first output": claims,
         }
         race(contenders, options.rounds)
 

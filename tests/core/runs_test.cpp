@@ -1,183 +1,215 @@
-#include "core/runs.hpp"
+#include "tests/core/world.hpp"
 
-#include <deque>
-#include <set>
-
-#include "common/migrations.hpp"
-#include "common/run_store.hpp"
-#include "core/json.hpp"
-#include "plugins/sqlite-store/database.hpp"
-#include "tests/support/helpers.hpp"
-
-// The core on the real store, with a clock that the test moves and a runtime that only keeps a list.
 namespace sandmoat::core {
 namespace {
 
 using namespace std::chrono_literals;
+using test::failure_of;
 using testing::ElementsAre;
 using testing::IsEmpty;
 using testing::StartsWith;
 
-struct FlakyDatabase : sqlite::SqliteDatabase {
-  using SqliteDatabase::SqliteDatabase;
-  void write(const Work& work) override {
-    if (down) throw Error(code::unavailable, "the store is down");
-    SqliteDatabase::write(work);
-  }
-  bool down = false;
-};
-
-struct World : Host, Runtime, Workloads, Executor {
-  [[nodiscard]] Time now() const override { return time; }
-  void log(LogLevel /*level*/, std::string_view /*message*/) override {}
-  void count(const std::string& /*name*/, const Labels& /*labels*/, double /*amount*/) override {}
-  [[nodiscard]] std::string state_dir() const override { return ""; }
-  [[nodiscard]] std::string helper_dir() const override { return ""; }
-  [[nodiscard]] bool accepted(const std::string& /*mode*/) const override { return false; }
-
-  [[nodiscard]] Resources settle(const Resources& wanted) const override { return wanted; }
-  void start(std::function<void(const Loss&)> /*on_loss*/) override {}
-  Sandbox create(const SandboxSpec& spec, const std::stop_token& /*stop*/) override {
-    sandboxes.insert(spec.name);
-    if (cannot_create) throw Error(code::unsupported, "no namespaces");
-    return {.name = spec.name};
-  }
-  std::vector<std::string> list() override { return {sandboxes.begin(), sandboxes.end()}; }
-  std::optional<Sandbox> inspect(const std::string& /*name*/) override { return std::nullopt; }
-  void resize(const std::string& /*name*/, const Resources& resources) override { memory = resources.memory; }
-  std::optional<Usage> usage(const std::string& /*name*/) override { return std::nullopt; }
-  void remove(const std::string& name) override { sandboxes.erase(name); }
-  Fd connect(const std::string& /*name*/) override { return {}; }
-  std::vector<Finding> diagnose() override { return {}; }
-
-  void start(const Run& /*run*/, const Environment& /*env*/, const std::stop_token& /*stop*/) override {}
-  void halt(const std::string& /*sandbox*/) override {
-    if (deaf) throw Error(code::sandbox_failed, "no answer");
-    halted = true;
-  }
-  void release(const std::string& /*sandbox*/) override {}
-
-  void post(std::function<void()> task) override { tasks.push_back(std::move(task)); }
-
-  Time time;
-  std::set<std::string> sandboxes;
-  std::deque<std::function<void()>> tasks;
-  std::int64_t memory = 0;
-  bool cannot_create = false;
-  bool deaf = false;
-  bool halted = false;
-};
-
 class Driving : public testing::Test {
  protected:
-  void SetUp() override { sql::migrate(database, sql::schema(database)); }
+  std::string reason(const std::string& id) { return world.run(id).ending.value_or(Ending{"none"}).reason; }
 
-  std::string create() {
-    return runs.create(admit({.limits = {.deadline = 1h}}, {{{"default", {}}}}, world, world.time)).id;
-  }
-  std::string ready() {
-    std::string id = create();
-    pass(0s);
-    return id;
-  }
-  void pass(Duration duration) {
-    world.time += duration;
-    runs.tick();
-    for (; !world.tasks.empty(); world.tasks.pop_front()) world.tasks.front()();
-  }
-  std::vector<std::string> states(const std::string& id) {
-    std::vector<std::string> seen;
-    for (const Event& event : store.events({.run = id, .types = {"state"}}))
-      seen.push_back(Json::parse(event.data).at("state"));
-    return seen;
-  }
-
-  test::TemporaryFolder folder;
-  FlakyDatabase database{folder / "store.db", false};
-  sql::SqlRunStore store{database};
   World world;
-  Journal journal{store, world, [](const Event& /*event*/) {}};
-  Runs runs{{"host", world, world, store, journal, world, world}};
+  Node& node = world.add_node();
+  Runs& runs = node.runs;
 };
 
 TEST_F(Driving, ADeadlineStopsTheProcessesAndKeepsTheFilesForAMinute) {
-  const std::string id = ready();
-  pass(1h - 1ms);
-  EXPECT_FALSE(world.halted);
-  pass(1ms);
-  EXPECT_TRUE(world.halted);
-  pass(59s);
-  EXPECT_THAT(states(id), ElementsAre("on_demand", "ready", "revoked"));
-  EXPECT_THAT(world.sandboxes, ElementsAre(id));
-  pass(1s);
-  EXPECT_EQ(states(id).back(), "deleted");
-  EXPECT_THAT(world.sandboxes, IsEmpty());
+  const std::string id = node.start_run();
+  world.pass(1h - 1ms);
+  EXPECT_FALSE(world.boxes.at(id).halted);
+  world.pass(1ms);
+  EXPECT_TRUE(world.boxes.at(id).halted);
+  world.pass(59s);
+  EXPECT_THAT(world.states(id), ElementsAre("on_demand", "ready", "revoked"));
+  EXPECT_TRUE(world.boxes.contains(id));
+  world.pass(1s);
+  EXPECT_EQ(world.states(id).back(), "deleted");
+  EXPECT_THAT(world.boxes, IsEmpty());
 }
 
 TEST_F(Driving, ASandboxThatWillNotStopIsDeletedAtItsDeadline) {
-  ready();
-  world.deaf = true;
-  pass(1h);
-  EXPECT_THAT(world.sandboxes, IsEmpty());
+  node.start_run();
+  world.fail_once("halt");
+  world.pass(1h);
+  EXPECT_THAT(world.boxes, IsEmpty());
 }
 
-TEST_F(Driving, ADeadlineCanBeMovedUntilItHasPassedAndNoFurtherThanARunMayLive) {
-  const std::string id = ready();
-  pass(59min);
-  EXPECT_EQ(runs.update(id, {.deadline = 2h}, "admin").expires_at, Time(59min + 2h));
-  EXPECT_THAT(test::failure_of([&] { runs.update(id, {.deadline = 48h}, "admin"); }), StartsWith("invalid_request"));
+TEST_F(Driving, ADeadlineCanBeMovedUntilItHasPassedAndNoFurtherThanItsKeyLasts) {
+  const std::string id = node.start_run();
+  world.pass(59min);
+  EXPECT_EQ(runs.update(id, {.deadline = 2h}, "admin").expires_at, world.time + 2h);
+  EXPECT_THAT(failure_of([&] { runs.update(id, {.deadline = 24h}, "admin"); }), StartsWith("unsupported"));
+  EXPECT_THAT(failure_of([&] { runs.create({.limits = {.deadline = 24h + 1ms}}); }), StartsWith("unsupported"));
   world.time += 2h;
-  EXPECT_THAT(test::failure_of([&] { runs.update(id, {.deadline = 1h}, "admin"); }), StartsWith("run_ended"));
+  EXPECT_THAT(failure_of([&] { runs.update(id, {.deadline = 1h}, "admin"); }), StartsWith("run_ended"));
+}
+
+TEST_F(Driving, ASandboxIsGoneAfter48HoursWithNoMinuteOfGrace) {
+  world.set([](Policy& policy) { policy.identity.enabled = true; });
+  const std::string id = node.start_run({.limits = {.deadline = 48h}});
+  for (int renewal = 1; renewal < 48 * 60 / 8; ++renewal) {
+    world.pass(8min);
+    node.broker.renew(world.boxes.at(id).capability, "10.0.0.1");
+  }
+  EXPECT_THAT(failure_of([&] { runs.update(id, {.deadline = 9min}, "admin"); }), StartsWith("invalid_request"));
+  world.pass(8min);
+  EXPECT_EQ(reason(id), "deadline");
+  EXPECT_THAT(world.boxes, IsEmpty());
 }
 
 TEST_F(Driving, AFailedStartIsRevokedAndCleanedUp) {
-  world.cannot_create = true;
-  const std::string id = ready();
-  EXPECT_EQ(test::failure_of([&] { runs.await_ready(id); }), "unsupported: no namespaces");
-  EXPECT_THAT(states(id), ElementsAre("on_demand", "revoked", "deleted"));
-  EXPECT_THAT(world.sandboxes, IsEmpty());
+  world.fail_once("create done");
+  const std::string id = node.start_run();
+  EXPECT_EQ(failure_of([&] { runs.await_ready(id); }), "unavailable: create done failed");
+  EXPECT_THAT(world.states(id), ElementsAre("on_demand", "revoked", "deleted"));
+  EXPECT_THAT(world.boxes, IsEmpty());
+}
+
+TEST_F(Driving, AStartThatTakes65SecondsFails) {
+  world.at = [&](const std::string& point, bool /*open*/) {
+    if (point == "create done") world.pass(65s);
+  };
+  const std::string id = node.start_run();
+  EXPECT_THAT(failure_of([&] { runs.await_ready(id); }), testing::HasSubstr("65 seconds"));
+  EXPECT_THAT(world.boxes, IsEmpty());
 }
 
 TEST_F(Driving, ARunEndedWhileItStartsNeverBecomesReady) {
-  const std::string id = create();
+  const std::string id = runs.create({}).id;
   runs.end(id, {end_reason::requested});
-  pass(0s);
-  EXPECT_THAT(states(id), ElementsAre("on_demand", "revoked", "deleted"));
-  EXPECT_THAT(world.sandboxes, IsEmpty());
+  world.pass();
+  EXPECT_THAT(world.states(id), ElementsAre("on_demand", "revoked", "deleted"));
+  EXPECT_THAT(world.boxes, IsEmpty());
 }
 
 TEST_F(Driving, WithTheStoreDownNothingStartsAndWhatMustStopStops) {
-  const std::string id = ready();
-  database.down = true;
-  EXPECT_THAT(test::failure_of([&] { create(); }), StartsWith("unavailable"));
-  EXPECT_THAT(test::failure_of([&] { runs.begin_work(id, {"work", {}}); }), StartsWith("unavailable"));
-  EXPECT_THAT(test::failure_of([&] { runs.update(id, {.memory = 1 * GiB}, "admin"); }), StartsWith("unavailable"));
-  EXPECT_EQ(world.memory, 2 * GiB);
-  EXPECT_THAT(test::failure_of([&] { runs.end(id, {end_reason::requested}); }), StartsWith("unavailable"));
-  pass(5s);
-  EXPECT_TRUE(world.halted);
-  EXPECT_THAT(world.sandboxes, ElementsAre(id));
-  database.down = false;
-  pass(5s);
-  EXPECT_THAT(states(id), ElementsAre("on_demand", "ready", "revoked", "deleted"));
-  EXPECT_THAT(world.sandboxes, IsEmpty());
+  const std::string id = node.start_run();
+  const Box& box = world.boxes.at(id);
+  ASSERT_TRUE(node.callers.identify("10.0.0.1", box.key));
+  bool down = true;
+  world.at = [&](const std::string& point, bool /*open*/) {
+    if (down && point == "write") throw Error(code::unavailable, "the store is down");
+  };
+  EXPECT_THAT(failure_of([&] { runs.create({}); }), StartsWith("unavailable"));
+  EXPECT_THAT(failure_of([&] { runs.begin_work(id, work()); }), StartsWith("unavailable"));
+  EXPECT_THAT(failure_of([&] { runs.update(id, {.memory = 1 * GiB}, "admin"); }), StartsWith("unavailable"));
+  EXPECT_EQ(box.resources.memory, 2 * GiB);
+  EXPECT_THAT(failure_of([&] { runs.end(id, {end_reason::requested}); }), StartsWith("unavailable"));
+  EXPECT_FALSE(node.callers.identify("10.0.0.1", box.key));
+  world.pass(5s);
+  EXPECT_TRUE(world.boxes.at(id).halted);
+  down = false;
+  world.pass(5s);
+  EXPECT_THAT(world.states(id), ElementsAre("on_demand", "ready", "revoked", "deleted"));
+  EXPECT_THAT(world.boxes, IsEmpty());
 }
 
 TEST_F(Driving, ARunIsRunningUntilItsLastWorkFinishes) {
-  const std::string id = ready();
-  runs.begin_work(id, {"work", {}});
-  runs.begin_work(id, {"work", {}});
-  runs.finish_work(id, {"work", {}});
-  EXPECT_EQ(states(id).back(), "running");
-  runs.finish_work(id, {"work", {}});
-  EXPECT_THAT(states(id), ElementsAre("on_demand", "ready", "running", "idle"));
+  const std::string id = node.start_run();
+  runs.begin_work(id, work());
+  runs.begin_work(id, work());
+  runs.finish_work(id, work());
+  EXPECT_EQ(world.states(id).back(), "running");
+  runs.finish_work(id, work());
+  EXPECT_THAT(world.states(id), ElementsAre("on_demand", "ready", "running", "idle"));
 }
 
-TEST_F(Driving, ReconcilingRemovesOnlySandboxesOfNoRun) {
-  const std::string id = ready();
-  world.sandboxes.insert("stray");
+TEST_F(Driving, OnlyARunThatNobodyUsesIsIdle) {
+  world.set([](Policy& policy) { policy.idle_timeout = 5min; });
+  const std::string id = node.start_run();
+  runs.begin_work(id, work());
+  world.pass(10min);
+  runs.finish_work(id, work());
+  {
+    const auto transfer = runs.use(id);
+    world.pass(10min);
+  }
+  world.pass(5min - 1ms);
+  EXPECT_EQ(reason(id), "none");
+  world.pass(1ms);
+  EXPECT_EQ(reason(id), "idle");
+}
+
+TEST_F(Driving, ReconcilingRemovesStraysAndNoticesALossThatWasNeverReported) {
+  const std::string kept = node.start_run();
+  const std::string lost = node.start_run();
+  world.boxes.at(lost).sandbox.running = false;
+  world.add_box("stray", default_name, "");
   runs.reconcile();
-  EXPECT_THAT(world.sandboxes, ElementsAre(id));
+  world.pass();
+  EXPECT_THAT(world.boxes, ElementsAre(testing::Key(kept)));
+  EXPECT_EQ(reason(lost), "sandbox_lost");
+}
+
+TEST_F(Driving, OldRecordsGoWholeAndOthersStay) {
+  world.set([](Policy& policy) { policy.identity.enabled = true; });
+  node.projects.create({.id = "red"}, "admin");
+  runs.end(node.start_run({.labels = {{"k", "v"}}}), {end_reason::requested});
+  world.pass();
+  world.pass(std::chrono::days(30));
+  const std::string recent = node.start_run();
+  runs.reconcile();
+  EXPECT_EQ(world.query("SELECT id FROM runs").size(), 2);
+  world.pass(1ms);
+  runs.reconcile();
+  const auto rows = world.query(
+      "SELECT id FROM runs UNION SELECT run FROM events UNION SELECT run FROM epochs UNION SELECT run FROM run_labels");
+  ASSERT_EQ(rows.size(), 1);
+  EXPECT_EQ(rows[0].text(0), recent);
+}
+
+TEST_F(Driving, TheHourlyQuotaCountsEndedRunsForAnHour) {
+  node.projects.update(default_name, [](Project& project) { project.quota.runs_per_hour = 1; }, "admin");
+  runs.end(node.start_run(), {end_reason::requested});
+  world.pass(1h - 1ms);
+  EXPECT_THAT(failure_of([&] { runs.create({}); }), StartsWith("over_quota"));
+  world.pass(1ms);
+  EXPECT_EQ(failure_of([&] { runs.create({}); }), "no error");
+}
+
+// Whether the extension came a millisecond early or late, what its caller was told holds after a restart.
+TEST(Recovery, TheLastAcknowledgedDeadlineHolds) {
+  for (const Duration when : {1h - 1ms, Duration(1h)}) {
+    World world;
+    world.durable = true;
+    Node& first = world.add_node();
+    const std::string id = first.start_run();
+    world.time += when;
+    const bool acknowledged = failure_of([&] { first.runs.update(id, {.deadline = 5min}, "admin"); }) == "no error";
+    EXPECT_EQ(acknowledged, when < 1h);
+    world.time += 1ms;
+    first.runs.tick();
+    world.kill(first);
+    world.add_node().runs.reconcile();
+    world.pass();
+    world.pass(5min - 2ms);
+    EXPECT_EQ(world.run(id).state, acknowledged ? State::ready : State::deleted);
+    world.pass(1ms);
+    EXPECT_EQ(world.run(id).ending.value_or(Ending()).reason, "deadline");
+  }
+}
+
+TEST(Recovery, WhereSandboxesSurviveAStoppedHostLeavesItsRunsToTheNext) {
+  World world;
+  world.durable = true;
+  Node& first = world.add_node();
+  Node& second = world.add_node();
+  const std::string id = first.start_run();
+  first.runs.begin_work(id, work());
+  second.runs.reconcile();
+  EXPECT_THAT(failure_of([&] { second.runs.driven(id); }), StartsWith("conflict"));
+  first.runs.shutdown(true);
+  world.pass();
+  world.kill(first);
+  second.runs.reconcile();
+  world.pass();
+  second.runs.begin_work(id, work());
+  EXPECT_THAT(world.states(id), ElementsAre("on_demand", "ready", "running", "idle", "running"));
 }
 
 }  // namespace

@@ -82,6 +82,13 @@ def test_a_file_reads_the_same_however_it_was_saved(sandmoat, saved):
     ("text", "cause"),
     [
         ("\n\n[server]\nlisen = 1", ":4: `server.lisen` is not a known key; the nearest is `listen`"),
+        ('[identity]\ncache = "11s"', "`identity.cache` must be from 100ms to 10s"),
+        ('[templates.a]\ndeadline = "25h"', "`templates.a`: with identity off, a run's key lasts 24 hours"),
+        (
+            '[projects.red.ceiling]\ntemplates = ["nope"]',
+            ":2: `projects.red.ceiling.templates[0]` is not the name of a template",
+        ),
+        ("[projects.red]\nquota = { run = 1 }", "the nearest is `runs`"),
         ("[template.x]", "the nearest is `templates`"),
         ("[server]\nlisten = ", ":2: "),
         ("state_dir = 5", ":1: `state_dir` must be text"),
@@ -163,7 +170,12 @@ def test_the_example_files_work(sandmoat, path):
 
 def test_plugins_list_and_doctor(sandmoat):
     listed = {item["name"]: item["kind"] for item in sandmoat.json("plugins", "list")["items"]}
-    assert listed == {"local-runtime": "runtime", "sqlite-store": "store", "harness-shell": "harness"}
+    assert listed == {
+        "local-runtime": "runtime",
+        "sqlite-store": "store",
+        "egress-proxy": "egress",
+        "harness-shell": "harness",
+    }
     assert {item["subject"]: item["verdict"] for item in sandmoat.json("doctor")["items"]}["sandbox"] == "ok"
     sandmoat.configure('[plugin.local-runtime]\nbubblewrap = "/nowhere"')
     assert re.search(r"failed +bubblewrap +/nowhere cannot be run", sandmoat("doctor", status=125).out)

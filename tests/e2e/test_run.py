@@ -5,6 +5,7 @@ import pty
 import random
 import signal
 import subprocess
+import time
 
 import pytest
 from support import cgroups_of, eventually, processes_of
@@ -159,14 +160,18 @@ def test_the_very_next_start_clears_a_killed_run(sandmoat):
 
 
 def test_a_kill_at_any_moment_of_the_start_leaks_nothing(sandmoat):
-    for milliseconds in range(60):
+    sandmoat.sh("true")
+    began = time.monotonic()
+    sandmoat.sh("true")
+    whole_run = time.monotonic() - began
+    for step in range(60):
         process = sandmoat.start("run", "--", "sleep", "600")
         with pytest.raises(subprocess.TimeoutExpired):
-            process.wait(milliseconds / 1000)
+            process.wait(whole_run * step / 40)
         process.kill()
         process.wait()
     runs = sandmoat.json("ls")["items"]
-    assert runs and all(run["state"] == "deleted" for run in runs)
+    assert len(runs) > 2 and all(run["state"] == "deleted" for run in runs)
     assert [run for run in runs if processes_of(run["sandbox"]["name"]) or cgroups_of(run["sandbox"]["name"])] == []
 
 

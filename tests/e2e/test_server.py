@@ -221,7 +221,7 @@ def test_sighup_reloads_keys_and_templates_and_survives_a_bad_file(sandmoat):
         eventually(lambda: expected in server.log)
 
     server = sandmoat.serve(config("a" * 16, "64MiB"))
-    reload(config("b" * 16, "128MiB"), "reloaded")
+    reload(config("b" * 16, "128MiB"), "config.reloaded")
     reload(config("c" * 16, "lots"), "old configuration stays")
     for key in ("a" * 16, "c" * 16):
         server.get("/v1/runs", key=key, status=401)

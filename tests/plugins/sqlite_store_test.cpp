@@ -1,7 +1,6 @@
 #include <future>
 
-#include "common/migrations.hpp"
-#include "common/run_store.hpp"
+#include "common/store.hpp"
 #include "plugins/sqlite-store/database.hpp"
 #include "tests/support/helpers.hpp"
 
@@ -14,13 +13,10 @@ using testing::IsEmpty;
 
 // A host's view of the store, in a release with these further migrations.
 struct Opened {
-  explicit Opened(const std::string& path, const std::vector<sql::Migration>& later = {}) : database(path, false) {
-    auto migrations = sql::schema(database);
-    migrations.insert(migrations.end(), later.begin(), later.end());
-    sql::migrate(database, migrations);
-  }
-  SqliteDatabase database;
-  sql::SqlRunStore runs{database};
+  explicit Opened(const std::string& path, const std::vector<sql::Migration>& later = {})
+      : store(std::make_unique<SqliteDatabase>(path, false), later) {}
+  sql::SqlStore store;
+  RunStore& runs = store.runs();
 };
 
 std::vector<std::string> ids(const std::vector<RunRecord>& runs) {
@@ -30,7 +26,7 @@ std::vector<std::string> ids(const std::vector<RunRecord>& runs) {
 }
 
 RunRecord run(const std::string& id, const std::string& host = "a", const Labels& labels = {}) {
-  return {.id = id, .project = "default", .host = host, .state = "ready", .labels = labels, .document = "{}"};
+  return {.id = id, .project = "default", .host = host, .state = "ready", .document = "{}", .labels = labels};
 }
 
 class Sqlite : public testing::Test {
@@ -42,8 +38,8 @@ class Sqlite : public testing::Test {
 TEST_F(Sqlite, TextStaysText) {
   const std::string text = "x'); DROP TABLE runs; -- $1 ? %s \xc3\xa9";
   Opened store(path);
-  store.runs.insert(run("one", "a", {{"k", text}}), {});
-  store.runs.insert(run("two", "a", {{"k", "other"}}), {});
+  store.runs.insert(run("one", "a", {{"k", text}}), {}, {});
+  store.runs.insert(run("two", "a", {{"k", "other"}}), {}, {});
   std::array events{Event{.type = text, .run = "one", .data = text}};
   store.runs.append(events);
   EXPECT_THAT(ids(store.runs.list({.labels = {{"k", text}}})), ElementsAre("one"));
@@ -51,34 +47,49 @@ TEST_F(Sqlite, TextStaysText) {
   EXPECT_THAT(test::failure_of([&] { store.runs.find(std::string("one\0x", 5)); }), HasSubstr("NUL"));
 }
 
+TEST_F(Sqlite, EventsAreFoundByHostAndTime) {
+  Opened store(path);
+  const auto at = [](int milliseconds) { return Time(Duration(milliseconds)); };
+  std::array events{Event{.time = at(1), .host = "a.test"}, Event{.time = at(2), .host = "b.test"},
+                    Event{.time = at(3), .host = "a.test"}};
+  store.runs.append(events);
+  const auto is = [&](std::size_t index) { return testing::Field(&Event::seq, events.at(index).seq); };
+  EXPECT_THAT(store.runs.events({.host = "a.test"}), ElementsAre(is(0), is(2)));
+  EXPECT_THAT(store.runs.events({.since = at(2), .until = at(3)}), ElementsAre(is(1)));
+}
+
 TEST_F(Sqlite, AWriteIsAllOrNothing) {
   Opened store(path);
   std::array events{Event{.type = "good"}, Event{.type = std::string("b\0d", 3)}};
-  EXPECT_NE(test::failure_of([&] { store.runs.insert(run("one"), events); }), "no error");
+  EXPECT_NE(test::failure_of([&] { store.runs.insert(run("one"), events, {}); }), "no error");
   EXPECT_THAT(store.runs.list({}), IsEmpty());
   EXPECT_THAT(store.runs.events({}), IsEmpty());
 }
 
 TEST_F(Sqlite, OnlyADeadHostsRunsAreAdoptedAndOnlyOnce) {
+  const auto owner_after_adoption = [](Opened& store, const std::string& host) {
+    store.runs.adopt_orphans(host);
+    return store.runs.list({}).at(0).host;
+  };
   Opened b(path);
   Opened c(path);
   b.runs.join("b");
   {
     Opened a(path);
     a.runs.join("a");
-    a.runs.insert(run("one"), {});
-    EXPECT_THAT(b.runs.adopt_orphans("b"), IsEmpty());
+    a.runs.insert(run("one"), {}, {});
+    EXPECT_EQ(owner_after_adoption(b, "b"), "a");
   }
-  EXPECT_THAT(ids(b.runs.adopt_orphans("b")), ElementsAre("one"));
-  EXPECT_THAT(c.runs.adopt_orphans("c"), IsEmpty());
-  EXPECT_FALSE(c.runs.update(run("one", "a"), {}));
-  EXPECT_TRUE(b.runs.update(run("one", "b"), {}));
+  EXPECT_EQ(owner_after_adoption(b, "b"), "b");
+  EXPECT_EQ(owner_after_adoption(c, "c"), "b");
+  EXPECT_FALSE(c.runs.update(run("one", "a"), {}, {}));
+  EXPECT_TRUE(b.runs.update(run("one", "b"), {}, {}));
 }
 
 TEST_F(Sqlite, HostsThatOpenANewStoreAtOnceMigrateItOnce) {
   std::vector<std::future<void>> hosts(8);
   for (std::size_t i = 0; i < hosts.size(); ++i) {
-    hosts[i] = std::async(std::launch::async, [&, i] { Opened(path).runs.insert(run(std::to_string(i)), {}); });
+    hosts[i] = std::async(std::launch::async, [&, i] { Opened(path).runs.insert(run(std::to_string(i)), {}, {}); });
   }
   for (auto& host : hosts) host.get();
   EXPECT_EQ(Opened(path).runs.list({}).size(), hosts.size());
@@ -86,10 +97,10 @@ TEST_F(Sqlite, HostsThatOpenANewStoreAtOnceMigrateItOnce) {
 
 TEST_F(Sqlite, NeighbouringReleasesShareAStore) {
   Opened older(path);
-  older.runs.insert(run("before"), {});
+  older.runs.insert(run("before"), {}, {});
   Opened newer(path, {{{"ALTER TABLE runs ADD COLUMN extra TEXT NOT NULL DEFAULT ''"}, 1, "0.1.0"}});
-  older.runs.insert(run("during"), {});
-  Opened(path).runs.insert(run("restarted"), {});
+  older.runs.insert(run("during"), {}, {});
+  Opened(path).runs.insert(run("restarted"), {}, {});
   EXPECT_THAT(ids(newer.runs.list({})), ElementsAre("restarted", "during", "before"));
 }
 
@@ -101,7 +112,7 @@ TEST_F(Sqlite, AnOlderReleaseRefusesALaterFormatAndLeavesItUntouched) {
 }
 
 TEST_F(Sqlite, AMigrationThatFailsChangesNothing) {
-  Opened(path).runs.insert(run("one"), {});
+  Opened(path).runs.insert(run("one"), {}, {});
   EXPECT_THAT(test::failure_of([&] { const Opened newer(path, {{{"DELETE FROM runs", "NONSENSE"}, 99, "7.0.0"}}); }),
               HasSubstr("NONSENSE"));
   EXPECT_THAT(ids(Opened(path).runs.list({})), ElementsAre("one"));

@@ -98,7 +98,10 @@ void lower_limit(int resource, rlim_t soft, rlim_t hard) {
   checked(::setrlimit(resource, &limit), "setrlimit");
 }
 
-[[noreturn]] void run_container(const Plan& plan, const std::vector<Fd>& filters) {
+// Forks, and becomes `command` as `uid`, with no other descriptors than `kept` and the filters.
+pid_t start_container(const Plan& plan, uid_t uid, std::vector<std::string> command, const std::vector<Fd>& filters,
+                      std::vector<int> kept) {
+  if (const pid_t child = checked(::fork(), "fork"); child != 0) return child;
   // At exactly 1 the kernel neither writes a core file nor starts the host's crash handler.
   lower_limit(RLIMIT_CORE, 1, 1);
   lower_limit(RLIMIT_NOFILE, 4096, 65536);
@@ -110,15 +113,75 @@ void lower_limit(int resource, rlim_t soft, rlim_t hard) {
     lower_limit(RLIMIT_DATA, memory, memory);
     lower_limit(RLIMIT_NPROC, processes, processes);
   }
-  become(plan, agent_uid);
-  for (const Fd& filter : filters) checked(::fcntl(filter.get(), F_SETFD, 0), "fcntl");
-  std::vector<std::string> command = container_command(plan, filters);
+  become(plan, uid);
+  for (const Fd& filter : filters) kept.push_back(filter.get());
+  for (const int fd : kept) checked(::fcntl(fd, F_SETFD, 0), "fcntl");
   ::execv(plan.bubblewrap.c_str(), as_argv(command).data());
   throw file_error(plan.bubblewrap, errno);
 }
 
-int hold(const Plan& plan, const Fd& mapped) {
+void hand_over(const char* name, int fd) {
+  if (const int failure = send_with_fd(control_fd, name, fd); failure != 0)
+    throw file_error("the host's socket", failure);
+}
+
+// The host accepts on it. Which listener a connection arrives at says which sandbox it is from.
+void open_exit(const char* name, std::uint16_t port) {
+  const Fd listener(checked(::socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), name));
+  const sockaddr_in address{
+      .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {.s_addr = htonl(INADDR_LOOPBACK)}};
+  checked(::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), name);
+  checked(::listen(listener.get(), 1024), name);
+  hand_over(name, listener.get());
+}
+
+// bubblewrap reads them to their end, so each container needs its own.
+std::vector<Fd> open_filters() {
   std::vector<Fd> filters;
+  for (const char* name : {"seccomp-calls.bpf", "seccomp-arguments.bpf"}) {
+    filters.emplace_back(checked(::open(name, O_RDONLY | O_CLOEXEC), name));
+  }
+  return filters;
+}
+
+// The place in `fds` of the first that is readable.
+std::size_t first_ready(const std::vector<int>& fds) {
+  std::vector<pollfd> events(fds.size());
+  std::ranges::transform(fds, events.begin(), [](int fd) { return pollfd{.fd = fd, .events = POLLIN}; });
+  while (::poll(events.data(), events.size(), -1) < 0 && errno == EINTR) {
+  }
+  return static_cast<std::size_t>(std::ranges::find_if(events, &pollfd::revents) - events.begin());
+}
+
+Fd open_process(pid_t pid) { return Fd(static_cast<int>(checked(::syscall(SYS_pidfd_open, pid, 0), "pidfd_open"))); }
+
+// Starts the containers, and returns when the host has gone or either of them has.
+int supervise(const Plan& plan, const std::vector<Fd>& agent_filters, const std::vector<Fd>& sidecar_filters) {
+  if (receive_with_fd(control_fd).message.empty()) return 0;
+  pid_t sidecar = 0;
+  Fd sidecar_exit;
+  auto [released, release] = make_pipe();
+  if (!plan.sidecar.empty()) {
+    sidecar = start_container(plan, sidecar_uid, sidecar_command(plan, sidecar_filters, release.get()), sidecar_filters,
+                              {sidecar_door_fd, release.get()});
+    sidecar_exit = open_process(sidecar);
+  }
+  ::close(sidecar_door_fd);
+  if (plan.sidecar == "before") {
+    const std::size_t first = first_ready({control_fd, sidecar_exit.get(), released.get()});
+    if (first < 2) return first == 0 ? 0 : exit_status(sidecar);
+  }
+  const pid_t agent = start_container(plan, agent_uid, agent_command(plan, agent_filters), agent_filters, {door_fd});
+  ::close(door_fd);
+  drop_capabilities();
+  checked(::prctl(PR_SET_DUMPABLE, 0), "prctl");
+  const std::size_t first = first_ready({control_fd, open_process(agent).get(), sidecar_exit.get()});
+  return first == 0 ? 0 : exit_status(first == 1 ? agent : sidecar);
+}
+
+int hold(const Plan& plan, const Fd& mapped) {
+  std::vector<Fd> agent_filters;
+  std::vector<Fd> sidecar_filters;
   try {
     // One thread that moves itself takes no global lock, unlike a write to cgroup.procs.
     if (plan.cgroup_version == "1") {
@@ -126,36 +189,30 @@ int hold(const Plan& plan, const Fd& mapped) {
     }
     start_loopback(plan.address);
     // Opened while this process still has the caller's uid, since the files may lie in a private home folder.
-    for (const char* name : {"seccomp-calls.bpf", "seccomp-arguments.bpf"}) {
-      filters.emplace_back(checked(::open(name, O_RDONLY | O_CLOEXEC), name));
-    }
+    agent_filters = open_filters();
+    sidecar_filters = open_filters();
     const Fd guest(checked(::open_tree(AT_FDCWD, "sandmoat-guest", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC), "the guest"));
     checked(::chdir("/"), "/");
     if (char byte = 0; ::read(mapped.get(), &byte, 1) != 1) return no_namespaces;
     become(plan, holder_uid);
+    open_exit("gateway", gateway_port);
     build_stage(plan, guest);
+    if (!plan.sidecar.empty()) {
+      open_exit("broker", broker_port);
+      const std::vector<Fd> files = build_sidecar_stage();
+      for (std::size_t i = 0; i < files.size(); ++i) hand_over(sidecar_files.at(i), files[i].get());
+    }
+    hand_over("staged", -1);
   } catch (const std::exception& error) {
     complain(error);
     return no_namespaces;
   }
-
-  const pid_t container = checked(::fork(), "fork");
-  if (container == 0) run_container(plan, filters);
-  filters.clear();
-  ::close(door_fd);
-  drop_capabilities();
-  checked(::prctl(PR_SET_DUMPABLE, 0), "prctl");
-
-  const Fd exited(static_cast<int>(checked(::syscall(SYS_pidfd_open, container, 0), "pidfd_open")));
-  std::array<pollfd, 2> events{pollfd{.fd = control_fd, .events = POLLIN},
-                               pollfd{.fd = exited.get(), .events = POLLIN}};
-  while (::poll(events.data(), events.size(), -1) < 0 && errno == EINTR) {
-  }
-  return events[0].revents != 0 ? 0 : exit_status(container);
+  return supervise(plan, agent_filters, sidecar_filters);
 }
 
 int launch(const Plan& plan) {
-  checked(::fcntl(control_fd, F_SETFD, FD_CLOEXEC), "the host's socket");
+  for (const int fd : {control_fd, door_fd, sidecar_door_fd})
+    checked(::fcntl(fd, F_SETFD, FD_CLOEXEC), "the host's socket");
   ::umask(022);
   // The working folder follows the holder into its mount namespace.
   checked(::chdir(plan.helper_dir.c_str()), plan.helper_dir);

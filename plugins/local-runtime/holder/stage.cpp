@@ -17,6 +17,7 @@ namespace fs = std::filesystem;
 // Mounted over in the holder's namespace only, and reachable by every uid.
 constexpr const char* stage = "/tmp";
 constexpr const char* root = "/tmp/root";
+constexpr const char* sidecar_root = "/tmp/sidecar";
 constexpr const char* empty_file = "/tmp/empty";
 constexpr const char* guest_path = "/.sandmoat/guest";
 
@@ -97,6 +98,18 @@ void add_guest(const Fd& guest) {
   checked(::move_mount(guest.get(), "", AT_FDCWD, target.c_str(), MOVE_MOUNT_F_EMPTY_PATH), "cannot mount the guest");
 }
 
+// What both containers have in common. They share the holder's network namespace, and nothing else.
+std::vector<std::string> confined(const Plan& plan, int uid, const std::string& tree,
+                                  const std::vector<Fd>& seccomp_filters) {
+  std::vector<std::string> command{plan.bubblewrap};
+  const auto add = [&](std::initializer_list<std::string> words) { command.insert(command.end(), words); };
+  add({"--unshare-user", "--disable-userns", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup"});
+  add({"--uid", std::to_string(uid), "--gid", std::to_string(uid), "--cap-drop", "ALL", "--hostname", plan.name});
+  add({"--as-pid-1", "--new-session", "--die-with-parent", "--clearenv", "--dev-bind", tree, "/", "--chdir", "/"});
+  for (const Fd& filter : seccomp_filters) add({"--add-seccomp-fd", std::to_string(filter.get())});
+  return command;
+}
+
 }  // namespace
 
 void build_stage(const Plan& plan, const Fd& guest) {
@@ -139,21 +152,38 @@ void build_stage(const Plan& plan, const Fd& guest) {
   }
 }
 
-std::vector<std::string> container_command(const Plan& plan, const std::vector<Fd>& seccomp_filters) {
-  std::vector<std::string> command{plan.bubblewrap};
-  const auto add = [&](std::initializer_list<std::string> words) { command.insert(command.end(), words); };
-  const std::string id = std::to_string(agent_uid);
+std::vector<Fd> build_sidecar_stage() {
+  const std::string folder = sidecar_root;
+  fs::create_directory(folder);
+  std::vector<Fd> files;
+  for (const char* name : sidecar_files) {
+    const std::string path = folder + "/" + name;
+    files.emplace_back(checked(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0400), path));
+    // Under `shared-uid` there is only one user to belong to.
+    if (::fchown(files.back().get(), sidecar_uid, sidecar_uid) < 0 && errno != EINVAL) checked(-1, path);
+  }
+  make_file(folder + "/guest");
+  bind(folder, folder);
+  bind(inside(guest_path), folder + "/guest");
+  restrict_mounts(folder, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
+  return files;
+}
 
-  add({"--unshare-user", "--disable-userns", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup"});
-  add({"--uid", id, "--gid", id, "--cap-drop", "ALL", "--hostname", plan.name});
-  add({"--as-pid-1", "--new-session", "--die-with-parent", "--clearenv"});
-  for (const Fd& filter : seccomp_filters) add({"--add-seccomp-fd", std::to_string(filter.get())});
-  add({"--dev-bind", root, "/", "--proc", "/proc", "--chdir", "/"});
+std::vector<std::string> agent_command(const Plan& plan, const std::vector<Fd>& seccomp_filters) {
+  std::vector<std::string> command = confined(plan, agent_uid, root, seccomp_filters);
+  command.insert(command.end(), {"--proc", "/proc"});
   // No namespace covers these: the kernel's arguments, and the names of the caller's keys.
   for (const char* file : {"/proc/cmdline", "/proc/keys"}) {
-    if (fs::exists(file)) add({"--ro-bind", empty_file, file});
+    if (fs::exists(file)) command.insert(command.end(), {"--ro-bind", empty_file, file});
   }
-  add({"--", guest_path, "supervise", std::to_string(door_fd)});
+  command.insert(command.end(), {"--", guest_path, "supervise", std::to_string(door_fd)});
+  return command;
+}
+
+std::vector<std::string> sidecar_command(const Plan& plan, const std::vector<Fd>& seccomp_filters, int release) {
+  std::vector<std::string> command = confined(plan, sidecar_uid, sidecar_root, seccomp_filters);
+  command.insert(command.end(), {"--", "/guest", "sidecar", plan.name, "/", "127.0.0.1:" + std::to_string(broker_port),
+                                 std::to_string(sidecar_door_fd), std::to_string(release)});
   return command;
 }
 

@@ -12,7 +12,11 @@ namespace sandmoat::local {
 /// Mounts, in the holder's own namespace, all that the container is made from. `guest` is a detached mount.
 void build_stage(const Plan& plan, const Fd& guest);
 
-/// The bubblewrap command that turns the stage into the agent's container.
-std::vector<std::string> container_command(const Plan& plan, const std::vector<Fd>& seccomp_filters);
+/// Mounts the sidecar's root: the guest and its private files, and nothing else. Returns those files, for writing.
+std::vector<Fd> build_sidecar_stage();
+
+/// The bubblewrap commands that turn the stage into containers. The sidecar writes to `release` once it is attested.
+std::vector<std::string> agent_command(const Plan& plan, const std::vector<Fd>& seccomp_filters);
+std::vector<std::string> sidecar_command(const Plan& plan, const std::vector<Fd>& seccomp_filters, int release);
 
 }  // namespace sandmoat::local

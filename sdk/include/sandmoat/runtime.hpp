@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -20,21 +19,57 @@ struct Resources {
   bool operator==(const Resources&) const = default;
 };
 
+/// The audience of the platform tokens that sidecars get, and the name in the broker's certificate.
+inline constexpr const char* broker_name = "broker.sandmoat.internal";
+
+/// What the identity sidecar is given. None of it may be within reach of the agent's container.
+struct SidecarSpec {
+  std::string trust;  ///< The certificate of the broker's CA, as PEM.
+  /// The agent's container starts only when the sidecar has been attested with this. Empty for a pooled sandbox, whose
+  /// containers both start at once.
+  std::string bootstrap;
+};
+
 struct SandboxSpec {
   std::string name;  ///< A DNS label that the core never uses twice.
   std::string project;
   Labels labels;
   std::string image;  ///< Empty for the runtime's default. Anything else needs the capability "image".
   Resources resources;
+  std::optional<SidecarSpec> sidecar;  ///< With identity on.
+};
+
+/// Whose a sandbox is, in the platform's terms.
+struct Pedigree {
+  std::string service_account;
+  std::string owner;  ///< The whole chain of owners, as one text.
 };
 
 struct Sandbox {
   std::string name;
+  std::string uid;  ///< Differs for every sandbox, even for two of one name.
   std::string address;
-  Labels labels;
+  std::string gateway;  ///< The IPv4 address and port at which it reaches the gateway, such as "127.0.0.1:15001".
+  Pedigree pedigree;
   bool running = false;
+  bool deleting = false;
+  bool host_network = false;
+  bool has_sidecar = false;
   std::vector<std::string> degraded;  ///< The accepted weaker modes that it really runs under.
+  Labels labels;
 };
+
+/// What the platform says of one of its tokens.
+struct TokenReview {
+  std::string sandbox;
+  std::string uid;
+  std::vector<std::string> audiences;
+};
+
+enum class Container : std::uint8_t { agent, sidecar };
+
+/// The two exits of a sandbox.
+enum class Exit : std::uint8_t { gateway, broker };
 
 struct Usage {
   Duration cpu{};
@@ -49,6 +84,14 @@ struct Loss {
   std::string detail;
 };
 
+/// Neither method blocks, and neither may be called after the plugin is destroyed.
+class RuntimeListener : public Interface {
+ public:
+  virtual void lost(const Loss& loss) = 0;
+  /// A sandbox has connected to an exit. Identity rests on `address`, so no sandbox may be able to choose it.
+  virtual void connected(Exit exit, Fd connection, const std::string& address) = 0;
+};
+
 /// One line of `sandmoat doctor`.
 struct Finding {
   enum class Verdict : std::uint8_t { ok, degraded, failed };
@@ -59,6 +102,7 @@ struct Finding {
 
 /// Makes sandboxes, each with the guest program as PID 1 of the agent's container and all four boundaries in place.
 /// Where it cannot give a boundary it throws, unless the operator accepted a weaker mode by name.
+/// With the capability "durable", sandboxes outlive their host, and another host takes their runs over.
 class Runtime : public Plugin {
  public:
   static constexpr const char* kind = "runtime";
@@ -66,22 +110,29 @@ class Runtime : public Plugin {
   /// Fills in the defaults for `disk` and `pids`, and throws `unsupported` for what it cannot enforce.
   [[nodiscard]] virtual Resources settle(const Resources& wanted) const = 0;
   /// Called once, before all that follows. Until then the plugin touches nothing, as it may only be there for
-  /// `config check`. `on_loss` does not block, and must not be called after the plugin is destroyed.
-  virtual void start(std::function<void(const Loss&)> on_loss) = 0;
+  /// `config check`.
+  virtual void start(RuntimeListener& listener) = 0;
 
-  /// Returns once the guest can be reached. If this throws, or the host dies meanwhile, `remove` follows.
+  /// Returns once the guest can be reached; `inspect` and `review` must work before that, for the sidecar.
+  /// If this throws, or the host dies meanwhile, `remove` follows.
   virtual Sandbox create(const SandboxSpec& spec, const std::stop_token& stop) = 0;
   /// The name of every sandbox that has not been removed, including those of other hosts that share the store.
   virtual std::vector<std::string> list() = 0;
   /// Reads the sandbox afresh. Empty if it is gone.
   virtual std::optional<Sandbox> inspect(const std::string& name) = 0;
+  /// What `inspect` shows for a sandbox of this name that this runtime made, and nobody has tampered with.
+  virtual Pedigree pedigree(const std::string& project, const std::string& name) = 0;
+  /// Empty unless the platform issued the token and it has not expired.
+  virtual std::optional<TokenReview> review(const std::string& token) = 0;
+  /// Replaces the sandbox's labels.
+  virtual void label(const std::string& name, const Labels& labels) = 0;
   /// Changes CPU and memory in place. If this throws, the old limits hold.
   virtual void resize(const std::string& name, const Resources& resources) = 0;
   virtual std::optional<Usage> usage(const std::string& name) = 0;
   /// Returns when its processes and volumes are gone. May be repeated, and may name what a dead host left.
   virtual void remove(const std::string& name) = 0;
-  /// A new stream socket, connected to the guest.
-  virtual Fd connect(const std::string& name) = 0;
+  /// A new stream socket, connected to the guest program in that container.
+  virtual Fd connect(const std::string& name, Container container) = 0;
   /// Checks the machine or cluster, without making a sandbox.
   virtual std::vector<Finding> diagnose() = 0;
 };

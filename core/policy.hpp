@@ -1,0 +1,115 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <sandmoat/types.hpp>
+
+namespace sandmoat::core {
+
+inline constexpr const char* default_name = "default";
+inline constexpr std::chrono::hours longest_life{48};
+inline constexpr std::chrono::hours longest_key_life{24};
+/// How long a sandbox may take to start and be attested.
+inline constexpr std::chrono::seconds start_limit{65};
+
+/// Limits as a template, a ceiling, a request or a change gives them: any may be missing.
+struct Limits {
+  std::optional<std::int64_t> cpu_millis;
+  std::optional<std::int64_t> memory;
+  std::optional<std::int64_t> disk;
+  std::optional<std::int64_t> pids;
+  std::optional<Duration> deadline;
+};
+
+/// Calls `each(name, member...)` for the same member of all of `limits`.
+void for_each_limit(const auto& each, auto&... limits) {
+  each("cpu", limits.cpu_millis...);
+  each("memory", limits.memory...);
+  each("disk", limits.disk...);
+  each("pids", limits.pids...);
+  each("deadline", limits.deadline...);
+}
+
+struct Template {
+  std::string image;
+  std::string harness;
+  Environment env;
+  Limits limits;
+};
+
+/// Bounds on a project's runs together. What is missing is not bounded.
+struct Quota {
+  std::optional<std::int64_t> runs;
+  std::optional<std::int64_t> runs_per_hour;
+  std::optional<std::int64_t> cpu_millis;
+  std::optional<std::int64_t> memory;
+  std::optional<std::int64_t> tokens_per_day;
+};
+
+/// What one run of a project may ask for. A limit that is missing stays at the template's.
+struct Ceiling {
+  std::vector<std::string> templates{default_name};
+  Limits limits;
+  std::vector<std::string> allow;
+  std::vector<std::string> credentials;
+  std::vector<std::string> models;
+  std::vector<std::string> connectors;
+  std::string drive = "none";
+  bool search = false;
+};
+
+struct Project {
+  std::string id;
+  Quota quota;
+  std::optional<Ceiling> ceiling;  ///< Only `default` can be without, and may then ask for anything.
+  bool declared = false;           ///< In the configuration, and so read-only in the API.
+};
+
+struct IdentityPolicy {
+  bool enabled = false;
+  Duration cache = std::chrono::seconds(2);
+  Duration lease = std::chrono::seconds(600);
+  bool operator==(const IdentityPolicy&) const = default;
+};
+
+struct PoolPolicy {
+  std::int64_t size = 0;  ///< 0 when the pool is off.
+  std::vector<std::string> projects;
+};
+
+/// What the operator has decided.
+struct Policy {
+  std::map<std::string, Template> templates;
+  std::map<std::string, Project> projects;
+  IdentityPolicy identity;
+  std::string trust;  ///< With identity on, the certificate of the broker's CA.
+  PoolPolicy pool;
+  std::optional<Duration> idle_timeout;
+  std::optional<Duration> retention = std::chrono::days(30);  ///< Empty if this host leaves pruning to another.
+};
+
+/// The policy in force. A reload replaces it whole, and each decision reads one version of it.
+class CurrentPolicy {
+ public:
+  [[nodiscard]] std::shared_ptr<const Policy> get() const {
+    const std::scoped_lock lock(mutex_);
+    return policy_;
+  }
+  std::shared_ptr<const Policy> operator->() const { return get(); }
+  void set(Policy policy) {
+    const std::scoped_lock lock(mutex_);
+    policy_ = std::make_shared<const Policy>(std::move(policy));
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  std::shared_ptr<const Policy> policy_ = std::make_shared<const Policy>();
+};
+
+}  // namespace sandmoat::core

@@ -1,0 +1,241 @@
+#include "core/pool.hpp"
+
+#include "core/admission.hpp"
+#include "core/json.hpp"
+#include "core/secrets.hpp"
+
+namespace sandmoat::core {
+namespace {
+
+constexpr std::chrono::seconds longest_backoff{60};
+// A sandbox that dies sooner counts as one that did not start, and a failure is forgotten when one lasts this long.
+constexpr std::chrono::seconds proving_time{10};
+// Filling must leave the machine to the runs that are starting.
+constexpr std::int64_t max_filling = 4;
+
+}  // namespace
+
+std::optional<Pool::Warm> Pool::take(const Run& run, const std::string& built_from) {
+  const std::scoped_lock lock(mutex_);
+  Member* oldest = nullptr;
+  for (auto& [name, member] : members_) {
+    const Resources& has = member.warm.resources;
+    const bool fits = member.phase == Phase::ready && member.key == Key(run.project, run.template_name) &&
+                      member.built_from == built_from && has.disk == run.resources.disk &&
+                      has.pids == run.resources.pids;
+    if (fits && (oldest == nullptr || member.since < oldest->since)) oldest = &member;
+  }
+  if (oldest == nullptr) return std::nullopt;
+  oldest->phase = Phase::taken;
+  return oldest->warm;
+}
+
+void Pool::hand_over(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  members_.erase(name);
+}
+
+void Pool::put_back(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  members_.at(name).phase = Phase::ready;
+}
+
+bool Pool::owns(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  return members_.contains(name);
+}
+
+void Pool::tick() {
+  const std::scoped_lock lock(mutex_);
+  const auto policy = parts_.policy.get();
+  const bool in_use = policy->pool.size > 0 || !shelves_.empty();
+  // Projects change in the store without a word, so the plan is also made anew every second.
+  if (!in_use || plan_posted_) return;
+  if (policy == planned_ && parts_.host.now() < plan_at_) return restock();
+  plan_posted_ = true;
+  parts_.executor.post([this] {
+    parts_.attempt("the pool", [this] { plan(); });
+    const std::scoped_lock planned(mutex_);
+    plan_posted_ = false;
+    plan_at_ = parts_.host.now() + std::chrono::seconds(1);
+    restock();
+  });
+}
+
+void Pool::shutdown() {
+  const std::scoped_lock lock(mutex_);
+  stopping_ = true;
+  shelves_.clear();
+  restock();
+}
+
+void Pool::plan() {
+  const std::scoped_lock one_at_a_time(planning_);
+  const auto policy = parts_.policy.get();
+  std::map<Key, Shelf> shelves;
+  for (const auto& id : policy->pool.size > 0 ? policy->pool.projects : std::vector<std::string>()) {
+    const auto project = projects_.find(id);
+    for (const auto& [name, base] : policy->templates) {
+      if (project && !may_use(*project, name)) continue;
+      Shelf& shelf = shelves[{id, name}] = {.size = policy->pool.size};
+      try {
+        if (!project) throw Error(code::not_found, "there is no project '" + id + "'");
+        shelf.resources =
+            admit({.id = "plan", .template_name = name}, *project, *policy, parts_.runtime, Time()).resources;
+        shelf.built_from = fingerprint(base, *policy);
+      } catch (const Error& error) {
+        shelf.error = error.what();
+      }
+    }
+  }
+  const std::scoped_lock lock(mutex_);
+  if (stopping_) return;
+  for (auto& [key, shelf] : shelves) {
+    const Shelf& before = shelves_[key];
+    if (shelf.built_from.empty() || before.built_from != shelf.built_from || before.resources != shelf.resources)
+      continue;
+    shelf = before;  // With its failures.
+    shelf.size = policy->pool.size;
+  }
+  shelves_ = std::move(shelves);
+  planned_ = policy;
+}
+
+// Null if the pool no longer wants a sandbox like this one.
+Pool::Shelf* Pool::shelf_of(const Member& member) {
+  const auto found = shelves_.find(member.key);
+  const bool current = found != shelves_.end() && found->second.built_from == member.built_from &&
+                       found->second.resources == member.warm.resources;
+  return current ? &found->second : nullptr;
+}
+
+void Pool::restock() {
+  const Time now = parts_.host.now();
+  std::map<Key, std::int64_t> stock;
+  std::map<Key, std::int64_t> filling;
+  std::int64_t all_filling = 0;
+  for (auto at = members_.begin(); at != members_.end();) {
+    Member& member = at->second;
+    Shelf* shelf = shelf_of(member);
+    const bool current = shelf != nullptr;
+    const bool wanted = current && ++stock[member.key] <= shelf->size;
+    if (member.phase == Phase::starting) {
+      ++all_filling;
+      ++filling[member.key];
+      if (!current || now >= member.since + start_limit) member.starting.request_stop();
+    } else if (member.phase == Phase::ready && !wanted) {
+      at = discard(at, current || !shelves_.contains(member.key) ? "not_wanted" : "template_changed");
+      continue;
+    } else if (wanted && now >= member.since + proving_time && member.since >= shelf->retry_at) {
+      shelf->failures = 0;
+    }
+    ++at;
+  }
+
+  for (const auto& [key, shelf] : shelves_) {
+    if (shelf.built_from.empty()) continue;
+    // A template that has been failing is tried with one sandbox at a time.
+    while (stock[key] < shelf.size && now >= shelf.retry_at && all_filling < max_filling &&
+           (shelf.failures == 0 || filling[key] == 0)) {
+      const std::string name = random_name("pool-");
+      const Member& member = members_[name] = {.key = key,
+                                               .built_from = shelf.built_from,
+                                               .since = now,
+                                               .warm = {.name = name, .resources = shelf.resources}};
+      parts_.executor.post([this, member, policy = planned_] {
+        fill(member.warm.name, member.key, *policy, member.warm.resources, member.starting.get_token());
+      });
+      ++stock[key];
+      ++filling[key];
+      ++all_filling;
+    }
+  }
+}
+
+void Pool::fill(const std::string& name, const Key& key, const Policy& policy, const Resources& resources,
+                const std::stop_token& stop) {
+  std::string gateway;
+  std::string failure;
+  try {
+    const Template& base = find_template(policy, key.second);
+
+    SandboxSpec spec{name, key.first, {{"template", key.second}}, base.image, resources};
+    if (policy.identity.enabled) spec.sidecar = {.trust = policy.trust};
+    parts_.store.runs().reserve({name, parts_.host_id, key.first, key.second});
+    const Sandbox sandbox = parts_.runtime.create(spec, stop);
+    gateway = sandbox.gateway;
+    parts_.workloads.warm(sandbox, base, stop);
+    note(key, name, State::pooled, "");
+  } catch (const std::exception& error) {
+    failure = std::string("it did not start: ") + error.what();
+  }
+  const std::scoped_lock lock(mutex_);
+  const auto member = members_.find(name);
+  if (!failure.empty() || stop.stop_requested()) {
+    back_off(member->second, failure.empty() ? "it did not start in time" : failure);
+    discard(member, "start_failed");
+    return;
+  }
+  member->second.phase = Phase::ready;
+  member->second.since = parts_.host.now();
+  member->second.warm.gateway = gateway;
+  if (Shelf* shelf = shelf_of(member->second)) shelf->error.clear();
+  if (stopping_) discard(member, "not_wanted");
+}
+
+void Pool::lost(const Loss& loss) {
+  const std::scoped_lock lock(mutex_);
+  const auto member = members_.find(loss.sandbox);
+  if (member == members_.end()) return;
+  if (member->second.phase == Phase::starting) member->second.starting.request_stop();
+  if (member->second.phase != Phase::ready) return;  // If it is taken, the claim's checks find it dead.
+  if (parts_.host.now() < member->second.since + proving_time) back_off(member->second, loss.detail);
+  discard(member, loss.reason);
+}
+
+void Pool::back_off(const Member& member, const std::string& error) {
+  if (shelf_of(member) == nullptr) return;
+  Shelf& shelf = shelves_.at(member.key);
+  const Time now = parts_.host.now();
+  shelf.error = error;
+  if (now < shelf.retry_at) return;  // Sandboxes that fail together count once.
+  shelf.retry_at = now + std::min<Duration>(std::chrono::seconds(1 << std::min(shelf.failures++, 6)), longest_backoff);
+  parts_.host.log(LogLevel::warning, "the pool of " + member.key.first + "/" + member.key.second + ": " + error);
+}
+
+// If removing it fails, it is no longer the pool's, and so `reconcile` tries again.
+Pool::Members::iterator Pool::discard(Members::iterator member, const std::string& reason) {
+  parts_.executor.post([this, name = member->first, key = member->second.key, reason] {
+    parts_.attempt(name, [&] {
+      parts_.destroy(name);
+      note(key, name, next_state(State::pooled, Step::remove, false).value_or(State::deleted), reason);
+      parts_.store.runs().unreserve({name});
+    });
+  });
+  return members_.erase(member);
+}
+
+void Pool::note_orphan(const Reservation& reservation) {
+  note({reservation.project, reservation.template_name}, reservation.sandbox, State::deleted, end_reason::host_lost);
+}
+
+void Pool::note(const Key& key, const std::string& name, State state, const std::string& reason) {
+  Json data{{"sandbox", name}, {"template", key.second}, {"state", name_of(state)}};
+  if (!reason.empty()) data["reason"] = reason;
+  parts_.journal.append(key.first, "", {"pool.state", data});
+}
+
+std::vector<Pool::Status> Pool::status() {
+  parts_.attempt("the pool", [this] { plan(); });
+  const std::scoped_lock lock(mutex_);
+  std::vector<Status> all;
+  for (const auto& [key, shelf] : shelves_) {
+    Status& status = all.emplace_back(Status{key.first, key.second, shelf.size, 0, shelf.error});
+    for (const auto& [name, member] : members_) {
+      if (member.phase == Phase::ready && shelf_of(member) == &shelf) ++status.ready;
+    }
+  }
+  return all;
+}
+
+}  // namespace sandmoat::core

@@ -1,0 +1,187 @@
+#include "core/projects.hpp"
+
+#include "core/document.hpp"
+#include "core/secrets.hpp"
+
+namespace sandmoat::core {
+
+template <>
+struct document::Members<Quota> {
+  static void of(auto& quota, const auto& member) {
+    member("runs", quota.runs);
+    member("runs_per_hour", quota.runs_per_hour);
+    member("cpu_millis", quota.cpu_millis);
+    member("memory", quota.memory);
+    member("tokens_per_day", quota.tokens_per_day);
+  }
+};
+
+template <>
+struct document::Members<Ceiling> {
+  static void of(auto& ceiling, const auto& member) {
+    member("templates", ceiling.templates);
+    member("limits", ceiling.limits);
+    member("allow", ceiling.allow);
+    member("credentials", ceiling.credentials);
+    member("models", ceiling.models);
+    member("connectors", ceiling.connectors);
+    member("drive", ceiling.drive);
+    member("search", ceiling.search);
+  }
+};
+
+template <>
+struct document::Members<Project> {
+  static void of(auto& project, const auto& member) {
+    member("quota", project.quota);
+    member("ceiling", project.ceiling);
+  }
+};
+
+namespace {
+
+Project from_document(const std::string& id, const std::string& text) {
+  Project project{.id = id};
+  if (!text.empty()) document::read(Json::parse(text), project);
+  return project;
+}
+
+ProjectRecord to_record(const Project& project) { return {project.id, to_text(document::write(project))}; }
+
+Error no_such_project(const std::string& id) { return {code::not_found, "there is no project '" + id + "'"}; }
+
+Json cores(const std::optional<std::int64_t>& millis) { return millis ? thousandths(*millis) : Json(); }
+
+}  // namespace
+
+Json describe(const Project& project) {
+  using document::write;
+  const Quota& quota = project.quota;
+  Json ceiling;
+  if (project.ceiling) {
+    const Limits& limits = project.ceiling->limits;
+    ceiling = write(*project.ceiling);
+    for (Json& entry : ceiling["allow"]) entry = {{"host", entry}};
+    for (Json& entry : ceiling["credentials"]) entry = {{"name", entry}};
+    ceiling["limits"] = {{"cpu", cores(limits.cpu_millis)},
+                         {"memory", write(limits.memory)},
+                         {"disk", write(limits.disk)},
+                         {"pids", write(limits.pids)},
+                         {"deadline", limits.deadline ? thousandths(limits.deadline->count()) : Json()}};
+  }
+  return {{"id", project.id},
+          {"declared", project.declared},
+          {"quota",
+           {{"runs", write(quota.runs)},
+            {"runs_per_hour", write(quota.runs_per_hour)},
+            {"cpu", cores(quota.cpu_millis)},
+            {"memory", write(quota.memory)},
+            {"tokens_per_day", write(quota.tokens_per_day)}}},
+          {"ceiling", ceiling}};
+}
+
+std::optional<Project> Projects::find(const std::string& id) {
+  const auto policy = parts_.policy.get();
+  if (const auto declared = policy->projects.find(id); declared != policy->projects.end()) return declared->second;
+  const auto record = parts_.store.projects().find(id);
+  if (!record && id != default_name) return std::nullopt;
+  return from_document(id, record ? record->document : "");
+}
+
+Project Projects::require(const std::string& id) {
+  auto project = find(id);
+  if (!project) throw no_such_project(id);
+  return std::move(*project);
+}
+
+std::vector<Project> Projects::list() {
+  std::map<std::string, Project> all = parts_.policy->projects;
+  for (const auto& record : parts_.store.projects().list())
+    all.emplace(record.id, from_document(record.id, record.document));
+  all.emplace(default_name, Project{.id = default_name});
+  std::vector<Project> sorted;
+  sorted.reserve(all.size());
+  for (auto& [id, project] : all) sorted.push_back(std::move(project));
+  return sorted;
+}
+
+bool Projects::swap(const ProjectRecord& project, const std::string& expected, Note note) {
+  return parts_.journal.record(project.id, "", {std::move(note)}, [&](std::span<Event> events) {
+    return parts_.store.projects().swap(project, expected, events);
+  });
+}
+
+void Projects::create(const Project& project, const std::string& actor) {
+  const Error taken(code::conflict, "the project '" + project.id + "' exists already");
+  if (find(project.id)) throw Error(taken);
+  if (list().size() >= max_projects) throw Error(code::limit_reached, "there are 10000 projects already");
+  // Keys that are left from a declared project of this name must not open the new one.
+  revoke_keys(project.id, actor);
+  if (!swap(to_record(project), "", {"project.created", describe(project), actor})) throw Error(taken);
+}
+
+std::string Projects::stored_document(const std::string& id) {
+  if (parts_.policy->projects.contains(id)) {
+    throw Error(code::conflict, "the project '" + id + "' is declared in the configuration, so change it there");
+  }
+  const auto record = parts_.store.projects().find(id);
+  if (!record && id != default_name) throw no_such_project(id);
+  return record ? record->document : "";
+}
+
+Project Projects::update(const std::string& id, const std::function<void(Project&)>& change, const std::string& actor) {
+  while (true) {
+    const std::string before = stored_document(id);
+    Project project = from_document(id, before);
+    change(project);
+    if (swap(to_record(project), before, {"project.updated", describe(project), actor})) return project;
+  }
+}
+
+void Projects::remove(const std::string& id, const std::string& actor) {
+  if (id == default_name) throw Error(code::conflict, "the project 'default' always exists");
+  while (true) {
+    const std::string before = stored_document(id);
+    for (const RunRecord& run : parts_.store.runs().list({.project = id, .unfinished = true, .limit = INT32_MAX})) {
+      if (!from_record(run).ending) throw Error(code::conflict, "the project '" + id + "' still has the run " + run.id);
+    }
+    revoke_keys(id, actor);
+    if (swap({id, ""}, before, {"project.deleted", {{"id", id}}, actor})) return;
+  }
+}
+
+Projects::NewKey Projects::create_key(const std::string& project, const std::string& name,
+                                      std::optional<Time> expires_at, const std::string& actor) {
+  const Time now = parts_.host.now();
+  require(project);
+  if (expires_at && *expires_at <= now) throw Error(code::invalid, "`expires_at` has passed already");
+  if (parts_.store.projects().keys(project).size() >= max_keys)
+    throw Error(code::limit_reached, "the project has 1000 keys; revoke some");
+  NewKey key{.secret = random_secret("smk_")};
+  key.record = {random_name("key-"), project, name, sha256(key.secret), now, expires_at};
+  parts_.journal.record(project, "", {Note("key.created", {{"id", key.record.id}, {"name", name}}, actor)},
+                        [&](std::span<Event> events) {
+                          parts_.store.projects().add_key(key.record, events);
+                          return true;
+                        });
+  return key;
+}
+
+void Projects::revoke_key(const std::string& project, const std::string& id, const std::string& actor) {
+  const auto remove = [&](std::span<Event> events) { return parts_.store.projects().remove_key(project, id, events); };
+  if (!parts_.journal.record(project, "", {Note("key.revoked", {{"id", id}}, actor)}, remove)) {
+    throw Error(code::not_found, "the project " + project + " has no key '" + id + "'");
+  }
+}
+
+void Projects::revoke_keys(const std::string& project, const std::string& actor) {
+  for (const KeyRecord& key : parts_.store.projects().keys(project)) revoke_key(project, key.id, actor);
+}
+
+std::optional<KeyRecord> Projects::authenticate(const std::string& secret) {
+  auto key = parts_.store.projects().find_key(sha256(secret));
+  if (!key || (key->expires_at && *key->expires_at <= parts_.host.now()) || !find(key->project)) return std::nullopt;
+  return key;
+}
+
+}  // namespace sandmoat::core

@@ -1,0 +1,98 @@
+// After a crash at any point, each sandbox ends up owned or removed.
+#include <set>
+
+#include "core/json.hpp"
+#include "core/runs.hpp"
+
+namespace sandmoat::core {
+
+void Runs::reconcile() {
+  RunStore& store = parts_.store.runs();
+  store.adopt_orphans(parts_.host_id);
+
+  // A sandbox is reserved, or its run stored, before it is made, and a claim stores its run before the reservation
+  // goes. So one that is listed first, and then found in neither in this order, will never have an owner.
+  const std::vector<std::string> listed = parts_.runtime.list();
+  std::set<std::string> unowned(listed.begin(), listed.end());
+  std::vector<std::string> void_reservations;
+  std::vector<Reservation> orphans;
+  for (const Reservation& reservation : store.reservations()) {
+    const bool own = reservation.host == parts_.host_id;
+    if (own ? pool_.owns(reservation.sandbox) : store.is_alive(reservation.host)) {
+      unowned.erase(reservation.sandbox);
+    } else {
+      void_reservations.push_back(reservation.sandbox);
+      if (!own) orphans.push_back(reservation);
+    }
+  }
+  for (const RunRecord& record : store.list({.unfinished = true, .limit = INT32_MAX})) {
+    unowned.erase(from_record(record).sandbox);
+    if (record.host == parts_.host_id && !held(record.id)) adopt(record.id);
+  }
+  for (const auto& name : unowned) parts_.attempt(name, [&] { parts_.destroy(name); });
+  for (const Reservation& orphan : orphans) {
+    if (unowned.contains(orphan.sandbox)) pool_.note_orphan(orphan);
+  }
+  store.unreserve(void_reservations);
+
+  notice_losses();
+  const Time now = parts_.host.now();
+  if (const auto retention = parts_.policy->retention) parts_.store.prune(now - *retention, now);
+}
+
+void Runs::adopt(const std::string& id) {
+  const Run run = stored(id);  // Read again, as this host may have finished it since it was listed.
+  const Handle handle = run.state == State::deleted ? nullptr : hold(run);
+  if (!handle) return;
+  const std::scoped_lock lock(handle->mutex);
+  handle->attaching = true;
+  parts_.executor.post([this, handle] { take_over(handle); });
+}
+
+// A run that was at work goes on if its sandbox does. One that was starting has lost its variables with its host.
+void Runs::take_over(const Handle& held) {
+  std::unique_lock lock(held->mutex);
+  const Run run = held->run;
+  lock.unlock();
+  bool attached = false;
+  const bool lingers = run.ending && run.ending->reason == end_reason::deadline && run.state == State::revoked;
+  if (takes_work(run.state) || lingers) {
+    parts_.attempt(run.id, [&] {
+      const auto sandbox = parts_.runtime.inspect(run.sandbox);
+      if (!sandbox || !sandbox->running) return;
+      if (!lingers) parts_.runtime.resize(run.sandbox, run.resources);  // The host may have died amid a change.
+      parts_.workloads.attach(run);
+      attached = true;
+    });
+  }
+  lock.lock();
+  if (!attached) {
+    decide_end(*held, {end_reason::host_lost, "its host died"});
+  } else if (lingers) {
+    held->keep_until = std::min<Time>(run.expires_at + artifact_grace, run.created_at + longest_life);
+  } else if (!held->run.ending) {
+    held->last_used = parts_.host.now();
+    parts_.attempt(run.id, [&] {
+      parts_.journal.append(run.project, run.id, {"run.taken_over", Json::object()});
+      if (run.state == State::running) advance(*held, Step::finish_work);
+    });
+  }
+  held->attaching = false;
+  held->busy = false;
+  enforce(held);
+  schedule(held);
+}
+
+// The runtime's report of a loss may come late, or never.
+void Runs::notice_losses() {
+  for (const Handle& handle : all()) {
+    std::unique_lock lock(handle->mutex);
+    if (!takes_work(handle->run.state) || handle->attaching) continue;
+    const std::string name = handle->run.sandbox;
+    lock.unlock();
+    const auto sandbox = parts_.runtime.inspect(name);
+    if (!sandbox || !sandbox->running) sandbox_lost({name, end_reason::sandbox_lost, "the sandbox is gone"});
+  }
+}
+
+}  // namespace sandmoat::core

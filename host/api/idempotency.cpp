@@ -1,0 +1,91 @@
+#include "host/api/idempotency.hpp"
+
+#include "core/secrets.hpp"
+#include "host/api/call.hpp"
+#include "host/streams.hpp"
+
+namespace sandmoat::host {
+
+HttpResponse Idempotency::once(const Request& request, const std::function<HttpResponse(const std::string&)>& perform) {
+  ProjectStore& store = engine_.store().projects();
+  const std::string id = core::sha256(request.scope + "/" + request.key);
+  // Salted with the key, which is not stored, since a body may hold secrets.
+  const std::string fingerprint = core::sha256(request.key + request.fingerprint);
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(10))) {
+    if (request.stop.stop_requested()) throw Error(code::unavailable, "the request was cancelled");
+    std::unique_lock lock(mutex_);
+    if (!in_flight_.insert(id).second) continue;
+    lock.unlock();
+    const std::shared_ptr<void> flight(nullptr, [&](void* /*nothing*/) {
+      const std::scoped_lock landed(mutex_);
+      in_flight_.erase(id);
+    });
+
+    const Time now = system_now();
+    const auto found = store.find_receipt(id);
+    Json state{{"fingerprint", fingerprint}, {"run", core::random_name("run-")}};
+    if (found && now < found->expires_at) {
+      state = Json::parse(found->document);
+      if (state.at("fingerprint") != fingerprint) {
+        throw Error(code::idempotency_mismatch, "this Idempotency-Key was used for a different request");
+      }
+      if (state.contains("status")) return repeat(*found);
+      if (state.at("host") != engine_.id() && engine_.store().runs().is_alive(state.at("host"))) continue;
+      if (!request.creates_run) {
+        throw Error(code::conflict,
+                    "the first request with this Idempotency-Key was cut off, and may have taken effect");
+      }
+    }
+    state["host"] = engine_.id();
+    const Receipt pending{id, to_text(state), now + lifetime};
+    if (store.swap_receipt(pending, found ? found->document : ""))
+      return carry_out(pending, [&] { return perform(state.at("run")); });
+  }
+}
+
+HttpResponse Idempotency::carry_out(const Receipt& pending, const std::function<HttpResponse()>& perform) {
+  ProjectStore& store = engine_.store().projects();
+  HttpResponse response;
+  try {
+    response = perform();
+  } catch (const Error& error) {
+    // A refusal did nothing, so the key may be used again. After a failure nobody knows, and the receipt stays open.
+    if (problem_response(error).status < 500)
+      static_cast<void>(store.swap_receipt({.id = pending.id}, pending.document));
+    throw;
+  }
+  std::string body;
+  if (response.body) for_each_piece(*response.body, [&](std::string_view piece) { body += piece; });
+  Json state = Json::parse(pending.document);
+  state.update({{"status", response.status}, {"headers", response.headers}, {"body", body}});
+  if (Json answer = Json::parse(body, nullptr, false); answer.contains("key")) {
+    answer["key"] = nullptr;
+    state["body"] = to_text(answer) + "\n";
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(secret_bodies_, [](const auto& kept) { return kept.second.first <= system_now(); });
+    secret_bodies_[pending.id] = {pending.expires_at, body};
+  }
+  try {
+    static_cast<void>(store.swap_receipt({pending.id, to_text(state), pending.expires_at}, pending.document));
+  } catch (const Error& error) {
+    engine_.telemetry().log(LogLevel::warning, std::string("an answer cannot be repeated: ") + error.what());
+  }
+  if (response.body) response.body = std::make_unique<StringReader>(std::move(body));
+  return response;
+}
+
+HttpResponse Idempotency::repeat(const Receipt& receipt) {
+  const Json state = Json::parse(receipt.document);
+  std::string body = state.at("body");
+  const std::scoped_lock lock(mutex_);
+  if (const auto kept = secret_bodies_.find(receipt.id);
+      kept != secret_bodies_.end() && kept->second.first == receipt.expires_at)
+    body = kept->second.second;
+  HttpResponse response = body.empty() ? HttpResponse() : text_response(std::move(body), "");
+  response.status = state.at("status");
+  response.headers = state.at("headers").get<Headers>();
+  response.headers["idempotent-replayed"] = "true";
+  return response;
+}
+
+}  // namespace sandmoat::host

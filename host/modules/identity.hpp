@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include <sandmoat/fd.hpp>
+#include <sandmoat/http.hpp>
+#include <sandmoat/plugin.hpp>
+
+namespace sandmoat::host {
+
+/// A certificate and its key, as PEM.
+struct KeyPair {
+  std::string certificate;
+  std::string key;
+  bool operator==(const KeyPair&) const = default;
+};
+
+/// A certificate authority. Its key stays in this process and its file.
+class Authority : public Interface {
+ public:
+  /// As PEM. If the host made this CA, asking renews it when it is due, with the same key.
+  virtual std::string certificate() = 0;
+  /// A certificate for the server `name`. It is renewed when a third of its day is left.
+  virtual KeyPair server(const std::string& name) = 0;
+};
+
+/// The broker's TLS server. Any code in a sandbox can reach it.
+class BrokerServer : public Interface {
+ public:
+  /// Gets a request's path and headers and its source address. Returns one line, or throws.
+  using Handler = std::function<std::string(const HttpRequest& request, const std::string& source)>;
+  /// Does not block.
+  virtual void accept(Fd connection, const std::string& address) = 0;
+};
+
+/// What identity needs of OpenSSL and Beast.
+struct IdentityModule {
+  static constexpr const char* file = "identity.so";
+  static constexpr const char* symbol = "sandmoat_identity";
+
+  const char* version;
+  /// The `configured` CA, or else the host's own in the file `path`, which is made if it is missing.
+  std::unique_ptr<Authority> (*open_authority)(const std::optional<KeyPair>& configured, const std::string& path,
+                                               const Clock& clock);
+  std::unique_ptr<BrokerServer> (*serve_broker)(Authority& authority, BrokerServer::Handler handler);
+};
+
+namespace identity {
+std::unique_ptr<Authority> open_authority(const std::optional<KeyPair>& configured, const std::string& path,
+                                          const Clock& clock);
+}
+
+}  // namespace sandmoat::host

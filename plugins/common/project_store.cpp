@@ -1,0 +1,94 @@
+#include "common/store.hpp"
+
+namespace sandmoat::sql {
+namespace {
+
+// Deletes the row `id` of `table` if its document is `expected`, or with none expected makes sure that it is absent.
+bool take(Connection& connection, const std::string& table, const std::string& id, const std::string& expected) {
+  if (expected.empty()) return connection.select(Query("SELECT id FROM " + table + " WHERE id = ?", {id}), 1).empty();
+  return connection.execute(Query("DELETE FROM " + table + " WHERE id = ? AND document = ?", {id, expected})) == 1;
+}
+
+class SqlProjectStore : public ProjectStore {
+ public:
+  explicit SqlProjectStore(Database& database) : database_(database) {}
+
+  bool swap(const ProjectRecord& project, const std::string& expected, std::span<Event> events) override {
+    return write_if(events, [&](Connection& connection) {
+      if (!take(connection, "projects", project.id, expected)) return false;
+      connection.execute(project.document.empty() ? Query("DELETE FROM api_keys WHERE project = ?", {project.id})
+                                                  : Query("INSERT INTO projects (id, document) VALUES (?, ?)",
+                                                          {project.id, project.document}));
+      return true;
+    });
+  }
+
+  std::optional<ProjectRecord> find(const std::string& id) override { return first(projects("WHERE id = ?", {id})); }
+  std::vector<ProjectRecord> list() override { return projects("ORDER BY id", {}); }
+
+  void add_key(const KeyRecord& key, std::span<Event> events) override {
+    const Query query(
+        "INSERT INTO api_keys (id, project, name, hash, created_at, expires_at) VALUES (?, ?, ?, ?, ?, ?)",
+        {key.id, key.project, key.name, key.hash, stored(key.created_at), stored(key.expires_at)});
+    write_if(events, [&](Connection& connection) { return connection.execute(query) == 1; });
+  }
+
+  bool remove_key(const std::string& project, const std::string& id, std::span<Event> events) override {
+    const Query query("DELETE FROM api_keys WHERE project = ? AND id = ?", {project, id});
+    return write_if(events, [&](Connection& connection) { return connection.execute(query) == 1; });
+  }
+
+  std::optional<KeyRecord> find_key(const std::string& hash) override { return first(keys_where("hash = ?", hash)); }
+  std::vector<KeyRecord> keys(const std::string& project) override {
+    return keys_where("project = ? ORDER BY created_at, id", project);
+  }
+
+  bool swap_receipt(const Receipt& receipt, const std::string& expected) override {
+    return write_if({}, [&](Connection& connection) {
+      if (!take(connection, "receipts", receipt.id, expected)) return false;
+      if (receipt.document.empty()) return true;
+      connection.execute(Query("INSERT INTO receipts (id, document, expires_at) VALUES (?, ?, ?)",
+                               {receipt.id, receipt.document, stored(receipt.expires_at)}));
+      return true;
+    });
+  }
+
+  std::optional<Receipt> find_receipt(const std::string& id) override {
+    const Query query("SELECT id, document, expires_at FROM receipts WHERE id = ?", {id});
+    return first(
+        database_.select(query, 3, [](const Row& row) { return Receipt{row.text(0), row.text(1), row.time(2)}; }));
+  }
+
+ private:
+  bool write_if(std::span<Event> events, const std::function<bool(Connection&)>& work) {
+    bool written = false;
+    database_.write([&](Connection& connection) {
+      written = work(connection);
+      if (written) insert_events(connection, events);
+    });
+    return written;
+  }
+
+  std::vector<ProjectRecord> projects(const std::string& clause, std::vector<Value> values) {
+    return database_.select(Query("SELECT id, document FROM projects " + clause, std::move(values)), 2,
+                            [](const Row& row) { return ProjectRecord{row.text(0), row.text(1)}; });
+  }
+
+  std::vector<KeyRecord> keys_where(const std::string& condition, const std::string& value) {
+    const Query query("SELECT id, project, name, hash, created_at, expires_at FROM api_keys WHERE " + condition,
+                      {value});
+    return database_.select(query, 6, [](const Row& row) {
+      return KeyRecord{row.text(0), row.text(1), row.text(2), row.text(3), row.time(4), row.optional_time(5)};
+    });
+  }
+
+  Database& database_;
+};
+
+}  // namespace
+
+std::unique_ptr<ProjectStore> make_project_store(Database& database) {
+  return std::make_unique<SqlProjectStore>(database);
+}
+
+}  // namespace sandmoat::sql

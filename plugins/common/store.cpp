@@ -1,0 +1,40 @@
+#include "common/store.hpp"
+
+namespace sandmoat::sql {
+
+SqlStore::SqlStore(std::unique_ptr<Database> database, const std::vector<Migration>& later)
+    : database_(std::move(database)),
+      runs_(make_run_store(*database_)),
+      epochs_(make_epoch_store(*database_)),
+      projects_(make_project_store(*database_)) {
+  std::vector<Migration> migrations = schema(*database_);
+  migrations.insert(migrations.end(), later.begin(), later.end());
+  migrate(*database_, migrations);
+  format_ = std::ssize(migrations);
+}
+
+void SqlStore::check() {
+  database_->read([&](Connection& connection) { require_readable(connection, format_); });
+}
+
+void SqlStore::prune(Time before, Time now) {
+  // Usually there is nothing to do, and then nothing is locked.
+  const Query due(
+      "SELECT id FROM (SELECT id FROM runs WHERE created_at < ? AND ended_at < ? AND finished = 1 LIMIT 500) AS old"
+      " UNION ALL SELECT '' WHERE EXISTS (SELECT 1 FROM receipts WHERE expires_at <= ?)"
+      " OR (SELECT time FROM events WHERE run = '' ORDER BY seq LIMIT 1) < ?",
+      {stored(before), stored(before), stored(now), stored(before)});
+  auto runs = database_->select(due, 1, [](const Row& row) { return row.text(0); });
+  if (runs.empty()) return;
+  std::erase(runs, "");
+  database_->write([&](Connection& connection) {
+    connection.execute(Query("DELETE FROM receipts WHERE expires_at <= ?", {stored(now)}));
+    connection.execute(Query("DELETE FROM events WHERE run = '' AND time < ?", {stored(before)}));
+    if (runs.empty()) return;
+    for (const std::string table : {"events", "epochs", "run_labels", "runs"}) {
+      connection.execute(Query("DELETE FROM " + table + " WHERE 1 = 1").add_in(table == "runs" ? "id" : "run", runs));
+    }
+  });
+}
+
+}  // namespace sandmoat::sql

@@ -1,0 +1,249 @@
+#include "tests/core/world.hpp"
+
+#include <Poco/Data/SQLite/Connector.h>
+#include <sqlite3.h>
+
+#include "core/json.hpp"
+
+namespace sandmoat::core {
+namespace {
+
+class SharedDatabase : public sql::Database {
+ public:
+  explicit SharedDatabase(World& world) : world_(world) {}
+
+  void read(const Work& work) override {
+    world_.at("read", false);
+    work(*world_.connection);
+  }
+  void write(const Work& work) override {
+    world_.at("write", false);
+    world_.connection->execute("BEGIN");
+    try {
+      work(*world_.connection);
+    } catch (...) {
+      world_.connection->execute("ROLLBACK");
+      throw;
+    }
+    world_.connection->execute("COMMIT");
+    world_.at("write done", false);
+  }
+  [[nodiscard]] std::string serial_type() const override { return "INTEGER PRIMARY KEY AUTOINCREMENT"; }
+  bool has_table(sql::Connection& connection, const std::string& name) override {
+    return !connection.select(sql::Query("SELECT name FROM sqlite_master WHERE name = ?", {name}), 1).empty();
+  }
+  void join(const std::string& /*host*/) override {}
+  bool is_alive(const std::string& host) override {
+    return std::ranges::any_of(world_.nodes, [&](const auto& node) { return node->parts.host_id == host; });
+  }
+
+ private:
+  World& world_;
+};
+
+}  // namespace
+
+Note work() { return {"work", Json::object()}; }
+
+World::World() {
+  static std::once_flag registered;
+  std::call_once(registered, [] {
+    ::sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);  // It would put one lock around the allocations of every thread.
+    Poco::Data::SQLite::Connector::registerConnector();
+  });
+  connection = std::make_unique<sql::Connection>("SQLite", ":memory:");
+  policy.set({.templates = {{default_name, {}}}});
+}
+
+World::~World() = default;
+
+Node& World::add_node() {
+  const auto before = std::exchange(at, [](const std::string& /*point*/, bool /*open*/) {});
+  Node& node = *nodes.emplace_back(std::make_unique<Node>(*this, "host-" + std::to_string(++serial)));
+  at = before;
+  return node;
+}
+
+void World::kill(Node& node) {
+  for (auto& [name, box] : boxes) {
+    if (!durable && box.host == node.parts.host_id) box.sandbox.running = false;
+  }
+  std::erase_if(nodes, [&](const auto& other) { return other.get() == &node; });
+}
+
+void World::pass(Duration duration) {
+  time += duration;
+  for (const auto& node : nodes) {
+    node->runs.tick();
+    while (node->run_task()) {
+    }
+  }
+}
+
+void World::set(const std::function<void(Policy&)>& change) {
+  Policy changed = *policy.get();
+  change(changed);
+  policy.set(std::move(changed));
+}
+
+// It gets the first address that no running sandbox has, so addresses are reused as early as they can be.
+Box& World::add_box(const std::string& name, const std::string& project, const std::string& host) {
+  std::string address;
+  for (int last = 1; address.empty(); ++last) {
+    const std::string candidate = "10.0.0." + std::to_string(last);
+    const auto has_it = [&](const auto& entry) {
+      return entry.second.sandbox.running && entry.second.sandbox.address == candidate;
+    };
+    if (std::ranges::none_of(boxes, has_it)) address = candidate;
+  }
+  Box& box = boxes[name] = {
+      .sandbox = {name, "uid-" + std::to_string(++serial), address, "gateway", {project, "owner-" + name}, true},
+      .host = host};
+  tokens[token_of(box)] = {name, box.sandbox.uid, {broker_name}};
+  return box;
+}
+
+std::vector<sql::Row> World::query(const std::string& text, std::size_t columns) {
+  return connection->select(sql::Query(text), columns);
+}
+
+Run World::run(const std::string& id) {
+  const sql::Row row = query("SELECT project, host, state, document FROM runs WHERE id = '" + id + "'", 4).at(0);
+  return from_record(
+      {.id = id, .project = row.text(0), .host = row.text(1), .state = row.text(2), .document = row.text(3)});
+}
+
+std::vector<std::string> World::states(const std::string& id) {
+  std::vector<std::string> seen;
+  for (const auto& row :
+       query("SELECT data ->> 'state' FROM events WHERE run = '" + id + "' AND type = 'state' ORDER BY seq"))
+    seen.push_back(row.text(0));
+  return seen;
+}
+
+void World::fail_once(const std::string& point) {
+  at = [point, armed = std::make_shared<bool>(true)](const std::string& reached, bool /*open*/) {
+    if (reached == point && std::exchange(*armed, false)) throw Error(code::unavailable, point + " failed");
+  };
+}
+
+Node::Node(World& in, const std::string& name)
+    : world(in),
+      store(std::make_unique<SharedDatabase>(in)),
+      parts{name, *this, *this, store, journal, *this, *this, in.policy} {}
+
+std::string Node::start_run(const RunRequest& request) {
+  std::string id = runs.create(request).id;
+  while (run_task()) {
+  }
+  return id;
+}
+
+bool Node::run_task(std::size_t index) {
+  if (tasks.empty()) return false;
+  const auto at = tasks.begin() + static_cast<std::ptrdiff_t>(index % tasks.size());
+  const std::function<void()> task = std::move(*at);
+  tasks.erase(at);
+  task();
+  return true;
+}
+
+Box& Node::living(const std::string& name, const std::stop_token& stop) {
+  const auto found = world.boxes.find(name);
+  if (stop.stop_requested() || found == world.boxes.end() || !found->second.sandbox.running) {
+    throw Error(code::sandbox_failed, "the sandbox is gone");
+  }
+  return found->second;
+}
+
+Sandbox Node::create(const SandboxSpec& spec, const std::stop_token& stop) {
+  world.at("create", true);
+  EXPECT_FALSE(world.boxes.contains(spec.name));
+  Box& box = world.add_box(spec.name, spec.project, parts.host_id);
+  box.resources = spec.resources;
+  box.sandbox.has_sidecar = spec.sidecar.has_value();
+  if (spec.sidecar && !spec.sidecar->bootstrap.empty()) deliver(spec.name, spec.sidecar->bootstrap, stop);
+  world.at("create done", true);
+  return living(spec.name, stop).sandbox;
+}
+
+std::vector<std::string> Node::list() {
+  world.at("list", true);
+  std::vector<std::string> names;
+  names.reserve(world.boxes.size());
+  for (const auto& [name, box] : world.boxes) names.push_back(name);
+  world.at("list done", true);
+  return names;
+}
+
+std::optional<Sandbox> Node::inspect(const std::string& name) {
+  world.at("inspect", true);
+  const auto found = world.boxes.find(name);
+  return found == world.boxes.end() ? std::nullopt : std::optional(found->second.sandbox);
+}
+
+std::optional<TokenReview> Node::review(const std::string& token) {
+  world.at("review", true);
+  const auto found = world.tokens.find(token);
+  return found == world.tokens.end() ? std::nullopt : std::optional(found->second);
+}
+
+void Node::label(const std::string& name, const Labels& labels) {
+  world.at("label", true);
+  living(name, {}).sandbox.labels = labels;
+  world.at("label done", true);
+}
+
+void Node::resize(const std::string& name, const Resources& resources) {
+  world.at("resize", false);
+  living(name, {}).resources = resources;
+}
+
+void Node::remove(const std::string& name) {
+  world.at("remove", true);
+  EXPECT_THAT(world.query("SELECT id FROM runs WHERE ended_at = 0 AND document ->> 'sandbox' = '" + name +
+                          "' UNION ALL " + "SELECT run FROM epochs WHERE state = 'live' AND sandbox = '" + name + "'"),
+              testing::IsEmpty())
+      << name << " is removed before it is revoked";
+  world.boxes.erase(name);
+  world.at("remove done", true);
+}
+
+void Node::warm(const Sandbox& sandbox, const Template& base, const std::stop_token& stop) {
+  world.at("warm", true);
+  living(sandbox.name, stop).built_from = base;
+}
+
+// The sidecar's part. It may reach any host's broker.
+void Node::deliver(const std::string& sandbox, const std::string& bootstrap, const std::stop_token& stop) {
+  world.at("deliver", true);
+  const Box box = living(sandbox, stop);
+  const Lease lease =
+      world.nodes.back()->broker.attest({sandbox, bootstrap, World::token_of(box), box.sandbox.address});
+  living(sandbox, {}).capability = lease.capability;
+  world.at("deliver done", true);
+}
+
+std::string Node::bind(const Run& run, const Environment& /*env*/, const std::string& key,
+                       const std::stop_token& stop) {
+  world.at("bind", true);
+  Box& box = living(run.sandbox, stop);
+  EXPECT_EQ(box.run, "") << run.sandbox << " is given to a second run";
+  if (world.policy->identity.enabled) {
+    EXPECT_THAT(world.query("SELECT run FROM epochs WHERE state = 'live' AND run = '" + run.id + "' AND uid = '" +
+                            box.sandbox.uid + "'"),
+                testing::SizeIs(1))
+        << run.id << " starts before its identity is live";
+  }
+  box.run = run.id;
+  box.key = key;
+  world.at("bind done", true);
+  return "";
+}
+
+void Node::halt(const std::string& sandbox) {
+  world.at("halt", true);
+  living(sandbox, {}).halted = true;
+}
+
+}  // namespace sandmoat::core

@@ -1,0 +1,129 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <set>
+
+#include "common/store.hpp"
+#include "core/runs.hpp"
+#include "tests/support/helpers.hpp"
+
+/// The real core on the real SQL store, in memory, with a clock that the test moves and a platform that only keeps
+/// records. The platform fails the test when the core breaks one of its promises to it.
+namespace sandmoat::core {
+
+/// Thrown through the core to kill a host. It is no std::exception, so nothing there handles it.
+struct Crash {};
+
+/// A sandbox on the platform.
+struct Box {
+  Sandbox sandbox;
+  std::string host;
+  Resources resources;
+  Template built_from;
+  std::string run;  ///< The run that it was given to.
+  std::string key;
+  std::string capability;
+  bool halted = false;
+};
+
+/// A note for `begin_work` and `finish_work`.
+Note work();
+
+class Node;
+
+struct World {
+  World();
+  ~World();
+  World(const World&) = delete;
+  World& operator=(const World&) = delete;
+
+  Node& add_node();
+  /// As `kill -9` does. Unless the platform is durable, its sandboxes die with it.
+  void kill(Node& node);
+  /// Moves the clock, ticks every host, and runs tasks until none is left.
+  void pass(Duration duration = {});
+  void set(const std::function<void(Policy&)>& change);
+
+  Box& add_box(const std::string& name, const std::string& project, const std::string& host);
+  static std::string token_of(const Box& box) { return "token-" + box.sandbox.uid; }
+
+  // These read the store without passing a point.
+  std::vector<sql::Row> query(const std::string& text, std::size_t columns = 1);
+  Run run(const std::string& id);
+  std::vector<std::string> states(const std::string& id);
+
+  /// Called before and after each effect on the store or the platform, with names such as "remove" and "remove done".
+  /// It may throw, and where `open` says that the core holds no lock, it may call the core.
+  std::function<void(const std::string& point, bool open)> at = [](const std::string& /*point*/, bool /*open*/) {};
+  /// Makes the next call of `point` fail.
+  void fail_once(const std::string& point);
+
+  Time time{std::chrono::days(20'000)};
+  bool durable = false;
+  CurrentPolicy policy;
+  std::map<std::string, Box> boxes;
+  std::map<std::string, TokenReview> tokens;
+  std::vector<std::unique_ptr<Node>> nodes;
+  std::unique_ptr<sql::Connection> connection;
+  int serial = 0;
+};
+
+/// One host, and its view of the platform.
+class Node : public Host, public Runtime, public Workloads, public Executor {
+ public:
+  Node(World& in, const std::string& name);
+
+  /// Makes a run, and lets it start.
+  std::string start_run(const RunRequest& request = {});
+  bool run_task(std::size_t index = 0);
+
+  [[nodiscard]] Time now() const override { return world.time; }
+  void log(LogLevel /*level*/, std::string_view /*message*/) override {}
+  void count(const std::string& /*name*/, const Labels& /*labels*/, double /*amount*/) override {}
+  [[nodiscard]] std::string state_dir() const override { return ""; }
+  [[nodiscard]] std::string helper_dir() const override { return ""; }
+  [[nodiscard]] bool accepted(const std::string& /*mode*/) const override { return false; }
+  void post(std::function<void()> task) override { tasks.push_back(std::move(task)); }
+
+  [[nodiscard]] Resources settle(const Resources& wanted) const override { return wanted; }
+  void start(RuntimeListener& /*listener*/) override {}
+  Sandbox create(const SandboxSpec& spec, const std::stop_token& stop) override;
+  std::vector<std::string> list() override;
+  std::optional<Sandbox> inspect(const std::string& name) override;
+  Pedigree pedigree(const std::string& project, const std::string& name) override { return {project, "owner-" + name}; }
+  std::optional<TokenReview> review(const std::string& token) override;
+  void label(const std::string& name, const Labels& labels) override;
+  void resize(const std::string& name, const Resources& resources) override;
+  std::optional<Usage> usage(const std::string& /*name*/) override { return std::nullopt; }
+  void remove(const std::string& name) override;
+  Fd connect(const std::string& /*name*/, Container /*container*/) override { return {}; }
+  std::vector<Finding> diagnose() override { return {}; }
+
+  void warm(const Sandbox& sandbox, const Template& base, const std::stop_token& stop) override;
+  void deliver(const std::string& sandbox, const std::string& bootstrap, const std::stop_token& stop) override;
+  std::string bind(const Run& run, const Environment& env, const std::string& key,
+                   const std::stop_token& stop) override;
+  void attach(const Run& run) override { living(run.sandbox, {}); }
+  void halt(const std::string& sandbox) override;
+  void release(const std::string& /*sandbox*/) override {}
+
+  World& world;
+  std::deque<std::function<void()>> tasks;
+  std::vector<std::string> denied;
+  sql::SqlStore store;
+  Journal journal{store.runs(), *this, [](const Event& /*event*/) {}};
+  Parts parts;
+  Projects projects{parts};
+  Broker broker{parts};
+  Callers callers{parts, [this](const std::string& run) { denied.push_back(run); }};
+  Pool pool{parts, projects};
+  Runs runs{parts, projects, broker, callers, pool};
+
+ private:
+  Box& living(const std::string& name, const std::stop_token& stop);
+};
+
+}  // namespace sandmoat::core
