@@ -43,8 +43,9 @@ void require_within(const Limits& wanted, const Limits& bound, const Project& pr
 }
 
 void require_life(Duration life, bool identity) {
-  if (life > longest_life)
+  if (life > longest_life) {
     throw Error(code::invalid, "a run's `deadline` cannot be more than 48 hours after its start");
+  }
   if (life > longest_key_life && !identity) {
     throw Error(code::unsupported, "with identity off, a run's key lasts 24 hours, so its `deadline` cannot be later");
   }

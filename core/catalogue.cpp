@@ -93,8 +93,9 @@ LoadedPlugin Catalogue::load(const PluginChoice& choice, std::string_view kind) 
     }
   }
   const auto* descriptor = static_cast<const Descriptor*>(load_symbol(source, "sandmoat_plugin"));
-  if (descriptor == nullptr)
+  if (descriptor == nullptr) {
     throw Error(code::invalid, path + " is not a sandmoat plugin: it has no `sandmoat_plugin`");
+  }
   require_fit(*descriptor, path);
   if (!kind.empty() && kind != descriptor->kind) {
     throw Error(code::invalid, std::string(descriptor->name) + " is a " + descriptor->kind + " plugin, but a " +

@@ -92,8 +92,9 @@ void Pool::plan() {
   if (stopping_) return;
   for (auto& [key, shelf] : shelves) {
     const Shelf& before = shelves_[key];
-    if (shelf.built_from.empty() || before.built_from != shelf.built_from || before.resources != shelf.resources)
+    if (shelf.built_from.empty() || before.built_from != shelf.built_from || before.resources != shelf.resources) {
       continue;
+    }
     shelf = before;  // With its failures.
     shelf.size = policy->pool.size;
   }

@@ -96,8 +96,9 @@ Project Projects::require(const std::string& id) {
 
 std::vector<Project> Projects::list() {
   std::map<std::string, Project> all = parts_.policy->projects;
-  for (const auto& record : parts_.store.projects().list())
+  for (const auto& record : parts_.store.projects().list()) {
     all.emplace(record.id, from_document(record.id, record.document));
+  }
   all.emplace(default_name, Project{.id = default_name});
   std::vector<Project> sorted;
   sorted.reserve(all.size());
@@ -155,8 +156,9 @@ Projects::NewKey Projects::create_key(const std::string& project, const std::str
   const Time now = parts_.host.now();
   require(project);
   if (expires_at && *expires_at <= now) throw Error(code::invalid, "`expires_at` has passed already");
-  if (parts_.store.projects().keys(project).size() >= max_keys)
+  if (parts_.store.projects().keys(project).size() >= max_keys) {
     throw Error(code::limit_reached, "the project has 1000 keys; revoke some");
+  }
   NewKey key{.secret = random_secret("smk_")};
   key.record = {random_name("key-"), project, name, sha256(key.secret), now, expires_at};
   parts_.journal.record(project, "", {Note("key.created", {{"id", key.record.id}, {"name", name}}, actor)},

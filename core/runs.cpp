@@ -115,9 +115,10 @@ void Runs::advance(Held& held, Step step, std::vector<Note> notes) { advance(hel
 void Runs::advance(Held& held, Run next, Step step, std::vector<Note> notes) {
   if (next.ending && step != Step::end && step != Step::remove) throw cannot_work(next);
   const auto state = next_state(next.state, step, next.identity);
-  if (!state)
+  if (!state) {
     throw Error(code::internal,
                 "the run " + next.id + " cannot leave " + std::string(name_of(next.state)) + " that way");
+  }
   next.state = *state;
   // Work is noted within `running`.
   const std::string actor = step == Step::end && next.ending ? next.ending->actor : host_actor;

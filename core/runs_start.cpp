@@ -84,14 +84,16 @@ void Runs::start(const Handle& held) {
   try {
     if (const auto warm = launch->warm) unlocked([&] { claim(*held, *launch, *warm); });
     if (held->run.state == State::on_demand) unlocked([&] { provision(*held, *launch); });
-    if (!takes_work(held->run.state) && parts_.host.now() >= held->not_before)
+    if (!takes_work(held->run.state) && parts_.host.now() >= held->not_before) {
       unlocked([&] { start_harness(*held, *launch); });
+    }
   } catch (const std::exception& error) {
     if (!lock) lock.lock();
     decide_end(*held, start_failure(error));
   }
-  if (const auto loss = held->loss; loss && loss->sandbox == held->run.sandbox)
+  if (const auto loss = held->loss; loss && loss->sandbox == held->run.sandbox) {
     decide_end(*held, {loss->reason, loss->detail});
+  }
   if (takes_work(held->run.state) || held->run.ending) held->launch.reset();
   held->busy = false;
   schedule(held);
@@ -113,8 +115,9 @@ void Runs::claim(Held& held, Launch& launch, const Pool::Warm& warm) {
     if (run.resources != warm.resources) parts_.runtime.resize(warm.name, run.resources);
 
     check = "identity";
-    if (sandbox->has_sidecar != run.identity)
+    if (sandbox->has_sidecar != run.identity) {
       throw Error(code::sandbox_failed, "its sidecar does not match `identity`");
+    }
     if (sandbox->gateway != warm.gateway) throw Error(code::sandbox_failed, "its harness knows another gateway");
     if (run.identity) {
       const std::string bootstrap = open_epoch(held);
@@ -177,8 +180,9 @@ void Runs::confirm_identity(Held& held, const Launch& launch, const std::string&
 void Runs::start_harness(Held& held, const Launch& launch) {
   const Run run = snapshot(held);
   const std::stop_token stop = held.starting.get_token();
-  if (run.source != "pool")
+  if (run.source != "pool") {
     parts_.workloads.warm(launch.sandbox, find_template(*launch.policy, run.template_name), stop);
+  }
   std::string harness_state = parts_.workloads.bind(run, launch.env, launch.key, stop);
   const std::scoped_lock lock(held.mutex);
   Run next = placed_in(held.run, launch.sandbox);

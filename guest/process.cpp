@@ -88,8 +88,9 @@ ProcessStatus Process::status() const {
 
 std::size_t Process::write_input(std::string_view bytes) {
   const ssize_t count = input_.is_open() ? ::write(input_.native_handle(), bytes.data(), bytes.size()) : -1;
-  if (count > 0)
+  if (count > 0) {
     in_line_ = bytes.find_first_of("\r\n", static_cast<std::size_t>(count) - 1) != static_cast<std::size_t>(count) - 1;
+  }
   if (count >= 0) return static_cast<std::size_t>(count);
   if (input_.is_open() && errno == EAGAIN) return 0;
   throw Error(code::conflict, "the process's input is closed");

@@ -60,8 +60,9 @@ Task<Descriptor> connect_to(std::string address) {
 
 void splice(Descriptor one, Descriptor other, const std::shared_ptr<void>& token) {
   const auto pair = std::make_shared<Spliced>(Spliced{{std::move(one), std::move(other)}, token});
-  for (const std::size_t from : {0U, 1U})
+  for (const std::size_t from : {0U, 1U}) {
     asio::co_spawn(pair->ends[0].get_executor(), copy(pair, from), asio::detached);
+  }
 }
 
 void Relay::open(std::string gateway, std::string key) {

@@ -52,8 +52,9 @@ class BrokerClient {
     const Fd socket(checked(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket"));
     const timeval patience{.tv_sec = 10};
     const int on = 1;
-    for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
+    for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
       ::setsockopt(socket.get(), SOL_SOCKET, option, &patience, sizeof patience);
+    }
     ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     const std::unique_ptr<SSL, void (*)(SSL*)> tls(::SSL_new(context_.get()), ::SSL_free);
     const std::string request = "POST " + route + " HTTP/1.1\r\nHost: " + broker_name + "\r\n" + headers + "\r\n";
@@ -112,8 +113,9 @@ std::string contents(const std::string& path) {
 }
 
 void receive_exactly(const Fd& connection, std::span<char> buffer) {
-  if (::recv(connection.get(), buffer.data(), buffer.size(), MSG_WAITALL) != std::ssize(buffer))
+  if (::recv(connection.get(), buffer.data(), buffer.size(), MSG_WAITALL) != std::ssize(buffer)) {
     throw wire::malformed();
+  }
 }
 
 Lease attest(const SidecarOptions& options, const BrokerClient& broker, const std::string& bootstrap) {
@@ -148,8 +150,9 @@ void run_sidecar(const SidecarOptions& options) {
   const std::string bootstrap = contents(options.folder + "/bootstrap");
   // A first handshake is the slow one. A pooled sandbox gets it over with, and so also shows that it could be attested.
   if (bootstrap.empty()) static_cast<void>(broker.post("/hello", ""));
-  if (const int failure = send_with_fd(options.door, "ready", -1); failure != 0)
+  if (const int failure = send_with_fd(options.door, "ready", -1); failure != 0) {
     throw file_error("the host's socket", failure);
+  }
 
   Lease lease = bootstrap.empty() ? await_claim(options, broker) : attest(options, broker, bootstrap);
   write_all(options.release, "!");

@@ -38,8 +38,9 @@ void prepare_state_folder(const std::string& folder) {
 
 std::string generated_admin_key(const std::string& folder) {
   const std::string path = folder + "/admin.key";
-  if (::access(path.c_str(), F_OK) < 0)
+  if (::access(path.c_str(), F_OK) < 0) {
     write_private_file(path, core::random_secret("sma_") + "\n", Placing::unless_present);
+  }
   const auto text = read_file(path, 4096);
   if (!text) checked(-1, path);
   std::string key(trim(text.value_or("")));

@@ -129,8 +129,9 @@ HttpResponse invoke(const Route& route, const Call& call) {
   try {
     return route.handler(call);
   } catch (const Error& error) {
-    if (!call.params.contains("run") || (error.code() != code::run_ended && error.code() != code::sandbox_failed))
+    if (!call.params.contains("run") || (error.code() != code::run_ended && error.code() != code::sandbox_failed)) {
       throw;
+    }
     const core::Run run = call.run();
     if (run.ending) throw core::cannot_work(run);
     throw;

@@ -38,8 +38,9 @@ HttpResponse Idempotency::once(const Request& request, const std::function<HttpR
     }
     state["host"] = engine_.id();
     const Receipt pending{id, to_text(state), now + lifetime};
-    if (store.swap_receipt(pending, found ? found->document : ""))
+    if (store.swap_receipt(pending, found ? found->document : "")) {
       return carry_out(pending, [&] { return perform(state.at("run")); });
+    }
   }
 }
 
@@ -50,8 +51,9 @@ HttpResponse Idempotency::carry_out(const Receipt& pending, const std::function<
     response = perform();
   } catch (const Error& error) {
     // A refusal did nothing, so the key may be used again. After a failure nobody knows, and the receipt stays open.
-    if (problem_response(error).status < 500)
+    if (problem_response(error).status < 500) {
       static_cast<void>(store.swap_receipt({.id = pending.id}, pending.document));
+    }
     throw;
   }
   std::string body;
@@ -79,8 +81,9 @@ HttpResponse Idempotency::repeat(const Receipt& receipt) {
   std::string body = state.at("body");
   const std::scoped_lock lock(mutex_);
   if (const auto kept = secret_bodies_.find(receipt.id);
-      kept != secret_bodies_.end() && kept->second.first == receipt.expires_at)
+      kept != secret_bodies_.end() && kept->second.first == receipt.expires_at) {
     body = kept->second.second;
+  }
   HttpResponse response = body.empty() ? HttpResponse() : text_response(std::move(body), "");
   response.status = state.at("status");
   response.headers = state.at("headers").get<Headers>();

@@ -20,8 +20,9 @@ Launch read_launch(const Field& body, const Call& call) {
                 .timeout = body["timeout"].duration(Duration(1), core::longest_life),
                 .actor = call.caller.actor};
   if (launch.command.argv.empty()) body["argv"].fail(R"(is required, such as ["ls", "-l"])");
-  if (join(launch.command.argv, " ").size() > max_argv_bytes)
+  if (join(launch.command.argv, " ").size() > max_argv_bytes) {
     body["argv"].fail("is larger than 1MiB in all", code::too_large);
+  }
   return launch;
 }
 

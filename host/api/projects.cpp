@@ -26,8 +26,9 @@ Json present_key(const KeyRecord& key) {
 }
 
 void require_templates(const Call& call, const Field& body) {
-  for (const Field& name : body["ceiling"]["templates"].items(1000))
+  for (const Field& name : body["ceiling"]["templates"].items(1000)) {
     core::find_template(*call.engine.policy(), name.required(name.name()));
+  }
 }
 
 HttpResponse create_project(const Call& call) {

@@ -23,12 +23,14 @@ core::RunRequest read_request(const Call& call) {
   for (const char* grant : {"allow", "credentials", "model", "drive", "connectors", "search", "max_tokens"}) {
     refuse_grant(body[grant]);
   }
-  if (!body["tools"].is_blank())
+  if (!body["tools"].is_blank()) {
     body["tools"].fail("cannot be enforced: the harness has no tool policy", code::unsupported);
+  }
   const std::string project =
       body["project"].name().value_or(call.caller.is_admin() ? core::default_name : call.caller.project);
-  if (!call.caller.sees(project))
+  if (!call.caller.sees(project)) {
     throw Error(code::forbidden, "this key is for the project " + call.caller.project + " alone");
+  }
   return {.id = call.new_run,
           .project = project,
           .template_name = body["template"].name().value_or(core::default_name),

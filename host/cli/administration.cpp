@@ -9,8 +9,9 @@ namespace sandmoat::host::cli {
 namespace {
 
 std::string project_path(const std::string& id) {
-  if (!is_dns_label(id))
+  if (!is_dns_label(id)) {
     throw Error(code::invalid, quote(id) + " is not a project's id: use lower-case letters, digits and inner dashes");
+  }
   return "/v1/projects/" + id;
 }
 
@@ -24,8 +25,9 @@ Json project_request(const Options& options) {
   for (const std::string part : {"quota", "ceiling"}) {
     for (const auto& pair : options.list("--" + part)) {
       const std::size_t equals = pair.find('=');
-      if (equals == std::string::npos)
+      if (equals == std::string::npos) {
         throw Error(code::invalid, "`--" + part + "` must be KEY=VALUE, not " + quote(pair));
+      }
       const std::string key = pair.substr(0, equals);
       const std::string text = pair.substr(equals + 1);
       Json* place = &request[part];
@@ -126,8 +128,9 @@ int project_delete_command(const Options& options) {
 
 int key_create_command(const Options& options) {
   Json request{{"name", options.value("--name").value_or("")}};
-  if (const auto when = options.value("--expires"))
+  if (const auto when = options.value("--expires")) {
     request[parse_duration(*when) ? "expires_in" : "expires_at"] = *when;
+  }
   const Json key = Client(options, Reach::either).call("POST", keys_path(options), request);
   if (options.json) return print_json(key);
   say("made " + plain(key.at("id")) + " for the project " + plain(key.at("project")) + ". It is shown only this once");

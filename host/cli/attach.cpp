@@ -137,8 +137,9 @@ class Attachment {
       output->rethrow();
     }
     if (const int failure = read_failure_; failure != 0) throw file_error("cannot read stdin", failure);
-    if (const int failure = write_failure_; failure != 0)
+    if (const int failure = write_failure_; failure != 0) {
       throw file_error("cannot write the command's output", failure);
+    }
   }
 
  private:
@@ -219,8 +220,9 @@ Json attach(const Client& client, const std::string& run, Json request, const Op
     });
     const Pump out([&](const std::stop_token& stop) { attachment.copy_output("stdout", STDOUT_FILENO, stop); });
     std::optional<Pump> err;
-    if (!merged)
+    if (!merged) {
       err.emplace([&](const std::stop_token& stop) { attachment.copy_output("stderr", STDERR_FILENO, stop); });
+    }
     attachment.await(err ? std::vector{&out, &std::as_const(*err)} : std::vector{&out});
   }
   return client.call("GET", process + "?wait=true");

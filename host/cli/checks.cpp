@@ -75,8 +75,9 @@ std::vector<Finding> examine(const Options& options) {
     std::ranges::copy(engine.runtime().diagnose(), std::back_inserter(findings));
     return config.store.plugin.name() + ", with the state folder " + config.state_dir;
   };
-  if (check("configuration", read_config) && check("store", start_host))
+  if (check("configuration", read_config) && check("store", start_host)) {
     check("sandbox", [&] { return try_sandbox(config); });
+  }
   return findings;
 }
 
@@ -90,8 +91,9 @@ int plugins_list_command(const Options& options) {
     listed.insert(plugin.path);
   }
   for (const auto& name : catalogue().bundled()) {
-    if (const auto plugin = catalogue().load({name}, ""); !listed.contains(plugin.path))
+    if (const auto plugin = catalogue().load({name}, ""); !listed.contains(plugin.path)) {
       items.push_back(describe(plugin, false));
+    }
   }
   if (options.json) {
     print(to_text({{"items", items}, {"next", nullptr}}, 2) + "\n");

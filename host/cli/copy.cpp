@@ -23,8 +23,9 @@ void require_going(const std::stop_token& stop) {
 }
 
 std::string in_workspace(const std::string& path) {
-  if (path == workspace || path.starts_with(std::string(workspace) + "/"))
+  if (path == workspace || path.starts_with(std::string(workspace) + "/")) {
     return tree::normalize("." + path.substr(workspace.size()));
+  }
   if (path.starts_with('/')) throw Error(code::invalid, quote(path) + " is not within /workspace");
   return tree::normalize(path);
 }
@@ -59,8 +60,9 @@ class Sending : public tree::Source {
       if (entry->kind != tree::Kind::other) return entry;
       const std::string local =
           fs::path(input_.source + "/" + entry->path.substr(input_.destination.size())).lexically_normal();
-      if (entry->target != tree::special_file)
+      if (entry->target != tree::special_file) {
         throw Error(code::invalid, "cannot copy " + local + ": " + entry->target);
+      }
       say("not copied: " + local + " is " + entry->target);
     }
     return std::nullopt;
@@ -165,8 +167,9 @@ struct RunPath {
 
 std::optional<RunPath> as_run_path(const std::string& text) {
   const std::size_t colon = text.find(':');
-  if (colon == std::string::npos || !is_dns_label(text.substr(0, colon)) || ::access(text.c_str(), F_OK) == 0)
+  if (colon == std::string::npos || !is_dns_label(text.substr(0, colon)) || ::access(text.c_str(), F_OK) == 0) {
     return std::nullopt;
+  }
   return RunPath{text.substr(0, colon), text.substr(colon + 1)};
 }
 

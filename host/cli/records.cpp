@@ -61,8 +61,9 @@ std::string plain(const Json& value) {
 
 std::string listed(const Json& values) {
   std::vector<std::string> parts;
-  for (const auto& item : values.items())
+  for (const auto& item : values.items()) {
     parts.push_back((values.is_object() ? item.key() + "=" : "") + plain(item.value()));
+  }
   return join(parts, ", ");
 }
 
@@ -97,8 +98,9 @@ int ls_command(const Options& options) {
   std::vector<std::vector<std::string>> rows{{"ID", "STATE", "PROJECT", "CREATED", "END REASON", "TASK"}};
   for (const Json& run : list.at("items")) {
     auto& row = rows.emplace_back();
-    for (const char* name : {"id", "state", "project", "created_at", "end_reason", "task"})
+    for (const char* name : {"id", "state", "project", "created_at", "end_reason", "task"}) {
       row.push_back(plain(run.at(name)));
+    }
   }
   print_table(rows);
   if (!list.at("next").is_null()) say("there are more runs; raise --limit, or filter with --state or --label");
@@ -107,9 +109,10 @@ int ls_command(const Options& options) {
 
 int events_command(const Options& options) {
   const Client client(options, Reach::either);
-  if (!options.run.empty() && !options.values.empty())
+  if (!options.run.empty() && !options.values.empty()) {
     throw Error(code::invalid,
                 "`" + options.values.begin()->first + "` is for the audit trail, so it cannot go with a run");
+  }
   std::string target = with_filters(options.run.empty() ? "/v1/events" : run_path(options.run) + "/events", options,
                                     {"type", "project", "host"});
   for (const std::string name : {"since", "until"}) {
@@ -153,8 +156,9 @@ int prompt_command(const Options& options) {
     }
   });
   client.follow(run + "/events?turn=" + id, [&](const Json& event) {
-    if (event.at("type") == "message.delta" && !options.json)
+    if (event.at("type") == "message.delta" && !options.json) {
       print(printable(plain(event.at("data").at("text")), true));
+    }
     return event.at("type") != "turn.completed";
   });
   turn = client.call("GET", run + "/turns/" + id);

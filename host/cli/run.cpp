@@ -41,10 +41,12 @@ class OwnedRun : public Interface {
 std::string limit_line(const std::string& limit, const Json& limits) {
   if (!limits.value(limit, Json()).is_number()) return "the run reached its " + limit + " limit";
   const auto value = limits.at(limit).get<std::int64_t>();
-  if (limit == "memory")
+  if (limit == "memory") {
     return "a process was killed at the memory limit of " + format_size(value) + "; raise it with --memory";
-  if (limit == "pids")
+  }
+  if (limit == "pids") {
     return "the run reached its limit of " + std::to_string(value) + " processes and threads; raise it with --pids";
+  }
   return "the run filled its disk of " + format_size(value) + "; raise it with --disk";
 }
 
@@ -81,8 +83,9 @@ int conclude(const Client& client, const std::string& id, const Json& earlier, c
   try {
     process = work();
   } catch (const Error& error) {
-    if (error.code() != code::run_ended && error.code() != code::sandbox_failed && error.code() != code::unavailable)
+    if (error.code() != code::run_ended && error.code() != code::sandbox_failed && error.code() != code::unavailable) {
       throw;
+    }
     const Json run = settled_run(client, id, true);
     if (run.at("end_reason").is_null()) throw;
     return report_ending(run);

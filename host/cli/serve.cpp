@@ -73,8 +73,9 @@ int serve_command(const Options& options) {
     engine.telemetry().log(LogLevel::warning,
                            "commands on this state folder find another server; reach this one with --server");
   }
-  if (config.admin_keys.empty())
+  if (config.admin_keys.empty()) {
     engine.telemetry().log(LogLevel::info, "the admin key is in " + config.state_dir + "/admin.key");
+  }
   engine.telemetry().log(LogLevel::info, "listening on " + url);
 
   for (woken.acquire(); !stopping; woken.acquire()) reload(options, config, engine, api);

@@ -110,9 +110,10 @@ void Progress::show(const std::stop_token& stop) {
   while (!never.wait_for(lock, stop, 300ms, [&] { return stop.stop_requested(); })) {
     const auto taken = std::chrono::floor<std::chrono::seconds>(std::chrono::steady_clock::now() - began);
     std::string line = "sandmoat: " + printable(activity_) + ", " + format_duration(taken);
-    if (files_ > 0)
+    if (files_ > 0) {
       line += ", " + std::to_string(files_) + (files_ == 1 ? " file, " : " files, ") +
               format_size(static_cast<std::int64_t>(bytes_));
+    }
     // A line that wraps could not be written over.
     line = line.substr(0, static_cast<std::size_t>(terminal_size().columns) - 1);
     write_all(STDERR_FILENO, std::string(clear_line) + line.substr(0, line.size() - unfinished_utf8(line)));

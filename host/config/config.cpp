@@ -153,8 +153,9 @@ void read_policy(const Field& root, Role role, core::Policy& policy) {
   policy.identity.lease = identity["lease"].duration(1s, 600s).value_or(policy.identity.lease);
   policy.idle_timeout = root["runs"]["idle_timeout"].duration(1s, core::longest_life);
   // The hourly quota counts the records of the last hour.
-  if (const auto retention = root["runs"]["retention"].duration(1h, std::chrono::days(36500)))
+  if (const auto retention = root["runs"]["retention"].duration(1h, std::chrono::days(36500))) {
     policy.retention = retention;
+  }
 
   const Field pool = root["warm_pool"];
   const std::int64_t size = pool["size"].integer(0, 10'000).value_or(3);

@@ -60,8 +60,9 @@ std::optional<std::int64_t> parse_size(std::string_view text) {
   if (term->unit.empty() || term->unit == "b" || term->unit == "bytes") return rounded(term->number);
   const std::size_t rank = std::string_view("kmgt").find(term->unit.front());
   const std::string rest = term->unit.substr(1);
-  if (rank == std::string_view::npos || !(rest.empty() || rest == "i" || rest == "ib" || rest == "b"))
+  if (rank == std::string_view::npos || !(rest.empty() || rest == "i" || rest == "ib" || rest == "b")) {
     return std::nullopt;
+  }
   return rounded(term->number * std::pow(rest == "b" ? 1000.0 : 1024.0, static_cast<double>(rank + 1)));
 }
 

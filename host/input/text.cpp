@@ -184,8 +184,9 @@ std::optional<Time> parse_time(const std::string& text) {
   static const Poco::RegularExpression shape(R"(^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)$)");
   Poco::DateTime parsed;
   int offset = 0;
-  if (!shape.match(text) || !Poco::DateTimeParser::tryParse("%Y-%m-%dT%H:%M:%s%z", text, parsed, offset))
+  if (!shape.match(text) || !Poco::DateTimeParser::tryParse("%Y-%m-%dT%H:%M:%s%z", text, parsed, offset)) {
     return std::nullopt;
+  }
   return Time(Duration(parsed.timestamp().epochMicroseconds() / 1000) - std::chrono::seconds(offset));
 }
 

@@ -30,8 +30,9 @@ Json convert(const toml::node& node, const std::string& path, int depth, Origin&
   }
   if (const auto* array = node.as_array()) {
     Json items = Json::array();
-    for (const auto& item : *array)
+    for (const auto& item : *array) {
       items.push_back(convert(item, path + "[" + std::to_string(items.size()) + "]", depth + 1, origin));
+    }
     return items;
   }
   if (const auto* text = node.as_string()) return text->get();

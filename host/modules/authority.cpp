@@ -107,8 +107,9 @@ Signer parse(const KeyPair& pem, const std::string& source) {
                 Key(::PEM_read_bio_PrivateKey(reading(pem.key).get(), nullptr, no_password, nullptr))};
   const auto refuse = [&](const char* problem) { return Error(code::invalid, source + problem); };
   if (!signer.certificate || !signer.key) throw refuse(" needs a certificate and a key as PEM, with no password");
-  if (::X509_check_private_key(signer.certificate.get(), signer.key.get()) != 1)
+  if (::X509_check_private_key(signer.certificate.get(), signer.key.get()) != 1) {
     throw refuse(" has a key that is not its certificate's");
+  }
   if (::X509_check_ca(signer.certificate.get()) == 0) throw refuse(" has a certificate that is not a CA's");
   return signer;
 }

@@ -90,8 +90,9 @@ class Unpacker : public tree::Source {
     archive_entry* header = nullptr;
     if (require(::archive_read_next_header(archive_.get(), &header)) == ARCHIVE_EOF) {
       // Only the transport can tell an archive that is whole from one that was cut between two entries.
-      for (std::size_t padding = 0, size = 1; size > 0 && padding < 16 * MiB; padding += size)
+      for (std::size_t padding = 0, size = 1; size > 0 && padding < 16 * MiB; padding += size) {
         size = input_.read(buffer_);
+      }
       return std::nullopt;
     }
     tree::Entry entry{.path = tree::normalize(text_or_empty(::archive_entry_pathname(header))),

@@ -67,8 +67,9 @@ class TreeReader : public tree::Source {
 
   void refill() {
     wire::Frame frame = link_->receive();
-    if (frame.type != wire::Type::data || frame.payload.empty() || frame.payload.size() > left_)
+    if (frame.type != wire::Type::data || frame.payload.empty() || frame.payload.size() > left_) {
       throw wire::malformed();
+    }
     left_ -= frame.payload.size();
     piece_ = std::move(frame.payload);
     offset_ = 0;
@@ -206,8 +207,9 @@ void GuestClient::put(const std::string& folder, tree::Source& entries) {
   link->send(wire::Put{folder});
   while (const auto entry = entries.next()) {
     link->send(wire::Entry{*entry});
-    if (entry->kind == tree::Kind::file)
+    if (entry->kind == tree::Kind::file) {
       for_each_piece(entries, [&](std::string_view bytes) { link->send_data(bytes); });
+    }
   }
   link->send(wire::Done{});
   link->expect<wire::Done>();

@@ -27,8 +27,9 @@ class SqlRunStore : public RunStore {
   void adopt_orphans(const std::string& host) override {
     auto dead = database_.select(Query("SELECT DISTINCT host FROM runs WHERE finished = 0"), 1, first_text);
     std::erase_if(dead, [&](const std::string& other) { return other == host || is_alive(other); });
-    if (!dead.empty())
+    if (!dead.empty()) {
       database_.change(Query("UPDATE runs SET host = ? WHERE finished = 0", {host}).add_in("host", dead));
+    }
   }
 
   void insert(const RunRecord& run, std::span<Event> events, const Admission& admission) override {
@@ -97,8 +98,9 @@ class SqlRunStore : public RunStore {
   void unreserve(const std::vector<std::string>& sandboxes) override {
     if (sandboxes.empty()) return;
     database_.write([&](Connection& connection) {
-      for (const auto& name : sandboxes)
+      for (const auto& name : sandboxes) {
         connection.execute(Query("DELETE FROM reservations WHERE sandbox = ?", {name}));
+      }
     });
   }
 

@@ -67,8 +67,9 @@ class Gateway : public Interface {
   void accept(Fd fd, const std::string& address) {
     asio::post(loop_, [this, fd = std::move(fd), address]() mutable {
       auto& theirs = sources_[address].connections;
-      if (theirs.size() >= max_connections_per_sandbox)
+      if (theirs.size() >= max_connections_per_sandbox) {
         return host_.count("gateway_requests", {{"status", "dropped"}}, 1);
+      }
       const auto entry = theirs.insert(theirs.end(), std::make_shared<Connection>(loop_, std::move(fd), address));
       (*entry)->last_active = host_.now();
       asio::co_spawn(loop_, watch(*entry), asio::detached);
@@ -97,8 +98,9 @@ class Gateway : public Interface {
   };
 
   void forget_if_unused(const std::string& address) {
-    if (const Source& source = sources_[address]; source.connections.empty() && source.lookups == 0)
+    if (const Source& source = sources_[address]; source.connections.empty() && source.lookups == 0) {
       sources_.erase(address);
+    }
   }
 
   asio::awaitable<Identity> look_up(std::string address, std::string key) {
@@ -140,8 +142,9 @@ class Gateway : public Interface {
       if (!connection->run.empty()) {
         close_at = std::min(connection->last_active + idle_limit, valid_until + recheck_limit);
         wake_at = now < valid_until ? std::min(close_at, valid_until) : close_at;
-        if (now >= valid_until && std::exchange(asked_for, valid_until) != valid_until)
+        if (now >= valid_until && std::exchange(asked_for, valid_until) != valid_until) {
           asio::co_spawn(loop_, recheck(connection), asio::detached);
+        }
       }
       if (now >= close_at) break;
       connection->timer.expires_after(wake_at - now);

@@ -27,8 +27,9 @@ Answer problem(unsigned status, const char* code, const std::string& detail) {
 
 Answer route(const Identity& caller, std::string_view method, std::string_view target) {
   if (!target.starts_with('/')) return problem(403, code::forbidden, "this run may reach no outside host");
-  if (target.substr(0, target.find('?')) != "/run")
+  if (target.substr(0, target.find('?')) != "/run") {
     return problem(404, code::not_found, "the gateway's only route is /run");
+  }
   if (method != "GET") return problem(405, code::method_not_allowed, "/run takes GET");
   return {200, text_of({{"id", caller.run},
                         {"project", caller.project},

@@ -43,8 +43,9 @@ void Ledger::clear(const std::string& name) const {
 std::vector<std::string> Ledger::names() const {
   std::vector<std::string> found;
   for (const auto& entry : std::filesystem::directory_iterator(folder_)) {
-    if (std::string name = entry.path().filename(); name.find('.') == std::string::npos)
+    if (std::string name = entry.path().filename(); name.find('.') == std::string::npos) {
       found.push_back(std::move(name));
+    }
   }
   return found;
 }

@@ -32,8 +32,9 @@ struct Live {
 };
 
 void fill(const Fd& file, std::string_view text) {
-  if (::pwrite(file.get(), text.data(), text.size(), 0) != std::ssize(text))
+  if (::pwrite(file.get(), text.data(), text.size(), 0) != std::ssize(text)) {
     checked(-1, "cannot write for the sidecar");
+  }
 }
 
 class LocalRuntime : public Runtime {
@@ -65,8 +66,9 @@ class LocalRuntime : public Runtime {
     const bool sidecar = spec.sidecar.has_value();
     const auto live = std::make_shared<Live>(host_);
     live->resources = settle(spec.resources);
-    if (machine_.cgroup)
+    if (machine_.cgroup) {
       live->cgroup = std::make_unique<Cgroup>(machine_.cgroup->child(Ledger::cgroup_name(spec.name)), sidecar);
+    }
     ledger_->record(spec.name, live->cgroup ? live->cgroup->paths().distinct() : std::vector<std::string>{});
     if (live->cgroup) live->cgroup->create(live->resources);
     Sandbox sandbox{.name = spec.name,

@@ -20,8 +20,9 @@ bool same(std::string_view one, std::string_view other) {
 
 std::string random_hex() {
   std::string text(64, '\0');
-  if (::getrandom(text.data(), text.size(), 0) != std::ssize(text))
+  if (::getrandom(text.data(), text.size(), 0) != std::ssize(text)) {
     throw Error(code::internal, "the kernel gave no random bytes");
+  }
   for (char& byte : text) byte = std::string_view("0123456789abcdef")[static_cast<unsigned char>(byte) % 16U];
   return text;
 }

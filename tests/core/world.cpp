@@ -116,8 +116,9 @@ Run World::run(const std::string& id) {
 std::vector<std::string> World::states(const std::string& id) {
   std::vector<std::string> seen;
   for (const auto& row :
-       query("SELECT data ->> 'state' FROM events WHERE run = '" + id + "' AND type = 'state' ORDER BY seq"))
+       query("SELECT data ->> 'state' FROM events WHERE run = '" + id + "' AND type = 'state' ORDER BY seq")) {
     seen.push_back(row.text(0));
+  }
   return seen;
 }
 

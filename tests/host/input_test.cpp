@@ -22,11 +22,13 @@ TEST(Quantity, Sizes) {
 }
 
 TEST(Quantity, Durations) {
-  for (const char* text : {"90s", "90", "1m30s", "1m 30s", "1.5m", "1.5 min", "90000ms"})
+  for (const char* text : {"90s", "90", "1m30s", "1m 30s", "1.5m", "1.5 min", "90000ms"}) {
     EXPECT_EQ(parse_duration(text), 90s) << text;
+  }
   EXPECT_EQ(parse_duration("2d"), 48h);
-  for (const char* text : {"", "s", "1h30", "-5s", "1:30", "5 fortnights", "1,5h"})
+  for (const char* text : {"", "s", "1h30", "-5s", "1:30", "5 fortnights", "1,5h"}) {
     EXPECT_EQ(parse_duration(text), std::nullopt) << text;
+  }
 }
 
 TEST(Quantity, Cpu) {

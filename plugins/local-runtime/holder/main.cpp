@@ -121,8 +121,9 @@ pid_t start_container(const Plan& plan, uid_t uid, std::vector<std::string> comm
 }
 
 void hand_over(const char* name, int fd) {
-  if (const int failure = send_with_fd(control_fd, name, fd); failure != 0)
+  if (const int failure = send_with_fd(control_fd, name, fd); failure != 0) {
     throw file_error("the host's socket", failure);
+  }
 }
 
 // The host accepts on it. Which listener a connection arrives at says which sandbox it is from.
@@ -211,8 +212,9 @@ int hold(const Plan& plan, const Fd& mapped) {
 }
 
 int launch(const Plan& plan) {
-  for (const int fd : {control_fd, door_fd, sidecar_door_fd})
+  for (const int fd : {control_fd, door_fd, sidecar_door_fd}) {
     checked(::fcntl(fd, F_SETFD, FD_CLOEXEC), "the host's socket");
+  }
   ::umask(022);
   // The working folder follows the holder into its mount namespace.
   checked(::chdir(plan.helper_dir.c_str()), plan.helper_dir);
