@@ -31,4 +31,4 @@ add_library(identity MODULE modules/broker_server.cpp)
 target_link_libraries(identity PRIVATE authority Boost::headers OpenSSL::SSL Threads::Threads)
 set_target_properties(http identity tar PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${SANDMOAT_HELPER_DIR})
 
-configure_file(api/openapi.json ${SANDMOAT_HELPER_DIR}/openapi.json COPYONLY)
+configure_file(api/openapi.json ${SANDMOAT_HELPER_DIR}/openapi.json COPYONLY NO_SOURCE_PERMISSIONS)
