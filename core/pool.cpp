@@ -48,7 +48,7 @@ bool Pool::owns(const std::string& name) {
 void Pool::tick() {
   const std::scoped_lock lock(mutex_);
   const auto policy = parts_.policy.get();
-  const bool in_use = policy->pool.size > 0 || !shelves_.empty();
+  const bool in_use = policy->pool.size > 0 || !shelves_.empty() || !members_.empty();
   // Projects change in the store without a word, so the plan is also made anew every second.
   if (!in_use || plan_posted_) return;
   if (policy == planned_ && parts_.host.now() < plan_at_) return restock();
@@ -159,7 +159,6 @@ void Pool::fill(const std::string& name, const Key& key, const Policy& policy, c
   std::string failure;
   try {
     const Template& base = find_template(policy, key.second);
-
     SandboxSpec spec{name, key.first, {{"template", key.second}}, base.image, resources};
     if (policy.identity.enabled) spec.sidecar = {.trust = policy.trust};
     parts_.store.runs().reserve({name, parts_.host_id, key.first, key.second});

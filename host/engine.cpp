@@ -38,7 +38,7 @@ Engine::Engine(const Config& config)
       durable_(config.runtime.plugin.can("durable")),
       tasks_([this](const std::string& error) { host_.log(LogLevel::error, error); }),
       journal_(store_->runs(), host_, [this](const Event& event) { observe(event); }),
-      workloads_({*runtime_, harnesses_, runs_, journal_, tasks_, config.guest_timeout}),
+      workloads_({*runtime_, store_->runs(), harnesses_, runs_, journal_, tasks_, config.guest_timeout}),
       parts_{core::random_name("host-"), host_, *runtime_, *store_, journal_, workloads_, tasks_, policy_},
       exits_(config, host_, callers_, broker_) {
   policy_.set({.identity = config.policy.identity});

@@ -19,6 +19,7 @@ set_source_files_properties(core/world.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fixtures)
 sandmoat_add_plugin(harness-http fixtures/harness_http.cpp)
+sandmoat_add_plugin(runtime-durable fixtures/runtime_durable.cpp)
 foreach(flaw later_major later_minor other_library no_descriptor throws wrong_object)
   sandmoat_add_plugin(${flaw} fixtures/flawed.cpp)
   target_compile_definitions(${flaw} PRIVATE FLAW="${flaw}")

@@ -128,6 +128,21 @@ std::optional<std::string> Turns::interrupt(const std::string& id, const std::st
   return turn->id;
 }
 
+void Turns::close_orphans(RunStore& store) {
+  std::vector<std::string> open;
+  EventQuery query{.run = run_.id, .types = {"turn.queued", "turn.completed"}};
+  for (auto page = store.events(query); !page.empty(); page = store.events(query)) {
+    for (const Event& event : page) {
+      std::erase(open, event.turn);
+      if (event.type == "turn.queued") open.push_back(event.turn);
+      query.after = event.seq;
+    }
+  }
+  for (const auto& id : open) {
+    run_.record(Recorder(run_, id).completed({.status = TurnResult::Status::interrupted, .error = "its host died"}));
+  }
+}
+
 void Turns::stop() {
   const std::scoped_lock lock(mutex_);
   stopped_ = true;

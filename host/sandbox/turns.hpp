@@ -23,6 +23,8 @@ class Turns {
   std::string submit(std::string prompt, const std::string& actor);
   /// Stops the turn `id`, or if that is empty the one at work, and returns its id. The others go on.
   std::optional<std::string> interrupt(const std::string& id, const std::string& actor);
+  /// Completes, as interrupted, the turns that a host which died had taken and not completed.
+  void close_orphans(RunStore& store);
   /// Takes no more prompts, and interrupts those that it has.
   void stop();
   void await_idle();

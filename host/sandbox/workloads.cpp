@@ -54,6 +54,7 @@ void Workloads::attach(const core::Run& run) {
   workload->guest->resume();
   workload->session = parts_.harnesses.at(run.harness)->attach(*workload->guest, run.harness_state);
   put_to_work(*workload, run);
+  workload->turns->close_orphans(parts_.store);
   keep(run.sandbox, workload);
 }
 

@@ -28,6 +28,7 @@ class Workloads : public core::Workloads {
 
   struct Parts {
     Runtime& runtime;
+    RunStore& store;
     const std::map<std::string, std::unique_ptr<Harness>>& harnesses;
     core::Runs& runs;
     core::Journal& journal;
