@@ -22,6 +22,14 @@ Run snapshot(Held& held) {
   return held.run;
 }
 
+// With identity off, makes the run's scoped key, of which its record keeps the hash. Otherwise empty.
+std::string issue_key(Run& run) {
+  if (run.identity) return "";
+  std::string key = Callers::make_key(run.id);
+  run.key_hash = sha256(key);
+  return key;
+}
+
 Run placed_in(Run run, const Sandbox& sandbox) {
   run.address = sandbox.address;
   run.degraded = sandbox.degraded;
@@ -38,10 +46,7 @@ Run Runs::create(const RunRequest& request) {
   Run run = admit(request, *project, *launch->policy, parts_.runtime, now);
   const Template& base = find_template(*launch->policy, run.template_name);
   launch->env.insert(base.env.begin(), base.env.end());
-  if (!run.identity) {
-    launch->key = Callers::make_key(run.id);
-    run.key_hash = sha256(launch->key);
-  }
+  launch->key = issue_key(run);
 
   const auto warm = launch->policy->pool.size > 0 ? pool_.take(run, fingerprint(base, *launch->policy)) : std::nullopt;
   launch->warm = warm;
@@ -138,10 +143,7 @@ void Runs::claim(Held& held, Launch& launch, const Pool::Warm& warm) {
     Run next = held.run;
     next.source = "on_demand";
     next.sandbox = run.id;
-    if (!run.identity) {
-      launch.key = Callers::make_key(run.id);  // The discarded sandbox may have been given the first.
-      next.key_hash = sha256(launch.key);
-    }
+    launch.key = issue_key(next);  // The discarded sandbox may have been given the first.
     advance(held, std::move(next), Step::reject_claim, {Note("claim.rejected", rejection)});
   }
   parts_.executor.post([this, name = warm.name] { parts_.attempt(name, [&] { parts_.destroy(name); }); });

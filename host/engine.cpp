@@ -32,7 +32,6 @@ void check_templates(const Config& config, const Runtime& runtime) {
 
 Engine::Engine(const Config& config)
     : host_(config),
-
       store_(open_store(config, host_)),
       runtime_(config.runtime.create<Runtime>(host_)),
       durable_(config.runtime.plugin.can("durable")),

@@ -84,11 +84,12 @@ bool Call::flag(const std::string& name, bool fallback) const {
   return given == "true";
 }
 
-std::string Call::project_filter() const {
-  const std::string asked = text("project").value_or(caller.project);
+std::string Call::own_project(std::string asked) const {
   if (!caller.sees(asked)) throw Error(code::forbidden, "this key is for the project " + caller.project + " alone");
   return asked;
 }
+
+std::string Call::project_filter() const { return own_project(text("project").value_or(caller.project)); }
 
 core::Run Call::run() const {
   auto found = engine.runs().find(run_id());

@@ -36,6 +36,8 @@ struct Call {
   [[nodiscard]] bool flag(const std::string& name, bool fallback) const;
   [[nodiscard]] std::int64_t page_size() const { return number("limit", 100, 1, 1000); }
 
+  /// Returns `asked`, or throws if the caller's key is another project's.
+  [[nodiscard]] std::string own_project(std::string asked) const;
   /// The project that a list is narrowed to: the one asked for, which for a project's key must be its own.
   [[nodiscard]] std::string project_filter() const;
 

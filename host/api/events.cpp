@@ -71,10 +71,11 @@ HttpResponse run_events(const Call& call) {
 HttpResponse audit_trail(const Call& call) {
   const auto time = [&](const std::string& name) -> std::optional<Time> {
     const auto text = call.text(name);
-    if (text && !parse_time(*text)) {
+    const auto parsed = text ? parse_time(*text) : std::nullopt;
+    if (text && !parsed) {
       throw Error(code::invalid, "`" + name + "` must be an RFC 3339 time, such as 2030-01-31T12:00:00Z");
     }
-    return text ? parse_time(*text) : std::nullopt;
+    return parsed;
   };
   return respond(call, {.project = call.project_filter(),
                         .host = lower(call.text("host").value_or("")),

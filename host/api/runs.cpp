@@ -26,13 +26,9 @@ core::RunRequest read_request(const Call& call) {
   if (!body["tools"].is_blank()) {
     body["tools"].fail("cannot be enforced: the harness has no tool policy", code::unsupported);
   }
-  const std::string project =
-      body["project"].name().value_or(call.caller.is_admin() ? core::default_name : call.caller.project);
-  if (!call.caller.sees(project)) {
-    throw Error(code::forbidden, "this key is for the project " + call.caller.project + " alone");
-  }
+  const std::string usual = call.caller.is_admin() ? core::default_name : call.caller.project;
   return {.id = call.new_run,
-          .project = project,
+          .project = call.own_project(body["project"].name().value_or(usual)),
           .template_name = body["template"].name().value_or(core::default_name),
           .task = body["task"].text(1024).value_or(""),
           .agent = body["agent"].text(1024).value_or(""),
