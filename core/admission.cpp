@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/document.hpp"
+#include "core/grants.hpp"
 #include "core/secrets.hpp"
 
 namespace sandmoat::core {
@@ -58,8 +59,9 @@ bool may_use(const Project& project, const std::string& template_name) {
 }
 
 std::string fingerprint(const Template& base, const Policy& policy) {
-  return sha256(to_text(Json::array({SANDMOAT_VERSION, base.image, base.harness, Json(base.env),
-                                     document::write(base.limits), policy.identity.enabled, policy.trust})));
+  return sha256(
+      to_text(Json::array({SANDMOAT_VERSION, base.image, base.harness, Json(base.env), document::write(base.limits),
+                           policy.identity.enabled, policy.trust, policy.support, document::write(base.allow)})));
 }
 
 const Template& find_template(const Policy& policy, const std::string& name) {
@@ -99,10 +101,16 @@ Run admit(const RunRequest& request, const Project& project, const Policy& polic
           .harness = base.harness,
           .labels = request.labels,
           .resources = runtime.settle(resources_of(limits)),
+          .allow = request.allow,
+          .template_allow = base.allow,
+          .credentials = request.credentials,
+          .model = request.model.empty() && request.max_tokens ? default_name : request.model,
+          .max_tokens = request.max_tokens,
           .identity = policy.identity.enabled,
           .created_by = request.actor,
           .created_at = now,
           .expires_at = now + life};
+  require_grantable(run, project, policy);
   Environment names = request.env;
   names.insert(base.env.begin(), base.env.end());
   for (const auto& [name, value] : names) run.env.push_back(name);

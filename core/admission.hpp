@@ -16,7 +16,17 @@ struct RunRequest {
   Labels labels;
   Environment env;
   Limits limits;
+  std::vector<Rule> allow;
+  std::vector<std::string> credentials;
+  std::string model;
+  std::optional<std::int64_t> max_tokens;
   std::string actor;
+};
+
+/// What a caller changes in a living run.
+struct Change {
+  Limits limits;
+  std::optional<std::vector<Rule>> allow;
 };
 
 /// Whether the project's ceiling has the template.

@@ -1,5 +1,6 @@
 #include "core/callers.hpp"
 
+#include "core/grants.hpp"
 #include "core/secrets.hpp"
 
 namespace sandmoat::core {
@@ -17,6 +18,7 @@ std::optional<Identity> Callers::identify(const std::string& address, const std:
   const std::string entry = parts_.policy->identity.enabled ? address : address + " " + sha256(key);
   std::unique_lock lock(mutex_);
   if (const auto hit = cache_.find(entry); hit != cache_.end() && asked < hit->second.valid_until) return hit->second;
+  const std::uint64_t refreshes = refreshes_;
   lock.unlock();
 
   std::optional<Identity> identity;
@@ -27,7 +29,7 @@ std::optional<Identity> Callers::identify(const std::string& address, const std:
     next_sweep_ = asked + std::chrono::minutes(1);
   }
   if (!identity || denied_.contains(identity->run) || parts_.host.now() >= identity->valid_until) return std::nullopt;
-  cache_[entry] = *identity;
+  if (refreshes == refreshes_) cache_[entry] = *identity;  // Or it may hold grants that were replaced meanwhile.
   return identity;
 }
 
@@ -48,9 +50,25 @@ std::optional<Identity> Callers::look_up(const std::string& address, const std::
   const Run run = from_record(*record);
   // A key that has leaked to another sandbox is no good there.
   if (run.ending || run.address != address || (!policy.enabled && run.key_hash != sha256(key))) return std::nullopt;
-  return Identity{run.id,         run.project,    run.task,
-                  run.agent,      run.sandbox,    address,
-                  policy.enabled, run.expires_at, std::min(valid_until, run.expires_at)};
+  return Identity{run.id,
+                  run.project,
+                  run.task,
+                  run.agent,
+                  run.sandbox,
+                  address,
+                  policy.enabled,
+                  run.expires_at,
+                  std::min(valid_until, run.expires_at),
+                  grants_of(run, *parts_.policy.get())};
+}
+
+void Callers::refresh(const std::string& run) {
+  {
+    const std::scoped_lock lock(mutex_);
+    ++refreshes_;
+    std::erase_if(cache_, [&](const auto& cached) { return cached.second.run == run; });
+  }
+  on_change_(run);
 }
 
 void Callers::deny(const std::string& run) {

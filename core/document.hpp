@@ -26,6 +26,16 @@ struct Members<Limits> {
   }
 };
 
+template <>
+struct Members<Rule> {
+  static void of(auto& rule, const auto& member) {
+    member("host", rule.host);
+    member("port", rule.port);
+    member("methods", rule.methods);
+    member("paths", rule.paths);
+  }
+};
+
 template <class T>
 concept Described = requires { sizeof(Members<T>); };
 
@@ -33,6 +43,9 @@ template <class T>
 inline constexpr bool is_optional = false;
 template <class T>
 inline constexpr bool is_optional<std::optional<T>> = true;
+
+template <class T>
+concept ListOfDescribed = std::same_as<T, std::vector<typename T::value_type>> && Described<typename T::value_type>;
 
 template <class T>
 Json write(const T& value) {
@@ -46,6 +59,10 @@ Json write(const T& value) {
     Json object = Json::object();
     Members<T>::of(value, [&](const char* name, const auto& member) { object[name] = write(member); });
     return object;
+  } else if constexpr (ListOfDescribed<T>) {
+    Json list = Json::array();
+    for (const auto& item : value) list.push_back(write(item));
+    return list;
   } else {
     return value;
   }
@@ -61,6 +78,8 @@ void read(const Json& stored, T& value) {
     Members<T>::of(value, [&](const char* name, auto& member) {
       if (const auto found = stored.find(name); found != stored.end()) read(*found, member);
     });
+  } else if constexpr (ListOfDescribed<T>) {
+    for (const Json& item : stored) read(item, value.emplace_back());
   } else {
     stored.get_to(value);
   }

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include <sandmoat/types.hpp>
+#include <sandmoat/egress.hpp>
 
 namespace sandmoat::core {
 
@@ -41,6 +41,7 @@ struct Template {
   std::string harness;
   Environment env;
   Limits limits;
+  std::vector<Rule> allow;
 };
 
 /// Bounds on a project's runs together. What is missing is not bounded.
@@ -49,6 +50,7 @@ struct Quota {
   std::optional<std::int64_t> runs_per_hour;
   std::optional<std::int64_t> cpu_millis;
   std::optional<std::int64_t> memory;
+  std::optional<std::int64_t> tokens_per_run;
   std::optional<std::int64_t> tokens_per_day;
 };
 
@@ -56,7 +58,7 @@ struct Quota {
 struct Ceiling {
   std::vector<std::string> templates{default_name};
   Limits limits;
-  std::vector<std::string> allow;
+  std::vector<Rule> allow;
   std::vector<std::string> credentials;
   std::vector<std::string> models;
   std::vector<std::string> connectors;
@@ -87,8 +89,13 @@ struct PoolPolicy {
 struct Policy {
   std::map<std::string, Template> templates;
   std::map<std::string, Project> projects;
+  std::map<std::string, Credential> credentials;
+  std::map<std::string, Model> models;
+  /// Why a secret could not be read, by its table, such as "models.default". Only a run that asks for it fails.
+  std::map<std::string, std::string> unreadable;
   IdentityPolicy identity;
-  std::string trust;  ///< With identity on, the certificate of the broker's CA.
+  std::string trust;    ///< With identity on, the certificate of the broker's CA.
+  std::string support;  ///< `SandboxSpec::support`. Its name changes with the CAs.
   PoolPolicy pool;
   std::optional<Duration> idle_timeout;
   std::optional<Duration> retention = std::chrono::days(30);  ///< Empty if this host leaves pruning to another.

@@ -159,7 +159,7 @@ void Pool::fill(const std::string& name, const Key& key, const Policy& policy, c
   std::string failure;
   try {
     const Template& base = find_template(policy, key.second);
-    SandboxSpec spec{name, key.first, {{"template", key.second}}, base.image, resources};
+    SandboxSpec spec{name, key.first, {{"template", key.second}}, base.image, resources, policy.support};
     if (policy.identity.enabled) spec.sidecar = {.trust = policy.trust};
     parts_.store.runs().reserve({name, parts_.host_id, key.first, key.second});
     const Sandbox sandbox = parts_.runtime.create(spec, stop);

@@ -12,6 +12,7 @@ struct document::Members<Quota> {
     member("runs_per_hour", quota.runs_per_hour);
     member("cpu_millis", quota.cpu_millis);
     member("memory", quota.memory);
+    member("tokens_per_run", quota.tokens_per_run);
     member("tokens_per_day", quota.tokens_per_day);
   }
 };
@@ -61,7 +62,7 @@ Json describe(const Project& project) {
   if (project.ceiling) {
     const Limits& limits = project.ceiling->limits;
     ceiling = write(*project.ceiling);
-    for (Json& entry : ceiling["allow"]) entry = {{"host", entry}};
+    ceiling["allow"] = rules_as<Json>(project.ceiling->allow);
     for (Json& entry : ceiling["credentials"]) entry = {{"name", entry}};
     ceiling["limits"] = {{"cpu", cores(limits.cpu_millis)},
                          {"memory", write(limits.memory)},
@@ -76,6 +77,7 @@ Json describe(const Project& project) {
             {"runs_per_hour", write(quota.runs_per_hour)},
             {"cpu", cores(quota.cpu_millis)},
             {"memory", write(quota.memory)},
+            {"tokens_per_run", write(quota.tokens_per_run)},
             {"tokens_per_day", write(quota.tokens_per_day)}}},
           {"ceiling", ceiling}};
 }

@@ -50,6 +50,11 @@ struct document::Members<Run> {
     member("labels", run.labels);
     member("env", run.env);
     member("resources", run.resources);
+    member("allow", run.allow);
+    member("template_allow", run.template_allow);
+    member("credentials", run.credentials);
+    member("model", run.model);
+    member("max_tokens", run.max_tokens);
     member("created_by", run.created_by);
     member("created_at", run.created_at);
     member("expires_at", run.expires_at);
@@ -80,7 +85,7 @@ RunRecord to_record(const Run& run) {
 }
 
 Run from_record(const RunRecord& record) {
-  Run run{.id = record.id, .project = record.project, .host = record.host};
+  Run run{.id = record.id, .project = record.project, .host = record.host, .tokens = record.tokens};
   // A later release on the same store may know a state that this one does not.
   run.state = state_named(record.state).value_or(record.finished ? State::deleted : State::running);
   document::read(Json::parse(record.document), run);

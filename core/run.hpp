@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include <sandmoat/rules.hpp>
 #include <sandmoat/runtime.hpp>
 #include <sandmoat/store.hpp>
 
@@ -45,6 +46,11 @@ struct Run {
   Labels labels;
   std::vector<std::string> env;
   Resources resources;
+  std::vector<Rule> allow;
+  std::vector<Rule> template_allow;  ///< As it was when the run was made.
+  std::vector<std::string> credentials;
+  std::string model;
+  std::optional<std::int64_t> max_tokens;
   bool identity = false;  ///< It is known by an epoch, and not by a key.
   std::string created_by;
   Time created_at;
@@ -59,6 +65,7 @@ struct Run {
   std::string harness_state;
   std::vector<std::string> degraded;
   Usage usage;
+  Tokens tokens;  ///< Any host adds to these, so they are known only in a run that was just read from the store.
   std::optional<Ending> ending;
   std::optional<Time> ended_at;
 };

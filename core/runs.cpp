@@ -1,8 +1,23 @@
 #include "core/runs.hpp"
 
+#include "core/grants.hpp"
 #include "core/json.hpp"
 
 namespace sandmoat::core {
+
+namespace {
+
+Note change_note(const Change& change, const std::string& actor) {
+  Json limits = Json::object();
+  if (change.limits.cpu_millis) limits["cpu"] = thousandths(*change.limits.cpu_millis);
+  if (change.limits.memory) limits["memory"] = *change.limits.memory;
+  if (change.limits.deadline) limits["deadline"] = thousandths(change.limits.deadline->count());
+  Json data{{"limits", limits}};
+  if (change.allow) data["allow"] = rules_as<Json>(*change.allow);
+  return {"run.updated", data, actor};
+}
+
+}  // namespace
 
 Note state_note(const Run& run, const std::string& actor) {
   Json data{{"state", name_of(run.state)}};
@@ -37,20 +52,20 @@ std::shared_ptr<void> Runs::use(const std::string& id) {
           }};
 }
 
-Run Runs::update(const std::string& id, const Limits& change, const std::string& actor) {
+Run Runs::update(const std::string& id, const Change& change, const std::string& actor) {
   const Handle handle = require_held(id);
   const std::scoped_lock lock(handle->mutex);
   require_working(*handle);
   const Run before = handle->run;
   const Time now = parts_.host.now();
   const auto found = projects_.find(before.project);
-  if (!found) throw Error(code::forbidden, "the run's project no longer exists, so its limits cannot be changed");
+  if (!found) throw Error(code::forbidden, "the run's project no longer exists, so it cannot be changed");
   const Project& project = *found;
-  const Run after = amend(before, change, project, *parts_.policy.get(), parts_.runtime, now);
-  Json limits = Json::object();
-  if (change.cpu_millis) limits["cpu"] = thousandths(*change.cpu_millis);
-  if (change.memory) limits["memory"] = *change.memory;
-  if (change.deadline) limits["deadline"] = thousandths(change.deadline->count());
+  Run after = amend(before, change.limits, project, *parts_.policy.get(), parts_.runtime, now);
+  if (change.allow) {
+    require_allowed(*change.allow, project, grants_of(before, Policy()).allow);
+    after.allow = *change.allow;
+  }
 
   // The record always covers what the sandbox has, since quotas count the record. So it grows first and shrinks last.
   if (after.resources != before.resources) {
@@ -67,7 +82,8 @@ Run Runs::update(const std::string& id, const Limits& change, const std::string&
     }
     handle->run.resources = after.resources;  // Whatever becomes of the next write, no later one may widen it again.
   }
-  commit(*handle, after, {Note("run.updated", {{"limits", limits}}, actor)});
+  commit(*handle, after, {change_note(change, actor)});
+  if (change.allow) callers_.refresh(id);
   handle->last_used = now;
   return after;
 }

@@ -33,7 +33,7 @@ class Runs {
   Run driven(const std::string& id);
   /// Keeps the run from being idle for as long as the result is held.
   std::shared_ptr<void> use(const std::string& id);
-  Run update(const std::string& id, const Limits& change, const std::string& actor);
+  Run update(const std::string& id, const Change& change, const std::string& actor);
   /// Returns once the run is revoked; deletion follows. May be repeated.
   Run end(const std::string& id, const Ending& ending);
 

@@ -151,8 +151,9 @@ void Runs::claim(Held& held, Launch& launch, const Pool::Warm& warm) {
 
 void Runs::provision(Held& held, Launch& launch) {
   const Run run = snapshot(held);
-  SandboxSpec spec{run.sandbox, run.project, labels_of(run), find_template(*launch.policy, run.template_name).image,
-                   run.resources};
+  SandboxSpec spec{run.sandbox,    run.project,
+                   labels_of(run), find_template(*launch.policy, run.template_name).image,
+                   run.resources,  launch.policy->support};
   const std::string bootstrap = run.identity ? open_epoch(held) : "";
   if (run.identity) spec.sidecar = {launch.policy->trust, bootstrap};
   launch.sandbox = parts_.runtime.create(spec, held.starting.get_token());

@@ -20,12 +20,12 @@ std::unique_ptr<Store> open_store(const Config& config, Host& host) {
 
 std::string PluginHost::helper_dir() const { return host::helper_dir(); }
 
-void check_templates(const Config& config, const Runtime& runtime) {
-  for (const auto& [name, base] : config.policy.templates) {
+void check_templates(const core::Policy& policy, const std::string& file, const Runtime& runtime) {
+  for (const auto& [name, base] : policy.templates) {
     try {
-      core::admit({.id = "check", .template_name = name}, {}, config.policy, runtime, Time());
+      core::admit({.id = "check", .template_name = name}, {}, policy, runtime, Time());
     } catch (const Error& error) {
-      throw Error(error.code(), config.file + ": `templates." + name + "`: " + error.what());
+      throw Error(error.code(), file + ": `templates." + name + "`: " + error.what());
     }
   }
 }
@@ -37,9 +37,9 @@ Engine::Engine(const Config& config)
       durable_(config.runtime.plugin.can("durable")),
       tasks_([this](const std::string& error) { host_.log(LogLevel::error, error); }),
       journal_(store_->runs(), host_, [this](const Event& event) { observe(event); }),
-      workloads_({*runtime_, store_->runs(), harnesses_, runs_, journal_, tasks_, config.guest_timeout}),
+      workloads_({*runtime_, store_->runs(), harnesses_, runs_, journal_, tasks_, policy_, config.guest_timeout}),
       parts_{core::random_name("host-"), host_, *runtime_, *store_, journal_, workloads_, tasks_, policy_},
-      exits_(config, host_, callers_, broker_) {
+      exits_(config, host_, gate_, broker_) {
   policy_.set({.identity = config.policy.identity});
   for (const auto& [name, harness] : config.harnesses) harnesses_[name] = harness.create<Harness>(host_);
   reload(config);
@@ -48,8 +48,11 @@ Engine::Engine(const Config& config)
   tasks_.post([this] { runs_.reconcile(); });
   timers_.push_back(tasks_.every(50ms, [this] { runs_.tick(); }));
   timers_.push_back(tasks_.every(config.guest_timeout / Workloads::pulses_per_timeout, [this] { workloads_.pulse(); }));
-  timers_.push_back(tasks_.every(10s, [this] { runs_.reconcile(); }));
-  if (config.policy.identity.enabled) timers_.push_back(tasks_.every(1h, [this] { renew_trust(); }));
+  timers_.push_back(tasks_.every(10s, [this] {
+    gate_.catch_up();
+    runs_.reconcile();
+  }));
+  timers_.push_back(tasks_.every(1h, [this] { renew_trust(); }));
 }
 
 Engine::~Engine() {
@@ -74,7 +77,6 @@ void Engine::stop() {
 }
 
 void Engine::reload(const Config& config) {
-  check_templates(config, *runtime_);
   for (const auto& [name, base] : config.policy.templates) {
     if (!harnesses_.contains(base.harness)) {
       throw Error(code::unsupported, "the harness " + base.harness + " is new, and needs a restart");
@@ -83,14 +85,15 @@ void Engine::reload(const Config& config) {
   const std::scoped_lock lock(reloading_);
   core::Policy policy = config.policy;
   policy.identity = policy_->identity;  // Living sandboxes were built for it.
-  policy.trust = exits_.trust();
+  check_templates(policy, config.file, *runtime_);
+  exits_.set_trust(policy);
   policy_.set(std::move(policy));
 }
 
 void Engine::renew_trust() {
   const std::scoped_lock lock(reloading_);
   core::Policy policy = *policy_.get();
-  policy.trust = exits_.trust();
+  exits_.set_trust(policy);
   policy_.set(std::move(policy));
 }
 

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <set>
 
+#include "core/gate.hpp"
 #include "host/config/config.hpp"
 #include "host/event_hub.hpp"
 #include "host/exits.hpp"
@@ -46,7 +47,7 @@ class Engine : private RuntimeListener {
   explicit Engine(const Config& config);
   ~Engine() override;
 
-  /// Takes the templates, projects and pool of `config`. Throws, and changes nothing, if they cannot be honoured.
+  /// Takes the policy of `config`. Throws, and changes nothing, if they cannot be honoured.
   void reload(const Config& config);
   [[nodiscard]] std::shared_ptr<const core::Policy> policy() const { return policy_.get(); }
   [[nodiscard]] const std::string& id() const { return parts_.host_id; }
@@ -89,7 +90,9 @@ class Engine : private RuntimeListener {
   core::Parts parts_;
   core::Projects projects_{parts_};
   core::Broker broker_{parts_};
-  core::Callers callers_{parts_, [this](const std::string& run) { exits_.revoked(run); }};
+  core::Callers callers_{parts_, [this](const std::string& run) { exits_.revoked(run); },
+                         [this](const std::string& run) { exits_.changed(run); }};
+  core::Gate gate_{parts_, callers_, projects_};
   core::Pool pool_{parts_, projects_};
   core::Runs runs_{parts_, projects_, broker_, callers_, pool_};
   Exits exits_;
@@ -97,6 +100,6 @@ class Engine : private RuntimeListener {
 };
 
 /// Throws if the runtime cannot give a template its resources.
-void check_templates(const Config& config, const Runtime& runtime);
+void check_templates(const core::Policy& policy, const std::string& file, const Runtime& runtime);
 
 }  // namespace sandmoat::host

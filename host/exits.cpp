@@ -4,6 +4,7 @@
 
 #include "host/config/install.hpp"
 #include "host/input/text.hpp"
+#include "host/sandbox/support.hpp"
 
 namespace sandmoat::host {
 namespace {
@@ -24,16 +25,37 @@ std::string answer(core::Broker& broker, const HttpRequest& request, const std::
 
 }  // namespace
 
+Interception::Interception(std::optional<KeyPair> configured, std::string path, const Clock& clock)
+    : configured_(std::move(configured)), path_(std::move(path)), clock_(clock) {}
+
+Authority& Interception::authority() {
+  const std::scoped_lock lock(mutex_);
+  if (!authority_) authority_ = load_module<IdentityModule>().open_authority(configured_, path_, clock_);
+  return *authority_;
+}
+
+std::string Interception::certificates() {
+  struct stat file{};
+  const bool young = !configured_ && ::stat(path_.c_str(), &file) == 0 &&
+                     clock_.now() < Time(std::chrono::seconds(file.st_mtime)) + std::chrono::years(1);
+  if (std::string own = young ? certificates_in(read_file(path_, 1 * MiB).value_or("")) : ""; !own.empty()) return own;
+  // A configured CA may be an intermediate one, with the rest of its chain behind it.
+  const std::string checked = authority().certificate();
+  return certificates_in(configured_ ? configured_->certificate : checked);
+}
+
 Exits::Exits(const Config& config, Host& host, Gatekeeper& gatekeeper, core::Broker& broker)
-    : gateway_(config.egress.create<Egress>(host)) {
-  gateway_->start(gatekeeper);
-  if (!config.policy.identity.enabled) return;
-  const auto& module = load_module<IdentityModule>();
+    : state_dir_(config.state_dir),
+      upstream_authorities_(config.network.authorities),
+      interception_(config.interception_ca, config.state_dir + "/ca/interception.pem", host),
+      gateway_(config.egress.create<Egress>(host)) {
   const std::string folder = config.state_dir + "/ca";
   if (::mkdir(folder.c_str(), 0700) < 0 && errno != EEXIST) checked(-1, folder);
+  gateway_->start(gatekeeper, interception_, config.network);
+  if (!config.policy.identity.enabled) return;
+  const auto& module = load_module<IdentityModule>();
   control_ = module.open_authority(config.control_ca, folder + "/control.pem", host);
-  interception_ = module.open_authority(config.interception_ca, folder + "/interception.pem", host);
-  if (control_->certificate() == interception_->certificate()) {
+  if (interception_.certificates().starts_with(control_->certificate())) {
     throw Error(code::invalid, "`ca.control` and `ca.interception` must be two different CAs");
   }
   broker_ = module.serve_broker(*control_, [&broker, &host](const HttpRequest& request, const std::string& source) {
@@ -65,10 +87,14 @@ void Exits::revoked(const std::string& run) {
   if (gateway_) gateway_->revoked(run);
 }
 
-std::string Exits::trust() {
-  if (!control_) return "";
-  interception_->certificate();
-  return control_->certificate();
+void Exits::changed(const std::string& run) {
+  const std::scoped_lock lock(mutex_);
+  if (gateway_) gateway_->changed(run);
+}
+
+void Exits::set_trust(core::Policy& policy) {
+  policy.trust = control_ ? control_->certificate() : "";
+  policy.support = prepare_support(state_dir_, interception_.certificates() + upstream_authorities_);
 }
 
 void Exits::close() {

@@ -8,21 +8,42 @@
 
 namespace sandmoat::host {
 
-/// The two exits of a sandbox: the gateway, and with identity on, the broker with its CA.
+/// The interception CA. Most runs need only its certificate, which takes no OpenSSL to read.
+class Interception : public Issuer {
+ public:
+  Interception(std::optional<KeyPair> configured, std::string path, const Clock& clock);
+  /// As PEM, renewed if it is due.
+  std::string certificates();
+  KeyPair server(const std::string& host) override { return authority().server(host); }
+
+ private:
+  Authority& authority();
+
+  std::optional<KeyPair> configured_;
+  std::string path_;
+  const Clock& clock_;
+  std::mutex mutex_;
+  std::unique_ptr<Authority> authority_;
+};
+
+/// The two exits of a sandbox, each with its CA: the gateway, and with identity on, the broker.
 class Exits {
  public:
   Exits(const Config& config, Host& host, Gatekeeper& gatekeeper, core::Broker& broker);
 
   void connected(Exit exit, Fd connection, const std::string& address);
   void revoked(const std::string& run);
-  /// The certificate that sidecars trust, renewed if it is due. Empty with identity off.
-  std::string trust();
+  void changed(const std::string& run);
+  /// Gives `policy` what sandboxes must trust, renewed if it is due.
+  void set_trust(core::Policy& policy);
   /// Returns when neither calls the core any more. Connections that come later are dropped.
   void close();
 
  private:
+  std::string state_dir_;
+  std::string upstream_authorities_;
   std::unique_ptr<Authority> control_;
-  std::unique_ptr<Authority> interception_;
+  Interception interception_;
   std::mutex mutex_;
   std::unique_ptr<Egress> gateway_;
   std::unique_ptr<BrokerServer> broker_;

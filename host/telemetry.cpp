@@ -20,7 +20,7 @@ std::string help_for(const std::string& name) {
   static const std::map<std::string, std::string> help{
       {"api_requests", "API requests, by route and status."},
       {"broker_requests", "Requests to the identity broker, by result."},
-      {"gateway_requests", "Requests to the gateway, by status."},
+      {"gateway_requests", "Requests to the gateway, by result."},
       {"run_start_seconds", "Time from a request for a run until it is ready."},
       {"runs", "The runs that this host drives, by state."},
       {"runs_ended", "Runs that have ended, by reason."},

@@ -10,6 +10,8 @@ Json number_or_null(const std::optional<std::int64_t>& number) { return number ?
 }  // namespace
 
 Json present(const core::Run& run) {
+  Json credentials = Json::array();
+  for (const auto& name : run.credentials) credentials.push_back({{"name", name}});
   return {
       {"id", run.id},
       {"project", run.project},
@@ -22,8 +24,11 @@ Json present(const core::Run& run) {
       {"identity", run.identity ? "attested" : "key"},
       {"labels", run.labels},
       {"env", run.env},
-      {"allow", Json::array()},
-      {"credentials", Json::array()},
+      {"allow", rules_as<Json>(run.allow)},
+      {"template_allow", rules_as<Json>(run.template_allow)},
+      {"credentials", credentials},
+      {"model", or_null(run.model)},
+      {"max_tokens", number_or_null(run.max_tokens)},
       {"limits",
        {{"cpu", thousandths(run.resources.cpu_millis)},
         {"memory", run.resources.memory},
@@ -34,6 +39,8 @@ Json present(const core::Run& run) {
       {"usage",
        {{"cpu_seconds", thousandths(run.usage.cpu.count())},
         {"memory_peak", run.usage.memory_peak},
+        {"input_tokens", run.tokens.input},
+        {"output_tokens", run.tokens.output},
         {"limits_reached", run.usage.limits_reached}}},
       {"degraded", run.degraded},
       {"end_reason", run.ending ? Json(run.ending->reason) : Json()},

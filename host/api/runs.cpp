@@ -1,5 +1,6 @@
 #include "host/api/call.hpp"
 #include "host/api/present.hpp"
+#include "host/input/rules.hpp"
 #include "host/input/shapes.hpp"
 #include "host/input/text.hpp"
 
@@ -20,8 +21,9 @@ Json present_with_usage(const Call& call, core::Run run) {
 core::RunRequest read_request(const Call& call) {
   const Field body = call.body({"project", "task", "agent", "template", "env", "labels", "allow", "credentials",
                                 "model", "drive", "connectors", "search", "tools", "max_tokens", "limits"});
-  for (const char* grant : {"allow", "credentials", "model", "drive", "connectors", "search", "max_tokens"}) {
-    refuse_grant(body[grant]);
+  for (const char* grant : {"drive", "connectors", "search"}) {
+    if (!body[grant].is_blank())
+      body[grant].fail("cannot be granted: this sandmoat has no such service", code::unsupported);
   }
   if (!body["tools"].is_blank()) {
     body["tools"].fail("cannot be enforced: the harness has no tool policy", code::unsupported);
@@ -35,6 +37,10 @@ core::RunRequest read_request(const Call& call) {
           .labels = read_labels(body["labels"]),
           .env = read_env(body["env"]),
           .limits = read_limits_of(body),
+          .allow = read_rules(body["allow"]),
+          .credentials = read_names(body["credentials"]),
+          .model = body["model"].name().value_or(""),
+          .max_tokens = body["max_tokens"].integer(0, max_count),
           .actor = call.caller.actor};
 }
 
@@ -105,18 +111,23 @@ HttpResponse get_run(const Call& call) {
 
 HttpResponse update_run(const Call& call) {
   const Field body = call.body({"allow", "limits"});
-  refuse_grant(body["allow"]);
-  return json_response(
-      present_with_usage(call, call.engine.runs().update(call.run_id(), read_limits_of(body), call.caller.actor)));
+  core::Change change{.limits = read_limits_of(body)};
+  if (body["allow"].is_given()) change.allow = read_rules(body["allow"]);
+  const Tokens tokens = call.run().tokens;
+  core::Run run = call.engine.runs().update(call.run_id(), change, call.caller.actor);
+  run.tokens = tokens;
+  return json_response(present_with_usage(call, run));
 }
 
 HttpResponse end_run(const Call& call) {
   const core::Ending ending{
       .reason = core::end_reason::requested, .detail = "a caller ended it", .actor = call.caller.actor};
   // Read first, since the sandbox may be gone a moment after the run has ended.
-  const auto usage = call.engine.runtime().usage(call.run().sandbox);
+  const core::Run before = call.run();
+  const auto usage = call.engine.runtime().usage(before.sandbox);
   core::Run run = call.engine.runs().end(call.run_id(), ending);
   run.usage = usage.value_or(run.usage);
+  run.tokens = before.tokens;
   return json_response(present(run));
 }
 

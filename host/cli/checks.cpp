@@ -115,7 +115,8 @@ int config_check_command(const Options& options) {
   std::vector<std::string> templates;
   PluginHost host(config);
   const auto runtime = config.runtime.create<Runtime>(host);
-  check_templates(config, *runtime);
+  check_templates(config.policy, config.file, *runtime);
+  config.egress.create<Egress>(host);
   for (const auto& [name, given] :
        {std::pair{"control", config.control_ca}, {"interception", config.interception_ca}}) {
     if (given) load_module<IdentityModule>().open_authority(given, name, host);
@@ -124,13 +125,26 @@ int config_check_command(const Options& options) {
   for (const auto& [name, base] : config.policy.templates) {
     templates.push_back(name);
     const Json run = present(core::admit({.template_name = name}, {}, config.policy, *runtime, Time()));
-    resolved[name] = {{"harness", run.at("harness")}, {"limits", run.at("limits")}, {"env", run.at("env")}};
+    resolved[name] = {{"harness", run.at("harness")},
+                      {"limits", run.at("limits")},
+                      {"env", run.at("env")},
+                      {"allow", run.at("template_allow")}};
   }
 
   if (options.json) {
     const core::IdentityPolicy& identity = config.policy.identity;
     Json projects = Json::array();
     for (const auto& [id, project] : config.policy.projects) projects.push_back(core::describe(project));
+    Json credentials = Json::object();
+    for (const auto& [name, credential] : config.policy.credentials) {
+      credentials[name] = {{"hosts", rules_as<Json>(credential.hosts)},
+                           {"header", credential.header},
+                           {"plain_http", credential.plain_http}};
+    }
+    Json models = Json::object();
+    for (const auto& [name, model] : config.policy.models) {
+      models[name] = {{"host", model.url.server.text()}, {"model", or_null(model.model)}};
+    }
     const Json file = config.file.empty() ? Json() : Json(config.file);
     print(to_text({{"file", file},
                    {"state_dir", config.state_dir},
@@ -142,7 +156,9 @@ int config_check_command(const Options& options) {
                      {"cache", thousandths(identity.cache.count())},
                      {"lease", thousandths(identity.lease.count())}}},
                    {"warm_pool", {{"size", config.policy.pool.size}, {"projects", config.policy.pool.projects}}},
-                   {"projects", projects}},
+                   {"projects", projects},
+                   {"credentials", credentials},
+                   {"models", models}},
                   2) +
           "\n");
   } else {

@@ -66,7 +66,7 @@ class Flags {
     value("--cpu", "CORES", "Such as 0.5 or 500m");
     value("--memory", "SIZE", "Such as 256MiB");
     value("--deadline", "TIME", "Counted from now, such as 30s or 1h30m");
-    list("--allow", "HOST[:PORT]", "Grant a host; refused, as the gateway leads nowhere outside");
+    list("--allow", "HOST[:PORT]", "Grant a host, or with *.HOST all below it");
   }
   void env() { list("--env", "K=V", "Set a variable; K alone passes on this shell's value"); }
   void out() { value("--out", "DIR", "Receive what is in /workspace/out"); }
@@ -74,6 +74,9 @@ class Flags {
     list("--in", "PATH[:DEST]", "Copy a file or folder into /workspace");
     env();
     changeable();
+    list("--credential", "NAME", "Grant a configured credential, and its hosts");
+    value("--model", "NAME", "Grant a configured model");
+    value("--max-tokens", "N", "The model's budget. Alone, it grants the model `default`");
     value("--disk", "SIZE", "For /workspace, /tmp and the home folder together");
     value("--pids", "N", "Processes and threads");
     value("--template", "NAME", "The template in the configuration");
@@ -138,7 +141,7 @@ constexpr std::array subcommands{
                }},
     Subcommand{"cp", "Copy a file or folder into or out of a living run", cp_command,
                [](Flags& f) { f.words("FROM_TO", 2, 2, "Two paths; the one in the run is RUN:PATH, from /workspace"); f.client(); }},
-    Subcommand{"update", "Change a living run's limits", update_command,
+    Subcommand{"update", "Change a living run's limits or allow-list", update_command,
                [](Flags& f) { f.run(); f.changeable(); f.json(); f.client(); }},
     Subcommand{"end", "End a run", end_command,
                [](Flags& f) { f.run(); f.out(); f.json(); f.client(); }},

@@ -13,6 +13,12 @@ namespace {
 
 std::string size_text(const Json& bytes) { return bytes.is_number() ? format_size(bytes) : ""; }
 
+// A list of objects, of which most have only a host or a name.
+std::string entries(Json list) {
+  for (Json& entry : list) entry = entry.size() == 1 ? Json(entry.front()) : entry;
+  return listed(list);
+}
+
 int print_run(const Json& run, bool json) {
   if (json) return print_json(run);
   const Json& limits = run.at("limits");
@@ -21,17 +27,22 @@ int print_run(const Json& run, bool json) {
   const auto row = [&](const std::string& name, const std::string& value) {
     if (!value.empty()) rows.push_back({name, value});
   };
-  for (const char* name : {"id", "state", "end_reason", "end_detail", "project", "task", "agent", "template", "harness",
-                           "source", "identity", "created_by", "created_at", "expires_at", "ended_at"}) {
+  for (const char* name :
+       {"id", "state", "end_reason", "end_detail", "project", "task", "agent", "template", "harness", "source",
+        "identity", "model", "max_tokens", "created_by", "created_at", "expires_at", "ended_at"}) {
     row(name, plain(run.at(name)));
   }
   for (const char* name : {"sandbox", "labels", "env", "degraded"}) row(name, listed(run.at(name)));
+  for (const char* name : {"allow", "template_allow", "credentials"}) row(name, entries(run.at(name)));
   row("limits", listed({{"cpu", limits.at("cpu")},
                         {"memory", size_text(limits.at("memory"))},
                         {"disk", size_text(limits.at("disk"))},
                         {"pids", limits.at("pids")}}));
   row("usage",
       listed({{"cpu", plain(usage.at("cpu_seconds")) + "s"}, {"memory_peak", size_text(usage.at("memory_peak"))}}));
+  if (!run.at("model").is_null()) {
+    row("tokens", listed({{"input", usage.at("input_tokens")}, {"output", usage.at("output_tokens")}}));
+  }
   row("limits_reached", listed(usage.at("limits_reached")));
   print_table(rows);
   return 0;

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "host/input/rules.hpp"
 #include "host/input/shapes.hpp"
 #include "host/input/text.hpp"
 
@@ -14,7 +15,7 @@ Json take(const Options& options, std::initializer_list<std::string> names) {
   for (const auto& name : names) {
     const auto text = options.value("--" + name);
     if (!text) continue;
-    const auto number = name == "pids" ? whole_number(*text) : std::nullopt;
+    const auto number = name == "pids" || name == "max-tokens" ? whole_number(*text) : std::nullopt;
     object[name] = number ? Json(*number) : Json(*text);
   }
   return object;
@@ -50,13 +51,21 @@ Json update_request(const Options& options) {
   read_limits(as_flags(limits), "--");
   Json request = Json::object();
   if (!limits.empty()) request["limits"] = limits;
-  if (const auto hosts = options.list("--allow"); !hosts.empty()) request["allow"] = hosts;
+  if (auto hosts = options.list("--allow"); !hosts.empty()) {
+    if (hosts == std::vector<std::string>{""}) hosts.clear();
+    request["allow"] = hosts;
+    read_rules(as_flags(request)["--allow"]);
+  }
   return request;
 }
 
 Json create_request(const Options& options) {
   Json request = update_request(options);
-  request.update(take(options, {"template", "project", "task", "agent"}));
+  request.update(take(options, {"template", "project", "task", "agent", "model"}));
+  request["credentials"] = options.list("--credential");
+  if (const auto budget = as_flags(take(options, {"max-tokens"}))["--max-tokens"].integer(0, max_count)) {
+    request["max_tokens"] = *budget;
+  }
   request["env"] = pairs(options, "--env");
   request["labels"] = pairs(options, "--label");
   return request;

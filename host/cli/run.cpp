@@ -2,6 +2,7 @@
 
 #include "host/cli/attach.hpp"
 #include "host/cli/copy.hpp"
+#include "host/cli/refusals.hpp"
 #include "host/cli/requests.hpp"
 #include "host/input/quantity.hpp"
 
@@ -139,6 +140,7 @@ int run_command(const Options& options) {
       return attach(client, run.id(), {{"argv", options.command}}, options, interruption);
     });
   });
+  reported([&] { report_refusals(client, run.id()); });
   if (output) {
     reported([&] {
       // What the command left running could change the files while they are read.

@@ -39,9 +39,9 @@ void reload(const Options& options, const Config& running, Engine& engine, Api& 
     engine.reload(config);
     api.set_admin_keys(keys);
     if (needs_restart(running, config)) {
-      engine.telemetry().log(
-          LogLevel::warning,
-          "only keys, templates, projects and the pool are reloaded; the other changes need a restart");
+      engine.telemetry().log(LogLevel::warning,
+                             "only keys, templates, projects, credentials, models and the pool are reloaded; the other "
+                             "changes need a restart");
     }
     engine.journal().append("", "", {"config.reloaded", Json::object()});
   } catch (const std::exception& error) {

@@ -6,7 +6,9 @@
 
 #include <sandmoat/harness.hpp>
 
+#include "host/config/gateway.hpp"
 #include "host/config/plugins.hpp"
+#include "host/input/rules.hpp"
 #include "host/input/shapes.hpp"
 #include "host/input/text.hpp"
 #include "host/state_folder.hpp"
@@ -47,7 +49,7 @@ Field read_document(const std::string& file) {
   if (text->size() > max_file) throw Error(code::too_large, "the configuration " + file + " is larger than 1MiB");
   Field root = parse_toml(*text, file);
   root.only({"state_dir", "accept", "server", "log", "runs", "plugins", "plugin", "templates", "identity", "ca",
-             "warm_pool", "projects"});
+             "warm_pool", "projects", "egress", "credentials", "models"});
   root["server"].only({"listen", "admin_keys", "connection_timeout"});
   root["log"].only({"level", "format"});
   root["runs"].only({"guest_timeout", "idle_timeout", "retention"});
@@ -121,17 +123,17 @@ void read_plugins_and_templates(const Field& root, Config& config) {
   const std::string usual = harness_of(root["plugins"]["harness"]);
 
   config.policy.templates[core::default_name].harness = usual;
-  for (const Field& table : root["templates"].members(1000)) {
-    if (!is_dns_label(table.key())) table.fail("must be named with lower-case letters, digits and inner dashes");
+  for (const Field& table : root["templates"].named_members(1000)) {
     table.only({"image", "harness", "env", "cpu", "memory", "disk", "pids", "deadline", "allow"});
-    refuse_grant(table["allow"]);
+
     if (table["image"] && !config.runtime.plugin.can("image")) {
       table["image"].fail("is not supported by the runtime " + config.runtime.plugin.name(), code::unsupported);
     }
     config.policy.templates[table.key()] = {.image = table["image"].text().value_or(""),
                                             .harness = table["harness"] ? harness_of(table["harness"]) : usual,
                                             .env = read_env(table["env"]),
-                                            .limits = read_limits(table)};
+                                            .limits = read_limits(table),
+                                            .allow = read_rules(table["allow"])};
   }
   reader.check_other_tables();
 }
@@ -163,8 +165,7 @@ void read_policy(const Field& root, Role role, core::Policy& policy) {
   for (const Field& item : pool["projects"].items(1000)) policy.pool.projects.push_back(item.required(item.name()));
   if (!pool["projects"]) policy.pool.projects = {core::default_name};
 
-  for (const Field& table : root["projects"].members(1000)) {
-    if (!is_dns_label(table.key())) table.fail("must be named with lower-case letters, digits and inner dashes");
+  for (const Field& table : root["projects"].named_members(1000)) {
     table.only({"quota", "ceiling"});
     core::Project& project =
         policy.projects[table.key()] = {.id = table.key(), .ceiling = core::Ceiling(), .declared = true};
@@ -204,6 +205,8 @@ Config load_config(const Overrides& overrides, Role role) {
   if (role != Role::client) {
     read_plugins_and_templates(root, config);
     read_policy(root, role, config.policy);
+    read_grantable(root, role, config.policy);
+    config.network = read_network(root["egress"]);
     // The server may keep records for longer, by a file that this command was not given.
     if (role == Role::embedded && has_had_a_server(config.state_dir)) config.policy.retention.reset();
     config.control_ca = read_authority(root["ca"]["control"]);
@@ -216,7 +219,8 @@ Config load_config(const Overrides& overrides, Role role) {
 bool needs_restart(const Config& running, const Config& fresh) {
   const auto fixed = [](const Config& c) {
     return std::tie(c.state_dir, c.accept, c.log_level, c.log_format, c.listen, c.connection_timeout, c.guest_timeout,
-                    c.runtime, c.store, c.egress, c.harnesses, c.policy.identity, c.control_ca, c.interception_ca);
+                    c.runtime, c.store, c.egress, c.harnesses, c.policy.identity, c.control_ca, c.interception_ca,
+                    c.network);
   };
   return fixed(running) != fixed(fresh);
 }

@@ -57,6 +57,7 @@ struct Config {
   Duration guest_timeout{};
   std::optional<KeyPair> control_ca;  ///< Empty for a CA that the host makes and keeps.
   std::optional<KeyPair> interception_ca;
+  Network network;
 
   ConfiguredPlugin runtime;
   ConfiguredPlugin store;

@@ -75,6 +75,14 @@ std::vector<Field> Field::members(std::size_t most) const {
   return found;
 }
 
+std::vector<Field> Field::named_members(std::size_t most) const {
+  std::vector<Field> found = members(most);
+  for (const Field& member : found) {
+    if (!is_dns_label(member.key())) member.fail("must be named with lower-case letters, digits and inner dashes");
+  }
+  return found;
+}
+
 std::vector<Field> Field::items(std::size_t most) const {
   std::vector<Field> found;
   if (!*this) return found;

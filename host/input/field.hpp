@@ -41,6 +41,8 @@ class Field {
   void only(const std::vector<std::string_view>& keys) const;
   /// The members of an object whose keys are the user's own.
   [[nodiscard]] std::vector<Field> members(std::size_t most) const;
+  /// The same, where each key must be a lower-case DNS label.
+  [[nodiscard]] std::vector<Field> named_members(std::size_t most) const;
   [[nodiscard]] std::vector<Field> items(std::size_t most) const;
 
   [[nodiscard]] std::optional<bool> boolean() const;

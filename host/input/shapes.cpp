@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "host/input/rules.hpp"
 #include "host/input/text.hpp"
 
 namespace sandmoat::host {
@@ -10,35 +11,18 @@ namespace {
 constexpr std::int64_t largest_size = 1024 * 1024 * GiB;
 constexpr std::size_t max_environment = 512 * KiB;
 
-// An entry of a list is text, or as replies give it, an object with that text under `key`.
-Field entry_text(const Field& entry, const char* key) {
-  if (entry.is_text()) return entry;
-  entry.only({key});
-  return entry[key];
-}
+}  // namespace
 
+// An entry is text, or as replies give it, an object with that text as its `name`.
 std::vector<std::string> read_names(const Field& list) {
   std::vector<std::string> names;
-  for (const Field& entry : list.items(1000)) names.push_back(entry.required(entry_text(entry, "name").name()));
+  for (const Field& entry : list.items(1000)) {
+    if (!entry.is_text()) entry.only({"name"});
+    std::string name = entry.required((entry.is_text() ? entry : entry["name"]).name());
+    if (std::ranges::find(names, name) == names.end()) names.push_back(std::move(name));
+  }
   return names;
 }
-
-std::vector<std::string> read_hosts(const Field& list) {
-  std::vector<std::string> hosts;
-  for (const Field& entry : list.items(1000)) {
-    const std::string& text = hosts.emplace_back(lower(entry.required(entry_text(entry, "host").text(256))));
-    const std::size_t colon = text.find(':');
-    const auto port = colon == std::string::npos ? 1 : whole_number(text.substr(colon + 1));
-    const bool wildcard = text.starts_with("*.");
-    const auto labels = split(text.substr(0, colon).substr(wildcard ? 2 : 0), '.');
-    if (!std::ranges::all_of(labels, is_dns_label) || (wildcard && labels.size() < 2) || port < 1 || port > 65535) {
-      entry.fail("must be HOST, *.HOST or HOST:PORT, and narrower than a top-level domain, not " + quote(text));
-    }
-  }
-  return hosts;
-}
-
-}  // namespace
 
 core::Limits read_limits(const Field& table, const std::string& prefix) {
   return {.cpu_millis = table[prefix + "cpu"].cpu(),
@@ -80,15 +64,16 @@ void read_project(const Field& table, core::Project& project) {
   const auto set = [](const Field& field, auto& member, auto value) {
     if (field.is_given()) member = std::move(value);
   };
-  constexpr std::int64_t most = std::int64_t{1} << 50U;
+
   const Field quota = table["quota"];
-  quota.only({"runs", "runs_per_hour", "cpu", "memory", "tokens_per_day"});
+  quota.only({"runs", "runs_per_hour", "cpu", "memory", "tokens_per_run", "tokens_per_day"});
   if (quota.is_given() && !quota) project.quota = {};
-  set(quota["runs"], project.quota.runs, quota["runs"].integer(0, most));
-  set(quota["runs_per_hour"], project.quota.runs_per_hour, quota["runs_per_hour"].integer(0, most));
+  set(quota["runs"], project.quota.runs, quota["runs"].integer(0, max_count));
+  set(quota["runs_per_hour"], project.quota.runs_per_hour, quota["runs_per_hour"].integer(0, max_count));
   set(quota["cpu"], project.quota.cpu_millis, quota["cpu"].cpu());
   set(quota["memory"], project.quota.memory, quota["memory"].size(8 * MiB, largest_size));
-  set(quota["tokens_per_day"], project.quota.tokens_per_day, quota["tokens_per_day"].integer(0, most));
+  set(quota["tokens_per_run"], project.quota.tokens_per_run, quota["tokens_per_run"].integer(0, max_count));
+  set(quota["tokens_per_day"], project.quota.tokens_per_day, quota["tokens_per_day"].integer(0, max_count));
 
   const Field given = table["ceiling"];
   if (!given) {
@@ -99,7 +84,7 @@ void read_project(const Field& table, core::Project& project) {
   core::Ceiling ceiling = project.ceiling.value_or(core::Ceiling());
   set(given["templates"], ceiling.templates,
       given["templates"] ? read_names(given["templates"]) : core::Ceiling().templates);
-  set(given["allow"], ceiling.allow, read_hosts(given["allow"]));
+  set(given["allow"], ceiling.allow, read_rules(given["allow"]));
   set(given["credentials"], ceiling.credentials, read_names(given["credentials"]));
   set(given["models"], ceiling.models, read_names(given["models"]));
   set(given["connectors"], ceiling.connectors, read_names(given["connectors"]));
@@ -112,11 +97,6 @@ void read_project(const Field& table, core::Project& project) {
   core::for_each_limit([&](const char* name, auto& member, const auto& value) { set(limits[name], member, value); },
                        ceiling.limits, read);
   project.ceiling = std::move(ceiling);
-}
-
-void refuse_grant(const Field& grant) {
-  if (grant.is_blank()) return;
-  grant.fail("cannot be granted: the gateway of this sandmoat leads to nothing outside", code::unsupported);
 }
 
 }  // namespace sandmoat::host

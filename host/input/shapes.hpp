@@ -8,17 +8,17 @@ namespace sandmoat::host {
 
 /// The kernel's own limit on one argument or variable.
 inline constexpr std::size_t max_argument = 128 * KiB - 1;
+/// The most that a quota or a budget can be.
+inline constexpr std::int64_t max_count = std::int64_t{1} << 50U;
 
 /// Reads `cpu`, `memory`, `disk`, `pids` and `deadline`, each under `prefix`. The caller checks for other keys.
 core::Limits read_limits(const Field& table, const std::string& prefix = "");
 
 Environment read_env(const Field& table);
 Labels read_labels(const Field& table);
+std::vector<std::string> read_names(const Field& list);
 
 /// Lays `quota` and `ceiling` over the project, key by key. Null clears a key.
 void read_project(const Field& table, core::Project& project);
-
-/// Refuses a grant that is not empty, as the gateway leads to nothing outside.
-void refuse_grant(const Field& grant);
 
 }  // namespace sandmoat::host

@@ -49,8 +49,6 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 
 }  // namespace
 
-std::string lower(std::string_view text) { return Poco::toLower(std::string(text)); }
-
 std::string_view trim(std::string_view text) {
   constexpr std::string_view space = " \t\r\n";
   text.remove_prefix(std::min(text.size(), text.find_first_not_of(space)));

@@ -7,11 +7,11 @@
 #include <string_view>
 #include <vector>
 
+#include <sandmoat/rules.hpp>
 #include <sandmoat/types.hpp>
 
 namespace sandmoat::host {
 
-std::string lower(std::string_view text);
 std::string_view trim(std::string_view text);
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& parts, std::string_view separator);

@@ -17,6 +17,7 @@ using namespace std::chrono_literals;
 constexpr Duration authority_life = std::chrono::days(3650);
 constexpr Duration server_life = 24h;
 constexpr Duration clock_skew = 1h;
+constexpr std::size_t max_kept = 1024;  // Sandboxes choose the names.
 
 template <class T, auto release>
 using Owned = std::unique_ptr<T, decltype([](T* object) { release(object); })>;
@@ -77,7 +78,8 @@ Certificate sign(const std::string& name, const Key& key, const Signer* signer, 
   require(::X509_set_version(x509, X509_VERSION_3) == 1 &&
           ::ASN1_INTEGER_set_uint64(::X509_get_serialNumber(x509), serial | 1U) == 1 &&
           ::X509_NAME_add_entry_by_txt(::X509_get_subject_name(x509), "CN", MBSTRING_UTF8,
-                                       reinterpret_cast<const unsigned char*>(name.c_str()), -1, -1, 0) == 1 &&
+                                       reinterpret_cast<const unsigned char*>(name.substr(0, ub_common_name).c_str()),
+                                       -1, -1, 0) == 1 &&
           ::X509_set_issuer_name(x509, ::X509_get_subject_name(issuer)) == 1 &&
           ::X509_set_pubkey(x509, key.get()) == 1 && set_time(::X509_getm_notBefore(x509), now - clock_skew) &&
           set_time(::X509_getm_notAfter(x509), now + (signer != nullptr ? server_life : authority_life)));
@@ -94,7 +96,8 @@ Certificate sign(const std::string& name, const Key& key, const Signer* signer, 
   extend(NID_key_usage, signer != nullptr ? "critical,digitalSignature" : "critical,keyCertSign");
   if (signer != nullptr) {
     extend(NID_ext_key_usage, "serverAuth");
-    extend(NID_subject_alt_name, "DNS:" + name);
+    extend(NID_authority_key_identifier, "keyid,issuer");
+    extend(NID_subject_alt_name, (is_address(name) ? "IP:" : "DNS:") + unbracketed(name));
   }
   EVP_PKEY* signing = signer != nullptr ? signer->key.get() : key.get();
   require(::X509_sign(x509, signing, ::EVP_PKEY_is_a(signing, "ED25519") == 1 ? nullptr : ::EVP_sha256()) > 0);
@@ -138,13 +141,14 @@ class OpenSslAuthority : public Authority {
     return to_pem(signer_.certificate);
   }
 
-  KeyPair server(const std::string& name) override {
+  KeyPair server(const std::string& host) override {
     const std::scoped_lock lock(mutex_);
     const Time now = clock_.now();
-    auto& [pair, renew_at] = servers_[name];
+    if (servers_.size() >= max_kept) servers_.clear();
+    auto& [pair, renew_at] = servers_[host];
     if (now >= renew_at) {
       const Key key = new_key();
-      pair = {to_pem(sign(name, key, &signer_, now)), to_pem(key)};
+      pair = {to_pem(sign(host, key, &signer_, now)), to_pem(key)};
       renew_at = now + server_life * 2 / 3;
     }
     return pair;

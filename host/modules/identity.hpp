@@ -5,26 +5,18 @@
 #include <optional>
 #include <string>
 
+#include <sandmoat/egress.hpp>
 #include <sandmoat/fd.hpp>
 #include <sandmoat/http.hpp>
 #include <sandmoat/plugin.hpp>
 
 namespace sandmoat::host {
 
-/// A certificate and its key, as PEM.
-struct KeyPair {
-  std::string certificate;
-  std::string key;
-  bool operator==(const KeyPair&) const = default;
-};
-
 /// A certificate authority. Its key stays in this process and its file.
-class Authority : public Interface {
+class Authority : public Issuer {
  public:
   /// As PEM. If the host made this CA, asking renews it when it is due, with the same key.
   virtual std::string certificate() = 0;
-  /// A certificate for the server `name`. It is renewed when a third of its day is left.
-  virtual KeyPair server(const std::string& name) = 0;
 };
 
 /// The broker's TLS server. Any code in a sandbox can reach it.

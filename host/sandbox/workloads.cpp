@@ -1,11 +1,14 @@
 #include "host/sandbox/workloads.hpp"
 
+#include "core/grants.hpp"
+#include "host/sandbox/support.hpp"
+
 namespace sandmoat::host {
 namespace {
 
-wire::Configure settings_for(const Sandbox& sandbox, Environment env, const std::string& key) {
+wire::Configure settings_for(const Sandbox& sandbox, Environment env, const std::string& key, const Grants& grants) {
   const std::string relay = "127.0.0.1:" + std::to_string(wire::relay_port);
-  env["SANDMOAT_GATEWAY"] = "http://" + (sandbox.has_sidecar ? sandbox.gateway : relay);
+  point_at_gateway(env, sandbox.has_sidecar ? sandbox.gateway : relay, grants);
   if (!key.empty()) env["SANDMOAT_RUN_KEY"] = key;
   env.insert({{"HOME", "/home/agent"},
               {"USER", "agent"},
@@ -27,7 +30,7 @@ void Workloads::warm(const Sandbox& sandbox, const core::Template& base, const s
   const auto workload = std::make_shared<Workload>();
   workload->sandbox = sandbox;
   workload->guest = client(sandbox.name, Container::agent);
-  workload->guest->configure(settings_for(sandbox, base.env, ""), stop);
+  workload->guest->configure(settings_for(sandbox, base.env, "", {}), stop);
   workload->session = parts_.harnesses.at(base.harness)->start(*workload->guest, stop);
   keep(sandbox.name, workload);
 }
@@ -40,7 +43,8 @@ std::string Workloads::bind(const core::Run& run, const Environment& env, const 
                             const std::stop_token& stop) {
   const auto workload = find(run.sandbox);
   if (!workload) throw Error(code::sandbox_failed, "the sandbox is gone");
-  const wire::Configure settings = settings_for(workload->sandbox, env, key);
+  const wire::Configure settings =
+      settings_for(workload->sandbox, env, key, core::grants_of(run, *parts_.policy.get()));
   workload->guest->configure(settings, stop);
   workload->session->bind({run.id, settings.env});
   std::string saved_state = workload->session->saved_state();

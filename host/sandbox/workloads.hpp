@@ -33,6 +33,7 @@ class Workloads : public core::Workloads {
     core::Runs& runs;
     core::Journal& journal;
     core::Executor& executor;
+    const core::CurrentPolicy& policy;
     Duration guest_timeout;
   };
   explicit Workloads(Parts parts) : parts_(parts) {}

@@ -10,7 +10,10 @@ std::vector<Migration> schema(const Database& database) {
                "CREATE TABLE runs (position " + serial +
                    ", id TEXT NOT NULL UNIQUE, project TEXT NOT NULL, host TEXT NOT NULL, state TEXT NOT NULL,"
                    " finished BIGINT NOT NULL, cpu_millis BIGINT NOT NULL, memory BIGINT NOT NULL,"
-                   " created_at BIGINT NOT NULL, ended_at BIGINT NOT NULL, document TEXT NOT NULL)",
+                   " created_at BIGINT NOT NULL, ended_at BIGINT NOT NULL, input_tokens BIGINT NOT NULL DEFAULT 0,"
+                   " output_tokens BIGINT NOT NULL DEFAULT 0, document TEXT NOT NULL)",
+               "CREATE TABLE daily_tokens (project TEXT NOT NULL, day BIGINT NOT NULL, tokens BIGINT NOT NULL,"
+               " PRIMARY KEY (project, day))",
                "CREATE INDEX runs_by_project ON runs (project, position)",
                "CREATE INDEX runs_by_start ON runs (created_at)",
                "CREATE INDEX runs_unfinished ON runs (position) WHERE finished = 0",

@@ -90,6 +90,28 @@ class SqlRunStore : public RunStore {
     });
   }
 
+  void spend(const std::string& project, const std::string& run, Time day, const Tokens& tokens,
+             std::span<Event> events) override {
+    database_.write([&](Connection& connection) {
+      connection.execute(
+          Query("UPDATE runs SET input_tokens = input_tokens + ?, output_tokens = output_tokens + ? WHERE id = ?",
+                {tokens.input, tokens.output, run}));
+      connection.execute(
+          Query("INSERT INTO daily_tokens (project, day, tokens) VALUES (?, ?, ?)"
+                " ON CONFLICT (project, day) DO UPDATE SET tokens = daily_tokens.tokens + excluded.tokens",
+                {project, stored(day), tokens.total()}));
+      // Yesterday stays for hosts whose clocks are behind.
+      connection.execute(Query("DELETE FROM daily_tokens WHERE project = ? AND day < ?",
+                               {project, stored(day - std::chrono::days(1))}));
+      insert_events(connection, events);
+    });
+  }
+
+  std::int64_t spent(const std::string& project, Time day) override {
+    const Query query("SELECT tokens FROM daily_tokens WHERE project = ? AND day = ?", {project, stored(day)});
+    return first(database_.select(query, 1, [](const Row& row) { return row.integer(0); })).value_or(0);
+  }
+
   void reserve(const Reservation& reservation) override {
     database_.change(Query("INSERT INTO reservations (sandbox, host, project, template) VALUES (?, ?, ?, ?)",
                            {reservation.sandbox, reservation.host, reservation.project, reservation.template_name}));
@@ -112,14 +134,16 @@ class SqlRunStore : public RunStore {
 
  private:
   static Query runs_where(const std::string& condition, std::vector<Value> values = {}) {
-    return Query("SELECT id, project, host, state, finished, document, position FROM runs WHERE " + condition,
-                 std::move(values));
+    return Query(
+        "SELECT id, project, host, state, finished, document, position, input_tokens, output_tokens FROM runs WHERE " +
+            condition,
+        std::move(values));
   }
 
   std::vector<RunRecord> fetch(const Query& query) {
-    return database_.select(query, 7, [](const Row& row) {
-      return RunRecord{row.text(0),         row.text(1), row.text(2),   row.text(3),
-                       row.integer(4) != 0, row.text(5), row.integer(6)};
+    return database_.select(query, 9, [](const Row& row) {
+      return RunRecord{row.text(0),         row.text(1), row.text(2),    row.text(3),
+                       row.integer(4) != 0, row.text(5), row.integer(6), {row.integer(7), row.integer(8)}};
     });
   }
 

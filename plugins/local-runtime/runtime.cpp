@@ -184,6 +184,7 @@ class LocalRuntime : public Runtime {
     Plan plan{.name = live.sandbox.name,
               .address = live.sandbox.address,
               .helper_dir = host_.helper_dir(),
+              .support = spec.support,
               .bubblewrap = machine_.bubblewrap,
               .disk = std::to_string(disk),
               .inodes = std::to_string(std::max(disk / bytes_per_inode, least_inodes)),

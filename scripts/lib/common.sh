@@ -7,8 +7,8 @@ build=${SANDMOAT_BUILD_DIR:-$root/build}
 
 build_packages=(
   g++ cmake ninja-build ccache bubblewrap uidmap
-  libarchive-dev libboost1.81-dev libcli11-dev libpoco-dev libseccomp-dev libspdlog-dev libsqlite3-dev libssl-dev
-  libtomlplusplus-dev nlohmann-json3-dev prometheus-cpp-dev
+  libarchive-dev libboost1.81-dev libcli11-dev libpoco-dev libpsl-dev libseccomp-dev libspdlog-dev libsqlite3-dev
+  libssl-dev libtomlplusplus-dev nlohmann-json3-dev prometheus-cpp-dev
   python3
 )
 
@@ -62,6 +62,21 @@ install_python_tools() {
     /usr/bin/python3 -m venv "$venv"
     "$venv/bin/pip" install --quiet --requirement "$root/scripts/lib/requirements.txt" >&2
     cp "$root/scripts/lib/requirements.txt" "$venv/"
+  fi
+}
+
+# The tools and libraries that the tests run inside sandboxes.
+install_test_clients() {
+  local folder=$build/tests/python-clients wanted=$root/tests/e2e/requirements.txt
+  install_packages curl git python3-pip wget
+  # These two have several packagings, which conflict.
+  [[ -x /usr/bin/npm ]] || install_packages npm
+  [[ -x /usr/bin/javac ]] || install_packages default-jdk-headless
+  if ! cmp -s "$wanted" "$folder/requirements.txt"; then
+    say "installing the Python clients in $folder"
+    rm -rf "$folder"
+    (umask 022 && /usr/bin/python3 -m pip install --quiet --root-user-action=ignore --target "$folder" --requirement "$wanted" >&2)
+    install -m 644 "$wanted" "$folder/"
   fi
 }
 

@@ -42,11 +42,11 @@ TEST_F(Driving, ASandboxThatWillNotStopIsDeletedAtItsDeadline) {
 TEST_F(Driving, ADeadlineCanBeMovedUntilItHasPassedAndNoFurtherThanItsKeyLasts) {
   const std::string id = node.start_run();
   world.pass(59min);
-  EXPECT_EQ(runs.update(id, {.deadline = 2h}, "admin").expires_at, world.time + 2h);
-  EXPECT_THAT(failure_of([&] { runs.update(id, {.deadline = 24h}, "admin"); }), StartsWith("unsupported"));
+  EXPECT_EQ(runs.update(id, {{.deadline = 2h}}, "admin").expires_at, world.time + 2h);
+  EXPECT_THAT(failure_of([&] { runs.update(id, {{.deadline = 24h}}, "admin"); }), StartsWith("unsupported"));
   EXPECT_THAT(failure_of([&] { runs.create({.limits = {.deadline = 24h + 1ms}}); }), StartsWith("unsupported"));
   world.time += 2h;
-  EXPECT_THAT(failure_of([&] { runs.update(id, {.deadline = 1h}, "admin"); }), StartsWith("run_ended"));
+  EXPECT_THAT(failure_of([&] { runs.update(id, {{.deadline = 1h}}, "admin"); }), StartsWith("run_ended"));
 }
 
 TEST_F(Driving, ASandboxIsGoneAfter48HoursWithNoMinuteOfGrace) {
@@ -56,7 +56,7 @@ TEST_F(Driving, ASandboxIsGoneAfter48HoursWithNoMinuteOfGrace) {
     world.pass(8min);
     node.broker.renew(world.boxes.at(id).capability, "10.0.0.1");
   }
-  EXPECT_THAT(failure_of([&] { runs.update(id, {.deadline = 9min}, "admin"); }), StartsWith("invalid_request"));
+  EXPECT_THAT(failure_of([&] { runs.update(id, {{.deadline = 9min}}, "admin"); }), StartsWith("invalid_request"));
   world.pass(8min);
   EXPECT_EQ(reason(id), "deadline");
   EXPECT_THAT(world.boxes, IsEmpty());
@@ -97,7 +97,7 @@ TEST_F(Driving, WithTheStoreDownNothingStartsAndWhatMustStopStops) {
   };
   EXPECT_THAT(failure_of([&] { runs.create({}); }), StartsWith("unavailable"));
   EXPECT_THAT(failure_of([&] { runs.begin_work(id, work()); }), StartsWith("unavailable"));
-  EXPECT_THAT(failure_of([&] { runs.update(id, {.memory = 1 * GiB}, "admin"); }), StartsWith("unavailable"));
+  EXPECT_THAT(failure_of([&] { runs.update(id, {{.memory = 1 * GiB}}, "admin"); }), StartsWith("unavailable"));
   EXPECT_EQ(box.resources.memory, 2 * GiB);
   EXPECT_THAT(failure_of([&] { runs.end(id, {end_reason::requested}); }), StartsWith("unavailable"));
   EXPECT_FALSE(node.callers.identify("10.0.0.1", box.key));
@@ -180,7 +180,7 @@ TEST(Recovery, TheLastAcknowledgedDeadlineHolds) {
     Node& first = world.add_node();
     const std::string id = first.start_run();
     world.time += when;
-    const bool acknowledged = failure_of([&] { first.runs.update(id, {.deadline = 5min}, "admin"); }) == "no error";
+    const bool acknowledged = failure_of([&] { first.runs.update(id, {{.deadline = 5min}}, "admin"); }) == "no error";
     EXPECT_EQ(acknowledged, when < 1h);
     world.time += 1ms;
     first.runs.tick();

@@ -152,7 +152,7 @@ class Simulation : public Interface {
       } else if (pick == 17) {
         node.runs.end(id, {end_reason::requested});
       } else if (pick == 18) {
-        acknowledged_[id] = node.runs.update(id, {.memory = memory, .deadline = 100s}, "admin").expires_at;
+        acknowledged_[id] = node.runs.update(id, {{.memory = memory, .deadline = 100s}}, "admin").expires_at;
       } else if (pick == 19) {
         node.runs.begin_work(id, work());
         if (one_in(2)) node.runs.finish_work(id, work());

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "common/store.hpp"
+#include "core/gate.hpp"
 #include "core/runs.hpp"
 #include "tests/support/helpers.hpp"
 
@@ -113,12 +114,15 @@ class Node : public Host, public Runtime, public Workloads, public Executor {
   World& world;
   std::deque<std::function<void()>> tasks;
   std::vector<std::string> denied;
+  std::vector<std::string> changed;
   sql::SqlStore store;
   Journal journal{store.runs(), *this, [](const Event& /*event*/) {}};
   Parts parts;
   Projects projects{parts};
   Broker broker{parts};
-  Callers callers{parts, [this](const std::string& run) { denied.push_back(run); }};
+  Callers callers{parts, [this](const std::string& run) { denied.push_back(run); },
+                  [this](const std::string& run) { changed.push_back(run); }};
+  Gate gate{parts, callers, projects};
   Pool pool{parts, projects};
   Runs runs{parts, projects, broker, callers, pool};
 

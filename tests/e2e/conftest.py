@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+from outside import Outside, make_certificates
 from support import Sandmoat
 
 
@@ -24,3 +25,19 @@ def server(sandmoat):
 @pytest.fixture
 def run(server):
     return server.create()
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    make_certificates(folder := tmp_path_factory.mktemp("certificates"))
+    return folder
+
+
+@pytest.fixture
+def outside(sandmoat, certificates):
+    world = Outside(sandmoat, certificates)
+    yield world
+    world.close()
+    for process in sandmoat.started:
+        process.terminate()
+        assert process.wait(60) >= 0, "the host crashed"

@@ -33,7 +33,7 @@ env = { GREETING = "héllo" }
         (["run", "--deadline", "1:30", "--", "true"], "`--deadline` must be a duration"),
         (["run", "--env", "UNSET", "--", "true"], "`--env` must be K=V"),
         (["run", "--accept", "everything", "--", "true"], "no-cgroup, shared-uid"),
-        (["run", "--allow", "a.test", "--", "true"], "`allow` cannot be granted"),
+        (["run", "--allow", "a b", "--", "true"], "`--allow[0]` must be HOST"),
         (["run", "--in", "missing.csv", "--", "true"], "missing.csv: No such file"),
         (["run", "--in", "home:../x", "--", "true"], "'..'"),
         (["run", "--in", "home:/etc", "--", "true"], "not within /workspace"),

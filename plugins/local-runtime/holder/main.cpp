@@ -193,11 +193,13 @@ int hold(const Plan& plan, const Fd& mapped) {
     agent_filters = open_filters();
     sidecar_filters = open_filters();
     const Fd guest(checked(::open_tree(AT_FDCWD, "sandmoat-guest", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC), "the guest"));
+    const Fd support(
+        checked(::open_tree(AT_FDCWD, plan.support.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC), plan.support));
     checked(::chdir("/"), "/");
     if (char byte = 0; ::read(mapped.get(), &byte, 1) != 1) return no_namespaces;
     become(plan, holder_uid);
     open_exit("gateway", gateway_port);
-    build_stage(plan, guest);
+    build_stage(plan, guest, support);
     if (!plan.sidecar.empty()) {
       open_exit("broker", broker_port);
       const std::vector<Fd> files = build_sidecar_stage();

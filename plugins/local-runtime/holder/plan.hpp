@@ -35,6 +35,7 @@ struct Plan {
   std::string name;
   std::string address;
   std::string helper_dir;
+  std::string support;
   std::string bubblewrap;
   std::string disk;
   std::string inodes;
@@ -49,7 +50,7 @@ struct Plan {
   std::vector<std::string> cgroups;
 
   std::vector<std::string*> members() {
-    return {&name,      &address,   &helper_dir, &bubblewrap,    &disk,           &inodes,         &first_uid,
+    return {&name,      &address,   &helper_dir, &support,       &bubblewrap,     &disk,           &inodes, &first_uid,
             &first_gid, &newuidmap, &newgidmap,  &memory_rlimit, &process_rlimit, &cgroup_version, &sidecar};
   }
 };

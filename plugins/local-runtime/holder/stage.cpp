@@ -5,6 +5,8 @@
 
 #include <filesystem>
 
+#include <sandmoat/runtime.hpp>
+
 #include "../text.hpp"
 
 // The holder puts the container's root together itself, and bubblewrap takes it whole. That is several times faster
@@ -98,6 +100,15 @@ void add_guest(const Fd& guest) {
   checked(::move_mount(guest.get(), "", AT_FDCWD, target.c_str(), MOVE_MOUNT_F_EMPTY_PATH), "cannot mount the guest");
 }
 
+void add_support(const Fd& support) {
+  const std::string target = inside(support_folder);
+  fs::create_directory(target);
+  checked(::move_mount(support.get(), "", AT_FDCWD, target.c_str(), MOVE_MOUNT_F_EMPTY_PATH), "cannot mount the CAs");
+  // For the programs that no variable can point at a bundle, such as those on GnuTLS.
+  const std::string system_bundle = inside("/etc/ssl/certs/ca-certificates.crt");
+  if (fs::is_regular_file(fs::symlink_status(system_bundle))) bind(target + "/" + ca_bundle, system_bundle);
+}
+
 // What both containers have in common. They share the holder's network namespace, and nothing else.
 std::vector<std::string> confined(const Plan& plan, int uid, const std::string& tree,
                                   const std::vector<Fd>& seccomp_filters) {
@@ -112,7 +123,7 @@ std::vector<std::string> confined(const Plan& plan, int uid, const std::string& 
 
 }  // namespace
 
-void build_stage(const Plan& plan, const Fd& guest) {
+void build_stage(const Plan& plan, const Fd& guest, const Fd& support) {
   constexpr std::array devices{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"};
   constexpr std::array<std::pair<const char*, const char*>, 5> device_links{{{"/dev/fd", "/proc/self/fd"},
                                                                              {"/dev/stdin", "fd/0"},
@@ -132,6 +143,7 @@ void build_stage(const Plan& plan, const Fd& guest) {
   add_system_folders();
   add_etc(plan);
   add_guest(guest);
+  add_support(support);
   for (const char* folder : {"/proc", "/dev/pts"}) fs::create_directories(inside(folder));
   for (const char* folder : volumes) fs::create_directories(inside(folder));
   for (const char* device : devices) make_file(inside(device));

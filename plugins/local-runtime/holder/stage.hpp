@@ -9,8 +9,8 @@
 
 namespace sandmoat::local {
 
-/// Mounts, in the holder's own namespace, all that the container is made from. `guest` is a detached mount.
-void build_stage(const Plan& plan, const Fd& guest);
+/// Mounts, in the holder's own namespace, all that the container is made from. The descriptors are detached mounts.
+void build_stage(const Plan& plan, const Fd& guest, const Fd& support);
 
 /// Mounts the sidecar's root: the guest and its private files, and nothing else. Returns those files, for writing.
 std::vector<Fd> build_sidecar_stage();

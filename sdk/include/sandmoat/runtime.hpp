@@ -30,12 +30,18 @@ struct SidecarSpec {
   std::string bootstrap;
 };
 
+/// Where a sandbox has the files of `SandboxSpec::support`, and the one of them with all the CAs that it should trust.
+inline constexpr const char* support_folder = "/.sandmoat/support";
+inline constexpr const char* ca_bundle = "ca-bundle.pem";
+
 struct SandboxSpec {
   std::string name;  ///< A DNS label that the core never uses twice.
   std::string project;
   Labels labels;
   std::string image;  ///< Empty for the runtime's default. Anything else needs the capability "image".
   Resources resources;
+  /// A folder of the host's, to be shown read-only at `support_folder`. Its files are public and never change.
+  std::string support;
   std::optional<SidecarSpec> sidecar;  ///< With identity on.
 };
 

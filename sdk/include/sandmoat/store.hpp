@@ -22,6 +22,7 @@ struct RunRecord {
   bool finished = false;      ///< Nothing is left to do for it.
   std::string document;       ///< JSON.
   std::int64_t position = 0;  ///< Set by the store. It grows with each run, and is the cursor of a list.
+  Tokens tokens;              ///< Set by the store: the sum of what `spend` was given.
 
   // These are for `list`, `Load` and `prune`. They need not be given back.
   Labels labels;  ///< Never changed after `insert`.
@@ -107,6 +108,11 @@ class RunStore : public Interface {
   virtual void append(std::span<Event> events) = 0;
   /// Oldest first.
   virtual std::vector<Event> events(const EventQuery& query) = 0;
+
+  /// Adds to a run's tokens, whichever host drives it, and to its project's for the day that starts at `day`.
+  virtual void spend(const std::string& project, const std::string& run, Time day, const Tokens& tokens,
+                     std::span<Event> events) = 0;
+  virtual std::int64_t spent(const std::string& project, Time day) = 0;
 
   virtual void reserve(const Reservation& reservation) = 0;
   virtual void unreserve(const std::vector<std::string>& sandboxes) = 0;

@@ -20,6 +20,13 @@ inline constexpr std::int64_t KiB = 1024;
 inline constexpr std::int64_t MiB = 1024 * KiB;
 inline constexpr std::int64_t GiB = 1024 * MiB;
 
+/// A model's tokens. Cached input counts as input, and reasoning as output.
+struct Tokens {
+  std::int64_t input = 0;
+  std::int64_t output = 0;
+  [[nodiscard]] std::int64_t total() const { return input + output; }
+};
+
 /// The base of everything that is used through a pointer: destroyed virtually, never copied or moved.
 class Interface {
  public:

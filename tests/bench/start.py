@@ -1,7 +1,6 @@
-"""Times sandmoat beside its peers. Each round runs every contender once, in a new order."""
+"""Times the start of a sandbox beside its peers. Each round runs every contender once, in a new order."""
 
 import argparse
-import http.client
 import json
 import os
 import random
@@ -12,7 +11,8 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
+
+from server import Server, wait_until
 
 Contender = Callable[[], float]
 
@@ -61,30 +61,11 @@ def runc(scratch: Path) -> Contender:
     return command("runc", "--root", scratch / "runc", "run", "--bundle", bundle, name, home=scratch)
 
 
-class WarmClaims:
-    """A server with identity on and a pool of 3, and a client of it on one kept connection."""
+class WarmClaims(Server):
+    """A server with identity on and a pool of 3."""
 
     def __init__(self, program: Path, folder: Path) -> None:
-        folder.mkdir()
-        (folder / "config.toml").write_text("[identity]\nenabled = true\n[warm_pool]\nenabled = true\n")
-        flags: list[str | Path] = ["--config", folder / "config.toml", "--state-dir", folder, "--listen", "127.0.0.1:0"]
-        self.process = subprocess.Popen([program, "serve", *flags], env={}, stderr=subprocess.DEVNULL)
-        self.folder = folder
-
-    def connect(self) -> None:
-        url = self.folder / "server.url"
-        wait_until(lambda: url.exists() and url.read_text().endswith("\n"))
-        self.connection = http.client.HTTPConnection(url.read_text().strip().removeprefix("http://"))
-        self.headers = {"Authorization": "Bearer " + (self.folder / "admin.key").read_text().strip()}
-        wait_until(self.pool_is_full)
-
-    def call(self, method: str, path: str, body: object = None) -> Any:
-        self.connection.request(method, "/v1" + path, json.dumps(body).encode() if body else None, self.headers)
-        response = self.connection.getresponse()
-        answer = json.loads(response.read())
-        if response.status >= 300:
-            raise RuntimeError(answer)
-        return answer
+        super().__init__(program, folder, "[identity]\nenabled = true\n[warm_pool]\nenabled = true\n")
 
     def pool_is_full(self) -> bool:
         return bool(self.call("GET", "/pools")["items"][0]["ready"] == 3)
@@ -100,18 +81,6 @@ class WarmClaims:
         self.call("DELETE", f"/runs/{run['id']}")
         wait_until(self.pool_is_full)
         return taken
-
-    def close(self) -> None:
-        self.process.terminate()
-        self.process.wait()
-
-
-def wait_until(condition: Callable[[], bool]) -> None:
-    for _ in range(3000):
-        if condition():
-            return
-        time.sleep(0.01)
-    raise TimeoutError("the server did not get ready")
 
 
 def race(contenders: dict[str, Contender], rounds: int) -> None:
@@ -140,6 +109,7 @@ def main() -> None:
         scratch = Path(folder)
         claims = cleanup.enter_context(closing(WarmClaims(options.program, scratch / "server")))
         claims.connect()
+        wait_until(claims.pool_is_full)
         contenders: dict[str, Contender] = {
             BASELINE: bubblewrap(scratch),
             "sandmoat run -- true": command(options.program, "run", "--", "true", home=scratch),

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+
+#include "core/callers.hpp"
+#include "core/projects.hpp"
+
+namespace sandmoat::core {
+
+/// Answers the gateway: who is calling and what they may still spend. Keeps the record of what it decided.
+class Gate : public Gatekeeper {
+ public:
+  Gate(const Parts& parts, Callers& callers, Projects& projects)
+      : parts_(parts), callers_(callers), projects_(projects) {}
+
+  std::optional<Identity> identify(const std::string& address, const std::string& key) override {
+    return callers_.identify(address, key);
+  }
+  void record(const Identity& caller, const std::vector<Decision>& decisions) override;
+  Budget budget(const Identity& caller) override;
+  void spend(const Identity& caller, const Spending& spending) override;
+
+  /// Stores the spending that the store could not take earlier. False if it still cannot.
+  bool catch_up();
+
+ private:
+  struct Debt {
+    std::string project;
+    std::string run;
+    Spending spending;
+  };
+
+  const Parts& parts_;
+  Callers& callers_;
+  Projects& projects_;
+  std::mutex mutex_;
+  std::deque<Debt> debts_;
+};
+
+}  // namespace sandmoat::core

@@ -1,0 +1,81 @@
+#include "core/grants.hpp"
+
+namespace sandmoat::core {
+namespace {
+
+bool path_is_within(const std::string& pattern, const Rule& bound) {
+  if (bound.paths.empty() || (pattern.find('*') == std::string::npos && bound.permits_path(pattern))) return true;
+  return std::ranges::any_of(bound.paths, [&](const std::string& wider) {
+    const std::size_t star = wider.find('*');
+    return wider == pattern ||
+           (wider.ends_with("**") && star + 2 == wider.size() && pattern.starts_with(wider.substr(0, star)));
+  });
+}
+
+bool is_within(const Rule& rule, std::uint16_t port, const Rule& bound) {
+  return bound.covers({rule.host, port}) && (bound.methods.empty() || !rule.methods.empty()) &&
+         (bound.paths.empty() || !rule.paths.empty()) &&
+         std::ranges::all_of(rule.methods, [&](const auto& method) { return bound.permits_method(method); }) &&
+         std::ranges::all_of(rule.paths, [&](const auto& pattern) { return path_is_within(pattern, bound); });
+}
+
+Error above_ceiling(const std::string& what, const std::string& key, const Project& project) {
+  return {code::forbidden, what + " is not within `ceiling." + key + "` of the project " + project.id};
+}
+
+// The ceiling comes first, so that a project cannot find out which names exist beyond it.
+void require_named(const std::string& kind, const std::string& name, const Project& project,
+                   std::vector<std::string> Ceiling::* permitted, bool exists, const Policy& policy) {
+  if (project.ceiling && std::ranges::count(*project.ceiling.*permitted, name) == 0) {
+    throw above_ceiling("the " + kind + " '" + name + "'", kind + "s", project);
+  }
+  const std::string table = kind + "s." + name;
+  if (const auto cause = policy.unreadable.find(table); cause != policy.unreadable.end()) {
+    throw Error(code::invalid, cause->second);
+  }
+  if (!exists) {
+    throw Error(code::invalid, "there is no " + kind + " '" + name + "': the configuration has no `[" + table + "]`");
+  }
+}
+
+}  // namespace
+
+bool is_within(const Rule& rule, const std::vector<Rule>& bounds) {
+  const auto on = [&](std::uint16_t port) {
+    return std::ranges::any_of(bounds, [&](const Rule& bound) { return is_within(rule, port, bound); });
+  };
+  return rule.port == 0 ? on(80) && on(443) : on(rule.port);
+}
+
+void require_allowed(const std::vector<Rule>& allow, const Project& project, const std::vector<Rule>& held) {
+  if (!project.ceiling) return;
+  for (const Rule& rule : allow) {
+    if (is_within(rule, project.ceiling->allow) || is_within(rule, held)) continue;
+    throw above_ceiling("the entry for '" + HostPort{rule.host, rule.port}.text() + "'", "allow", project);
+  }
+}
+
+void require_grantable(const Run& run, const Project& project, const Policy& policy) {
+  require_allowed(run.allow, project, run.template_allow);
+  for (const auto& name : run.credentials) {
+    require_named("credential", name, project, &Ceiling::credentials, policy.credentials.contains(name), policy);
+  }
+  if (!run.model.empty()) {
+    require_named("model", run.model, project, &Ceiling::models, policy.models.contains(run.model), policy);
+  }
+  if (project.quota.tokens_per_run && run.max_tokens > project.quota.tokens_per_run) {
+    throw Error(code::over_quota, "`max_tokens` is more than the project " + project.id + "'s `tokens_per_run`");
+  }
+}
+
+Grants grants_of(const Run& run, const Policy& policy) {
+  Grants grants{.allow = run.template_allow};
+  grants.allow.insert(grants.allow.end(), run.allow.begin(), run.allow.end());
+  for (const auto& name : run.credentials) {
+    if (policy.credentials.contains(name)) grants.credentials.push_back(policy.credentials.at(name));
+  }
+  if (policy.models.contains(run.model)) grants.models.push_back(policy.models.at(run.model));
+  return grants;
+}
+
+}  // namespace sandmoat::core

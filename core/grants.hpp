@@ -1,0 +1,21 @@
+#pragma once
+
+#include "core/policy.hpp"
+#include "core/run.hpp"
+
+/// What a run may ask of the gateway, and what that comes to.
+namespace sandmoat::core {
+
+/// Whether `bounds` permit every request that `rule` does. Where that is hard to tell, the answer is no.
+bool is_within(const Rule& rule, const std::vector<Rule>& bounds);
+
+/// Throws, naming the entry, unless each of `allow` is within the project's ceiling or among `held`.
+void require_allowed(const std::vector<Rule>& allow, const Project& project, const std::vector<Rule>& held);
+
+/// Throws unless the run's allow-list, credentials, model and budget can be given to it.
+void require_grantable(const Run& run, const Project& project, const Policy& policy);
+
+/// The run's grants, with the secrets as they are now. One that has left the configuration is left out.
+Grants grants_of(const Run& run, const Policy& policy);
+
+}  // namespace sandmoat::core

@@ -1,0 +1,50 @@
+#include "host/cli/refusals.hpp"
+
+#include "host/cli/terminal.hpp"
+#include "host/input/text.hpp"
+
+namespace sandmoat::host::cli {
+namespace {
+
+constexpr std::size_t max_listed = 20;
+
+// The first few that differ, in order.
+struct Listing {
+  std::vector<std::string> items;
+  bool more = false;
+
+  void add(std::string item) {
+    if (std::ranges::find(items, item) != items.end()) return;
+    more = items.size() == max_listed;
+    if (!more) items.push_back(std::move(item));
+  }
+};
+
+}  // namespace
+
+void report_refusals(const Client& client, const std::string& run) {
+  Listing hosts;
+  Listing others;
+  client.for_each_item(run_path(run) + "/events?type=egress.denied&limit=1000", [&](const Json& event) {
+    const Json& data = event.at("data");
+    const int port = data.value("port", 0);
+    if (data.value("reason", "") == "not_allowed" && data.contains("host")) {
+      hosts.add(data.value("host", "") + (port == 80 || port == 443 ? "" : ":" + std::to_string(port)));
+    } else if (data.contains("detail")) {
+      const std::string detail = data.at("detail");
+      const bool budget = data.value("reason", "") == "over_budget" && detail.ends_with("`max_tokens`");
+      others.add(detail + (budget ? "; raise it with --max-tokens" : ""));
+    }
+    return !hosts.more && !others.more;
+  });
+  if (!hosts.items.empty()) {
+    std::string flags;
+    for (const auto& host : hosts.items) flags += " --allow " + (host.starts_with('[') ? "'" + host + "'" : host);
+    say("the gateway refused " + join(hosts.items, ", ") + "; to admit " + (hosts.items.size() == 1 ? "it" : "them") +
+        ", add" + flags);
+  }
+  for (const auto& detail : others.items) say("the gateway refused a request: " + detail);
+  if (hosts.more || others.more) say("it refused more; see `sandmoat events " + run + " --type egress.denied`");
+}
+
+}  // namespace sandmoat::host::cli

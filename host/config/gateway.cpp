@@ -1,0 +1,164 @@
+#include "host/config/gateway.hpp"
+
+#include "host/input/rules.hpp"
+#include "host/input/text.hpp"
+#include "host/sandbox/support.hpp"
+
+namespace sandmoat::host {
+namespace {
+
+bool fits_a_header(std::string_view text) {
+  return std::ranges::none_of(text, [](unsigned char c) { return c < ' ' || c == 0x7f; });
+}
+
+// No message shows the text, which may hold a password.
+Url read_url(const Field& field) {
+  const std::string text = field.required(field.text());
+  const std::size_t scheme = text.find("://");
+  Url url{.tls = lower(text.substr(0, scheme)) == "https"};
+  const std::string rest = scheme == std::string::npos ? "" : text.substr(scheme + 3);
+  const std::size_t query = std::min(rest.find('?'), rest.size());
+  const std::size_t path = std::min(rest.find('/'), query);
+  url.server = parse_host_port(rest.substr(0, path)).value_or(HostPort());
+  if ((!url.tls && lower(text.substr(0, scheme)) != "http") || url.server.host.empty() ||
+      !std::ranges::all_of(rest, [](char c) { return c > ' ' && c <= '~' && c != '#'; })) {
+    field.fail("must be a URL such as https://HOST[:PORT]/PATH, with no user name or password");
+  }
+  if (url.server.port == 0) url.server.port = url.tls ? 443 : 80;
+  url.path = rest.substr(path, query - path);
+  while (url.path.ends_with('/')) url.path.pop_back();
+  url.query = rest.substr(std::min(query + 1, rest.size()));
+  return url;
+}
+
+std::string read_host_alone(const std::string& text, const Field& where) {
+  const Rule rule = read_host_pattern(text, where);
+  if (rule.port != 0) where.fail("must name a host with no port");
+  return rule.host;
+}
+
+Pin read_pin(const Field& entry) {
+  if (entry && !entry.is_text()) entry.fail(R"(must be an address in quotes, as in "mirror.internal" = "10.0.0.7")");
+  const std::string text = entry.required(entry.text());
+  const std::size_t slash = text.find('/');
+  Pin pin{read_host_alone(entry.key(), entry), text.substr(0, slash)};
+  const bool v6 = pin.address.find(':') != std::string::npos;
+  const std::int64_t bits = slash == std::string::npos ? 0 : whole_number(text.substr(slash + 1)).value_or(-1);
+  const std::string address = canonical_host(v6 ? "[" + pin.address + "]" : pin.address).value_or("");
+  if (!is_address(address) || bits < 0 || bits > (v6 ? 128 : 32)) {
+    entry.fail("must be an address such as 10.0.0.7, or a range such as 10.0.0.0/8, not " + quote(text));
+  }
+  pin.address = unbracketed(address);
+  if (slash != std::string::npos) pin.bits = static_cast<unsigned>(bits);
+  return pin;
+}
+
+// A command that embeds a host is not kept from working by a secret that its run does not ask for.
+std::string read_secret(const Field& field, const std::string& table, Role role, core::Policy& policy) {
+  try {
+    std::string secret = field.secret().value_or("");
+    if (!fits_a_header(secret)) field.fail("holds a line break or another control character");
+    return secret;
+  } catch (const Error& error) {
+    if (role == Role::server || field.is_text()) throw;
+    policy.unreadable[table] = error.what();
+    return "";
+  }
+}
+
+std::string read_header(const Field& field) {
+  constexpr std::array reserved{"connection", "content-length",      "expect",           "host",
+                                "keep-alive", "proxy-authorization", "proxy-connection", "te",
+                                "trailer",    "transfer-encoding",   "upgrade"};
+  std::string name = field.text(128).value_or("Authorization");
+  if (name.empty() || lower(name).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_") != std::string::npos ||
+      std::ranges::find(reserved, lower(name)) != reserved.end()) {
+    field.fail("must name a header that can carry a secret, such as X-Api-Key, not " + quote(name));
+  }
+  return name;
+}
+
+Credential read_credential(const Field& table, Role role, core::Policy& policy) {
+  table.only({"hosts", "header", "prefix", "username", "value", "plain_http"});
+  Credential credential{.name = table.key(),
+                        .hosts = read_rules(table["hosts"]),
+                        .header = read_header(table["header"]),
+                        .prefix = table["prefix"].text().value_or(""),
+                        .secret = read_secret(table["value"], "credentials." + table.key(), role, policy),
+                        .plain_http = table["plain_http"].boolean().value_or(false)};
+  if (credential.hosts.empty()) table["hosts"].fail("is required: the hosts that the secret may go to");
+  if (!table["value"]) table["value"].fail("is required");
+  if (!fits_a_header(credential.prefix)) table["prefix"].fail("must not hold a control character");
+  if (const auto user = table["username"].text()) {
+    if (table["prefix"]) table["prefix"].fail("cannot go with `username`, which makes the header Basic");
+    if (user->find(':') != std::string::npos) table["username"].fail("must not hold a colon");
+    credential.prefix = "Basic ";
+    credential.secret = to_base64(*user + ":" + credential.secret);
+  }
+  return credential;
+}
+
+Model read_model(const Field& table, Role role, core::Policy& policy) {
+  table.only({"api", "url", "model", "key", "provider_tools"});
+  const bool anthropic = table["api"].choice({"openai", "anthropic"}) == "anthropic";
+  const Url official{true, {anthropic ? "api.anthropic.com" : "api.openai.com", 443}, "/v1"};
+  if (!table["api"] && !table["url"]) table["api"].fail("is required where there is no `url`");
+  Model model{.name = table.key(),
+              .api = anthropic ? Model::Api::anthropic : Model::Api::openai,
+              .url = table["url"] ? read_url(table["url"]) : official,
+              .model = table["model"].text(1024).value_or(""),
+              .key = read_secret(table["key"], "models." + table.key(), role, policy),
+              .provider_tools = table["provider_tools"].boolean().value_or(false)};
+  // Anthropic's clients take a base URL without it, and OpenAI's one with it.
+  if (anthropic && !model.url.path.ends_with("/v1")) model.url.path += "/v1";
+  return model;
+}
+
+}  // namespace
+
+Network read_network(const Field& table) {
+  table.only({"ca_files", "hosts", "proxy", "proxy_credentials", "proxy_resolves", "no_proxy"});
+  Network network;
+  for (const Field& item : table["ca_files"].items(100)) {
+    const std::string path = item.required(item.path());
+    const auto text = read_file(path, 1 * MiB);
+    if (!text) item.fail("cannot be read from " + path + ": " + errno_text(errno));
+    const std::string certificates = text->size() > 1 * MiB ? "" : certificates_in(*text);
+    if (certificates.empty()) item.fail("must be at most 1MiB of certificates as PEM, which " + path + " is not");
+    network.authorities += certificates;
+  }
+  for (const Field& entry : table["hosts"].members(1000)) network.pins.push_back(read_pin(entry));
+  // The most specific comes first.
+  std::ranges::sort(network.pins, std::greater(),
+                    [](const Pin& pin) { return std::pair(!pin.host.starts_with('*'), pin.host.size()); });
+
+  if (!table["proxy"]) {
+    for (const char* key : {"proxy_credentials", "proxy_resolves", "no_proxy"}) {
+      if (table[key]) table[key].fail("needs `egress.proxy`");
+    }
+    return network;
+  }
+  const Url proxy = read_url(table["proxy"]);
+  if (proxy.tls || !proxy.path.empty() || !proxy.query.empty()) table["proxy"].fail("must be http://HOST:PORT");
+  network.proxy = proxy.server;
+  if (const auto secret = table["proxy_credentials"].secret()) {
+    if (secret->find(':') == std::string::npos) table["proxy_credentials"].fail("must hold USER:PASSWORD");
+    network.proxy_authorization = "Basic " + to_base64(*secret);
+  }
+  network.proxy_resolves = table["proxy_resolves"].boolean().value_or(false);
+  for (const Field& item : table["no_proxy"].items(1000)) {
+    network.no_proxy.push_back(read_host_alone(item.required(item.text()), item));
+  }
+  return network;
+}
+
+void read_grantable(const Field& root, Role role, core::Policy& policy) {
+  for (const Field& table : root["credentials"].named_members(1000)) {
+    policy.credentials[table.key()] = read_credential(table, role, policy);
+  }
+  for (const Field& table : root["models"].named_members(1000)) {
+    policy.models[table.key()] = read_model(table, role, policy);
+  }
+}
+
+}  // namespace sandmoat::host

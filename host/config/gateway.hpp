@@ -1,0 +1,14 @@
+#pragma once
+
+#include "host/config/config.hpp"
+#include "host/input/field.hpp"
+
+/// The tables that configure the gateway.
+namespace sandmoat::host {
+
+Network read_network(const Field& table);
+
+/// Reads `[credentials]` and `[models]`.
+void read_grantable(const Field& root, Role role, core::Policy& policy);
+
+}  // namespace sandmoat::host

@@ -1,0 +1,163 @@
+#include "host/sandbox/support.hpp"
+
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include <Poco/SHA1Engine.h>
+
+#include <sandmoat/runtime.hpp>
+
+#include "core/secrets.hpp"
+#include "host/config/config.hpp"
+#include "host/config/install.hpp"
+#include "host/input/text.hpp"
+#include "host/private_file.hpp"
+
+namespace sandmoat::host {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view pem_start = "-----BEGIN CERTIFICATE-----";
+constexpr std::string_view pem_end = "-----END CERTIFICATE-----";
+constexpr const char* added_authorities = "ca.pem";
+constexpr const char* java_authorities = "cacerts";
+constexpr const char* node_script = "node-proxy.js";
+
+std::vector<std::string_view> base64_blocks(std::string_view pem) {
+  std::vector<std::string_view> blocks;
+  for (std::size_t start = 0; (start = pem.find(pem_start, start)) != std::string_view::npos;) {
+    start += pem_start.size();
+    const std::size_t end = pem.find('-', start);
+    if (end != std::string_view::npos && pem.substr(end).starts_with(pem_end)) {
+      blocks.push_back(trim(pem.substr(start, end - start)));
+    }
+  }
+  return blocks;
+}
+
+// Java reads no PEM. Its JKS format is a list of certificates, then a hash that is salted with the usual password.
+std::string java_key_store(std::string_view pem) {
+  std::string store;
+  const auto number = [&](std::uint64_t value, int bytes) {
+    while (bytes-- > 0) store += static_cast<char>(value >> (8 * bytes));
+  };
+  const auto sized = [&](const std::string& text, int bytes) {
+    number(text.size(), bytes);
+    store += text;
+  };
+  const auto blocks = base64_blocks(pem);
+  number(0xFEEDFEED, 4);
+  number(2, 4);  // The version.
+  number(blocks.size(), 4);
+  for (std::size_t i = 0; i < blocks.size(); ++i) {
+    number(2, 4);  // A trusted certificate.
+    sized(std::to_string(i), 2);
+    number(0, 8);  // Its date.
+    sized("X.509", 2);
+    const auto der = from_base64(blocks[i]);
+    if (!der) throw Error(code::invalid, "a certificate in `egress.ca_files` or the system's bundle is not Base64");
+    sized(*der, 4);
+  }
+  Poco::SHA1Engine hash;
+  for (const char c : std::string_view("changeit")) hash.update(std::string{'\0', c});
+  hash.update("Mighty Aphrodite" + store);
+  for (const unsigned char byte : hash.digest()) number(byte, 1);
+  return store;
+}
+
+// Empty where the system has none.
+std::string system_bundle() {
+  for (const std::string& path : {variable("SSL_CERT_FILE"), std::string("/etc/ssl/certs/ca-certificates.crt"),
+                                  std::string("/etc/pki/tls/certs/ca-bundle.crt"), std::string("/etc/ssl/cert.pem")}) {
+    if (::access(path.c_str(), R_OK) == 0) return path;
+  }
+  return "";
+}
+
+std::string inside(const char* name) { return std::string(support_folder) + "/" + name; }
+
+}  // namespace
+
+std::string certificates_in(std::string_view pem) {
+  std::string certificates;
+  for (const std::string_view block : base64_blocks(pem)) {
+    certificates.append(pem_start).append("\n").append(block).append("\n").append(pem_end).append("\n");
+  }
+  std::erase(certificates, '\r');
+  return certificates;
+}
+
+std::string prepare_support(const std::string& state_dir, const std::string& authorities) {
+  const std::string system = system_bundle();
+  const std::string script = helper_dir() + "/" + node_script;
+  std::string sources = SANDMOAT_VERSION + authorities;
+  for (const std::string& path : {system, script}) {
+    struct stat status{};
+    ::stat(path.c_str(), &status);
+    sources += path + " " + std::to_string(status.st_mtime) + " " + std::to_string(status.st_size);
+  }
+  std::string folder = state_dir + "/support/" + core::sha256(sources).substr(0, 16);
+  if (::access(folder.c_str(), F_OK) == 0) return folder;
+
+  const std::string bundle = certificates_in(read_file(system, 16 * MiB).value_or("")) + authorities;
+  const auto script_text = read_file(script, 1 * MiB);
+  if (!script_text) checked(-1, script);
+  const Labels files{{ca_bundle, bundle},
+                     {added_authorities, authorities},
+                     {java_authorities, java_key_store(bundle)},
+                     {node_script, script_text.value_or("")}};
+  std::error_code ignored;
+  fs::create_directory(state_dir + "/support", ignored);
+  std::string draft = folder + ".XXXXXX";
+  if (::mkdtemp(draft.data()) == nullptr) checked(-1, folder);
+  const std::shared_ptr<void> clean_up(nullptr, [&](void* /*nothing*/) { fs::remove_all(draft, ignored); });
+  for (const auto& [name, text] : files) {
+    const std::string path = draft + "/" + name;
+    write_private_file(path, text, Placing::replace);
+    checked(::chmod(path.c_str(), 0644), path);
+  }
+  checked(::chmod(draft.c_str(), 0755), draft);
+  // Another host may have been first.
+  if (::rename(draft.c_str(), folder.c_str()) < 0 && errno != ENOTEMPTY && errno != EEXIST) checked(-1, folder);
+  return folder;
+}
+
+void point_at_gateway(Environment& env, const std::string& gateway, const Grants& grants) {
+  const std::string url = "http://" + gateway;
+  const std::string address = gateway.substr(0, gateway.rfind(':'));
+  const std::string port = gateway.substr(gateway.rfind(':') + 1);
+  env["SANDMOAT_GATEWAY"] = url;
+  for (const char* name : {"HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"}) env.emplace(name, url);
+  for (const char* name : {"NO_PROXY", "no_proxy"}) {
+    env.emplace(name, "localhost,127.0.0.1,::1,0.0.0.0" + (address == "127.0.0.1" ? "" : "," + address));
+  }
+  for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO",
+                           "AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO"}) {
+    env.emplace(name, inside(ca_bundle));
+  }
+  // The root is read-only, so both installers are sent to the home folder.
+  env.insert({{"NODE_EXTRA_CA_CERTS", inside(added_authorities)},
+              {"NODE_USE_ENV_PROXY", "1"},
+              {"NPM_CONFIG_PREFIX", "/home/agent/.local"},
+              {"PIP_BREAK_SYSTEM_PACKAGES", "1"}});
+
+  // These hold several options, so the caller's own follow ours.
+  const auto prepend = [&](const char* name, const std::string& options) {
+    env[name] = env.contains(name) ? options + " " + env[name] : options;
+  };
+  prepend("NODE_OPTIONS", "--require=" + inside(node_script));
+  prepend("JAVA_TOOL_OPTIONS", "-Dhttp.proxyHost=" + address + " -Dhttp.proxyPort=" + port + " -Dhttps.proxyHost=" +
+                                   address + " -Dhttps.proxyPort=" + port + " -Dhttp.nonProxyHosts=localhost|" +
+                                   address + " -Djavax.net.ssl.trustStore=" + inside(java_authorities));
+
+  for (const Model& model : grants.models) {
+    const bool openai = model.api == Model::Api::openai;
+    // The clients insist on a key. The gateway replaces it.
+    env.emplace(openai ? "OPENAI_API_KEY" : "ANTHROPIC_API_KEY", "sandmoat");
+    env.emplace(openai ? "OPENAI_BASE_URL" : "ANTHROPIC_BASE_URL", url + "/models/" + model.name);
+  }
+}
+
+}  // namespace sandmoat::host

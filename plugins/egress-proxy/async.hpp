@@ -1,0 +1,84 @@
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <utility>
+
+#include <boost/asio/awaitable.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/redirect_error.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/use_awaitable.hpp>
+
+#include <sandmoat/fd.hpp>
+#include <sandmoat/types.hpp>
+
+/// All of one sandbox's connections run on one thread, so nothing here needs a lock.
+namespace sandmoat::egress {
+
+namespace asio = boost::asio;
+using Executor = asio::io_context::executor_type;
+
+template <class T = void>
+using Task = asio::awaitable<T, Executor>;
+
+/// Completes with an error code instead of throwing it.
+inline auto noting(boost::system::error_code& failure) {
+  return asio::redirect_error(asio::use_awaitable_t<Executor>(), failure);
+}
+
+/// One thread's event loop, and the space that its connections take turns to use.
+struct Io {
+  static constexpr std::size_t scratch_size = 128 * KiB;
+
+  using Blocking = std::function<void(std::function<void()>)>;  ///< Runs a function on another thread.
+  explicit Io(Blocking blocking);
+
+  /// Starts `task`, and calls `done` with what it threw, if anything.
+  void spawn(Task<> task, std::function<void(const std::exception_ptr&)> done);
+  /// Runs `work` on another thread, and throws what it throws.
+  Task<> offload(std::function<void()> work);
+  /// Runs both, and returns when both have ended. If either throws, it calls `abort`, and throws that in the end.
+  Task<> together(Task<> one, Task<> other, std::function<void()> abort);
+
+  asio::io_context context{1};
+  std::string scratch = std::string(scratch_size, '\0');
+  std::pair<Fd, Fd> pipe;  ///< Empty whenever no connection is using it.
+  Blocking run_blocking;
+};
+
+/// A condition variable for coroutines. The caller tests its condition again.
+class Condition {
+ public:
+  explicit Condition(Io& io) : timer_(io.context, asio::steady_timer::time_point::max()) {}
+
+  Task<> wait() {
+    boost::system::error_code woken;
+    co_await timer_.async_wait(noting(woken));
+  }
+  void notify() { timer_.cancel(); }
+
+ private:
+  asio::steady_timer timer_;
+};
+
+class Semaphore {
+ public:
+  using Permit = std::shared_ptr<void>;
+  Semaphore(Io& io, std::size_t permits) : free_(permits), freed_(io) {}
+
+  Task<Permit> acquire() {
+    while (free_ == 0) co_await freed_.wait();
+    --free_;
+    co_return Permit(nullptr, [this](void* /*nothing*/) {
+      ++free_;
+      freed_.notify();
+    });
+  }
+
+ private:
+  std::size_t free_;
+  Condition freed_;
+};
+
+}  // namespace sandmoat::egress

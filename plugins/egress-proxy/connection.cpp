@@ -1,0 +1,294 @@
+#include "connection.hpp"
+
+#include "judge/hello.hpp"
+#include "judge/model_request.hpp"
+#include "judge/reasons.hpp"
+
+namespace sandmoat::egress {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration stranger_limit = 15s;  // For the first request's head.
+constexpr Duration head_limit = 60s;      // For a later one, or a TLS handshake.
+
+constexpr Duration last_answer_limit = 3s;
+constexpr Duration probe_interval = 1s;
+constexpr std::size_t max_preamble = 256;
+constexpr std::size_t max_recorded_path = 256;
+
+Task<> send_up(Channel* client, Channel* upstream) {
+  try {
+    co_await client->pour(upstream, UINT64_MAX);
+    upstream->finish();
+    co_return;
+  } catch (const Error& error) {
+    if (error.code() != reason::bad_gateway) throw;
+  }
+  // To close now would reset the connection, and lose what the server sent before it stopped reading.
+  co_await client->discard();
+}
+
+Task<> send_down(Channel* upstream, Channel* client) {
+  co_await upstream->pour(client, UINT64_MAX);
+  client->finish();
+}
+
+}  // namespace
+
+Connection::Connection(Shared& parts, Source& source, Fd socket, bool surplus)
+    : shared(parts),
+      client(parts.io, std::move(socket), ""),
+      source_(source),
+      surplus_(surplus),
+      last_active_(parts.now()) {}
+
+Task<> Connection::serve() {
+  limit_client(surplus_ ? Duration(linger_limit) : stranger_limit);
+  co_await read_preamble();
+  while (true) {
+    Exchange exchange;
+    const std::shared_ptr<void> on_leaving(nullptr, [this](void* /*nothing*/) { judged_ = nullptr; });
+    std::unique_ptr<Error> failure;
+    try {
+      const bool asked = co_await read_head(&client, &exchange.request, shared.setup.limits.header);
+      if (!asked) co_return;
+      limit_client(std::nullopt);
+      co_await handle(&exchange);
+    } catch (const Error& error) {
+      failure = std::make_unique<Error>(error);
+    }
+    upstream.reset();
+    if (failure) co_await refuse(&exchange, *failure);
+    if (piped_) co_return;
+    if (!exchange.keep_alive) {
+      judged_ = nullptr;
+      client.finish();
+      if (exchange.request.done() && client.pending().empty()) co_return;
+      break;
+    }
+    limit_client(head_limit);
+  }
+  // To close with bytes unread would reset the connection, and the answer could be lost.
+  limit_client(linger_limit);
+  co_await client.discard();
+}
+
+Task<> Connection::read_preamble() {
+  while (key_preamble.starts_with(client.pending().substr(0, key_preamble.size()))) {
+    const std::string_view pending = client.pending();
+    if (const std::size_t end = pending.substr(0, max_preamble).find("\r\n"); end != std::string_view::npos) {
+      key_ = pending.substr(key_preamble.size(), end - key_preamble.size());
+      client.consume(end + 2);
+      co_return;
+    }
+    if (pending.size() >= max_preamble) co_return;
+    const bool more = co_await client.fill();
+    if (!more) co_return;
+  }
+}
+
+Task<> Connection::identify(const Message* request) {
+  // A tool that goes round the relay may show the key itself.
+  const std::string_view shown =
+      request->value(request->target.starts_with('/') ? "authorization" : "proxy-authorization");
+  if (!tenant && key_.empty() && shown.starts_with("Bearer ")) key_ = shown.substr(7, max_preamble);
+  auto caller = co_await source_.identify(key_);
+  client.require_open();
+  if (!caller || (tenant && caller != tenant)) throw Error(code::forbidden, "this sandbox has no live identity");
+  tenant = std::move(caller);
+}
+
+Task<> Connection::handle(Exchange* exchange) {
+  const Message& request = exchange->request;
+  co_await identify(&request);
+  if (tunnel_) exchange->decision.to = tunnel_->to;
+  exchange->target = read_target(request, tunnel_.get());
+  const Target& target = exchange->target;
+  exchange->decision = {
+      .to = target.to, .method = std::string(request.method), .path = target.path.substr(0, max_recorded_path)};
+  if (surplus_) {
+    throw Error(code::limit_reached, "this sandbox has " + std::to_string(shared.setup.limits.connections) +
+                                         " connections open, which is all that `max_connections` permits");
+  }
+  exchange->keep_alive = request.keep_alive && !request.http10;
+  judged_ = exchange;
+  if (target.kind == Target::Kind::outside) {
+    co_await forward(this, exchange);
+  } else if (target.kind == Target::Kind::tunnel) {
+    co_await open_tunnel(exchange);
+  } else if (target.path.starts_with(models_route)) {
+    co_await call_model(this, exchange);
+  } else {
+    co_await describe_run(exchange);
+  }
+}
+
+Task<> Connection::describe_run(Exchange* exchange) {
+  if (exchange->target.path != "/run") throw Error(code::not_found, "the gateway's routes are /run and /models/NAME/");
+  if (exchange->request.method != "GET") throw Error(code::method_not_allowed, "/run takes GET");
+  const Identity caller = tenant->identity;
+  Budget budget;
+  if (!caller.grants.models.empty()) co_await tenant->ask([&] { budget = shared.setup.gatekeeper.budget(caller); });
+  ++shared.results["run"];
+  Answer made = describe(caller, budget);
+  co_await answer(exchange, std::move(made));
+}
+
+// A tunnel carries TLS for the host that it names, or plain HTTP, which is judged like any other. Nothing else.
+Task<> Connection::open_tunnel(Exchange* exchange) {
+  const HostPort& to = exchange->target.to;
+  opaque_ = !judge_tunnel(tenant->identity.grants, to);
+  if (opaque_) {
+    const Destination destination{.to = to, .raw = true};
+    co_await dial(this, destination, false);
+  }
+  tunnel_ = std::make_unique<Target>(exchange->target);
+  exchange->answered = exchange->keep_alive = true;
+  if (opaque_) co_await record_allowed(exchange);
+  co_await client.write("HTTP/1.1 200 Connection established\r\n\r\n");
+
+  limit_client(head_limit);
+  std::optional<std::string> name;
+  while (client.pending().empty() ||
+         (client.pending().front() == tls_handshake && !(name = read_server_name(client.pending())))) {
+    const bool more = co_await client.fill();
+    if (!more) throw Error(reason::disconnected, "the tunnel was closed before it was used");
+  }
+  if (client.pending().front() != tls_handshake) {
+    if (std::exchange(opaque_, false)) tenant->keep_spare(upstream_key, std::move(upstream));
+    co_return;
+  }
+  if (name != to.host && !(name == "" && (is_address(to.host) || !opaque_))) {
+    throw Error(reason::host_mismatch, "a tunnel to " + to.text() + " must carry that server name");
+  }
+  if (opaque_) {
+    co_await pipe();
+  } else {
+    tunnel_->tls = true;
+    const TlsContext context = co_await tenant->certificate_for(to.host);
+    co_await client.handshake(accept_tls(context));
+  }
+}
+
+Task<> Connection::pipe() {
+  piped_ = true;
+  limit_client(std::nullopt);
+  co_await shared.io.together(send_up(&client, upstream.get()), send_down(upstream.get(), &client),
+                              [this] { close(); });
+}
+
+Task<> Connection::record_allowed(Exchange* exchange) {
+  if (std::exchange(exchange->recorded, true)) co_return;
+  exchange->decision.allowed = true;
+  co_await tenant->record(exchange->decision);
+  ++shared.results["allowed"];
+}
+
+Task<> Connection::refuse(Exchange* exchange, Error error) {
+  const bool refused = is_refusal(error);
+  if (error.code() != reason::disconnected) ++shared.results[error.code()];
+  if (error.code() == code::invalid || error.code() == code::forbidden) exchange->keep_alive = false;
+  Decision& decision = exchange->decision;
+  if (tunnel_) decision.to = tunnel_->to;
+  try {
+    if (!tenant && refused && error.code() != code::forbidden) co_await identify(&exchange->request);
+    // A host that could not be reached was allowed all the same, and its name may have been looked up.
+    if (tenant &&
+        (refused || (!exchange->recorded && !decision.to.host.empty() && error.code() != code::unavailable))) {
+      decision.allowed = !refused;
+      decision.reason = refused ? error.code() : "";
+      decision.detail = error.what();
+      co_await tenant->record(decision);
+    }
+  } catch (const Error&) {
+    exchange->keep_alive = false;  // It is refused whether or not that could be recorded.
+  }
+  if (exchange->answered || error.code() == reason::disconnected) throw error;
+  if (exchange->target.kind == Target::Kind::tunnel) exchange->keep_alive = false;
+  Answer made = exchange->model ? provider_error(error, exchange->model->api) : problem(error, decision.to);
+  co_await answer(exchange, std::move(made));
+}
+
+void Connection::end_head(std::string& head, Exchange& exchange) {
+  exchange.answered = true;
+  exchange.keep_alive = exchange.keep_alive && exchange.request.done();
+  head += exchange.keep_alive ? "\r\n" : "Connection: close\r\n\r\n";
+}
+
+void Connection::finish_head(std::string& head, Exchange& exchange, std::optional<std::uint64_t> length) {
+  exchange.chunked = !length && !exchange.request.http10;
+  if (length) append_field(head, "Content-Length", std::to_string(*length));
+  if (exchange.chunked) head += "Transfer-Encoding: chunked\r\n";
+  end_head(head, exchange);
+}
+
+Task<> Connection::answer(Exchange* exchange, Answer made) {
+  finish_head(made.head, *exchange, made.body.size());
+  if (exchange->request.method != "HEAD") made.head += made.body;
+  co_await client.write(made.head);
+}
+
+Task<> Connection::invite_body(const Message* request) {
+  if (!request->done() && !request->http10 && request->lists("expect", "100-continue")) {
+    co_await client.write("HTTP/1.1 100 Continue\r\n\r\n");
+  }
+}
+
+bool Connection::is_permitted() const {
+  const Grants& grants = tenant->identity.grants;
+  try {
+    if (tunnel_ && judge_tunnel(grants, tunnel_->to) && opaque_) return false;
+    if (judged_ == nullptr) return true;
+    const Target& target = judged_->target;
+    if (target.kind == Target::Kind::tunnel && judge_tunnel(grants, target.to) && opaque_) return false;
+    if (target.kind == Target::Kind::outside) judge_request(grants, judged_->request, target);
+    if (judged_->model) find_model(grants, target.path);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+void Connection::limit_client(std::optional<Duration> limit) {
+  client_deadline_ = limit ? shared.now() + *limit : Time::max();
+}
+
+void Connection::limit_upstream(std::optional<Duration> limit) {
+  upstream_deadline_ = limit ? shared.now() + *limit : Time::max();
+}
+
+Channel& Connection::attach(Fd socket, std::string peer, Duration limit) {
+  client.require_open();
+  upstream = std::make_unique<Channel>(shared.io, std::move(socket), std::move(peer));
+  limit_upstream(limit);
+  return *upstream;
+}
+
+void Connection::sweep(Time now) {
+  const bool upstream_moved = upstream && upstream->take_activity();
+  if (client.take_activity() || upstream_moved) {
+    last_active_ = now;
+    next_probe_ = now + probe_interval;
+  }
+  const bool idle = now >= last_active_ + shared.setup.limits.idle;
+  if (upstream && (now >= upstream_deadline_ || idle)) upstream->close("it took too long");
+  if (now >= client_deadline_ || idle) close();
+  // Nothing reads from a client that is waiting for its answer, so nothing else would notice that it has gone.
+  if (judged_ != nullptr && !piped_ && client.is_open() && now >= next_probe_ && judged_->request.done()) {
+    next_probe_ = now + probe_interval;
+    if (client.peer_has_closed()) close();
+  }
+}
+
+void Connection::close() {
+  client.close();
+  if (upstream && !metering) upstream->close();
+}
+
+void Connection::stop() {
+  close();
+  limit_upstream(last_answer_limit);
+}
+
+}  // namespace sandmoat::egress

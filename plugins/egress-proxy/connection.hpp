@@ -1,0 +1,102 @@
+#pragma once
+
+#include "judge/answers.hpp"
+#include "judge/request.hpp"
+#include "source.hpp"
+
+namespace sandmoat::egress {
+
+/// How long a client may go on sending once it has its last answer.
+inline constexpr std::chrono::seconds linger_limit{2};
+
+/// One request, and how far it has come.
+struct Exchange {
+  Message request{Message::Kind::request};
+  Target target;
+  Decision decision;
+  std::unique_ptr<Model> model;
+  bool recorded = false;
+  bool answered = false;  ///< The answer has begun, so a failure can only cut it short.
+  bool chunked = false;   ///< The answer is.
+  bool keep_alive = false;
+};
+
+/// One connection from a sandbox, and the one to a server that it is using. The routes that it leads to are below.
+class Connection : public Interface {
+ public:
+  /// A `surplus` connection is only told that the sandbox has too many.
+  Connection(Shared& parts, Source& source, Fd socket, bool surplus);
+
+  Task<> serve();
+  /// Whether the run's grants, as they are now, permit what it is doing.
+  [[nodiscard]] bool is_permitted() const;
+  void sweep(Time now);
+  /// A model's answer is still read to its end, for the usage.
+  void close();
+  /// The same, but that answer gets only a few more seconds.
+  void stop();
+
+  /// Closes the one to the sandbox after `limit`, however busy it is. Without a limit, only idleness does.
+  void limit_client(std::optional<Duration> limit);
+  /// Makes `socket` the upstream, which is closed after `limit` unless that is lifted. Throws if the sandbox has gone.
+  Channel& attach(Fd socket, std::string peer, Duration limit);
+  void limit_upstream(std::optional<Duration> limit);
+
+  /// Stores that the request is allowed. Nothing of it is sent before.
+  Task<> record_allowed(Exchange* exchange);
+  /// Completes the head of an answer that has no body.
+  static void end_head(std::string& head, Exchange& exchange);
+  /// Completes an answer's head with its framing. Without a `length`, the body's is not known yet.
+  static void finish_head(std::string& head, Exchange& exchange, std::optional<std::uint64_t> length);
+  Task<> answer(Exchange* exchange, Answer made);
+  /// Asks for a body that the client is holding back.
+  Task<> invite_body(const Message* request);
+  /// Passes bytes both ways, until both sides have ended.
+  Task<> pipe();
+
+  Shared& shared;
+  Channel client;
+  std::unique_ptr<Channel> upstream;
+  std::string upstream_key;  ///< Its name among the run's spare connections.
+  std::shared_ptr<Tenant> tenant;
+  bool metering = false;
+
+ private:
+  Task<> read_preamble();
+  Task<> handle(Exchange* exchange);
+  Task<> identify(const Message* request);
+  Task<> refuse(Exchange* exchange, Error error);
+  Task<> open_tunnel(Exchange* exchange);
+  Task<> describe_run(Exchange* exchange);
+
+  Source& source_;
+  std::string key_;
+  bool surplus_;
+  const Exchange* judged_ = nullptr;
+  std::unique_ptr<Target> tunnel_;
+  bool opaque_ = false;  // The tunnel's requests cannot be seen.
+  bool piped_ = false;
+  Time client_deadline_ = Time::max();
+  Time upstream_deadline_ = Time::max();
+  Time last_active_;
+  Time next_probe_;
+};
+
+/// False if the peer closed before the first byte.
+Task<bool> read_head(Channel* channel, Message* message, std::size_t limit);
+/// Reads the head of the final answer, which may be a 101.
+Task<std::unique_ptr<Message>> read_response(Connection* connection, std::string_view method);
+/// The content of `message` that is pending on `channel`.
+std::string take_content(Channel& channel, Message& message);
+/// Adds to what is pending. Throws if the message is cut short.
+Task<> await_content(Channel* channel, Message* message);
+
+/// Gives the connection an upstream: a spare one if `may_reuse`, or else a new one. Returns whether it was a spare.
+Task<bool> dial(Connection* connection, Destination destination, bool may_reuse);
+/// Keeps the upstream for the run's next request, if `response` has left it fit for that.
+void release_upstream(Connection& connection, const Message& response);
+
+Task<> forward(Connection* connection, Exchange* exchange);
+Task<> call_model(Connection* connection, Exchange* exchange);
+
+}  // namespace sandmoat::egress

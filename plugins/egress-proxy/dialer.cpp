@@ -1,0 +1,137 @@
+// From a host that has been allowed to a connection. A name is looked up once, and only what was checked is dialled.
+#include <netdb.h>
+
+#include <thread>
+
+#include "connection.hpp"
+#include "judge/reasons.hpp"
+
+namespace sandmoat::egress {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration connect_limit = 10s;  // For each address.
+constexpr Duration step_limit = 30s;     // For a lookup, a proxy's answer or a TLS handshake.
+constexpr std::size_t max_addresses = 64;
+constexpr long max_lookup_threads = 64;
+
+// Writes the addresses, one after another.
+void look_up(const std::string& name, const Fd& out) {
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (::getaddrinfo(name.c_str(), nullptr, &hints, &found) != 0) return;
+  std::string lines;
+  std::size_t count = 0;
+  for (const addrinfo* entry = found; entry != nullptr && count++ < max_addresses; entry = entry->ai_next) {
+    std::array<char, INET6_ADDRSTRLEN> text{};
+    const void* bytes = &reinterpret_cast<const sockaddr_in*>(entry->ai_addr)->sin_addr;
+    if (entry->ai_family == AF_INET6) bytes = &reinterpret_cast<const sockaddr_in6*>(entry->ai_addr)->sin6_addr;
+    if (::inet_ntop(entry->ai_family, bytes, text.data(), text.size()) != nullptr)
+      lines.append(text.data()).append("\n");
+  }
+  ::freeaddrinfo(found);
+  ::send(out.get(), lines.data(), lines.size(), MSG_NOSIGNAL);
+}
+
+// A lookup cannot be cancelled, and whoever owns the name decides how long it takes. So each has a thread of its own,
+// for which nothing waits, and its answer is read as a server's is.
+Task<std::vector<Address>> resolve(Connection* connection, std::string host, const Pin* pin) {
+  std::vector<Address> found;
+  if (pin != nullptr && !pin->bits) found.push_back(Address::parse(pin->address));
+  if (found.empty() && is_address(host)) found.push_back(Address::parse(unbracketed(host)));
+  if (!found.empty()) co_return found;
+
+  const auto permit = co_await connection->tenant->lookups.acquire();
+  const std::shared_ptr<int> busy = connection->tenant->lookup_threads;
+  if (busy.use_count() > max_lookup_threads)
+    throw Error(code::limit_reached, "this sandbox has too many lookups under way");
+  auto ends = socket_pair(SOCK_STREAM);
+  Channel& answer = connection->attach(std::move(ends.first), "the resolver, for " + host + ",", step_limit);
+
+  std::thread([host, busy, out = std::move(ends.second)] { look_up(host, out); }).detach();
+  for (bool more = true; more;) more = co_await answer.fill();
+  for (std::string_view lines = answer.pending(); !lines.empty(); lines.remove_prefix(lines.find('\n') + 1)) {
+    found.push_back(Address::parse(std::string(lines.substr(0, lines.find('\n')))));
+  }
+  if (found.empty()) throw Error(reason::bad_gateway, "the gateway found no address for " + host);
+  co_return found;
+}
+
+Task<> connect(Connection* connection, std::vector<Address> addresses, std::uint16_t port, std::string peer) {
+  for (std::size_t i = 0;; ++i) {
+    try {
+      Fd socket(::socket(addresses[i].is_v4() ? AF_INET : AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0));
+      if (!socket) throw Error(reason::bad_gateway, "cannot connect to " + peer + ": " + errno_text(errno));
+      Channel& channel = connection->attach(std::move(socket), peer, connect_limit);
+      co_await channel.connect(addresses[i], port);
+      connection->limit_upstream(step_limit);
+      co_return;
+    } catch (const Error& error) {
+      if (error.code() != reason::bad_gateway || i + 1 == addresses.size()) throw;
+    }
+  }
+}
+
+Task<> connect_to_proxy(Connection* connection, std::string peer) {
+  const Network& network = connection->shared.setup.network;
+  const Destination proxy{.to = network.proxy, .trusted = true};
+  const Pin* pin = way_to(proxy, network).pin;
+  const std::vector<Address> found = co_await resolve(connection, proxy.to.host, pin);
+  co_await connect(connection, permitted(found, proxy, pin), proxy.to.port, peer + " by the upstream proxy");
+}
+
+Task<> ask_for_tunnel(Connection* connection, std::string authority, std::string peer) {
+  const std::string& authorization = connection->shared.setup.network.proxy_authorization;
+  std::string head = "CONNECT " + authority + " HTTP/1.1\r\n";
+  append_field(head, "Host", authority);
+  if (!authorization.empty()) append_field(head, "Proxy-Authorization", authorization);
+  head += "\r\n";
+  co_await connection->upstream->write(head);
+  const auto response = co_await read_response(connection, "CONNECT");
+  if (response->status / 100 != 2) {
+    throw Error(reason::bad_gateway,
+                "the upstream proxy answered " + std::to_string(response->status) + " for " + peer);
+  }
+}
+
+}  // namespace
+
+Task<bool> dial(Connection* connection, Destination destination, bool may_reuse) {
+  Shared& shared = connection->shared;
+  const Way way = way_to(destination, shared.setup.network);
+  const std::string peer = destination.to.text();
+  connection->client.require_open();
+  connection->upstream_key = peer + (destination.tls ? " tls" : "") + (destination.trusted ? " trusted" : "") +
+                             (way.relayed ? " relayed" : "");
+  connection->limit_upstream(std::nullopt);
+  connection->upstream = may_reuse ? connection->tenant->take_spare(connection->upstream_key) : nullptr;
+  if (connection->upstream) co_return true;
+
+  if (destination.tls && !shared.tls.prepared()) co_await connection->tenant->ask([&] { shared.tls.prepare(); });
+  std::vector<Address> addresses;
+  if (!way.by_name) {
+    addresses = co_await resolve(connection, destination.to.host, way.pin);
+    addresses = permitted(addresses, destination, way.pin);
+  }
+  if (way.proxied) {
+    // A proxy is more likely to have IPv4 than IPv6.
+    std::ranges::stable_partition(addresses, &Address::is_v4);
+    const HostPort exit{way.by_name ? destination.to.host : addresses.front().host(), destination.to.port};
+    co_await connect_to_proxy(connection, peer);
+    if (!way.relayed) co_await ask_for_tunnel(connection, exit.text(), peer);
+  } else {
+    co_await connect(connection, std::move(addresses), destination.to.port, peer);
+  }
+  if (destination.tls) co_await connection->upstream->handshake(shared.tls.connect(destination.to.host));
+  connection->limit_upstream(std::nullopt);
+  co_return false;
+}
+
+void release_upstream(Connection& connection, const Message& response) {
+  if (response.keep_alive && response.done() && connection.client.is_open()) {
+    connection.tenant->keep_spare(std::move(connection.upstream_key), std::move(connection.upstream));
+  }
+}
+
+}  // namespace sandmoat::egress

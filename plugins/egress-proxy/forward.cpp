@@ -1,0 +1,165 @@
+// A request to an outside host, and its answer. Each piece of a body is passed on as it comes.
+#include "connection.hpp"
+#include "judge/reasons.hpp"
+
+namespace sandmoat::egress {
+namespace {
+
+constexpr std::size_t max_response_head = 128 * KiB;
+constexpr int max_interim_responses = 16;
+
+// Sends `start`, and then the rest of the message's body.
+Task<> pass_body(Channel* from, Message* message, Channel* to, bool chunked, std::string start) {
+  while (true) {
+    {
+      std::string out = std::exchange(start, {});
+      const std::string content = take_content(*from, *message);
+      append_content(out, content, chunked, message->done());
+      co_await to->write(out);
+    }
+    if (message->done()) co_return;
+    if (message->framing == Message::Framing::sized) {
+      const std::uint64_t passed = co_await from->pour(to, message->remaining());
+      message->skip(passed);
+      if (!message->done()) message->end_of_input();
+      co_return;
+    }
+    co_await await_content(from, message);
+  }
+}
+
+struct Forwarding {
+  Connection* connection;
+  Exchange* exchange;
+  std::vector<Credential> credentials;
+  bool sent = false;
+  std::unique_ptr<Message> response;
+
+  Task<> receive() {
+    response = co_await read_response(connection, exchange->request.method);
+    std::string head = incoming_response(*response, credentials);
+    Channel* upstream = connection->upstream.get();
+    if (response->status == 101) {
+      if (!asks_for_websocket(exchange->request) || !response->lists("upgrade", "websocket")) {
+        throw Error(reason::bad_gateway, "the server switched to a protocol that was not asked for");
+      }
+      exchange->answered = true;
+      head += "Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n";
+      co_await connection->client.write(head);
+      co_await connection->pipe();
+      co_return;
+    }
+
+    exchange->keep_alive = exchange->keep_alive && sent;
+    if (response->framing == Message::Framing::none) {
+      // The length in an answer to HEAD is that of the body which was left out.
+      if (response->count("content-length") > 0) append_field(head, "Content-Length", std::to_string(response->length));
+      Connection::end_head(head, *exchange);
+    } else {
+      const bool sized = response->framing == Message::Framing::sized;
+      Connection::finish_head(head, *exchange, sized ? std::optional(response->length) : std::nullopt);
+    }
+    co_await pass_body(upstream, response.get(), &connection->client, exchange->chunked, std::move(head));
+    if (sent) {
+      release_upstream(*connection, *response);
+    } else {
+      upstream->close();
+      connection->client.finish();
+      connection->limit_client(linger_limit);
+    }
+  }
+
+  Task<> send_rest(std::string start) {
+    Message& request = exchange->request;
+    try {
+      co_await pass_body(&connection->client, &request, connection->upstream.get(),
+                         request.framing == Message::Framing::chunked, std::move(start));
+      sent = true;
+    } catch (const Error& error) {
+      // A server may answer, and stop reading. Its answer still counts.
+      if (error.code() != reason::bad_gateway) throw;
+    }
+  }
+};
+
+bool can_be_repeated(std::string_view method) {
+  return method == "GET" || method == "HEAD" || method == "OPTIONS" || method == "PUT" || method == "DELETE";
+}
+
+}  // namespace
+
+Task<bool> read_head(Channel* channel, Message* message, std::size_t limit) {
+  while (true) {
+    if (const std::size_t size = message->parse_head(channel->pending(), limit); size > 0) {
+      channel->consume(size);
+      co_return true;
+    }
+    const bool more = co_await channel->fill();
+    if (!more && channel->pending().empty()) co_return false;
+    if (!more) message->end_of_input();
+  }
+}
+
+Task<std::unique_ptr<Message>> read_response(Connection* connection, std::string_view method) {
+  const bool bodiless = method == "HEAD" || method == "CONNECT";
+  for (int interim = 0; interim <= max_interim_responses; ++interim) {
+    auto response =
+        std::make_unique<Message>(bodiless ? Message::Kind::response_without_body : Message::Kind::response);
+    const bool answered = co_await read_head(connection->upstream.get(), response.get(), max_response_head);
+    if (!answered) break;
+    if (response->status >= 200 || response->status == 101) co_return response;
+  }
+  throw Error(reason::bad_gateway, "the server gave no answer");
+}
+
+std::string take_content(Channel& channel, Message& message) {
+  std::string content;
+  channel.consume(message.parse_body(channel.pending(), content));
+  return content;
+}
+
+Task<> await_content(Channel* channel, Message* message) {
+  const bool more = co_await channel->fill();
+  if (!more) message->end_of_input();
+}
+
+Task<> forward(Connection* connection, Exchange* exchange) {
+  Message& request = exchange->request;
+  const Target& target = exchange->target;
+  require_same_host(request, target);
+  Forwarding forwarding{connection, exchange, judge_request(connection->tenant->identity.grants, request, target)};
+  for (const Credential& credential : forwarding.credentials) exchange->decision.credentials.push_back(credential.name);
+
+  const Network& network = connection->shared.setup.network;
+  const Destination destination{.to = target.to, .tls = target.tls, .raw = asks_for_websocket(request)};
+  std::string start = outgoing_request(request, target, forwarding.credentials,
+                                       way_to(destination, network).relayed ? &network : nullptr);
+  const std::string content = take_content(connection->client, request);
+  append_content(start, content, request.framing == Message::Framing::chunked, request.done());
+
+  const bool reused = co_await dial(connection, destination, true);
+  co_await connection->record_allowed(exchange);
+  if (!request.done()) {
+    // The server may answer while the body is still going, and may not read on until its answer is taken.
+    co_await connection->invite_body(&request);
+    co_await connection->shared.io.together(forwarding.send_rest(std::move(start)), forwarding.receive(), [connection] {
+      connection->upstream->close();
+      connection->limit_client(linger_limit);
+    });
+    co_return;
+  }
+  forwarding.sent = true;
+  // A server can close a kept connection just as a request is sent on it.
+  for (bool may_retry = reused && can_be_repeated(request.method);; may_retry = false) {
+    try {
+      co_await connection->upstream->write(start);
+      co_await forwarding.receive();
+      co_return;
+    } catch (const Error&) {
+      if (!may_retry || forwarding.response || !connection->upstream->is_open()) throw;
+    }
+    co_await dial(connection, destination, false);
+  }
+}
+
+}  // namespace sandmoat::egress

@@ -1,0 +1,110 @@
+#include "answers.hpp"
+
+#include <ctime>
+
+#include <nlohmann/json.hpp>
+
+#include "message.hpp"
+#include "reasons.hpp"
+
+namespace sandmoat::egress {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+struct Meaning {
+  std::string_view code;
+  int status;
+  bool refusal;
+  const char* openai;
+  const char* anthropic;
+};
+
+// Clients of both APIs retry 408, 409, 429 and 5xx, so a spent budget is 402.
+constexpr auto meanings = std::to_array<Meaning>({
+    {code::invalid, 400, true, "invalid_request_error", "invalid_request_error"},
+    {reason::over_budget, 402, true, "insufficient_quota", "billing_error"},
+    {code::not_found, 404, false, "invalid_request_error", "not_found_error"},
+    {code::method_not_allowed, 405, false, "invalid_request_error", "invalid_request_error"},
+    {code::too_large, 413, true, "invalid_request_error", "request_too_large"},
+    {code::limit_reached, 429, true, "rate_limit_error", "rate_limit_error"},
+    {reason::bad_gateway, 502, false, "server_error", "api_error"},
+    {reason::disconnected, 400, false, "invalid_request_error", "invalid_request_error"},
+    {code::unavailable, 503, false, "server_error", "api_error"},
+});
+constexpr Meaning forbidden{code::forbidden, 403, true, "permission_error", "permission_error"};
+
+const Meaning& meaning_of(const Error& error) {
+  const auto* found = std::ranges::find(meanings, error.code(), &Meaning::code);
+  return found == meanings.end() ? forbidden : *found;
+}
+
+Answer answer(int status, std::string phrase, const char* type, const Json& body) {
+  std::ranges::replace_if(phrase, [](char c) { return c < ' ' || c > '~'; }, '?');
+  Answer made{"HTTP/1.1 " + std::to_string(status) + " " + phrase + "\r\n",
+              body.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"};
+  append_field(made.head, "Content-Type", type);
+  return made;
+}
+
+Answer failure(const Error& error, const char* type, const Json& body) {
+  Answer made = answer(meaning_of(error).status, error.what(), type, body);
+  append_field(made.head, "Sandmoat-Error", error.code());
+  return made;
+}
+
+Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+std::string format_time(Time time) {
+  const std::time_t seconds = std::chrono::system_clock::to_time_t(time);
+  std::tm parts{};
+  std::array<char, 32> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", ::gmtime_r(&seconds, &parts))};
+}
+
+}  // namespace
+
+bool is_refusal(const Error& error) { return meaning_of(error).refusal; }
+
+Answer problem(const Error& error, const HostPort& to) {
+  Json body{
+      {"type", "about:blank"}, {"status", meaning_of(error).status}, {"code", error.code()}, {"detail", error.what()}};
+  if (!to.host.empty()) body.update({{"host", to.host}, {"port", to.port}});
+  return failure(error, "application/problem+json", body);
+}
+
+Answer provider_error(const Error& error, Model::Api api) {
+  const Meaning& meaning = meaning_of(error);
+  const std::string message = std::string("sandmoat: ") + error.what();
+  const Json openai{
+      {"error", {{"message", message}, {"type", meaning.openai}, {"param", nullptr}, {"code", error.code()}}}};
+  const Json anthropic{{"type", "error"}, {"error", {{"type", meaning.anthropic}, {"message", message}}}};
+  return failure(error, "application/json", api == Model::Api::openai ? openai : anthropic);
+}
+
+Answer describe(const Identity& caller, const Budget& budget) {
+  Json credentials = Json::array();
+  for (const Credential& credential : caller.grants.credentials) {
+    credentials.push_back({{"name", credential.name}, {"hosts", rules_as<Json>(credential.hosts)}});
+  }
+  Json models = Json::array();
+  for (const Model& model : caller.grants.models) {
+    models.push_back({{"name", model.name},
+                      {"api", model.api == Model::Api::openai ? "openai" : "anthropic"},
+                      {"model", or_null(model.model)}});
+  }
+  return answer(200, "OK", "application/json",
+                {{"id", caller.run},
+                 {"project", caller.project},
+                 {"task", or_null(caller.task)},
+                 {"agent", or_null(caller.agent)},
+                 {"sandbox", {{"name", caller.sandbox}, {"address", caller.address}}},
+                 {"identity", caller.attested ? "attested" : "key"},
+                 {"expires_at", format_time(caller.expires_at)},
+                 {"allow", rules_as<Json>(caller.grants.allow)},
+                 {"credentials", credentials},
+                 {"models", models},
+                 {"tokens_left", budget.tokens ? Json(*budget.tokens) : Json()}});
+}
+
+}  // namespace sandmoat::egress

@@ -1,0 +1,120 @@
+#include "meter.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "reasons.hpp"
+
+namespace sandmoat::egress {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::size_t max_unread = 64 * MiB;
+constexpr std::size_t bytes_per_token = 4;
+constexpr double most_tokens = 1e12;
+
+const Json& member(const Json& object, const char* name) {
+  static const Json absent;
+  const auto found = object.find(name);
+  return found == object.end() ? absent : *found;
+}
+
+std::int64_t sum_of(const Json& usage, std::initializer_list<const char*> names) {
+  std::int64_t sum = 0;
+  for (const char* name : names) {
+    const Json& figure = member(usage, name);
+    if (figure.is_number()) sum += static_cast<std::int64_t>(std::clamp(figure.get<double>(), 0.0, most_tokens));
+  }
+  return sum;
+}
+
+// The text that one event adds to the answer.
+std::size_t size_of_delta(const Json& delta) {
+  std::size_t size = 0;
+  for (std::vector<const Json*> left{&delta}; !left.empty();) {
+    const Json& value = *left.back();
+    left.pop_back();
+    if (value.is_string()) size += value.get_ref<const std::string&>().size();
+    if (!value.is_structured()) continue;
+    for (const Json& inner : value) left.push_back(&inner);
+  }
+  return size;
+}
+
+}  // namespace
+
+std::string Meter::feed(std::string_view piece, bool last) {
+  if (const std::size_t first = piece.find_first_not_of(" \t\r\n");
+      form_ == Form::unknown && first != std::string_view::npos) {
+    form_ = piece[first] == '{' ? Form::object : Form::events;
+  }
+  if (form_ == Form::unknown) return std::string(piece);
+  std::size_t searched = unread_.size();
+  unread_ += piece;
+  if (unread_.size() > max_unread)
+    throw Error(reason::bad_gateway, "the provider's answer has over 64MiB in one piece");
+  if (form_ == Form::object) {
+    output_size_ = unread_.size();
+    if (last) read_object(unread_);
+    return std::string(piece);
+  }
+
+  std::string kept;
+  std::size_t start = 0;
+  while (start < unread_.size()) {
+    const std::size_t end = unread_.find('\n', searched);
+    if (end == std::string::npos && !last) break;
+    const std::string_view line =
+        std::string_view(unread_).substr(start, end == std::string::npos ? end : end + 1 - start);
+    if (read_line(line) && hide_usage_) kept += line;
+    searched = start += line.size();
+  }
+  unread_.erase(0, start);
+  return hide_usage_ ? kept : std::string(piece);
+}
+
+// Returns whether the line has more than the usage.
+bool Meter::read_line(std::string_view line) {
+  if (!line.starts_with("data:")) return true;
+  line.remove_prefix(line.starts_with("data: ") ? 6 : 5);
+  finished_ = finished_ || line.starts_with("[DONE]");
+  return read_object(line);
+}
+
+bool Meter::read_object(std::string_view text) {
+  const Json event = Json::parse(text, nullptr, false);
+  const Json& type = member(event, "type");
+  const Json& choices = member(event, "choices");
+  output_size_ += size_of_delta(member(event, "delta"));
+  for (const Json& choice : choices) output_size_ += size_of_delta(member(choice, "delta"));
+  finished_ = finished_ || type == "message_stop" || type == "response.completed" || type == "response.incomplete" ||
+              type == "response.failed";
+
+  // Anthropic's first event has the input, and its last the output. Figures are running totals in every format.
+  for (const Json* holder : {&event, &member(event, "message"), &member(event, "response")}) {
+    const Json& usage = member(*holder, "usage");
+    // Some gateways give the figures under both APIs' names.
+    const Tokens seen{
+        std::max(sum_of(usage, {"prompt_tokens"}),
+                 sum_of(usage, {"input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"})),
+        std::max(sum_of(usage, {"completion_tokens"}), sum_of(usage, {"output_tokens"}))};
+    tokens_.input = std::max(tokens_.input, seen.input);
+    // A few providers count reasoning in the total alone.
+    const std::int64_t total = std::max(seen.total(), sum_of(usage, {"total_tokens"}));
+    tokens_.output = std::max(tokens_.output, total - seen.input);
+    has_total_ = has_total_ || (total > 0 && type != "message_start");
+  }
+  return !member(event, "usage").is_object() || !choices.empty() || event.contains("error");
+}
+
+Spending Meter::spending() const {
+  if (has_total_) return {.tokens = tokens_};
+  const auto guess = [](std::size_t size) {
+    return static_cast<std::int64_t>((size + bytes_per_token - 1) / bytes_per_token);
+  };
+  return {.tokens = {tokens_.input > 0 ? tokens_.input : guess(request_size_),
+                     std::max(tokens_.output, guess(output_size_))},
+          .estimated = true};
+}
+
+}  // namespace sandmoat::egress

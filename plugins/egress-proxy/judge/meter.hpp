@@ -1,0 +1,37 @@
+#pragma once
+
+#include <sandmoat/egress.hpp>
+
+namespace sandmoat::egress {
+
+/// Reads a provider's usage figures from an answer as it passes, whether that is one JSON object or a stream of
+/// events, in any of the three formats.
+class Meter {
+ public:
+  /// With `hide_usage`, a chunk that has nothing but the usage is kept from the client.
+  Meter(std::size_t request_size, bool hide_usage) : request_size_(request_size), hide_usage_(hide_usage) {}
+
+  /// Returns what the client gets for `piece`.
+  std::string feed(std::string_view piece, bool last);
+  /// Whether the answer has said that it is over.
+  [[nodiscard]] bool finished() const { return finished_; }
+  /// Where a figure never came, it counts a token for every four bytes that it saw.
+  [[nodiscard]] Spending spending() const;
+
+ private:
+  enum class Form : std::uint8_t { unknown, object, events };
+
+  bool read_line(std::string_view line);
+  bool read_object(std::string_view text);
+
+  std::size_t request_size_;
+  bool hide_usage_;
+  Form form_ = Form::unknown;
+  std::string unread_;
+  Tokens tokens_;
+  std::size_t output_size_ = 0;
+  bool has_total_ = false;
+  bool finished_ = false;
+};
+
+}  // namespace sandmoat::egress

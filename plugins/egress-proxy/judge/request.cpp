@@ -1,0 +1,181 @@
+#include "request.hpp"
+
+#include "reasons.hpp"
+
+namespace sandmoat::egress {
+namespace {
+
+// Frameworks and load balancers take these in place of the method, the path or the host that was judged.
+constexpr auto overriding_fields =
+    std::to_array<std::string_view>({"forwarded", "x-forwarded-host", "x-host", "x-http-method",
+                                     "x-http-method-override", "x-method-override", "x-original-url", "x-rewrite-url"});
+
+Error malformed(const std::string& problem) { return {code::invalid, "the request " + problem}; }
+
+HostPort read_authority(std::string_view text, std::uint16_t usual_port) {
+  HostPort to = parse_host_port(text).value_or(HostPort());
+  if (to.port == 0) to.port = usual_port;
+  if (to.host.empty() || to.port == 0) throw malformed("names no valid host and port");
+  return to;
+}
+
+// Takes `scheme://authority` from the front of `text`.
+Target take_origin(std::string_view& text) {
+  Target target{.kind = Target::Kind::outside, .tls = equal_in_any_case(text.substr(0, 8), "https://")};
+  if (!target.tls && !equal_in_any_case(text.substr(0, 7), "http://")) throw malformed("names no http or https URL");
+  text.remove_prefix(target.tls ? 8 : 7);
+  const std::string_view authority = text.substr(0, text.find_first_of("/?"));
+  target.to = read_authority(authority, target.tls ? 443 : 80);
+  text.remove_prefix(authority.size());
+  return target;
+}
+
+bool any_covers(const std::vector<Rule>& rules, const HostPort& to) {
+  return std::ranges::any_of(rules, [&](const Rule& rule) { return rule.covers(to); });
+}
+
+bool has_credential(const Grants& grants, const HostPort& to) {
+  return std::ranges::any_of(grants.credentials,
+                             [&](const Credential& credential) { return any_covers(credential.hosts, to); });
+}
+
+bool is_open(const Grants& grants, const HostPort& to) {
+  return std::ranges::any_of(grants.allow, [&](const Rule& rule) { return rule.covers(to) && !rule.is_narrowed(); });
+}
+
+void refuse_overrides(const Message& request) {
+  // Both ask the server to send the request back, with the secret in it.
+  if (request.method == "TRACE" || request.method == "TRACK") {
+    throw Error(reason::outside_rule, std::string(request.method) + " cannot go to a host with a credential or a rule");
+  }
+  for (const std::string_view name : overriding_fields) {
+    if (request.count(name) == 0) continue;
+    throw Error(reason::outside_rule,
+                "the header " + std::string(name) + " cannot go to a host with a credential or a rule");
+  }
+}
+
+}  // namespace
+
+Target read_target(const Message& request, const Target* tunnel) {
+  if (request.method.size() > 32 ||
+      request.method.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ-") != std::string_view::npos) {
+    throw malformed("has a method that is not a word in capitals");
+  }
+  std::string_view text = request.target;
+  if (request.method == "CONNECT") {
+    if (tunnel != nullptr || !request.done()) throw malformed("is a CONNECT within a tunnel, or with a body");
+    return {.kind = Target::Kind::tunnel, .to = read_authority(text, 0)};
+  }
+  if (!request.http10 && request.count("host") == 0) throw malformed("has no Host");
+  if (text.find('#') != std::string_view::npos) throw malformed("has a fragment in its URL");
+
+  Target target;
+  if (!text.starts_with('/')) {
+    target = take_origin(text);
+    if (tunnel != nullptr && (target.to != tunnel->to || target.tls != tunnel->tls)) {
+      throw Error(reason::host_mismatch,
+                  "a tunnel to " + tunnel->to.text() + " cannot carry a request for another origin");
+    }
+  } else if (tunnel != nullptr) {
+    target = {.kind = Target::Kind::outside, .to = tunnel->to, .tls = tunnel->tls};
+  }
+  const std::size_t query = std::min(text.find('?'), text.size());
+  target.path = query == 0 ? "/" : text.substr(0, query);
+  target.query = text.substr(query);
+  return target;
+}
+
+void require_same_host(const Message& request, const Target& target) {
+  if (request.count("host") == 0) return;
+  if (read_authority(request.value("host"), target.to.port) != target.to) {
+    throw Error(reason::host_mismatch, "a request to " + target.to.text() + " cannot name another Host");
+  }
+}
+
+bool asks_for_websocket(const Message& request) {
+  return request.method == "GET" && !request.http10 && request.framing != Message::Framing::chunked &&
+         request.length == 0 && request.lists("connection", "upgrade") &&
+         equal_in_any_case(request.value("upgrade"), "websocket");
+}
+
+bool judge_tunnel(const Grants& grants, const HostPort& to) {
+  if (has_credential(grants, to)) return true;
+  if (!any_covers(grants.allow, to)) throw Error(reason::not_allowed, to.text() + " is not on this run's allow-list");
+  return !is_open(grants, to);
+}
+
+std::vector<Credential> judge_request(const Grants& grants, const Message& request, const Target& target) {
+  if (!judge_tunnel(grants, target.to)) return {};
+  refuse_overrides(request);
+  const auto permits = [&](const std::vector<Rule>& rules) {
+    return std::ranges::any_of(rules,
+                               [&](const Rule& rule) { return rule.permits(target.to, request.method, target.path); });
+  };
+  std::vector<Credential> applied;
+  std::string withheld;
+  for (const Credential& credential : grants.credentials) {
+    const auto has_its_header = [&](const Credential& earlier) { return Field{earlier.header}.is(credential.header); };
+    if (!permits(credential.hosts) || std::ranges::any_of(applied, has_its_header)) continue;
+    if (target.tls || credential.plain_http) {
+      applied.push_back(credential);
+    } else {
+      withheld = credential.name;
+    }
+  }
+  if (!applied.empty() || permits(grants.allow)) return applied;
+  if (!withheld.empty()) {
+    throw Error(reason::plain_http, "the credential " + withheld + " goes to " + target.to.text() +
+                                        " only over https, unless it is configured with `plain_http`");
+  }
+  throw Error(reason::outside_rule, "no entry for " + target.to.text() + " permits this method and path" +
+                                        (plain_path(target.path) ? "" : ", and no path rule takes an ambiguous path"));
+}
+
+std::string start_request(std::string_view method, const Target& target, const Network* relay) {
+  const std::string authority = target.to.port == (target.tls ? 443 : 80) ? target.to.host : target.to.text();
+  std::string head;
+  head.reserve(512);
+  head.append(method).append(" ");
+  if (relay != nullptr) head.append("http://").append(authority);
+  head.append(target.path).append(target.query).append(" HTTP/1.1\r\n");
+  append_field(head, "Host", authority);
+  if (relay != nullptr && !relay->proxy_authorization.empty()) {
+    append_field(head, "Proxy-Authorization", relay->proxy_authorization);
+  }
+  return head;
+}
+
+std::string outgoing_request(const Message& request, const Target& target, const std::vector<Credential>& credentials,
+                             const Network* relay) {
+  std::string head = start_request(request.method, target, relay);
+  for (const Field& field : request.fields) {
+    const bool replaced = std::ranges::any_of(credentials, [&](const Credential& one) { return field.is(one.header); });
+    if (!replaced && !request.is_local(field)) append_field(head, field.name, field.value);
+  }
+  for (const Credential& credential : credentials)
+    append_field(head, credential.header, credential.prefix + credential.secret);
+  if (asks_for_websocket(request)) head += "Connection: Upgrade\r\nUpgrade: websocket\r\n";
+  if (request.framing == Message::Framing::chunked) head += "Transfer-Encoding: chunked\r\n";
+  if (request.framing == Message::Framing::sized) append_field(head, "Content-Length", std::to_string(request.length));
+  return head += "\r\n";
+}
+
+std::string incoming_response(const Message& response, const std::vector<Credential>& credentials) {
+  const auto shows_a_secret = [&](std::string_view text) {
+    return std::ranges::any_of(credentials,
+                               [&](const Credential& one) { return text.find(one.secret) != std::string_view::npos; });
+  };
+  std::string head;
+  head.reserve(1024);
+  head.append("HTTP/1.1 ").append(std::to_string(response.status)).append(" ");
+  head.append(shows_a_secret(response.reason) ? "" : response.reason).append("\r\n");
+  for (const Field& field : response.fields) {
+    // Alt-Svc would send the client to HTTP/3, which cannot leave the sandbox.
+    if (response.is_local(field) || field.is("alt-svc") || shows_a_secret(field.value)) continue;
+    append_field(head, field.name, field.value);
+  }
+  return head;
+}
+
+}  // namespace sandmoat::egress

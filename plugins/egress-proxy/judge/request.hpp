@@ -1,0 +1,47 @@
+#pragma once
+
+#include <sandmoat/egress.hpp>
+
+#include "message.hpp"
+
+/// Where a request is bound, whether it may go there, and the heads that are sent on. A refusal is an `Error`.
+namespace sandmoat::egress {
+
+struct Target {
+  enum class Kind : std::uint8_t {
+    gateway,  ///< One of the gateway's own routes.
+    tunnel,
+    outside,
+  };
+  Kind kind = Kind::gateway;
+  HostPort to;
+  bool tls = false;
+  std::string path;   ///< As it was written.
+  std::string query;  ///< With its question mark.
+};
+
+/// `tunnel` is that of the CONNECT in which the request came, if any.
+Target read_target(const Message& request, const Target* tunnel);
+
+/// Refuses a request whose Host names another host than it is bound for.
+void require_same_host(const Message& request, const Target& target);
+
+bool asks_for_websocket(const Message& request);
+
+/// Refuses a host that nothing covers. Otherwise says whether the gateway must see the requests in the tunnel.
+bool judge_tunnel(const Grants& grants, const HostPort& to);
+
+/// Refuses a request that nothing permits. Otherwise returns the credentials that go on it.
+std::vector<Credential> judge_request(const Grants& grants, const Message& request, const Target& target);
+
+/// A request's line and Host. With a `relay`, they are as that proxy takes them.
+std::string start_request(std::string_view method, const Target& target, const Network* relay);
+
+/// The head that the server gets, with framing of the gateway's own.
+std::string outgoing_request(const Message& request, const Target& target, const std::vector<Credential>& credentials,
+                             const Network* relay);
+
+/// The status line and the fields that the sandbox gets, without framing and without any that show a secret.
+std::string incoming_response(const Message& response, const std::vector<Credential>& credentials);
+
+}  // namespace sandmoat::egress

@@ -1,0 +1,197 @@
+// A call to a model: within the budget, with the real key, and counted whatever becomes of the client.
+#include "connection.hpp"
+#include "judge/meter.hpp"
+#include "judge/model_request.hpp"
+#include "judge/reasons.hpp"
+
+namespace sandmoat::egress {
+namespace {
+
+constexpr std::size_t max_body = 32 * MiB;
+constexpr std::size_t small_body = 1 * MiB;  // A run holds only one larger body at a time.
+constexpr std::size_t max_error = 1 * MiB;
+// A client that does not read must not hold the answer up until the provider gives up, and never sends its figures.
+constexpr std::chrono::seconds stall_limit{30};
+
+Task<std::string> read_body(Channel* channel, Message* message, std::size_t limit, Error too_long) {
+  std::string body;
+  while (true) {
+    body += take_content(*channel, *message);
+    if (body.size() > limit) throw too_long;
+    if (message->done()) co_return body;
+    co_await await_content(channel, message);
+  }
+}
+
+class ModelCall : public Interface {
+ public:
+  ModelCall(Connection& connection, Exchange& exchange, const Model& model)
+      : connection_(connection),
+        exchange_(exchange),
+        tenant_(*connection.tenant),
+        caller_(tenant_.identity),
+        model_(model),
+        endpoint_(find_endpoint(model, exchange.request, exchange.target)) {}
+  ~ModelCall() override { unreserve(); }
+
+  Task<> run() {
+    const auto place = co_await tenant_.model_calls.acquire();
+    std::exception_ptr failure;
+    try {
+      co_await send();
+      co_await receive();
+    } catch (const Error&) {
+      failure = std::current_exception();
+    }
+    co_await settle();
+    if (failure) std::rethrow_exception(failure);
+  }
+
+ private:
+  Task<ModelRequest> prepare() {
+    Message& request = exchange_.request;
+    const Error too_long(code::too_large, "a request to a model can have at most 32MiB");
+    if (request.length > max_body) throw too_long;
+    co_await connection_.invite_body(&request);
+    const std::string body = co_await read_body(&connection_.client, &request, max_body, too_long);
+    ModelRequest prepared;
+    std::exception_ptr refusal;
+    co_await tenant_.ask([&] {
+      try {
+        prepared = prepare_model_request(model_, endpoint_, body);
+      } catch (const Error&) {
+        refusal = std::current_exception();
+      }
+    });
+    if (refusal) std::rethrow_exception(refusal);
+    co_return prepared;
+  }
+
+  // A call starts only if some of the budget would be left were all the calls under way to cost the most that they can.
+  Task<> reserve(std::int64_t tokens) {
+    while (true) {
+      const std::uint64_t settlements = tenant_.settlements;
+      Budget budget;
+      co_await tenant_.ask([&] { budget = connection_.shared.setup.gatekeeper.budget(caller_); });
+      const std::int64_t left = budget.tokens.value_or(INT64_MAX);
+      if (left == 0) throw Error(reason::over_budget, "this run has no tokens left of `" + budget.limit + "`");
+      if (budget.tokens && settlements != tenant_.settlements) continue;
+      if (left > tenant_.reserved_tokens) break;
+      co_await tenant_.settled.wait();
+      connection_.client.require_open();
+    }
+    tenant_.reserved_tokens += reserved_ = tokens;
+  }
+
+  void unreserve() {
+    if (reserved_ == 0) return;
+    tenant_.reserved_tokens -= std::exchange(reserved_, 0);
+    ++tenant_.settlements;
+    tenant_.settled.notify();
+  }
+
+  Task<> send() {
+    const Message& request = exchange_.request;
+    Semaphore::Permit room;
+    if (request.length > small_body || request.framing == Message::Framing::chunked)
+      room = co_await tenant_.large_body.acquire();
+    const ModelRequest prepared = co_await prepare();
+    co_await reserve(prepared.most_tokens);
+
+    const Network& network = connection_.shared.setup.network;
+    const Destination destination{.to = endpoint_.to, .tls = endpoint_.tls, .trusted = true};
+    exchange_.decision.to = endpoint_.to;
+    co_await dial(&connection_, destination, true);
+    co_await connection_.record_allowed(&exchange_);
+    const std::string head = outgoing_model_head(model_, endpoint_, request, prepared.body.size(),
+                                                 way_to(destination, network).relayed ? &network : nullptr);
+    co_await connection_.upstream->write(head);
+    co_await connection_.upstream->write(prepared.body);
+    connection_.metering = true;
+    meter_ = std::make_unique<Meter>(prepared.body.size(), prepared.hide_usage);
+  }
+
+  Task<> receive() {
+    const auto response = co_await read_response(&connection_, "POST");
+    Channel* upstream = connection_.upstream.get();
+    if (response->status / 100 != 2) meter_.reset();  // Providers do not charge for an error.
+    if (response->status == 101 ||
+        (response->count("content-encoding") > 0 && !response->lists("content-encoding", "identity"))) {
+      throw Error(reason::bad_gateway, "the provider's answer is in a form that was not asked for");
+    }
+    std::string out = incoming_model_head(*response);
+    if (!meter_) {
+      const Error too_long(reason::bad_gateway, "the provider's error has over 1MiB");
+      Answer error;
+      error.head = std::move(out);
+      error.body = co_await read_body(upstream, response.get(), max_error, too_long);
+      hide_key(error.body);
+      co_await connection_.answer(&exchange_, std::move(error));
+    } else {
+      Connection::finish_head(out, exchange_, std::nullopt);
+      co_await stream(response.get(), std::move(out));
+    }
+    release_upstream(connection_, *response);
+  }
+
+  Task<> stream(Message* response, std::string out) {
+    while (true) {
+      const std::string content = take_content(*connection_.upstream, *response);
+      append_content(out, meter_->feed(content, response->done()), exchange_.chunked, response->done());
+      // The tokens are counted before the client can know that the answer is over.
+      if (meter_->finished() || response->done()) co_await settle();
+      if (connection_.client.is_open()) co_await show(std::exchange(out, {}));
+      out.clear();
+      if (response->done()) co_return;
+      co_await await_content(connection_.upstream.get(), response);
+    }
+  }
+
+  Task<> show(std::string bytes) {
+    connection_.limit_client(stall_limit);
+    try {
+      co_await connection_.client.write(bytes);
+    } catch (const Error&) {
+      connection_.close();
+    }
+    connection_.limit_client(std::nullopt);
+  }
+
+  Task<> settle() {
+    if (meter_ && !std::exchange(settled_, true)) {
+      Spending spending = meter_->spending();
+      spending.model = model_.name;
+      co_await tenant_.ask([&] { connection_.shared.setup.gatekeeper.spend(caller_, spending); });
+    }
+    connection_.metering = false;
+    unreserve();
+  }
+
+  // Some servers quote the key in their complaint about it.
+  void hide_key(std::string& text) const {
+    for (std::size_t at = 0; !model_.key.empty() && (at = text.find(model_.key, at)) != std::string::npos; at += 3) {
+      text.replace(at, model_.key.size(), "***");
+    }
+  }
+
+  Connection& connection_;
+  Exchange& exchange_;
+  Tenant& tenant_;
+  const Identity caller_;
+  const Model& model_;
+  Target endpoint_;
+  std::int64_t reserved_ = 0;
+  std::unique_ptr<Meter> meter_;  // From when the provider has the whole request.
+  bool settled_ = false;
+};
+
+}  // namespace
+
+Task<> call_model(Connection* connection, Exchange* exchange) {
+  exchange->model = std::make_unique<Model>(find_model(connection->tenant->identity.grants, exchange->target.path));
+  exchange->decision.model = exchange->model->name;
+  ModelCall call(*connection, *exchange, *exchange->model);
+  co_await call.run();
+}
+
+}  // namespace sandmoat::egress

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "tenant.hpp"
+
+namespace sandmoat::egress {
+
+class Connection;
+
+/// One sandbox address: its connections, and the run that it is known as. It closes the connections that the run may
+/// no longer have.
+class Source : public std::enable_shared_from_this<Source> {
+ public:
+  Source(Shared& shared, std::string address);
+  ~Source();
+  Source(const Source&) = delete;
+  Source& operator=(const Source&) = delete;
+
+  void accept(Fd socket);
+  /// Null for a caller who is nobody.
+  Task<std::shared_ptr<Tenant>> identify(std::string key);
+  void revoked(const std::string& run);
+  void changed(const std::string& run);
+  /// Enforces every time limit. False when there is nothing left to keep.
+  bool sweep(Time now);
+  void stop();
+
+ private:
+  [[nodiscard]] bool knows(const std::string& key) const;
+  void take(Identity identity, const std::string& key);
+  void refresh();
+  void close_connections();
+  void dismiss();
+  void summarise();
+
+  Shared& shared_;
+  std::string address_;
+  std::list<std::unique_ptr<Connection>> connections_;
+  std::shared_ptr<Tenant> tenant_;
+  std::string key_;
+  bool stale_ = false;
+  bool stopped_ = false;
+  Time last_used_;
+
+  // There is one lookup at a time.
+  bool looking_ = false;
+  Condition looked_;
+  std::vector<std::string> news_;  // The runs that were revoked or changed during it.
+};
+
+}  // namespace sandmoat::egress

@@ -1,0 +1,269 @@
+#include "tests/fuzz/targets.hpp"
+
+#include <filesystem>
+#include <fstream>
+#include <functional>
+#include <iostream>
+
+#include "core/grants.hpp"
+#include "core/json.hpp"
+#include "egress-proxy/judge/hello.hpp"
+#include "egress-proxy/judge/meter.hpp"
+#include "egress-proxy/judge/model_request.hpp"
+#include "guest/wire/protocol.hpp"
+#include "host/input/rules.hpp"
+#include "tests/support/hello.hpp"
+
+#define PROMISE(holds) \
+  if (!(holds)) throw std::logic_error("broken: " #holds)
+
+namespace sandmoat::fuzz {
+namespace {
+
+using egress::Message;
+constexpr auto npos = std::string_view::npos;
+
+bool accepts(const std::function<void()>& step) {
+  try {
+    step();
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+bool host(std::string_view bytes) {
+  const HostPort read = parse_host_port(bytes).value_or(HostPort());
+  if (read.host.empty()) return false;
+  PROMISE(parse_host_port(read.text()) == read);
+  PROMISE(read.host.find_first_not_of(is_address(read.host) ? "0123456789abcdef.:[]"
+                                                            : "abcdefghijklmnopqrstuvwxyz0123456789-_.") == npos);
+  in_addr address{};
+  PROMISE(is_address(read.host) || ::inet_aton(read.host.c_str(), &address) == 0);
+  PROMISE(!host_matches("*.a.test", read.host) || lower(bytes).find(".a.test") != npos);
+  return true;
+}
+
+bool rule(std::string_view bytes) {
+  std::vector<Rule> rules;
+  if (!accepts([&] { rules = host::read_rules(host::parse_json(bytes)["allow"]); })) return false;
+  PROMISE(host::read_rules(host::Field(rules_as<Json>(rules), {})) == rules);
+  for (const Rule& one : rules) {
+    PROMISE(core::is_within(one, {one}));
+    PROMISE(!one.covers({"a.com", 443}) || one.host == "a.com");
+    PROMISE(one.paths.empty() || !one.permits_path("/a/../b"));
+  }
+  return true;
+}
+
+// A pattern, a space, and a path.
+bool path(std::string_view bytes) {
+  const std::string_view pattern = bytes.substr(0, std::min(bytes.find(' '), max_path_pattern));
+  const std::string_view text = bytes.substr(std::min(pattern.size() + 1, bytes.size()), 256);
+  // The textbook table: whether the pattern so far matches each beginning of the text.
+  std::vector<bool> row(text.size() + 1);
+  row[0] = true;
+  for (std::size_t i = 0; i < pattern.size(); ++i) {
+    const bool deep = pattern.substr(i).starts_with("**");
+    std::vector<bool> next = pattern[i] == '*' ? row : std::vector<bool>(row.size());
+    for (std::size_t n = 1; n < row.size(); ++n) {
+      next[n] = pattern[i] == '*' ? next[n] || (next[n - 1] && (deep || text[n - 1] != '/'))
+                                  : row[n - 1] && text[n - 1] == pattern[i];
+    }
+    row = next;
+  }
+  PROMISE(path_matches(pattern, text) == row.back());
+  if (Rule{.paths = {"/public/**"}}.permits_path(text)) {
+    PROMISE(std::filesystem::path(plain_path(text).value_or("")).lexically_normal().string().starts_with("/public/"));
+  }
+  return row.back();
+}
+
+struct Parsed {
+  // It gets `step` more bytes at a time.
+  Parsed(Message::Kind kind, std::string_view bytes, std::size_t step) : message(kind) {
+    accepts([&] {
+      for (std::size_t seen = 0; seen < bytes.size() && !message.done();) {
+        seen = std::min(seen + step, bytes.size());
+        if (used == 0) used = message.parse_head(bytes.substr(0, seen), 4096);
+        if (used > 0) used += message.parse_body(bytes.substr(used, seen - used), body);
+      }
+      whole = message.done();
+    });
+  }
+  Message message;
+  std::string body;
+  std::size_t used = 0;
+  bool whole = false;
+};
+
+void promise_the_same_in_pieces(Message::Kind kind, std::string_view bytes, const Parsed& once) {
+  const Parsed slowly(kind, bytes, 1);
+  PROMISE(slowly.whole == once.whole);
+  PROMISE(!once.whole || (slowly.used == once.used && slowly.body == once.body));
+}
+
+bool request(std::string_view bytes) {
+  static const Grants grants{.allow = {{"*.b.test"}, {"b.test", 0, {"GET"}, {"/public/**"}}},
+                             .credentials = {{"token", {{"a.test"}}, "X-Key", "", "the secret"}}};
+  const Parsed asked(Message::Kind::request, bytes, bytes.size());
+  promise_the_same_in_pieces(Message::Kind::request, bytes, asked);
+  egress::Target target;
+  std::vector<Credential> credentials;
+  const auto judge = [&] {
+    target = read_target(asked.message, nullptr);
+    require_same_host(asked.message, target);
+    credentials = judge_request(grants, asked.message, target);
+  };
+  if (!asked.whole || !accepts(judge) || target.kind != egress::Target::Kind::outside) return false;
+
+  std::string sent = outgoing_request(asked.message, target, credentials, nullptr);
+  if (sent.size() > 4096) return true;
+  egress::append_content(sent, asked.body, asked.message.framing == Message::Framing::chunked, true);
+  const Parsed got(Message::Kind::request, sent, sent.size());
+  PROMISE(got.whole || got.message.fields.size() > 256);
+  if (!got.whole) return true;
+  PROMISE(got.used == sent.size() && got.body == asked.body);
+  PROMISE(got.message.method == asked.message.method && got.message.target == target.path + target.query);
+  PROMISE(parse_host_port(got.message.value("host")).value_or(HostPort()).host == target.to.host);
+  PROMISE(credentials.empty() || (target.tls && target.to.host == "a.test" && got.message.count("x-key") == 1));
+  PROMISE(target.to.host != "b.test" || (got.message.method == "GET" && target.path.starts_with("/public/")));
+  return true;
+}
+
+bool response(std::string_view bytes) {
+  const Parsed answer(Message::Kind::response, bytes, bytes.size());
+  promise_the_same_in_pieces(Message::Kind::response, bytes, answer);
+  if (!answer.whole) return false;
+  const std::string head = incoming_response(answer.message, {{.secret = "the secret"}});
+  PROMISE(head.find("\r\n\r\n") == npos && head.find("the secret") == npos);
+  PROMISE(lower(head).find("\ncontent-length:") == npos && lower(head).find("\ntransfer-encoding:") == npos);
+  return true;
+}
+
+bool hello(std::string_view bytes) {
+  std::string name;
+  if (!accepts([&] { name = egress::read_server_name(bytes).value_or(""); }) || name.empty()) return false;
+  PROMISE(canonical_host(name) == name);
+  PROMISE(egress::read_server_name(bytes.substr(0, bytes.size() / 2)).value_or(name) == name);
+  PROMISE(egress::read_server_name(std::string(bytes) + test::client_hello("other.test")) == name);
+  return true;
+}
+
+bool model_request(std::string_view bytes) {
+  egress::ModelRequest made;
+  if (!accepts([&] { made = egress::prepare_model_request({.model = "ours"}, {.path = "/chat/completions"}, bytes); }))
+    return false;
+  auto expected = nlohmann::json::parse(bytes);
+  expected["model"] = "ours";
+  if (expected.contains("stream") && expected["stream"] == true) expected["stream_options"]["include_usage"] = true;
+  PROMISE(nlohmann::json::parse(made.body) == expected);
+  PROMISE(made.most_tokens > std::ssize(made.body));
+  return true;
+}
+
+bool meter(std::string_view bytes) {
+  egress::Meter once(0, false);
+  egress::Meter slowly(0, true);
+  PROMISE(once.feed(bytes, true) == bytes);
+  std::string shown;
+  for (std::size_t i = 0; i < bytes.size(); ++i) shown += slowly.feed(bytes.substr(i, 1), i + 1 == bytes.size());
+  PROMISE(shown.size() <= bytes.size());
+  const Spending spent = once.spending();
+  PROMISE(spent.tokens.input >= 0 && spent.tokens.output >= 0);
+  PROMISE(spent.estimated || spent.tokens.total() == slowly.spending().tokens.total());
+  return !spent.estimated;
+}
+
+template <class M>
+bool decodes(const wire::Frame& frame) {
+  M message;
+  if (!accepts([&] { message = wire::decode<M>(frame); })) return false;
+  // A map drops a repeated key, so only the second trip has to be exact.
+  const std::string again = wire::frame(message);
+  PROMISE(again.size() <= wire::header_size + frame.payload.size());
+  PROMISE(wire::frame(wire::decode<M>({M::type, again.substr(wire::header_size)})) == again);
+  return true;
+}
+
+template <class... M>
+bool decodes_as_one_of(const wire::Frame& frame) {
+  return ((frame.type == M::type && decodes<M>(frame)) || ...);
+}
+
+bool frames(std::string_view bytes) {
+  using namespace wire;
+  std::array<char, header_size> header{};
+  Frame frame;
+  if (bytes.copy(header.data(), header_size) < header_size || !accepts([&] { frame = open_frame(header, max_reply); }))
+    return false;
+  PROMISE(frame.payload.size() <= max_reply);
+  if (bytes.copy(frame.payload.data(), frame.payload.size(), header_size) < frame.payload.size()) return false;
+  return decodes_as_one_of<Done, Failure, Configure, Attest, Halt, Health, Start, Inspect, Process, Read, Input,
+                           CloseInput, CloseOutput, Signal, Resize, Forget, Get, Put, Entry, Remove, Dial>(frame);
+}
+
+}  // namespace
+
+const std::vector<Target>& targets() {
+  static const std::vector<Target> all{
+      {"host", host, {"B.a.test.:8443", "10.0.0.1", "[::ffff:10.0.0.1]:80", "0x7f.a1"}},
+      {"rule",
+       rule,
+       {R"({"allow":["*.a.test","a.com","[::1]:1",{"host":"*.a.com","methods":["GET"],"paths":["/a/**","/%41*"]}]})"}},
+      {"path", path, {"/public/** /public/a/.b/%2fc", "/*/a**b*.c /public/a/x.b.c", "** /public/a../%2e.a/"}},
+      {"request",
+       request,
+       {"GET http://b.test/public/a?b HTTP/1.1\r\nHost: b.test\r\nConnection: upgrade, a\r\nUpgrade: websocket\r\nA: "
+        "1\r\n\r\n",
+        "PUT https://a.test/ HTTP/1.1\r\nHost: a.test:443\r\nX_Key: mine\r\nContent-Length: 3\r\n\r\nabcGET",
+        "POST http://c.b.test HTTP/1.1\r\nHost: c.b.test\r\nTransfer-Encoding: "
+        "chunked\r\n\r\n2;a=\"b\"\r\nab\r\n1\r\nc\r\n0\r\nA: 1\r\n\r\n"}},
+      {"response",
+       response,
+       {"HTTP/1.1 200 OK\r\nA: the secret\r\nContent-Length: 2\r\n\r\nab", "HTTP/1.1 304 \r\nContent-Length: 2\r\n\r\n",
+        "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n0\r\n\r\n"}},
+      {"hello", hello, {test::client_hello("a.test")}},
+      {"model-request",
+       model_request,
+       {R"({"model":"a","stream":true,"stream_options":{"a":1},"n":2,"max_tokens":9,"messages":[{"content":"\"},\\"}]})",
+        R"( { "tools" : [ {"type":"function","parameters":{"file_id":"a"}} ] , "image_url":"data:" } )"}},
+      {"meter",
+       meter,
+       {R"({"usage":{"prompt_tokens":3,"completion_tokens":4}})",
+        "data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\ndata: "
+        "{\"choices\":[],\"usage\":{\"total_tokens\":7}}\r\n\ndata: [DONE]\n\n"}},
+      {"frames",
+       frames,
+       {wire::frame(wire::Start{1, {.argv = {"a", "b"}, .env = {{"c", "d"}}}}),
+        wire::frame(wire::Process{{.id = 2, .argv = {"a"}}}), wire::frame(wire::Entry{{.path = "a/b"}}),
+        wire::frame(wire::Failure{"a", "b"})}},
+  };
+  return all;
+}
+
+namespace {
+const Target* chosen = nullptr;
+}
+
+// libFuzzer leaves flags with two dashes alone. `--target=NAME FOLDER` also writes the samples into the folder.
+extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
+  const std::vector<std::string> arguments(*argv, *argv + *argc);
+  for (const Target& target : targets()) {
+    if (arguments.size() == 1) std::cout << target.name << std::endl;
+    if (arguments.size() < 3 || arguments[1] != "--target=" + target.name) continue;
+    chosen = &target;
+    for (std::size_t i = 0; i < target.samples.size(); ++i) {
+      std::ofstream(arguments[2] + "/sample-" + std::to_string(i)) << target.samples[i];
+    }
+  }
+  if (chosen == nullptr) std::_Exit(arguments.size() == 1 ? 0 : 2);
+  return 0;
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const char* bytes, std::size_t size) {
+  chosen->run({bytes, size});
+  return 0;
+}
+
+}  // namespace sandmoat::fuzz

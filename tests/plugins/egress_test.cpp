@@ -1,0 +1,147 @@
+#include "egress-proxy/judge/addresses.hpp"
+#include "egress-proxy/judge/audit.hpp"
+#include "egress-proxy/judge/hello.hpp"
+#include "egress-proxy/judge/meter.hpp"
+#include "egress-proxy/judge/model_request.hpp"
+#include "tests/support/hello.hpp"
+#include "tests/support/helpers.hpp"
+
+namespace sandmoat::egress {
+namespace {
+
+using namespace std::chrono_literals;
+using test::failure_of;
+using testing::HasSubstr;
+using testing::StartsWith;
+
+TEST(Addresses, EachRangeEndsWhereItShould) {
+  for (const char* text : {"0.1.2.3",
+                           "10.255.255.255",
+                           "100.64.0.0",
+                           "100.100.100.200",
+                           "100.127.255.255",
+                           "127.9.9.9",
+                           "168.63.129.16",
+                           "169.254.169.254",
+                           "172.16.0.0",
+                           "172.31.255.255",
+                           "192.0.0.192",
+                           "192.168.0.1",
+                           "198.19.255.255",
+                           "224.0.0.1",
+                           "255.255.255.255",
+                           "::",
+                           "::1",
+                           "::10.0.0.1",
+                           "::ffff:10.0.0.1",
+                           "::ffff:0:a00:1",
+                           "64:ff9b::a00:1",
+                           "64:ff9b:1::1",
+                           "2002:a00:1::",
+                           "2001::1",
+                           "fc00::1",
+                           "fe80::1",
+                           "ff02::1"}) {
+    EXPECT_FALSE(Address::parse(text).is_public()) << text;
+  }
+  for (const char* text :
+       {"9.255.255.255", "11.0.0.0", "100.63.255.255", "100.128.0.0", "172.15.255.255", "172.32.0.0", "198.20.0.0",
+        "223.255.255.255", "::ffff:11.0.0.1", "64:ff9b::b00:1", "2002:b00:1::", "2001:200::1", "2a00::1"}) {
+    EXPECT_TRUE(Address::parse(text).is_public()) << text;
+  }
+}
+
+TEST(Hello, ANameIsKnownOnlyWhenTheHelloIsWhole) {
+  const std::string hello = test::client_hello("A.test");
+  for (std::size_t size = 0; size < hello.size(); ++size)
+    EXPECT_EQ(read_server_name(hello.substr(0, size)), std::nullopt);
+  EXPECT_EQ(read_server_name(hello), "a.test");
+  EXPECT_THAT(failure_of([] { read_server_name(test::client_hello({"a.test\0b", 8})); }),
+              StartsWith("invalid_request"));
+}
+
+TEST(Messages, AChunkLineCannotGrowWithoutBound) {
+  for (const std::string start : {"1;", "0\r\nA: "}) {
+    Message message(Message::Kind::request);
+    message.parse_head("PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n", 1000);
+    std::string content;
+    EXPECT_THAT(failure_of([&] { message.parse_body(start + std::string(20'000, 'a'), content); }),
+                HasSubstr("over 16KiB"));
+  }
+}
+
+TEST(Audits, AFloodIsCountedAndTheNextMinuteStartsAfresh) {
+  Audit audit;
+  const Time start(1000h);
+  int alone = 0;
+  for (int i = 0; i < 1000; ++i) alone += audit.stands_alone({.to = {"a.test", 80}}, start) ? 1 : 0;
+  EXPECT_EQ(alone, 100);
+  EXPECT_TRUE(audit.stands_alone({.to = {"b.test", 80}}, start));
+  EXPECT_FALSE(audit.summary_is_due(start + 9s));
+  EXPECT_TRUE(audit.summary_is_due(start + 10s));
+  EXPECT_EQ(audit.take_summary().at(0).count, 900);
+  EXPECT_TRUE(audit.stands_alone({.to = {"a.test", 80}}, start + 60s));
+}
+
+std::string verdict(const std::string& body, bool provider_tools = false) {
+  return failure_of([&] { prepare_model_request({.provider_tools = provider_tools}, {.path = "/responses"}, body); });
+}
+
+TEST(ModelRequests, WhatWouldHaveTheProviderReachOutNeedsTheOperatorsWord) {
+  for (const char* body : {R"({"tools":[{"type":"web_search"}]})", R"({"tools":[{"TYPE":"web_fetch_20250910"}]})",
+                           R"({"mcp_servers":[{}]})", R"({"input":[{"content":[{"file_url":"https://a.test"}]}]})",
+                           R"({"input":[{"content":[{"file_id":"f"}]}]})",
+                           R"({"messages":[{"content":[{"input":{}},{"source":{"u\u0072l":"//a.test"}}]}]})"}) {
+    EXPECT_THAT(verdict(body), StartsWith("not_inference")) << body;
+    EXPECT_EQ(verdict(body, true), "no error");
+  }
+  for (const char* body :
+       {R"({"tools":[{"type":"bash_20250124"},{"input_schema":{"file_id":"a"}}],"background":false})",
+        R"({"messages":[{"content":[{"type":"tool_use","input":{"image_url":"https://a.test"}}]}]})",
+        R"({"input":[{"image_url":"data:image/png,"}]})"}) {
+    EXPECT_EQ(verdict(body), "no error") << body;
+  }
+}
+
+TEST(ModelRequests, ABodyThatServersCouldReadDifferentlyIsRefused) {
+  for (const std::string& body : std::vector<std::string>{R"({"stream":true,"stream":false})",
+                                                          R"({"m\u006fdel":"a"})",
+                                                          "[]",
+                                                          "{} {}",
+                                                          "",
+                                                          {"{}\0x", 4},
+                                                          R"({"a":)" + std::string(100'000, '[')}) {
+    EXPECT_THAT(verdict(body), StartsWith("invalid_request")) << body.substr(0, 50);
+  }
+}
+
+TEST(ModelRequests, NestedValuesKeepTheirBytes) {
+  const auto made = prepare_model_request({}, {.path = "/chat/completions"},
+                                          R"({"a": {"z": 1.0, "b": 18446744073709551617}, "n": 2, "max_tokens": 10})");
+  EXPECT_EQ(made.body, R"({"a":{"z": 1.0, "b": 18446744073709551617},"max_tokens":10,"n":2})");
+  EXPECT_EQ(made.most_tokens, std::ssize(made.body) + 20);
+}
+
+TEST(Meters, TheModelsOwnWordsCannotPassForUsage) {
+  Meter meter(400, false);
+  meter.feed(R"(data: {"choices":[{"delta":{"content":"\ndata: [DONE]\n","usage":{"total_tokens":1}}}]})"
+             "\n\n",
+             false);
+  EXPECT_FALSE(meter.finished());
+  EXPECT_TRUE(meter.spending().estimated);
+  EXPECT_EQ(meter.spending().tokens.input, 100);
+}
+
+TEST(Meters, ARunningTotalInAStreamThatBreaksOffIsAnEstimate) {
+  Meter meter(400, false);
+  meter.feed(R"(data: {"type":"message_start","message":{"usage":{"input_tokens":7,"output_tokens":1}}})"
+             "\n"
+             R"(data: {"delta":{"text":"twelve bytes"}})"
+             "\n",
+             false);
+  const Spending spent = meter.spending();
+  EXPECT_EQ(std::tuple(spent.tokens.input, spent.tokens.output, spent.estimated), std::tuple(7, 3, true));
+}
+
+}  // namespace
+}  // namespace sandmoat::egress
