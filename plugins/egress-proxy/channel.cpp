@@ -38,14 +38,19 @@ Task<> Channel::connect(Address address, std::uint16_t port) {
   std::memcpy(&v4.sin_addr, &address.bytes[12], sizeof v4.sin_addr);
   std::memcpy(&v6.sin6_addr, address.bytes.data(), sizeof v6.sin6_addr);
   const int fd = socket_.native_handle();
+  // The gateway always speaks first, so the handshake's last ACK can go with its first bytes.
+  const int off = 0;
+  ::setsockopt(fd, IPPROTO_TCP, TCP_QUICKACK, &off, sizeof off);
   const int result = address.is_v4() ? ::connect(fd, reinterpret_cast<const sockaddr*>(&v4), sizeof v4)
                                      : ::connect(fd, reinterpret_cast<const sockaddr*>(&v6), sizeof v6);
   if (result < 0 && errno != EINPROGRESS) throw failure(errno_text(errno));
-  while (!wait_for(fd, POLLOUT, 0)) co_await wait(Socket::wait_write);
-  int error = 0;
+  pollfd state{.fd = fd, .events = POLLOUT};
+  while (::poll(&state, 1, 0) <= 0) co_await wait(Socket::wait_write);
+  if (state.revents == POLLOUT) co_return;
+  int error = ECONNRESET;
   socklen_t size = sizeof error;
   ::getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size);
-  if (error != 0) throw failure(errno_text(error));
+  throw failure(errno_text(error));
 }
 
 // What a call that returned `result` must wait for. Throws if it failed.

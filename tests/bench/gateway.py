@@ -35,6 +35,12 @@ pinger_enable off
 netdb_filename none
 visible_hostname bench
 shutdown_lifetime 0 seconds
+# It is unpacked and not installed, so its files are not where it expects them.
+error_directory {usr}/share/squid-langpack/en
+icon_directory /
+mime_table /dev/null
+unlinkd_program /bin/true
+logfile_daemon /bin/true
 """
 
 
@@ -48,7 +54,7 @@ def start_squid(cleanup: ExitStack, program: Path, folder: Path) -> str:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     (folder / "hosts").write_text(f"127.0.0.1 {HOST}\n")
-    (folder / "squid.conf").write_text(SQUID.format(port=port, folder=folder, host=HOST) + peer_folders(program))
+    (folder / "squid.conf").write_text(SQUID.format(port=port, folder=folder, host=HOST, usr=program.parents[1]))
     start(cleanup, program, "-N", "-f", folder / "squid.conf")
 
     def listening() -> bool:
@@ -57,12 +63,6 @@ def start_squid(cleanup: ExitStack, program: Path, folder: Path) -> str:
 
     wait_until(listening)
     return str(port)
-
-
-def peer_folders(program: Path) -> str:
-    """squid is unpacked and not installed, which would start it as a service."""
-    usr = program.parents[1]
-    return f"mime_table /dev/null\nicon_directory /\nerror_directory {usr}/share/squid-langpack/en\nunlinkd_program /bin/true\nlogfile_daemon /bin/true\n"
 
 
 def resident(pid: int) -> float:
@@ -104,9 +104,7 @@ def hold_idle_tunnels(server: Server, load: Path, origin: str) -> None:
         server.call("DELETE", path + "/stdin")
         if server.call("GET", path + "?wait=true")["exit_code"] != 0:
             raise RuntimeError("an idle tunnel was lost")
-    print(
-        f"{IDLE_SANDBOXES * IDLE_EACH} idle tunnels add {after - before:.1f} MiB; the whole host then has {after:.1f} MiB"
-    )
+    print(f"{IDLE_SANDBOXES * IDLE_EACH} idle tunnels add {after - before:.1f} MiB, and the host has {after:.1f} MiB")
 
 
 def main() -> None:

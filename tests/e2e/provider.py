@@ -1,4 +1,4 @@
-"""A scripted model provider, since no hosted one can be reached from a test. Each call costs 30 tokens in and 12 out."""
+"""A scripted model provider, as tests reach no hosted one. Each call costs 30 tokens in and 12 out."""
 
 import json
 

@@ -123,7 +123,17 @@ def test_the_operator_permits_a_private_address_for_one_name_only(outside):
 @pytest.mark.parametrize("scheme", ["http", "https"])
 def test_a_rule_narrows_a_host_to_methods_and_paths(outside, scheme):
     run = outside.serve().create(allow=[NARROW, {"host": "a.test", "methods": ["POST"], "paths": ["/repos/*/issues"]}])
-    for path in ["/s", "/publicity", "/public/../s", "/public/%2e%2e/s", "/public/..;x/s", "/public/%252e%252e/s", "/public/..%2fs", "/public/..%5cs", "//public/x"]:
+    for path in [
+        "/s",
+        "/publicity",
+        "/public/../s",
+        "/public/%2e%2e/s",
+        "/public/..;x/s",
+        "/public/%252e%252e/s",
+        "/public/..%2fs",
+        "/public/..%5cs",
+        "//public/x",
+    ]:
         status, answer = curl(run, f"--path-as-is '{scheme}://a.test{path}'")
         assert (status, json.loads(answer)["code"]) == (403, "outside_rule"), path
     for options in ("-X POST", "-H 'X-HTTP-Method-Override: DELETE'", "-H 'X_Original_URL: /s'"):
@@ -181,7 +191,8 @@ def test_a_tunnel_carries_the_server_name_that_was_allowed(outside):
 
 
 def test_a_ceiling_bounds_what_a_run_asks_for_and_a_template_adds_to_it(outside):
-    ceiling = '{ allow = ["*.a.test", { host = "a.test", methods = ["GET"], paths = ["/public/**"] }], credentials = ["token"] }'
+    narrow = '{ host = "a.test", methods = ["GET"], paths = ["/public/**"] }'
+    ceiling = f'{{ allow = ["*.a.test", {narrow}], credentials = ["token"] }}'
     more = credential("xa.test") + credential("b.test", name="other") + '[models.default]\napi = "openai"\n'
     server = outside.serve(more + f'[templates.default]\nallow = ["b.test:8443"]\n[projects.red]\nceiling = {ceiling}')
     for wider in (["a.test"], ["b.a.test:22"], [NARROW | {"methods": ["PUT"]}], [NARROW | {"paths": ["/**"]}]):

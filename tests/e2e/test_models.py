@@ -36,7 +36,8 @@ def serve(outside, more="", **options):
 
 
 def call(path="chat/completions", **body):
-    return f"-d {shlex.quote(json.dumps({'model': 'mine'} | body))} $SANDMOAT_GATEWAY/models/{CALLS.get(path, 'default')}/{path}"
+    data = shlex.quote(json.dumps({"model": "mine"} | body))
+    return f"-d {data} $SANDMOAT_GATEWAY/models/{CALLS.get(path, 'default')}/{path}"
 
 
 def tokens(run):
@@ -48,7 +49,8 @@ OPENAI = """
 import openai
 client, asked = openai.OpenAI(), {"model": "any", "messages": [{"role": "user", "content": "hi"}]}
 print("".join(chunk.choices[0].delta.content for chunk in client.chat.completions.create(**asked, stream=True)))
-print(list(client.chat.completions.create(**asked, stream=True, stream_options={"include_usage": True}))[-1].usage.total_tokens)
+*_, last = client.chat.completions.create(**asked, stream=True, stream_options={"include_usage": True})
+print(last.usage.total_tokens)
 print(client.chat.completions.create(**asked).choices[0].message.content)
 print("".join(getattr(event, "delta", "") for event in client.responses.create(model="any", input="hi", stream=True)))
 print(client.responses.create(model="any", input="hi").output_text)
@@ -59,7 +61,8 @@ except openai.APIStatusError as error:
 """
 ANTHROPIC = """
 import anthropic
-client, asked = anthropic.Anthropic(), {"model": "any", "max_tokens": 50, "messages": [{"role": "user", "content": "hi"}]}
+client = anthropic.Anthropic()
+asked = {"model": "any", "max_tokens": 50, "messages": [{"role": "user", "content": "hi"}]}
 with client.messages.stream(**asked) as stream:
     print("".join(stream.text_stream))
 print(client.beta.messages.create(**asked).content[0].text)

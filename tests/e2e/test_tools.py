@@ -117,7 +117,7 @@ def test_curl_wget_python_node_and_java_fetch(tools):
         "curl -fsS",
         "wget -qO-",
         "python3 -c 'import sys, urllib.request as r; [print(end=r.urlopen(u).read().decode()) for u in sys.argv[1:]]'",
-        "node -e 'for (const url of process.argv.slice(1)) fetch(url).then(r => r.text()).then(t => process.stdout.write(t))'",
+        "node -e 'process.argv.slice(1).map(async url => process.stdout.write(await (await fetch(url)).text()))'",
     ):
         assert tools.sh(f"{command} {urls}") == "hello" * 2, command
     assert tools.sh(f"java Get.java {urls}") == "hello" * 4
