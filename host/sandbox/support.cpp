@@ -108,8 +108,8 @@ std::string prepare_support(const std::string& state_dir, const std::string& aut
                      {added_authorities, authorities},
                      {java_authorities, java_key_store(bundle)},
                      {node_script, script_text.value_or("")}};
+  ::mkdir((state_dir + "/support").c_str(), 0700);  // A failure shows in the next step.
   std::error_code ignored;
-  fs::create_directory(state_dir + "/support", ignored);
   std::string draft = folder + ".XXXXXX";
   if (::mkdtemp(draft.data()) == nullptr) checked(-1, folder);
   const std::shared_ptr<void> clean_up(nullptr, [&](void* /*nothing*/) { fs::remove_all(draft, ignored); });

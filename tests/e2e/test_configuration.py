@@ -183,7 +183,10 @@ def test_plugins_list_and_doctor(sandmoat):
 
 def test_the_state_folder_is_private(sandmoat):
     sandmoat.serve().create()
-    assert [path for path in [sandmoat.state, *sandmoat.state.rglob("*")] if path.stat().st_mode & 0o077] == []
+    # The sandbox's own uid must read these. The two folders above them keep everyone else out.
+    [support] = (sandmoat.state / "support").iterdir()
+    public = {support, *(support / name for name in ("ca.pem", "ca-bundle.pem", "cacerts", "node-proxy.js"))}
+    assert {path for path in [sandmoat.state, *sandmoat.state.rglob("*")] if path.stat().st_mode & 0o077} == public
     sandmoat.state.chmod(0o777)
     assert "another user can change it" in sandmoat.fails("run", "--", "true")
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from outside import CLIENTS, SECRET, credential, curl, decisions
 from provider import provide
-from support import eventually, processes_of
+from support import IS_ROOT, eventually, processes_of
 
 CALLS = {"chat/completions": "default", "responses": "default", "v1/messages": "claude"}
 
@@ -240,9 +240,9 @@ def test_no_secret_is_in_the_sandbox_the_log_the_events_or_the_store(sandmoat, o
     )
     process = run.spawn(f"{everything}; env; cat /proc/*/environ /proc/*/cmdline; curl -s $SANDMOAT_GATEWAY/run")
     places = {"sandbox": run.request("GET", process + "/stdout?follow=true").body}
-    places["memory"] = b"".join(map(memory_of, processes_of(run.sandbox)))
-    assert b"c4nary-0123" in places["sandbox"]
-    assert b"c4nary-0123" in places["memory"]
+    if IS_ROOT:
+        places["memory"] = b"".join(map(memory_of, processes_of(run.sandbox)))
+    assert all(b"c4nary-0123" in text for text in places.values())
     places["api"] = json.dumps(
         [run.get(), server.get("/v1/events?limit=1000"), sandmoat.json("config", "check")]
     ).encode()
@@ -254,13 +254,13 @@ def test_no_secret_is_in_the_sandbox_the_log_the_events_or_the_store(sandmoat, o
 
 
 def memory_of(pid):
-    """The writable memory of a process. The user who owns a namespace may read that of the processes in it."""
+    """The writable memory of a process."""
     pieces = []
     try:
         with open(f"/proc/{pid}/mem", "rb") as memory:
             for start, end in re.findall(r"(?m)^(\w+)-(\w+) rw", Path(f"/proc/{pid}/maps").read_text()):
                 memory.seek(int(start, 16))
                 pieces.append(memory.read(int(end, 16) - int(start, 16)))
-    except (PermissionError, FileNotFoundError, ProcessLookupError):
-        pass  # It has ended, or forbids tracing.
+    except (FileNotFoundError, ProcessLookupError):
+        pass  # It has ended.
     return b"".join(pieces)

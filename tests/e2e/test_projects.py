@@ -201,7 +201,14 @@ def test_quotas_change_while_runs_live(server):
     first.request("PATCH", body={"limits": {"memory": "769MiB"}}, status=429)
     first.request("PATCH", body={"limits": {"memory": "768MiB"}})
     changed = server.request("PATCH", "/v1/projects/red", {"quota": {"runs": 1, "memory": None}}).json["quota"]
-    assert changed == {"runs": 1, "runs_per_hour": 4, "cpu": 1.5, "memory": None, "tokens_per_day": None}
+    assert changed == {
+        "runs": 1,
+        "runs_per_hour": 4,
+        "cpu": 1.5,
+        "memory": None,
+        "tokens_per_run": None,
+        "tokens_per_day": None,
+    }
     assert first.sh("echo alive") == "alive\n" and refused("runs", cpu=0.1)
     for run in (first, second):
         run.request("DELETE")
