@@ -15,15 +15,19 @@ std::string Callers::make_key(const std::string& run) { return random_secret(std
 std::optional<Identity> Callers::identify(const std::string& address, const std::string& key) {
   // An entry's life counts from before the store is read, so a slow read cannot stretch it.
   const Time asked = parts_.host.now();
-  const std::string entry = parts_.policy->identity.enabled ? address : address + " " + sha256(key);
+  const IdentityPolicy policy = parts_.policy->identity;
+  const std::string entry = policy.enabled ? address : address + " " + sha256(key);
   std::unique_lock lock(mutex_);
-  if (const auto hit = cache_.find(entry); hit != cache_.end() && asked < hit->second.valid_until) return hit->second;
+  // In the second half of its life an entry is renewed, so that open connections need not wait for that at its end.
+  if (const auto hit = cache_.find(entry); hit != cache_.end() && asked + policy.cache / 2 < hit->second.valid_until)
+    return hit->second;
   const std::uint64_t refreshes = refreshes_;
   lock.unlock();
 
   std::optional<Identity> identity;
-  parts_.attempt("identifying " + address, [&] { identity = look_up(address, key, asked); });
+  const bool answered = parts_.attempt("identifying " + address, [&] { identity = look_up(address, key, asked); });
   lock.lock();
+  if (auto earlier = cache_.extract(entry); earlier && !answered) identity = std::move(earlier.mapped());
   if (asked >= next_sweep_) {
     std::erase_if(cache_, [&](const auto& cached) { return cached.second.valid_until <= asked; });
     next_sweep_ = asked + std::chrono::minutes(1);

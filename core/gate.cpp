@@ -38,23 +38,48 @@ void Gate::record(const Identity& caller, const std::vector<Decision>& decisions
   });
 }
 
-Budget Gate::budget(const Identity& caller) {
+std::vector<Gate::Budget> Gate::budgets(const Identity& caller) {
   if (!catch_up()) throw Error(code::unavailable, "the store cannot count tokens");
   const auto record = parts_.store.runs().find(caller.run);
   if (!record) throw no_such_run(caller.run);
   const Quota quota = projects_.require(caller.project).quota;
-  Budget left;
-  const auto bound = [&](const char* name, std::optional<std::int64_t> most, std::int64_t spent) {
-    if (!most) return;
-    const std::int64_t tokens = std::max<std::int64_t>(*most - spent, 0);
-    if (!left.tokens || tokens < left.tokens) left = {tokens, name};
-  };
-  bound("max_tokens", from_record(*record).max_tokens, record->tokens.total());
-  bound("tokens_per_run", quota.tokens_per_run, record->tokens.total());
+  std::vector<Budget> all;
+  if (const auto most = from_record(*record).max_tokens) all.push_back({"max_tokens", *most - record->tokens.total()});
+  if (quota.tokens_per_run) all.push_back({"tokens_per_run", *quota.tokens_per_run - record->tokens.total()});
   if (quota.tokens_per_day) {
-    bound("tokens_per_day", quota.tokens_per_day, parts_.store.runs().spent(caller.project, today(parts_.host)));
+    all.push_back({"tokens_per_day",
+                   *quota.tokens_per_day - parts_.store.runs().spent(caller.project, today(parts_.host)), true});
   }
-  return left;
+  return all;
+}
+
+std::optional<std::int64_t> Gate::tokens_left(const Identity& caller) {
+  const std::vector<Budget> all = budgets(caller);
+  if (all.empty()) return std::nullopt;
+  return std::max<std::int64_t>(std::ranges::min(all, {}, &Budget::left).left, 0);
+}
+
+// What is set aside is read before what is spent, so a call that ends in between is counted twice, and never missed.
+bool Gate::reserve(const Identity& caller, std::int64_t tokens) {
+  const std::scoped_lock one_at_a_time(reserving_);
+  std::unique_lock lock(reserved_mutex_);
+  const std::int64_t by_run = reserved_by_run_.contains(caller.run) ? reserved_by_run_.at(caller.run) : 0;
+  const std::int64_t by_project =
+      reserved_by_project_.contains(caller.project) ? reserved_by_project_.at(caller.project) : 0;
+  lock.unlock();
+  bool room = true;
+  for (const Budget& budget : budgets(caller)) {
+    if (budget.left <= 0) throw Error(code::over_budget, "this run has no tokens left of `" + budget.name + "`");
+    room = room && budget.left > (budget.shared ? by_project : by_run);
+  }
+  if (room) release(caller, -tokens);
+  return room;
+}
+
+void Gate::release(const Identity& caller, std::int64_t tokens) {
+  const std::scoped_lock lock(reserved_mutex_);
+  if ((reserved_by_run_[caller.run] -= tokens) == 0) reserved_by_run_.erase(caller.run);
+  if ((reserved_by_project_[caller.project] -= tokens) == 0) reserved_by_project_.erase(caller.project);
 }
 
 void Gate::spend(const Identity& caller, const Spending& spending) {

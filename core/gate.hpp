@@ -18,7 +18,9 @@ class Gate : public Gatekeeper {
     return callers_.identify(address, key);
   }
   void record(const Identity& caller, const std::vector<Decision>& decisions) override;
-  Budget budget(const Identity& caller) override;
+  std::optional<std::int64_t> tokens_left(const Identity& caller) override;
+  bool reserve(const Identity& caller, std::int64_t tokens) override;
+  void release(const Identity& caller, std::int64_t tokens) override;
   void spend(const Identity& caller, const Spending& spending) override;
 
   /// Stores the spending that the store could not take earlier. False if it still cannot.
@@ -31,11 +33,23 @@ class Gate : public Gatekeeper {
     Spending spending;
   };
 
+  struct Budget {
+    std::string name;
+    std::int64_t left = 0;
+    bool shared = false;  // By the project's runs.
+  };
+
+  std::vector<Budget> budgets(const Identity& caller);
+
   const Parts& parts_;
   Callers& callers_;
   Projects& projects_;
   std::mutex mutex_;
   std::deque<Debt> debts_;
+  std::mutex reserving_;
+  std::mutex reserved_mutex_;
+  std::map<std::string, std::int64_t> reserved_by_run_;
+  std::map<std::string, std::int64_t> reserved_by_project_;
 };
 
 }  // namespace sandmoat::core

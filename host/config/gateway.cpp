@@ -32,6 +32,7 @@ Url read_url(const Field& field) {
 }
 
 std::string read_host_alone(const std::string& text, const Field& where) {
+  if (text.starts_with('.')) where.fail("must be written " + quote("*" + text));
   const Rule rule = read_host_pattern(text, where);
   if (rule.port != 0) where.fail("must name a host with no port");
   return rule.host;
@@ -71,8 +72,10 @@ std::string read_header(const Field& field) {
                                 "keep-alive", "proxy-authorization", "proxy-connection", "te",
                                 "trailer",    "transfer-encoding",   "upgrade"};
   std::string name = field.text(128).value_or("Authorization");
-  if (name.empty() || lower(name).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_") != std::string::npos ||
-      std::ranges::find(reserved, lower(name)) != reserved.end()) {
+  std::string plain = lower(name);
+  std::ranges::replace(plain, '_', '-');
+  if (name.empty() || plain.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") != std::string::npos ||
+      std::ranges::find(reserved, plain) != reserved.end()) {
     field.fail("must name a header that can carry a secret, such as X-Api-Key, not " + quote(name));
   }
   return name;
@@ -83,18 +86,19 @@ Credential read_credential(const Field& table, Role role, core::Policy& policy) 
   Credential credential{.name = table.key(),
                         .hosts = read_rules(table["hosts"]),
                         .header = read_header(table["header"]),
-                        .prefix = table["prefix"].text().value_or(""),
-                        .secret = read_secret(table["value"], "credentials." + table.key(), role, policy),
+                        .secrets = {read_secret(table["value"], "credentials." + table.key(), role, policy)},
                         .plain_http = table["plain_http"].boolean().value_or(false)};
   if (credential.hosts.empty()) table["hosts"].fail("is required: the hosts that the secret may go to");
   if (!table["value"]) table["value"].fail("is required");
-  if (!fits_a_header(credential.prefix)) table["prefix"].fail("must not hold a control character");
+  std::string prefix = table["prefix"].text().value_or("");
+  if (!fits_a_header(prefix)) table["prefix"].fail("must not hold a control character");
   if (const auto user = table["username"].text()) {
     if (table["prefix"]) table["prefix"].fail("cannot go with `username`, which makes the header Basic");
     if (user->find(':') != std::string::npos) table["username"].fail("must not hold a colon");
-    credential.prefix = "Basic ";
-    credential.secret = to_base64(*user + ":" + credential.secret);
+    prefix = "Basic ";
+    credential.secrets.push_back(to_base64(*user + ":" + credential.secrets.front()));
   }
+  credential.value = prefix + credential.secrets.back();
   return credential;
 }
 
@@ -127,7 +131,10 @@ Network read_network(const Field& table) {
     if (certificates.empty()) item.fail("must be at most 1MiB of certificates as PEM, which " + path + " is not");
     network.authorities += certificates;
   }
-  for (const Field& entry : table["hosts"].members(1000)) network.pins.push_back(read_pin(entry));
+  for (const Field& entry : table["hosts"].members(1000)) {
+    const Pin& pin = network.pins.emplace_back(read_pin(entry));
+    if (std::ranges::count(network.pins, pin.host, &Pin::host) > 1) entry.fail("names " + pin.host + " a second time");
+  }
   // The most specific comes first.
   std::ranges::sort(network.pins, std::greater(),
                     [](const Pin& pin) { return std::pair(!pin.host.starts_with('*'), pin.host.size()); });
@@ -139,7 +146,9 @@ Network read_network(const Field& table) {
     return network;
   }
   const Url proxy = read_url(table["proxy"]);
-  if (proxy.tls || !proxy.path.empty() || !proxy.query.empty()) table["proxy"].fail("must be http://HOST:PORT");
+  if (proxy.tls || !proxy.path.empty() || !proxy.query.empty() ||
+      table["proxy"].text().value_or("").rfind(':') == std::strlen("http"))
+    table["proxy"].fail("must be http://HOST:PORT");
   network.proxy = proxy.server;
   if (const auto secret = table["proxy_credentials"].secret()) {
     if (secret->find(':') == std::string::npos) table["proxy_credentials"].fail("must hold USER:PASSWORD");

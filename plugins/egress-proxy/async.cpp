@@ -13,6 +13,28 @@ void Io::spawn(Task<> task, std::function<void(const std::exception_ptr&)> done)
   asio::co_spawn(context.get_executor(), std::move(task), std::move(done));
 }
 
+bool Io::is_overdue() {
+  constexpr std::chrono::milliseconds longest_round{2};
+  const auto now = std::chrono::steady_clock::now();
+  if (round_began_) return now - *round_began_ > longest_round;
+  round_began_ = now;
+  asio::post(context, [this] { round_began_.reset(); });
+  return false;
+}
+
+// Whoever is woken goes to the back of the thread's own queue, behind all that became ready meanwhile.
+Task<> Line::wait() {
+  Condition turn(io_);
+  waiting_.push_back(&turn);
+  if (waiting_.size() == 1) {
+    co_await asio::post(io_.context, asio::use_awaitable_t<Executor>());
+  } else {
+    co_await turn.wait();
+  }
+  waiting_.pop_front();
+  if (!waiting_.empty()) waiting_.front()->notify();
+}
+
 Task<> Io::offload(std::function<void()> work) {
   Condition finished(*this);
   std::exception_ptr failure;
@@ -26,6 +48,11 @@ Task<> Io::offload(std::function<void()> work) {
   });
   co_await finished.wait();
   if (failure) std::rethrow_exception(failure);
+}
+
+Task<> Io::sleep(Duration length) {
+  asio::steady_timer timer(context, length);
+  co_await timer.async_wait(asio::use_awaitable_t<Executor>());
 }
 
 Task<> Io::together(Task<> one, Task<> other, std::function<void()> abort) {

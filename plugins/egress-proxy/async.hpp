@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <exception>
 #include <functional>
 #include <utility>
@@ -38,13 +39,20 @@ struct Io {
   void spawn(Task<> task, std::function<void(const std::exception_ptr&)> done);
   /// Runs `work` on another thread, and throws what it throws.
   Task<> offload(std::function<void()> work);
+  Task<> sleep(Duration length);
   /// Runs both, and returns when both have ended. If either throws, it calls `abort`, and throws that in the end.
   Task<> together(Task<> one, Task<> other, std::function<void()> abort);
+
+  /// Whether the thread has been at work for a while without looking at the other sockets.
+  bool is_overdue();
 
   asio::io_context context{1};
   std::string scratch = std::string(scratch_size, '\0');
   std::pair<Fd, Fd> pipe;  ///< Empty whenever no connection is using it.
   Blocking run_blocking;
+
+ private:
+  std::optional<std::chrono::steady_clock::time_point> round_began_;
 };
 
 /// A condition variable for coroutines. The caller tests its condition again.
@@ -60,6 +68,20 @@ class Condition {
 
  private:
   asio::steady_timer timer_;
+};
+
+/// One sandbox's place in line for its thread. When the thread is overdue, each sandbox takes one step at a time, so
+/// that one with many busy connections gets no more of it than one with a single stream.
+class Line {
+ public:
+  explicit Line(Io& io) : io_(io) {}
+
+  [[nodiscard]] bool must_wait() { return !waiting_.empty() || io_.is_overdue(); }
+  Task<> wait();
+
+ private:
+  Io& io_;
+  std::deque<Condition*> waiting_;
 };
 
 class Semaphore {

@@ -38,7 +38,7 @@ Task<> send_down(Channel* upstream, Channel* client) {
 
 Connection::Connection(Shared& parts, Source& source, Fd socket, bool surplus)
     : shared(parts),
-      client(parts.io, std::move(socket), ""),
+      client(parts.io, source.line(), std::move(socket), ""),
       source_(source),
       surplus_(surplus),
       last_active_(parts.now()) {}
@@ -68,6 +68,8 @@ Task<> Connection::serve() {
       break;
     }
     limit_client(head_limit);
+    // A request that has come already would be served without any wait.
+    if (source_.line().must_wait()) co_await source_.line().wait();
   }
   // To close with bytes unread would reset the connection, and the answer could be lost.
   limit_client(linger_limit);
@@ -128,10 +130,10 @@ Task<> Connection::describe_run(Exchange* exchange) {
   if (exchange->target.path != "/run") throw Error(code::not_found, "the gateway's routes are /run and /models/NAME/");
   if (exchange->request.method != "GET") throw Error(code::method_not_allowed, "/run takes GET");
   const Identity caller = tenant->identity;
-  Budget budget;
-  if (!caller.grants.models.empty()) co_await tenant->ask([&] { budget = shared.setup.gatekeeper.budget(caller); });
+  std::optional<std::int64_t> left;
+  if (!caller.grants.models.empty()) co_await tenant->ask([&] { left = shared.setup.gatekeeper.tokens_left(caller); });
   ++shared.results["run"];
-  Answer made = describe(caller, budget);
+  Answer made = describe(caller, left);
   co_await answer(exchange, std::move(made));
 }
 
@@ -242,7 +244,12 @@ bool Connection::is_permitted() const {
     if (judged_ == nullptr) return true;
     const Target& target = judged_->target;
     if (target.kind == Target::Kind::tunnel && judge_tunnel(grants, target.to) && opaque_) return false;
-    if (target.kind == Target::Kind::outside) judge_request(grants, judged_->request, target);
+    if (target.kind == Target::Kind::outside) {
+      const auto granted = judge_request(grants, judged_->request, target);
+      for (const auto& name : judged_->decision.credentials) {
+        if (std::ranges::count(granted, name, &Credential::name) == 0) return false;
+      }
+    }
     if (judged_->model) find_model(grants, target.path);
     return true;
   } catch (const Error&) {
@@ -260,7 +267,7 @@ void Connection::limit_upstream(std::optional<Duration> limit) {
 
 Channel& Connection::attach(Fd socket, std::string peer, Duration limit) {
   client.require_open();
-  upstream = std::make_unique<Channel>(shared.io, std::move(socket), std::move(peer));
+  upstream = std::make_unique<Channel>(shared.io, source_.line(), std::move(socket), std::move(peer));
   limit_upstream(limit);
   return *upstream;
 }

@@ -116,7 +116,7 @@ Task<bool> dial(Connection* connection, Destination destination, bool may_reuse)
   }
   if (way.proxied) {
     // A proxy is more likely to have IPv4 than IPv6.
-    std::ranges::stable_partition(addresses, &Address::is_v4);
+    std::ranges::partition(addresses, &Address::is_v4);
     const HostPort exit{way.by_name ? destination.to.host : addresses.front().host(), destination.to.port};
     co_await connect_to_proxy(connection, peer);
     if (!way.relayed) co_await ask_for_tunnel(connection, exit.text(), peer);

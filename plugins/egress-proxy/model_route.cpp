@@ -12,6 +12,9 @@ constexpr std::size_t small_body = 1 * MiB;  // A run holds only one larger body
 constexpr std::size_t max_error = 1 * MiB;
 // A client that does not read must not hold the answer up until the provider gives up, and never sends its figures.
 constexpr std::chrono::seconds stall_limit{30};
+constexpr Duration budget_interval{50};
+// A provider that hangs up this soon, with no answer, has done no work.
+constexpr std::chrono::seconds free_failure{1};
 
 Task<std::string> read_body(Channel* channel, Message* message, std::size_t limit, Error too_long) {
   std::string body;
@@ -51,43 +54,29 @@ class ModelCall : public Interface {
   Task<ModelRequest> prepare() {
     Message& request = exchange_.request;
     const Error too_long(code::too_large, "a request to a model can have at most 32MiB");
-    if (request.length > max_body) throw too_long;
+    if (request.length > max_body) throw Error(too_long);
     co_await connection_.invite_body(&request);
     const std::string body = co_await read_body(&connection_.client, &request, max_body, too_long);
     ModelRequest prepared;
-    std::exception_ptr refusal;
-    co_await tenant_.ask([&] {
-      try {
-        prepared = prepare_model_request(model_, endpoint_, body);
-      } catch (const Error&) {
-        refusal = std::current_exception();
-      }
-    });
-    if (refusal) std::rethrow_exception(refusal);
+    co_await tenant_.ask([&] { prepared = prepare_model_request(model_, endpoint_, body); });
     co_return prepared;
   }
 
-  // A call starts only if some of the budget would be left were all the calls under way to cost the most that they can.
+  // The calls that it waits for may be another run's, on another thread, so it asks again and again.
   Task<> reserve(std::int64_t tokens) {
+    const auto first_in_line = co_await tenant_.budget_line.acquire();
+
     while (true) {
-      const std::uint64_t settlements = tenant_.settlements;
-      Budget budget;
-      co_await tenant_.ask([&] { budget = connection_.shared.setup.gatekeeper.budget(caller_); });
-      const std::int64_t left = budget.tokens.value_or(INT64_MAX);
-      if (left == 0) throw Error(reason::over_budget, "this run has no tokens left of `" + budget.limit + "`");
-      if (budget.tokens && settlements != tenant_.settlements) continue;
-      if (left > tenant_.reserved_tokens) break;
-      co_await tenant_.settled.wait();
       connection_.client.require_open();
+      co_await tenant_.ask(
+          [&] { reserved_ = connection_.shared.setup.gatekeeper.reserve(caller_, tokens) ? tokens : 0; });
+      if (reserved_ > 0) co_return;
+      co_await connection_.shared.io.sleep(budget_interval);
     }
-    tenant_.reserved_tokens += reserved_ = tokens;
   }
 
   void unreserve() {
-    if (reserved_ == 0) return;
-    tenant_.reserved_tokens -= std::exchange(reserved_, 0);
-    ++tenant_.settlements;
-    tenant_.settled.notify();
+    if (reserved_ > 0) connection_.shared.setup.gatekeeper.release(caller_, std::exchange(reserved_, 0));
   }
 
   Task<> send() {
@@ -105,14 +94,25 @@ class ModelCall : public Interface {
     co_await connection_.record_allowed(&exchange_);
     const std::string head = outgoing_model_head(model_, endpoint_, request, prepared.body.size(),
                                                  way_to(destination, network).relayed ? &network : nullptr);
-    co_await connection_.upstream->write(head);
-    co_await connection_.upstream->write(prepared.body);
+    try {
+      co_await connection_.upstream->write(head);
+      co_await connection_.upstream->write(prepared.body);
+    } catch (const Error&) {
+      co_return;  // It may have refused the request without reading it all, and then its answer says why.
+    }
+    sent_at_ = connection_.shared.now();
     connection_.metering = true;
     meter_ = std::make_unique<Meter>(prepared.body.size(), prepared.hide_usage);
   }
 
   Task<> receive() {
-    const auto response = co_await read_response(&connection_, "POST");
+    std::unique_ptr<Message> response;
+    try {
+      response = co_await read_response(&connection_, "POST");
+    } catch (const Error&) {
+      if (connection_.upstream->is_open() && connection_.shared.now() < sent_at_ + free_failure) meter_.reset();
+      throw;
+    }
     Channel* upstream = connection_.upstream.get();
     if (response->status / 100 != 2) meter_.reset();  // Providers do not charge for an error.
     if (response->status == 101 ||
@@ -183,6 +183,7 @@ class ModelCall : public Interface {
   std::int64_t reserved_ = 0;
   std::unique_ptr<Meter> meter_;  // From when the provider has the whole request.
   bool settled_ = false;
+  Time sent_at_;
 };
 
 }  // namespace

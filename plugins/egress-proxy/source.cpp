@@ -9,13 +9,14 @@ using namespace std::chrono_literals;
 
 // So many connections beyond the limit are told of it. Any more are dropped.
 constexpr std::size_t max_surplus = 32;
-// An identity is asked for again when it runs out, and its connections are closed if the answer takes longer than this.
+// An identity is asked for again halfway through its life. If it runs out all the same, its connections are closed this
+// long after that is seen, so that a host which was suspended has time to ask.
 constexpr Duration recheck_limit = 250ms;
 constexpr Duration spare_life = 30s;
 // No shorter than the audit's minute, or a run could get round the audit by pausing.
 constexpr Duration tenant_life = 60s;
 
-Task<> look_again(std::shared_ptr<Source> source, std::string key) { co_await source->identify(std::move(key)); }
+Task<> without_result(Task<std::shared_ptr<Tenant>> lookup) { co_await std::move(lookup); }
 
 Task<> store(Shared* shared, std::shared_ptr<Tenant> tenant, std::vector<Decision> summary) {
   const Identity caller = tenant->identity;
@@ -27,7 +28,7 @@ void ignore(const std::exception_ptr& /*logged*/) {}
 }  // namespace
 
 Source::Source(Shared& shared, std::string address)
-    : shared_(shared), address_(std::move(address)), looked_(shared.io) {}
+    : shared_(shared), address_(std::move(address)), line_(shared.io), looked_(shared.io) {}
 Source::~Source() = default;
 
 void Source::accept(Fd socket) {
@@ -51,8 +52,11 @@ bool Source::knows(const std::string& key) const {
 Task<std::shared_ptr<Tenant>> Source::identify(std::string key) {
   while (looking_ && !knows(key)) co_await looked_.wait();
   if (knows(key)) co_return tenant_;
-
   looking_ = true;
+  co_return co_await look_up(std::move(key));
+}
+
+Task<std::shared_ptr<Tenant>> Source::look_up(std::string key) {
   Identity found;
   do {
     news_.clear();
@@ -73,6 +77,7 @@ void Source::take(Identity identity, const std::string& key) {
   key_ = key;
   stale_ = false;
   last_used_ = shared_.now();
+  refresh_at_ = last_used_ + (identity.valid_until - last_used_) / 2;
   if (!tenant_) {
     tenant_ = std::make_shared<Tenant>(shared_, std::move(identity));
     return;
@@ -86,7 +91,8 @@ void Source::take(Identity identity, const std::string& key) {
 }
 
 void Source::refresh() {
-  if (!looking_) shared_.io.spawn(look_again(shared_from_this(), key_), ignore);
+  if (std::exchange(looking_, true)) return;
+  shared_.io.spawn(without_result(look_up(key_)), [self = shared_from_this()](const std::exception_ptr& /*none*/) {});
 }
 
 void Source::close_connections() {
@@ -128,10 +134,14 @@ bool Source::sweep(Time now) {
   }
   if (tenant_) {
     if (in_use) last_used_ = now;
-    if (in_use && now >= tenant_->identity.valid_until + recheck_limit) close_connections();
+    if (!in_use || now < tenant_->identity.valid_until) {
+      overdue_since_ = Time::max();
+    } else if (overdue_since_ = std::min(overdue_since_, now); now >= overdue_since_ + recheck_limit) {
+      close_connections();
+    }
     if (tenant_->audit.summary_is_due(now)) summarise();
     tenant_->drop_spares(now - spare_life);
-    if (in_use && now >= tenant_->identity.valid_until) {
+    if (in_use && (stale_ || now >= refresh_at_)) {
       refresh();
     } else if (now >= last_used_ + tenant_life) {
       dismiss();

@@ -23,9 +23,11 @@ class Source : public std::enable_shared_from_this<Source> {
   /// Enforces every time limit. False when there is nothing left to keep.
   bool sweep(Time now);
   void stop();
+  Line& line() { return line_; }
 
  private:
   [[nodiscard]] bool knows(const std::string& key) const;
+  Task<std::shared_ptr<Tenant>> look_up(std::string key);  // The caller has set `looking_`.
   void take(Identity identity, const std::string& key);
   void refresh();
   void close_connections();
@@ -34,15 +36,19 @@ class Source : public std::enable_shared_from_this<Source> {
 
   Shared& shared_;
   std::string address_;
+  Line line_;
   std::list<std::unique_ptr<Connection>> connections_;
   std::shared_ptr<Tenant> tenant_;
   std::string key_;
   bool stale_ = false;
   bool stopped_ = false;
   Time last_used_;
+  Time refresh_at_;
+  Time overdue_since_ = Time::max();
 
   // There is one lookup at a time.
   bool looking_ = false;
+
   Condition looked_;
   std::vector<std::string> news_;  // The runs that were revoked or changed during it.
 };

@@ -1,5 +1,7 @@
 #include "tenant.hpp"
 
+#include "judge/answers.hpp"
+
 namespace sandmoat::egress {
 namespace {
 
@@ -17,7 +19,7 @@ Tenant::Tenant(Shared& shared, Identity who)
       lookups(shared.io, max_lookups),
       model_calls(shared.io, max_model_calls),
       large_body(shared.io, 1),
-      settled(shared.io),
+      budget_line(shared.io, 1),
       shared_(shared),
       threads_(shared.io, max_threads) {}
 
@@ -26,6 +28,7 @@ Task<> Tenant::ask(std::function<void()> work) {
   try {
     co_await shared_.io.offload(std::move(work));
   } catch (const std::exception& error) {
+    if (const auto* known = dynamic_cast<const Error*>(&error); known != nullptr && is_refusal(*known)) throw;
     // The cause is for the operator.
     shared_.setup.host.log(LogLevel::warning, "the gateway, for " + identity.run + ": " + error.what());
     throw Error(code::unavailable, "the gateway cannot decide now; try again");

@@ -24,7 +24,7 @@ class Tenant {
  public:
   Tenant(Shared& shared, Identity who);
 
-  /// As `Io::offload`, but a run gets only two threads. A failure of the core becomes `unavailable`.
+  /// As `Io::offload`, but a run gets only two threads. What is not a refusal becomes `unavailable`.
   Task<> ask(std::function<void()> work);
   /// Returns once the decision is stored, or counted as part of a flood.
   Task<> record(Decision decision);
@@ -42,9 +42,7 @@ class Tenant {
   std::shared_ptr<int> lookup_threads = std::make_shared<int>();
   Semaphore model_calls;
   Semaphore large_body;
-  std::int64_t reserved_tokens = 0;  ///< The most that the calls under way can cost.
-  std::uint64_t settlements = 0;
-  Condition settled;
+  Semaphore budget_line;
 
  private:
   struct Spare {

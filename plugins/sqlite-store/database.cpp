@@ -69,13 +69,18 @@ void SqliteDatabase::explained(const std::function<void()>& action) const {
   }
 }
 
+// A write may be waiting for another process. Readers do not wait with it, but most hosts never need their connection.
 void SqliteDatabase::read(const Work& work) {
-  const std::scoped_lock guard(mutex_);
-  explained([&] { work(connection_.value()); });
+  if (const std::unique_lock guard(mutex_, std::try_to_lock); guard)
+    return explained([&] { work(connection_.value()); });
+  const std::scoped_lock guard(reader_mutex_);
+  explained([&] { work(reader_ ? *reader_ : reader_.emplace(open())); });
 }
 
 void SqliteDatabase::write(const Work& work) {
-  read([&](sql::Connection& connection) {
+  const std::scoped_lock guard(mutex_);
+  explained([&] {
+    sql::Connection& connection = connection_.value();
     if (!logging_ahead_) {
       // Not before the first write, so that a store which is refused stays untouched. Two hosts that switch a new
       // file at once would deadlock, which SQLite reports without waiting.

@@ -33,6 +33,8 @@ class SqliteDatabase : public sql::Database {
   Fd locks_;
   std::mutex mutex_;
   std::optional<sql::Connection> connection_;
+  std::mutex reader_mutex_;
+  std::optional<sql::Connection> reader_;
   bool logging_ahead_ = false;
 };
 

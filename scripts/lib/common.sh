@@ -65,12 +65,26 @@ install_python_tools() {
   fi
 }
 
+need_npm() {
+  # It has several packagings, which conflict.
+  [[ -x /usr/bin/npm ]] || install_packages npm
+}
+
+install_eslint() {
+  local folder=$build/eslint wanted=(eslint@9.39.1 @eslint/js@9.39.1 globals@16.5.0)
+  [[ $(cat "$folder/installed" 2>/dev/null) != "${wanted[*]}" ]] || return 0
+  need_npm
+  say "installing ESLint in $folder"
+  mkdir -p "$folder"
+  npm install --silent --ignore-scripts --no-audit --prefix "$folder" "${wanted[@]}" >&2
+  echo "${wanted[*]}" >"$folder/installed"
+}
+
 # The tools and libraries that the tests run inside sandboxes.
 install_test_clients() {
   local folder=$build/tests/python-clients wanted=$root/tests/e2e/requirements.txt
   install_packages curl git python3-pip wget
-  # These two have several packagings, which conflict.
-  [[ -x /usr/bin/npm ]] || install_packages npm
+  need_npm
   [[ -x /usr/bin/javac ]] || install_packages default-jdk-headless
   if ! cmp -s "$wanted" "$folder/requirements.txt"; then
     say "installing the Python clients in $folder"

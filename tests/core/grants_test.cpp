@@ -84,9 +84,9 @@ TEST_F(Gates, NoCallIsAdmittedUntilWhatWasSpentIsStored) {
     if (point == "write") throw Error(code::unavailable, "the disk is full");
   };
   node.gate.spend(who, {default_name, {30, 12}});
-  EXPECT_THAT(failure_of([&] { node.gate.budget(who); }), StartsWith("unavailable"));
+  EXPECT_THAT(failure_of([&] { node.gate.tokens_left(who); }), StartsWith("unavailable"));
   world.at = [](const std::string& /*point*/, bool /*open*/) {};
-  EXPECT_EQ(node.gate.budget(who).tokens, 58);
+  EXPECT_EQ(node.gate.tokens_left(who), 58);
 }
 
 TEST_F(Gates, TheDaysQuotaIsSharedByHostsAndStartsAgainAtMidnight) {
@@ -95,12 +95,12 @@ TEST_F(Gates, TheDaysQuotaIsSharedByHostsAndStartsAgainAtMidnight) {
   world.add_node().gate.spend(who, {default_name, {30, 12}});
   node.runs.update(id, {{.deadline = 2h}}, "admin");  // The driving host's own write must not undo it.
   world.time += 24h - 1ms;
-  EXPECT_EQ(node.gate.budget(who).tokens, 8);
+  EXPECT_EQ(node.gate.tokens_left(who), 8);
   world.time += 1ms;
   node.gate.spend(who, {default_name, {10, 0}});
-  EXPECT_EQ(node.gate.budget(who).tokens, 40);
+  EXPECT_EQ(node.gate.tokens_left(who), 40);
   node.projects.update(default_name, [](Project& project) { project.quota = {}; }, "admin");
-  EXPECT_EQ(node.gate.budget(who).tokens, 48);
+  EXPECT_EQ(node.gate.tokens_left(who), 48);
 }
 
 }  // namespace

@@ -212,6 +212,7 @@ TEST_F(Identities, MissesAreNotCachedAndWithoutTheStoreAnExpiredEntryMeansNo) {
   world.fail_once("read");
   world.time += 2s - 1ms;
   EXPECT_EQ(who(replica, "10.0.0.1"), id);
+  world.fail_once("read");
   world.time += 1ms;
   EXPECT_EQ(who(replica, "10.0.0.1"), "nobody");
   EXPECT_EQ(who(replica, "10.0.0.1"), id);

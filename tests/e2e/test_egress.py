@@ -2,7 +2,9 @@
 
 import json
 import signal
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 from outside import LONG_NAME, PUBLIC, credential, curl, decisions, raw
@@ -259,31 +261,48 @@ def test_a_change_closes_what_it_no_longer_permits_and_nothing_else(sandmoat, ou
 
 def test_the_end_of_a_run_closes_its_connections_to_servers(outside):
     def wait_for_close(handler, request):
-        handler.wfile.write(b"HTTP/1.1 200 OK\r\n\r\nopen")
+        handler.reply("")
         outside.signals.put(handler.rfile.read())
 
+    # The client has gone, so nothing but the revocation closes what was kept for it in under 30 s.
     outside.routes["/"] = wait_for_close
-    run = outside.serve().create(allow=["b.test", NARROW])
-    for url in ("https://b.test/", "https://a.test/public/x"):
-        follow(run, url)
+    run = outside.serve().create(allow=[NARROW])
+    assert curl(run, "https://a.test/public/x")[0] == 200
+    assert outside.signals.empty()
     run.request("DELETE")
-    assert [outside.signals.get(timeout=30) for _ in range(2)] == [b"", b""]
+    assert outside.signals.get(timeout=20) == b""
 
 
-def test_a_reload_changes_and_withdraws_a_living_runs_credential(sandmoat, outside):
-    server = outside.serve(credential("a.test"))
-    run = server.create(credentials=["token"])
-    outside.configure(credential("a.test", more='prefix = "New "'))
+def test_a_reload_changes_and_withdraws_a_living_runs_credential(outside):
+    server = outside.serve(credential("a.test", "b.test"))
+    run = server.create(allow=["b.test"], credentials=["token"])
+    outside.configure(credential("a.test", "b.test", more='prefix = "New "'))
     server.process.send_signal(signal.SIGHUP)
     eventually(
         lambda: curl(run, "https://a.test/") and outside.requests[-1].headers["Authorization"].startswith("New ")
     )
     endless(outside)
-    stream = follow(run, "https://a.test/")
+    streams = [follow(run, f"https://{host}/") for host in ("a.test", "b.test")]
     outside.configure()
     server.process.send_signal(signal.SIGHUP)
-    assert run.get(stream + "?wait=true")["exit_code"] != 0
+    assert [run.get(stream + "?wait=true")["exit_code"] != 0 for stream in streams] == [True, True]
     assert curl(run, "https://a.test/")[0] == 403
+
+
+def test_a_stream_outlives_a_locked_store_and_a_suspended_host(sandmoat, outside):
+    endless(outside)
+    server = outside.serve()
+    run, other = server.create(allow=["a.test"]), server.create()
+    stream = follow(run, "https://a.test/")
+    other.spawn("while :; do curl -s http://b.test/; sleep 0.1; done >/dev/null")
+    with closing(sqlite3.connect(sandmoat.state / "sandmoat.db", timeout=30)) as store:
+        store.execute("BEGIN IMMEDIATE")
+        time.sleep(3)
+    server.process.send_signal(signal.SIGSTOP)
+    time.sleep(2.5)
+    server.process.send_signal(signal.SIGCONT)
+    seen = run.get(stream)["stdout_bytes"]
+    eventually(lambda: run.get(stream)["stdout_bytes"] > seen + 200)
 
 
 def test_run_lists_the_refused_hosts_with_the_flags_that_admit_them(sandmoat, outside):
@@ -331,7 +350,9 @@ def test_a_flood_is_summarised_and_hides_no_other_host(outside):
         ('[credentials.a]\nvalue = { env = "HOME" }', "`credentials.a.hosts` is required"),
         ('[credentials.a]\nhosts = ["a.test"]\nvalue = "hunter2"', "is a secret"),
         ('[credentials.a]\nhosts = ["a.test"]\nvalue = { file = "sandmoat.toml" } # hunter2', "holds a line break"),
-        (credential("a.test", more='header = "Host"'), "can carry a secret"),
+        (credential("a.test", more='header = "Content_Length"'), "can carry a secret"),
+        ('[egress]\nhosts = { "a.test" = "10.0.0.1", "A.test." = "10.0.0.2" }', "a second time"),
+        ('[egress]\nproxy = "http://a.test"', "must be http://HOST:PORT"),
         (credential("a.test", more='prefix = "a\\r\\nB: "'), "control character"),
         (credential('{ host = "a.test", methods = [] }'), "must not be empty"),
         (credential('{ host = "a.test", methods = ["get"] }'), "in capitals"),

@@ -6,6 +6,7 @@ import re
 import shlex
 import sqlite3
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -188,6 +189,33 @@ def test_calls_at_once_overshoot_a_budget_by_less_than_one_of_them(outside):
     provide(outside, pace)
     assert at_once(run, 20, stream=True) == [200] * 3 + [402] * 17
     assert sum(tokens(run)) == 126
+
+
+def test_a_projects_runs_together_overshoot_its_day_by_less_than_one_call(outside):
+    def pace(events):
+        time.sleep(0.2)
+        yield from events
+
+    server = serve(outside, '[projects.red]\nquota.tokens_per_day = 200\nceiling.models = ["default"]')
+    provide(outside, pace)
+    runs = [server.create(project="red", model="default") for _ in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        statuses = sum(pool.map(lambda run: at_once(run, 6, stream=True, max_tokens=12), runs), [])
+    assert sorted(statuses) == [200] * 5 + [402] * 19
+
+
+def test_a_provider_that_refuses_early_is_heard_and_one_that_hangs_up_is_free(outside):
+    def refuse(handler, request):
+        if int(request.headers["Content-Length"]) > 1000:
+            handler.reply("too long", 413)
+        handler.close_connection = True
+
+    run = serve(outside).create(model="default")
+    refuse.reads_the_body = True
+    outside.routes["/v1/responses"] = refuse
+    run.request("PUT", "/files/big", json.dumps({"input": "x" * 20_000_000}))
+    assert curl(run, "-d @big $SANDMOAT_GATEWAY/models/default/responses") == (413, "too long")
+    assert (curl(run, call("responses"))[0], tokens(run)) == (502, (0, 0))
 
 
 def test_calls_run_side_by_side_while_the_budget_covers_them(outside):

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import hashlib
 import os
+import re
 import socket
 import threading
 import time
@@ -156,7 +157,7 @@ def test_a_credential_replaces_whatever_the_sandbox_sends(outside):
 
 
 def test_a_secret_goes_to_no_other_host(outside):
-    server = outside.serve(credential("a.test"))
+    server = outside.serve(credential("a.test", more='username = "me"'))
     run = server.create(allow=[{"host": "b.test", "methods": ["GET"]}], credentials=["token"])
     for arguments in (
         "-H 'Host: a.test' https://b.test/",
@@ -175,7 +176,7 @@ def test_a_secret_goes_to_no_other_host(outside):
     assert SECRET not in curl(run, "-i --location-trusted https://a.test/away")[1]
     # The gateway cannot see into this one, and so adds nothing to it.
     curl(server.create(allow=["b.test"], credentials=["token"]), "-H 'Host: a.test' https://b.test/")
-    assert [SECRET in str(request.headers) for request in outside.requests] == [True, False, False]
+    assert ["Authorization" in request.headers for request in outside.requests] == [True, False, False]
 
 
 def test_a_secret_goes_over_plain_http_only_if_the_operator_says_so(outside):
@@ -208,6 +209,40 @@ def test_one_sandbox_cannot_use_up_anothers_connections(outside, identity):
         assert curl(run.server.create(allow=["a.test"]), "http://a.test/") == (200, "hello")
     run.request("DELETE", "/processes")
     eventually(lambda: curl(run, "http://a.test/") == (200, "hello"))
+
+
+FLOOD = """
+import os, socket, threading
+address = os.environ["SANDMOAT_GATEWAY"].removeprefix("http://").split(":")
+def drain(one):
+    while one.recv(1 << 20):
+        pass
+def fill(one):
+    while True:
+        one.sendall(b"GET http://xa.test/ HTTP/1.1\\r\\nHost: xa.test\\r\\n\\r\\n" * 2000)
+for one in [socket.create_connection(address) for _ in range(100)]:
+    for work in (drain, fill):
+        threading.Thread(target=work, args=[one]).start()
+print("flooding", flush=True)
+"""
+
+
+def test_a_flood_of_requests_does_not_keep_a_thread_from_other_sandboxes(outside):
+    flooder = start(outside, identity=True)
+    # So many that some share its thread.
+    neighbours = [flooder.server.create(allow=["a.test"]) for _ in range(4 * min(os.cpu_count(), 8))]
+
+    def refused():
+        counted = re.search(rb'result="not_allowed"} (\S+)', flooder.server.request("GET", "/metrics").body)
+        return float(counted[1]) if counted else 0
+
+    flood = "/processes/" + flooder.post("/processes", {"argv": ["python3", "-c", FLOOD]})["id"]
+    eventually(lambda: flooder.get(flood)["stdout_bytes"] and refused())
+    for run in neighbours:
+        before = refused()
+        assert curl(run, "'http://a.test/[1-5]'")[0] == 200
+        assert refused() - before < 100_000, "a single turn of all its connections would be 200,000"
+    assert flooder.get(flood)["running"]
 
 
 def test_headers_and_idleness_are_limited(outside):

@@ -105,7 +105,7 @@ void promise_the_same_in_pieces(Message::Kind kind, std::string_view bytes, cons
 
 bool request(std::string_view bytes) {
   static const Grants grants{.allow = {{"*.b.test"}, {"b.test", 0, {"GET"}, {"/public/**"}}},
-                             .credentials = {{"token", {{"a.test"}}, "X-Key", "", "the secret"}}};
+                             .credentials = {{"token", {{"a.test"}}, "X-Key", "the secret"}}};
   const Parsed asked(Message::Kind::request, bytes, bytes.size());
   promise_the_same_in_pieces(Message::Kind::request, bytes, asked);
   egress::Target target;
@@ -135,7 +135,7 @@ bool response(std::string_view bytes) {
   const Parsed answer(Message::Kind::response, bytes, bytes.size());
   promise_the_same_in_pieces(Message::Kind::response, bytes, answer);
   if (!answer.whole) return false;
-  const std::string head = incoming_response(answer.message, {{.secret = "the secret"}});
+  const std::string head = incoming_response(answer.message, {{.secrets = {"the secret"}}});
   PROMISE(head.find("\r\n\r\n") == npos && head.find("the secret") == npos);
   PROMISE(lower(head).find("\ncontent-length:") == npos && lower(head).find("\ntransfer-encoding:") == npos);
   return true;

@@ -88,10 +88,11 @@ std::string verdict(const std::string& body, bool provider_tools = false) {
 }
 
 TEST(ModelRequests, WhatWouldHaveTheProviderReachOutNeedsTheOperatorsWord) {
-  for (const char* body : {R"({"tools":[{"type":"web_search"}]})", R"({"tools":[{"TYPE":"web_fetch_20250910"}]})",
-                           R"({"mcp_servers":[{}]})", R"({"input":[{"content":[{"file_url":"https://a.test"}]}]})",
-                           R"({"input":[{"content":[{"file_id":"f"}]}]})",
-                           R"({"messages":[{"content":[{"input":{}},{"source":{"u\u0072l":"//a.test"}}]}]})"}) {
+  for (const char* body :
+       {R"({"tools":[{"type":"web_search"}]})", R"({"tools":[{"TYPE":"web_fetch_20250910"}]})",
+        R"({"mcp_servers":[{}]})", R"({"prompt":{"variables":{"input":{"image_url":"https://a.test"}}}})",
+        R"({"input":[{"content":[{"file_url":"https://a.test"}]}]})", R"({"input":[{"content":[{"file_id":"f"}]}]})",
+        R"({"messages":[{"content":[{"input":{}},{"source":{"u\u0072l":"//a.test"}}]}]})"}) {
     EXPECT_THAT(verdict(body), StartsWith("not_inference")) << body;
     EXPECT_EQ(verdict(body, true), "no error");
   }
@@ -108,6 +109,9 @@ TEST(ModelRequests, ABodyThatServersCouldReadDifferentlyIsRefused) {
                                                           R"({"m\u006fdel":"a"})",
                                                           "[]",
                                                           "{} {}",
+                                                          R"({"n":10.0})",
+                                                          R"({"max_tokens":"9"})",
+                                                          R"({"n_predict":-1})",
                                                           "",
                                                           {"{}\0x", 4},
                                                           R"({"a":)" + std::string(100'000, '[')}) {

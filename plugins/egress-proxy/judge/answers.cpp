@@ -23,7 +23,7 @@ struct Meaning {
 // Clients of both APIs retry 408, 409, 429 and 5xx, so a spent budget is 402.
 constexpr auto meanings = std::to_array<Meaning>({
     {code::invalid, 400, true, "invalid_request_error", "invalid_request_error"},
-    {reason::over_budget, 402, true, "insufficient_quota", "billing_error"},
+    {code::over_budget, 402, true, "insufficient_quota", "billing_error"},
     {code::not_found, 404, false, "invalid_request_error", "not_found_error"},
     {code::method_not_allowed, 405, false, "invalid_request_error", "invalid_request_error"},
     {code::too_large, 413, true, "invalid_request_error", "request_too_large"},
@@ -82,7 +82,7 @@ Answer provider_error(const Error& error, Model::Api api) {
   return failure(error, "application/json", api == Model::Api::openai ? openai : anthropic);
 }
 
-Answer describe(const Identity& caller, const Budget& budget) {
+Answer describe(const Identity& caller, std::optional<std::int64_t> tokens_left) {
   Json credentials = Json::array();
   for (const Credential& credential : caller.grants.credentials) {
     credentials.push_back({{"name", credential.name}, {"hosts", rules_as<Json>(credential.hosts)}});
@@ -104,7 +104,7 @@ Answer describe(const Identity& caller, const Budget& budget) {
                  {"allow", rules_as<Json>(caller.grants.allow)},
                  {"credentials", credentials},
                  {"models", models},
-                 {"tokens_left", budget.tokens ? Json(*budget.tokens) : Json()}});
+                 {"tokens_left", tokens_left ? Json(*tokens_left) : Json()}});
 }
 
 }  // namespace sandmoat::egress

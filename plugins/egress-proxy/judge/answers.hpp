@@ -20,6 +20,6 @@ Answer problem(const Error& error, const HostPort& to);
 Answer provider_error(const Error& error, Model::Api api);
 
 /// `/run`.
-Answer describe(const Identity& caller, const Budget& budget);
+Answer describe(const Identity& caller, std::optional<std::int64_t> tokens_left);
 
 }  // namespace sandmoat::egress

@@ -71,10 +71,17 @@ class Inspector : public Json::json_sax_t {
   [[nodiscard]] std::string_view up(std::size_t levels) const {
     return levels < keys_.size() ? std::string_view(keys_[keys_.size() - 1 - levels]) : "";
   }
+  // A schema, a tool call's arguments or metadata is the client's own data, and may have any keys.
+  [[nodiscard]] bool holds_data() const {
+    if (keys_.size() <= 1) return up(0) == "metadata";
+    const std::string_view top = keys_.front();
+    return (top == "tools" && is_among(up(0), {"parameters", "input_schema", "input_examples"})) ||
+           (top == "messages" && keys_.size() == 5 && up(0) == "input") ||
+           (is_among(top, {"response_format", "text", "output_config", "output_format"}) && up(0) == "schema");
+  }
   bool enter() {
     if (keys_.size() == max_depth) throw malformed("is nested more than 256 levels deep");
-    // A schema, or a tool call's arguments, is the client's own data, and may have any keys.
-    const bool data = keys_.size() > 1 && is_among(up(0), {"parameters", "input_schema", "schema", "input"});
+    const bool data = holds_data();
     keys_.emplace_back();
     if (data && data_depth_ == 0) data_depth_ = keys_.size();
     return true;
@@ -161,11 +168,26 @@ void refuse_other_services(const Members& members, const Model& model) {
   }
 }
 
+// 0 if it is absent. Servers read `10.0`, `"10"` and `-1` each in their own way, so the cost could not be bounded.
 std::int64_t number_of(const Members& members, std::string_view name) {
   const std::string_view text = value_of(members, name);
-  std::int32_t number = 0;
+  if (text == "null") return 0;
+  std::uint32_t number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  return error == std::errc() && end == text.end() ? std::max(number, 0) : 0;
+  if (error != std::errc() || end != text.end())
+    throw malformed("has a `" + std::string(name) + "` that is not a whole number");
+  return number;
+}
+
+// A server may heed any of the limits, but only that of the call's own format is sure to be heeded.
+std::int64_t most_output(const Members& members, const std::string& path) {
+  const std::int64_t chat_limit = path.ends_with("/chat/completions") ? number_of(members, "max_completion_tokens") : 0;
+  std::int64_t most = path.ends_with("/responses") ? number_of(members, "max_output_tokens")
+                                                   : std::max(chat_limit, number_of(members, "max_tokens"));
+  if (most == 0) most = usual_longest_output;
+  for (const char* name : {"max_completion_tokens", "max_output_tokens", "max_tokens", "n_predict"})
+    most = std::max(most, number_of(members, name));
+  return most * std::clamp<std::int64_t>(std::max(number_of(members, "n"), number_of(members, "best_of")), 1, 1000);
 }
 
 std::string_view name_in(std::string_view path) {
@@ -227,10 +249,7 @@ ModelRequest prepare_model_request(const Model& model, const Target& endpoint, s
   prepared.body = text_of(members);
 
   // A token is at least one byte.
-  const std::int64_t output = std::max({number_of(members, "max_tokens"), number_of(members, "max_completion_tokens"),
-                                        number_of(members, "max_output_tokens")});
-  const std::int64_t choices = std::clamp<std::int64_t>(number_of(members, "n"), 1, 1000);
-  prepared.most_tokens = std::ssize(prepared.body) + choices * (output > 0 ? output : usual_longest_output);
+  prepared.most_tokens = std::ssize(prepared.body) + most_output(members, endpoint.path);
   return prepared;
 }
 

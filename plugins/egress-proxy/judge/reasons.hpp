@@ -10,7 +10,6 @@ inline constexpr const char* plain_http = "plain_http";
 inline constexpr const char* host_mismatch = "host_mismatch";
 inline constexpr const char* not_granted = "not_granted";
 inline constexpr const char* not_inference = "not_inference";
-inline constexpr const char* over_budget = "over_budget";
 
 // These two are failures, and no refusals.
 inline constexpr const char* bad_gateway = "bad_gateway";

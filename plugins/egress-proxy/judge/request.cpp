@@ -153,8 +153,7 @@ std::string outgoing_request(const Message& request, const Target& target, const
     const bool replaced = std::ranges::any_of(credentials, [&](const Credential& one) { return field.is(one.header); });
     if (!replaced && !request.is_local(field)) append_field(head, field.name, field.value);
   }
-  for (const Credential& credential : credentials)
-    append_field(head, credential.header, credential.prefix + credential.secret);
+  for (const Credential& credential : credentials) append_field(head, credential.header, credential.value);
   if (asks_for_websocket(request)) head += "Connection: Upgrade\r\nUpgrade: websocket\r\n";
   if (request.framing == Message::Framing::chunked) head += "Transfer-Encoding: chunked\r\n";
   if (request.framing == Message::Framing::sized) append_field(head, "Content-Length", std::to_string(request.length));
@@ -163,8 +162,10 @@ std::string outgoing_request(const Message& request, const Target& target, const
 
 std::string incoming_response(const Message& response, const std::vector<Credential>& credentials) {
   const auto shows_a_secret = [&](std::string_view text) {
-    return std::ranges::any_of(credentials,
-                               [&](const Credential& one) { return text.find(one.secret) != std::string_view::npos; });
+    return std::ranges::any_of(credentials, [&](const Credential& one) {
+      return std::ranges::any_of(one.secrets,
+                                 [&](const auto& secret) { return text.find(secret) != std::string_view::npos; });
+    });
   };
   std::string head;
   head.reserve(1024);

@@ -19,9 +19,9 @@ struct Credential {
   std::string name;
   std::vector<Rule> hosts;
   std::string header;
-  std::string prefix;  ///< The header's value is this, then the secret.
-  std::string secret;
-  bool plain_http = false;  ///< It may be sent without TLS.
+  std::string value;                 ///< The whole of the header's.
+  std::vector<std::string> secrets;  ///< The texts that must not come back to a sandbox.
+  bool plain_http = false;           ///< It may be sent without TLS.
   bool operator==(const Credential&) const = default;
 };
 
@@ -80,12 +80,6 @@ struct Decision {
   std::int64_t count = 1;  ///< More in the summary of a flood.
 };
 
-/// What is left of the tighter of a run's budget and its project's.
-struct Budget {
-  std::optional<std::int64_t> tokens;  ///< Empty if neither has one.
-  std::string limit;                   ///< `max_tokens`, `tokens_per_run` or `tokens_per_day`.
-};
-
 /// One call to a model.
 struct Spending {
   std::string model;
@@ -93,15 +87,20 @@ struct Spending {
   bool estimated = false;  ///< The provider's own figures never came.
 };
 
-/// The core, as the gateway sees it. Every method may wait for the store, so none may be called on an event loop.
+/// The core, as the gateway sees it. Its methods may wait for the store, so they must not be called on an event loop.
 class Gatekeeper : public Interface {
  public:
   /// Empty for a caller who is nobody, and whenever it cannot be sure. With identity on, `key` counts for nothing.
   virtual std::optional<Identity> identify(const std::string& address, const std::string& key) = 0;
   /// Stores them as events. If it throws, an allowed request must not go on.
   virtual void record(const Identity& caller, const std::vector<Decision>& decisions) = 0;
-  /// Throws unless all that was spent has been counted.
-  virtual Budget budget(const Identity& caller) = 0;
+  /// Of the tightest of its budgets. Empty if it has none. Throws unless all that was spent has been counted.
+  virtual std::optional<std::int64_t> tokens_left(const Identity& caller) = 0;
+  /// Sets aside the most that a call can cost. False if the calls under way could use up what is left, so that it must
+  /// wait for them. Throws `over_budget` if nothing is left.
+  [[nodiscard]] virtual bool reserve(const Identity& caller, std::int64_t tokens) = 0;
+  /// Undoes `reserve`, after any `spend`. It does not block.
+  virtual void release(const Identity& caller, std::int64_t tokens) = 0;
   /// Never throws. It may follow the run's end.
   virtual void spend(const Identity& caller, const Spending& spending) = 0;
 };

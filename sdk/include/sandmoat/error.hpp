@@ -23,6 +23,7 @@ inline constexpr const char* too_large = "too_large";
 inline constexpr const char* unsupported = "unsupported";
 inline constexpr const char* limit_reached = "limit_reached";
 inline constexpr const char* over_quota = "over_quota";
+inline constexpr const char* over_budget = "over_budget";
 inline constexpr const char* idempotency_mismatch = "idempotency_mismatch";
 inline constexpr const char* no_space = "no_space";
 inline constexpr const char* sandbox_failed = "sandbox_failed";
