@@ -43,6 +43,14 @@ void require_within(const Limits& wanted, const Limits& bound, const Project& pr
   for_each_limit(check, wanted, bound);
 }
 
+// A budget asks for a model, and so does a harness that needs one, if there is one to be had.
+std::string model_for(const RunRequest& request, const Project& project, const Policy& policy) {
+  if (!request.model.empty()) return request.model;
+  const bool usual = policy.harness_of(find_template(policy, request.template_name)).uses_model &&
+                     std::ranges::count(models_for(project, policy), default_name, &Model::name) > 0;
+  return usual || request.max_tokens ? default_name : "";
+}
+
 void require_life(Duration life, bool identity) {
   if (life > longest_life) {
     throw Error(code::invalid, "a run's `deadline` cannot be more than 48 hours after its start");
@@ -58,10 +66,24 @@ bool may_use(const Project& project, const std::string& template_name) {
   return !project.ceiling || std::ranges::count(project.ceiling->templates, template_name) > 0;
 }
 
-std::string fingerprint(const Template& base, const Policy& policy) {
-  return sha256(
-      to_text(Json::array({SANDMOAT_VERSION, base.image, base.harness, Json(base.env), document::write(base.limits),
-                           policy.identity.enabled, policy.trust, policy.support, document::write(base.allow)})));
+Files files_for(const Template& base, const Policy& policy) {
+  Files files = policy.files;
+  files.merge(policy.harness_of(base).files);
+  return files;
+}
+
+std::string fingerprint(const Template& base, const Project& project, const Policy& policy) {
+  using document::write;
+  Json parts =
+      Json::array({SANDMOAT_VERSION, base.image, base.harness, Json(base.env), write(base.limits), write(base.allow),
+                   Json(base.tools), policy.identity.enabled, policy.trust, Json(files_for(base, policy))});
+  if (policy.harness_of(base).uses_model) {
+    for (const Model& model : models_for(project, policy)) {
+      parts.push_back({model.name, model.api, model.model, model.url.server.host, write(model.context_window),
+                       write(model.max_output_tokens)});
+    }
+  }
+  return sha256(to_text(parts));
 }
 
 const Template& find_template(const Policy& policy, const std::string& name) {
@@ -104,13 +126,17 @@ Run admit(const RunRequest& request, const Project& project, const Policy& polic
           .allow = request.allow,
           .template_allow = base.allow,
           .credentials = request.credentials,
-          .model = request.model.empty() && request.max_tokens ? default_name : request.model,
+          .model = model_for(request, project, policy),
           .max_tokens = request.max_tokens,
+          .tools = request.tools,
+          .template_tools = base.tools,
           .identity = policy.identity.enabled,
           .created_by = request.actor,
           .created_at = now,
           .expires_at = now + life};
   require_grantable(run, project, policy);
+  for (const ToolPolicy& tools : {run.tools, run.template_tools})
+    require_enforceable(tools, base.harness, policy.harness_of(base));
   Environment names = request.env;
   names.insert(base.env.begin(), base.env.end());
   for (const auto& [name, value] : names) run.env.push_back(name);

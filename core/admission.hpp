@@ -20,6 +20,7 @@ struct RunRequest {
   std::vector<std::string> credentials;
   std::string model;
   std::optional<std::int64_t> max_tokens;
+  ToolPolicy tools;
   std::string actor;
 };
 
@@ -33,7 +34,10 @@ struct Change {
 bool may_use(const Project& project, const std::string& template_name);
 
 /// Changes whenever a sandbox that was built from `base` could not stand for one that is built now.
-std::string fingerprint(const Template& base, const Policy& policy);
+std::string fingerprint(const Template& base, const Project& project, const Policy& policy);
+
+/// What a sandbox that is built from `base` gets from the host.
+Files files_for(const Template& base, const Policy& policy);
 
 const Template& find_template(const Policy& policy, const std::string& name);
 

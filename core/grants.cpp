@@ -78,4 +78,34 @@ Grants grants_of(const Run& run, const Policy& policy) {
   return grants;
 }
 
+std::vector<Model> models_for(const Project& project, const Policy& policy) {
+  std::vector<Model> models;
+  for (const auto& [name, model] : policy.models) {
+    if (!project.ceiling || std::ranges::count(project.ceiling->models, name) > 0) models.push_back(model);
+  }
+  return models;
+}
+
+void require_enforceable(const ToolPolicy& tools, const std::string& harness, const HarnessTraits& traits) {
+  if (!tools.empty() && traits.tools.empty()) {
+    throw Error(code::unsupported, "`tools` cannot be enforced: " + harness + " has no tool policy");
+  }
+  for (const auto& [name, action] : tools) {
+    if (name == "*" || std::ranges::count(traits.tools, name) > 0) continue;
+    std::string known = "*";
+    for (const auto& tool : traits.tools) known += ", " + tool;
+    throw Error(code::invalid, harness + " has no tool '" + name + "'; a policy can name " + known);
+  }
+}
+
+ToolAction action_for(const ToolPolicy& tools, const std::vector<std::string>& names) {
+  ToolAction strictest = names.empty() && !tools.empty() ? ToolAction::deny : ToolAction::allow;
+  for (const auto& name : names) {
+    const auto entry = tools.find(tools.contains(name) ? name : "*");
+    if (entry == tools.end() || entry->second == "allow") continue;
+    strictest = std::max(strictest, entry->second == "ask" ? ToolAction::ask : ToolAction::deny);
+  }
+  return strictest;
+}
+
 }  // namespace sandmoat::core

@@ -3,7 +3,7 @@
 #include "core/policy.hpp"
 #include "core/run.hpp"
 
-/// What a run may ask of the gateway, and what that comes to.
+/// What a run may ask of the gateway and its harness, and what that comes to.
 namespace sandmoat::core {
 
 /// Whether `bounds` permit every request that `rule` does. Where that is hard to tell, the answer is no.
@@ -17,5 +17,14 @@ void require_grantable(const Run& run, const Project& project, const Policy& pol
 
 /// The run's grants, with the secrets as they are now. One that has left the configuration is left out.
 Grants grants_of(const Run& run, const Policy& policy);
+
+/// The configured models that the project's runs may have.
+std::vector<Model> models_for(const Project& project, const Policy& policy);
+
+/// Throws unless the harness has every tool that `tools` names.
+void require_enforceable(const ToolPolicy& tools, const std::string& harness, const HarnessTraits& traits);
+
+/// The strictest that `tools` says of any of `names`. What it does not name is allowed.
+ToolAction action_for(const ToolPolicy& tools, const std::vector<std::string>& names);
 
 }  // namespace sandmoat::core

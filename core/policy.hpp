@@ -36,12 +36,24 @@ void for_each_limit(const auto& each, auto&... limits) {
   each("deadline", limits.deadline...);
 }
 
+enum class ToolAction : std::uint8_t { allow, ask, deny };  ///< From the most lenient to the strictest.
+
+/// The name of an action, by that of a tool or by `*` for all others.
+using ToolPolicy = std::map<std::string, std::string>;
+
+struct HarnessTraits {
+  bool uses_model = false;
+  std::vector<std::string> tools;
+  Files files;
+};
+
 struct Template {
   std::string image;
   std::string harness;
   Environment env;
   Limits limits;
   std::vector<Rule> allow;
+  ToolPolicy tools;
 };
 
 /// Bounds on a project's runs together. What is missing is not bounded.
@@ -94,11 +106,18 @@ struct Policy {
   /// Why a secret could not be read, by its table, such as "models.default". Only a run that asks for it fails.
   std::map<std::string, std::string> unreadable;
   IdentityPolicy identity;
-  std::string trust;    ///< With identity on, the certificate of the broker's CA.
-  std::string support;  ///< `SandboxSpec::support`. Its name changes with the CAs.
+  std::string trust;  ///< With identity on, the certificate of the broker's CA.
+  Files files;        ///< For every sandbox. A path changes when its contents do.
+  std::map<std::string, HarnessTraits> harnesses;
   PoolPolicy pool;
   std::optional<Duration> idle_timeout;
+  Duration approval_timeout = std::chrono::minutes(5);
   std::optional<Duration> retention = std::chrono::days(30);  ///< Empty if this host leaves pruning to another.
+
+  [[nodiscard]] HarnessTraits harness_of(const Template& base) const {
+    const auto found = harnesses.find(base.harness);
+    return found == harnesses.end() ? HarnessTraits() : found->second;
+  }
 };
 
 /// The policy in force. A reload replaces it whole, and each decision reads one version of it.

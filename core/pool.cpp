@@ -1,6 +1,7 @@
 #include "core/pool.hpp"
 
 #include "core/admission.hpp"
+#include "core/grants.hpp"
 #include "core/json.hpp"
 #include "core/secrets.hpp"
 
@@ -82,7 +83,8 @@ void Pool::plan() {
         if (!project) throw Error(code::not_found, "there is no project '" + id + "'");
         shelf.resources =
             admit({.id = "plan", .template_name = name}, *project, *policy, parts_.runtime, Time()).resources;
-        shelf.built_from = fingerprint(base, *policy);
+        shelf.built_from = fingerprint(base, *project, *policy);
+        shelf.models = models_for(*project, *policy);
       } catch (const Error& error) {
         shelf.error = error.what();
       }
@@ -143,8 +145,8 @@ void Pool::restock() {
                                                .built_from = shelf.built_from,
                                                .since = now,
                                                .warm = {.name = name, .resources = shelf.resources}};
-      parts_.executor.post([this, member, policy = planned_] {
-        fill(member.warm.name, member.key, *policy, member.warm.resources, member.starting.get_token());
+      parts_.executor.post([this, member, models = shelf.models, policy = planned_] {
+        fill(member.warm.name, member.key, *policy, member.warm.resources, models, member.starting.get_token());
       });
       ++stock[key];
       ++filling[key];
@@ -154,17 +156,17 @@ void Pool::restock() {
 }
 
 void Pool::fill(const std::string& name, const Key& key, const Policy& policy, const Resources& resources,
-                const std::stop_token& stop) {
+                const std::vector<Model>& models, const std::stop_token& stop) {
   std::string gateway;
   std::string failure;
   try {
     const Template& base = find_template(policy, key.second);
-    SandboxSpec spec{name, key.first, {{"template", key.second}}, base.image, resources, policy.support};
+    SandboxSpec spec{name, key.first, {{"template", key.second}}, base.image, resources, files_for(base, policy)};
     if (policy.identity.enabled) spec.sidecar = {.trust = policy.trust};
     parts_.store.runs().reserve({name, parts_.host_id, key.first, key.second});
     const Sandbox sandbox = parts_.runtime.create(spec, stop);
     gateway = sandbox.gateway;
-    parts_.workloads.warm(sandbox, base, stop);
+    parts_.workloads.warm(sandbox, base, models, true, stop);
     note(key, name, State::pooled, "");
   } catch (const std::exception& error) {
     failure = std::string("it did not start: ") + error.what();

@@ -52,6 +52,7 @@ class Pool {
   struct Shelf {
     std::string built_from;  // Empty if nothing can be built, and then `error` says why.
     Resources resources;     // What a run of the project gets if it asks for nothing.
+    std::vector<Model> models;
     std::int64_t size = 0;
     int failures = 0;
     Time retry_at;
@@ -78,7 +79,7 @@ class Pool {
   Members::iterator discard(Members::iterator member, const std::string& reason);
 
   void fill(const std::string& name, const Key& key, const Policy& policy, const Resources& resources,
-            const std::stop_token& stop);
+            const std::vector<Model>& models, const std::stop_token& stop);
   void note(const Key& key, const std::string& name, State state, const std::string& reason);
 
   const Parts& parts_;

@@ -19,8 +19,11 @@ class Executor : public Interface {
 /// The inside of sandboxes: their guests, sidecars and harnesses.
 class Workloads : public Interface {
  public:
-  /// Starts the template's harness. Nothing of any task runs yet.
-  virtual void warm(const Sandbox& sandbox, const Template& base, const std::stop_token& stop) = 0;
+  /// Starts the template's harness. Nothing of any task runs yet. Its run will have one of `models`, or none.
+  virtual void warm(const Sandbox& sandbox, const Template& base, const std::vector<Model>& models, bool pooled,
+                    const std::stop_token& stop) = 0;
+  /// Throws unless a pooled sandbox's harness could take a run now.
+  virtual void check(const std::string& sandbox, const std::stop_token& stop) = 0;
   /// Gives a pooled sandbox's sidecar its bootstrap value, and returns when it says that it has used it.
   virtual void deliver(const std::string& sandbox, const std::string& bootstrap, const std::stop_token& stop) = 0;
   /// Gives a warm sandbox to its run, with its scoped key if identity is off. Returns the harness's saved state.

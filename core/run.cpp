@@ -55,6 +55,8 @@ struct document::Members<Run> {
     member("credentials", run.credentials);
     member("model", run.model);
     member("max_tokens", run.max_tokens);
+    member("tools", run.tools);
+    member("template_tools", run.template_tools);
     member("created_by", run.created_by);
     member("created_at", run.created_at);
     member("expires_at", run.expires_at);

@@ -9,6 +9,7 @@
 #include <sandmoat/store.hpp>
 
 #include "core/lifecycle.hpp"
+#include "core/policy.hpp"
 
 namespace sandmoat::core {
 
@@ -51,7 +52,9 @@ struct Run {
   std::vector<std::string> credentials;
   std::string model;
   std::optional<std::int64_t> max_tokens;
-  bool identity = false;  ///< It is known by an epoch, and not by a key.
+  ToolPolicy tools;
+  ToolPolicy template_tools;  ///< The stricter of the two decides.
+  bool identity = false;      ///< It is known by an epoch, and not by a key.
   std::string created_by;
   Time created_at;
   Time expires_at;

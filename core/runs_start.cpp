@@ -1,4 +1,5 @@
 // From a request to a ready run: out of the pool if a sandbox there passes the claim's checks, or else on demand.
+#include "core/grants.hpp"
 #include "core/json.hpp"
 #include "core/runs.hpp"
 #include "core/secrets.hpp"
@@ -48,7 +49,8 @@ Run Runs::create(const RunRequest& request) {
   launch->env.insert(base.env.begin(), base.env.end());
   launch->key = issue_key(run);
 
-  const auto warm = launch->policy->pool.size > 0 ? pool_.take(run, fingerprint(base, *launch->policy)) : std::nullopt;
+  const auto warm =
+      launch->policy->pool.size > 0 ? pool_.take(run, fingerprint(base, *project, *launch->policy)) : std::nullopt;
   launch->warm = warm;
   run.host = parts_.host_id;
   run.state = warm ? State::bound : State::on_demand;
@@ -119,6 +121,9 @@ void Runs::claim(Held& held, Launch& launch, const Pool::Warm& warm) {
     check = "limits";
     if (run.resources != warm.resources) parts_.runtime.resize(warm.name, run.resources);
 
+    check = "harness";
+    parts_.workloads.check(warm.name, held.starting.get_token());
+
     check = "identity";
     if (sandbox->has_sidecar != run.identity) {
       throw Error(code::sandbox_failed, "its sidecar does not match `identity`");
@@ -151,9 +156,9 @@ void Runs::claim(Held& held, Launch& launch, const Pool::Warm& warm) {
 
 void Runs::provision(Held& held, Launch& launch) {
   const Run run = snapshot(held);
-  SandboxSpec spec{run.sandbox,    run.project,
-                   labels_of(run), find_template(*launch.policy, run.template_name).image,
-                   run.resources,  launch.policy->support};
+  const Template& base = find_template(*launch.policy, run.template_name);
+  SandboxSpec spec{run.sandbox, run.project,   labels_of(run),
+                   base.image,  run.resources, files_for(base, *launch.policy)};
   const std::string bootstrap = run.identity ? open_epoch(held) : "";
   if (run.identity) spec.sidecar = {launch.policy->trust, bootstrap};
   launch.sandbox = parts_.runtime.create(spec, held.starting.get_token());
@@ -184,7 +189,8 @@ void Runs::start_harness(Held& held, const Launch& launch) {
   const Run run = snapshot(held);
   const std::stop_token stop = held.starting.get_token();
   if (run.source != "pool") {
-    parts_.workloads.warm(launch.sandbox, find_template(*launch.policy, run.template_name), stop);
+    parts_.workloads.warm(launch.sandbox, find_template(*launch.policy, run.template_name),
+                          grants_of(run, *launch.policy).models, false, stop);
   }
   std::string harness_state = parts_.workloads.bind(run, launch.env, launch.key, stop);
   const std::scoped_lock lock(held.mutex);

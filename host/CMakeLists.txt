@@ -8,17 +8,17 @@ find_library(PROMETHEUS_LIBRARY prometheus-cpp-core REQUIRED)
 add_library(sandmoat_host STATIC
   api/api.cpp api/call.cpp api/events.cpp api/files.cpp api/operations.cpp api/present.cpp api/processes.cpp
   api/idempotency.cpp api/projects.cpp api/runs.cpp api/turns.cpp
-  config/config.cpp config/gateway.cpp config/plugins.cpp
+  config/agent.cpp config/config.cpp config/gateway.cpp config/plugins.cpp
   input/field.cpp input/quantity.cpp input/rules.cpp input/shapes.cpp input/text.cpp input/toml.cpp
-  sandbox/commands.cpp sandbox/guest_client.cpp sandbox/link.cpp sandbox/support.cpp sandbox/turns.cpp
-  sandbox/workloads.cpp
+  sandbox/approvals.cpp sandbox/commands.cpp sandbox/guest_client.cpp sandbox/link.cpp sandbox/support.cpp
+  sandbox/turns.cpp sandbox/workloads.cpp
   engine.cpp exits.cpp state_folder.cpp tasks.cpp telemetry.cpp)
 target_link_libraries(sandmoat_host PUBLIC sandmoat_core sandmoat_wire Threads::Threads
                                     PRIVATE spdlog::spdlog tomlplusplus::tomlplusplus ${PROMETHEUS_LIBRARY})
 
 add_executable(sandmoat main.cpp
-  cli/attach.cpp cli/checks.cpp cli/client.cpp cli/copy.cpp cli/options.cpp cli/records.cpp cli/requests.cpp
-  cli/administration.cpp cli/refusals.cpp cli/run.cpp cli/serve.cpp cli/terminal.cpp)
+  cli/administration.cpp cli/attach.cpp cli/changes.cpp cli/checks.cpp cli/client.cpp cli/conversation.cpp cli/copy.cpp
+  cli/options.cpp cli/records.cpp cli/refusals.cpp cli/requests.cpp cli/run.cpp cli/serve.cpp cli/terminal.cpp)
 target_link_libraries(sandmoat PRIVATE sandmoat_host)
 set_target_properties(sandmoat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 

@@ -20,7 +20,8 @@ std::unique_ptr<Store> open_store(const Config& config, Host& host) {
 
 std::string PluginHost::helper_dir() const { return host::helper_dir(); }
 
-void check_templates(const core::Policy& policy, const std::string& file, const Runtime& runtime) {
+void check_templates(core::Policy policy, const std::string& file, const Runtime& runtime) {
+  policy.unreadable.clear();  // A key that cannot be read fails only the run that asks for it.
   for (const auto& [name, base] : policy.templates) {
     try {
       core::admit({.id = "check", .template_name = name}, {}, policy, runtime, Time());
@@ -86,6 +87,7 @@ void Engine::reload(const Config& config) {
   core::Policy policy = config.policy;
   policy.identity = policy_->identity;  // Living sandboxes were built for it.
   check_templates(policy, config.file, *runtime_);
+  for (const auto& [name, harness] : harnesses_) policy.harnesses[name].files = harness->files();
   exits_.set_trust(policy);
   policy_.set(std::move(policy));
 }

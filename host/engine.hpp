@@ -100,6 +100,6 @@ class Engine : private RuntimeListener {
 };
 
 /// Throws if the runtime cannot give a template its resources.
-void check_templates(const core::Policy& policy, const std::string& file, const Runtime& runtime);
+void check_templates(core::Policy policy, const std::string& file, const Runtime& runtime);
 
 }  // namespace sandmoat::host

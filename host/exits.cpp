@@ -94,7 +94,7 @@ void Exits::changed(const std::string& run) {
 
 void Exits::set_trust(core::Policy& policy) {
   policy.trust = control_ ? control_->certificate() : "";
-  policy.support = prepare_support(state_dir_, interception_.certificates() + upstream_authorities_);
+  policy.files[support_name] = prepare_support(state_dir_, interception_.certificates() + upstream_authorities_);
 }
 
 void Exits::close() {

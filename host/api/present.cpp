@@ -29,6 +29,8 @@ Json present(const core::Run& run) {
       {"credentials", credentials},
       {"model", or_null(run.model)},
       {"max_tokens", number_or_null(run.max_tokens)},
+      {"tools", run.tools},
+      {"template_tools", run.template_tools},
       {"limits",
        {{"cpu", thousandths(run.resources.cpu_millis)},
         {"memory", run.resources.memory},

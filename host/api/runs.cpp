@@ -25,9 +25,6 @@ core::RunRequest read_request(const Call& call) {
     if (!body[grant].is_blank())
       body[grant].fail("cannot be granted: this sandmoat has no such service", code::unsupported);
   }
-  if (!body["tools"].is_blank()) {
-    body["tools"].fail("cannot be enforced: the harness has no tool policy", code::unsupported);
-  }
   const std::string usual = call.caller.is_admin() ? core::default_name : call.caller.project;
   return {.id = call.new_run,
           .project = call.own_project(body["project"].name().value_or(usual)),
@@ -41,6 +38,7 @@ core::RunRequest read_request(const Call& call) {
           .credentials = read_names(body["credentials"]),
           .model = body["model"].name().value_or(""),
           .max_tokens = body["max_tokens"].integer(0, max_count),
+          .tools = read_tools(body["tools"]),
           .actor = call.caller.actor};
 }
 

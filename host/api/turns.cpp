@@ -62,6 +62,29 @@ HttpResponse interrupt(const Call& call) {
   return json_response({{"turn", turn ? Json(*turn) : Json()}});
 }
 
+HttpResponse list_approvals(const Call& call) {
+  const core::Run run = call.run();
+  return list_response(run.ending ? Json::array() : call.readable().workload->turns->approvals().waiting());
+}
+
+HttpResponse answer_approval(const Call& call) {
+  const Field body = call.body({"decision", "message"});
+  const bool allow = body["decision"].required(body["decision"].choice({"allow", "deny"})) == "allow";
+  const std::string message = body["message"].text().value_or("");
+  const std::string& id = call.params.at("approval");
+  if (const auto resolved = call.working().workload->turns->approvals().answer(id, allow, message, call.caller.actor)) {
+    return json_response(*resolved);
+  }
+  EventQuery query{.run = call.run_id(), .types = {"approval.resolved"}, .limit = INT32_MAX};
+  for (const Event& event : call.engine.store().runs().events(query)) {
+    const Json data = Json::parse(event.data);
+    if (data.at("approval") != id) continue;
+    throw Error(code::conflict,
+                "that approval is settled already: " + data.value("decision", "") + ", " + data.value("reason", ""));
+  }
+  throw Error(code::not_found, "the run has no approval " + quote(id));
+}
+
 }  // namespace
 
 std::vector<Route> turn_routes() {
@@ -69,6 +92,8 @@ std::vector<Route> turn_routes() {
       {"POST", "/v1/runs/{run}/prompts", submit_prompt},
       {"GET", "/v1/runs/{run}/turns/{turn}", get_turn, {"wait"}, Route::waits},
       {"POST", "/v1/runs/{run}/interrupt", interrupt},
+      {"GET", "/v1/runs/{run}/approvals", list_approvals},
+      {"POST", "/v1/runs/{run}/approvals/{approval}", answer_approval},
   };
 }
 

@@ -117,6 +117,7 @@ int config_check_command(const Options& options) {
   const auto runtime = config.runtime.create<Runtime>(host);
   check_templates(config.policy, config.file, *runtime);
   config.egress.create<Egress>(host);
+  for (const auto& [name, harness] : config.harnesses) harness.create<Harness>(host);
   for (const auto& [name, given] :
        {std::pair{"control", config.control_ca}, {"interception", config.interception_ca}}) {
     if (given) load_module<IdentityModule>().open_authority(given, name, host);

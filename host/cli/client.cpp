@@ -37,7 +37,7 @@ struct Client::Embedded {
   Api api{engine};
 };
 
-Client::Client(const Options& options, Reach reach) {
+Client::Client(const Options& options, Reach reach, const std::function<void(Config&)>& adjust) {
   std::string url = options.server.empty() ? variable("SANDMOAT_URL") : options.server;
   std::string key(trim(variable("SANDMOAT_API_KEY")));
   if (!url.empty() && !options.overrides.accept.empty()) {
@@ -63,7 +63,9 @@ Client::Client(const Options& options, Reach reach) {
     return;
   }
   if (!key.empty()) say("SANDMOAT_API_KEY is not used, as this command has a host of its own; set SANDMOAT_URL too");
-  embed(load_config(options.overrides, Role::embedded));
+  Config config = load_config(options.overrides, Role::embedded);
+  if (adjust) adjust(config);
+  embed(config);
   if (reach == Reach::either) embedded_->engine.settle();
 }
 

@@ -19,11 +19,13 @@ enum class Reach : std::uint8_t {
 /// The API, as the commands use it. A problem document becomes an `Error`.
 class Client : public Interface {
  public:
-  Client(const Options& options, Reach reach);
+  /// `adjust` may change the configuration of a host of its own before that starts.
+  Client(const Options& options, Reach reach, const std::function<void(Config&)>& adjust = {});
   /// With a host of its own, whatever the environment says.
   explicit Client(const Config& config);
   ~Client() override;
 
+  [[nodiscard]] bool is_embedded() const { return embedded_ != nullptr; }
   [[nodiscard]] HttpResponse send(const HttpRequest& request) const;
   /// Null for an answer without a body.
   Json call(const std::string& method, const std::string& target, const Json& body = {},

@@ -51,10 +51,10 @@ Input plan_input(const std::string& source, const std::string& destination, bool
 class Sending : public tree::Source {
  public:
   Sending(const Input& input, Progress& progress, std::stop_token stop)
-      : input_(input), walker_(start(input.source), input.destination), progress_(progress), stop_(std::move(stop)) {}
+      : input_(input), walker_(walk_input(input)), progress_(progress), stop_(std::move(stop)) {}
 
   std::optional<tree::Entry> next() override {
-    while (auto entry = walker_.next()) {
+    while (auto entry = walker_->next()) {
       require_going(stop_);
       progress_.add(0, entry->kind == tree::Kind::file ? 1 : 0);
       if (entry->kind != tree::Kind::other) return entry;
@@ -70,33 +70,17 @@ class Sending : public tree::Source {
 
   std::size_t read(std::span<char> buffer) override {
     require_going(stop_);
-    const std::size_t size = walker_.read(buffer);
+    const std::size_t size = walker_->read(buffer);
     progress_.add(size, 0);
     return size;
   }
 
  private:
-  // A link that the caller names is followed. Those within a folder are copied as links.
-  static tree::Place start(const std::string& source) {
-    const fs::path real = fs::canonical(source);
-    return {Fd(checked(::open(real.parent_path().c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC), source)),
-            real.has_filename() ? real.filename() : "."};
-  }
-
   const Input& input_;
-  tree::Walker walker_;
+  std::unique_ptr<tree::Source> walker_;
   Progress& progress_;
   std::stop_token stop_;
 };
-
-Fd open_local_folder(const std::string& path) {
-  const std::string what = "cannot write to " + (path.empty() ? "''" : path);
-  std::error_code error;
-  fs::create_directories(path, error);
-  if (error) throw file_error(what, error.value());
-  checked(::access(path.c_str(), W_OK | X_OK), what);
-  return Fd(checked(::open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC), what));
-}
 
 std::vector<Json> skipped_events(const Client& client, const std::string& run) {
   std::vector<Json> events;
@@ -113,51 +97,6 @@ void report_skipped(const Json& skipped) {
   }
   const std::size_t more = skipped.at("count").get<std::size_t>() - skipped.at("files").size();
   if (more > 0) say("not copied: " + std::to_string(more) + " more");
-}
-
-// Unpacks the tar at `route` beneath `folder`, with `rename` in place of each entry's first name unless it is empty.
-// One file that cannot be written does not cost the others.
-void download(const Client& client, const std::string& run, const std::string& route, const Fd& folder,
-              const std::string& rename, const std::stop_token& stop) {
-  const std::size_t skipped_before = skipped_events(client, run).size();
-  std::vector<std::string> failures;
-  {
-    Progress progress("copying out");
-    const HttpResponse response = client.send({.method = "GET", .target = run_path(run) + route, .stop = stop});
-    const auto entries = load_module<TarModule>().unpack(*response.body, UINT64_MAX);
-    while (auto entry = entries->next()) {
-      if (entry->kind != tree::Kind::file && entry->kind != tree::Kind::folder) {
-        throw Error(code::invalid, "the server sent " + quote(entry->path) + ", which is neither a file nor a folder");
-      }
-      if (!rename.empty()) entry->path.replace(0, entry->path.find('/'), rename);
-      progress.add(0, entry->kind == tree::Kind::file ? 1 : 0);
-      tree::Writer writer(Fd(checked(::fcntl(folder.get(), F_DUPFD_CLOEXEC, 0), "dup")));
-      bool sound = true;
-      const auto write = [&](const auto& step) {
-        try {
-          if (sound) step();
-        } catch (const Error& error) {
-          sound = false;
-          failures.push_back(printable(error.what()));
-        }
-      };
-      write([&] { writer.begin(*entry); });
-      for_each_piece(*entries, [&](std::string_view piece) {
-        progress.add(piece.size(), 0);
-        write([&] { writer.write(piece); });
-      });
-      write([&] { writer.finish(); });
-    }
-  }
-  std::size_t lost = failures.size();
-  if (const auto skipped = skipped_events(client, run); skipped.size() > skipped_before) {
-    report_skipped(skipped.back());
-    lost += skipped.back().at("unreadable").get<std::size_t>();
-  }
-  if (lost == 0) return;
-  failures.resize(std::min<std::size_t>(failures.size(), 10));
-  failures.insert(failures.begin(), std::to_string(lost) + " of the files could not be saved");
-  throw Error(code::conflict, join(failures, "\n  "));
 }
 
 struct RunPath {
@@ -190,15 +129,78 @@ void copy_from_run(const Client& client, const RunPath& from, const std::string&
   const std::string path = in_workspace(from.path);
   const std::string route = "/archive/" + percent_encode(path, true);
   if (path.empty() || means_contents(from.path)) {
-    download(client, from.run, path.empty() ? route : route + "/", open_local_folder(to), "", stop);
+    download(client, from.run, path.empty() ? route : route + "/", open_local_folder(to), {}, stop);
   } else if (to.ends_with('/') || fs::is_directory(to)) {
-    download(client, from.run, route, open_local_folder(to), "", stop);
+    download(client, from.run, route, open_local_folder(to), {}, stop);
   } else {
-    download(client, from.run, route, open_local_folder(fs::absolute(to).parent_path()), fs::path(to).filename(), stop);
+    const auto rename = [&](tree::Entry& entry) {
+      entry.path.replace(0, entry.path.find('/'), fs::path(to).filename());
+      return true;
+    };
+    download(client, from.run, route, open_local_folder(fs::absolute(to).parent_path()), {rename}, stop);
   }
 }
 
 }  // namespace
+
+std::unique_ptr<tree::Source> walk_input(const Input& input) {
+  const fs::path real = fs::canonical(input.source);
+  tree::Place start{Fd(checked(::open(real.parent_path().c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC), input.source)),
+                    real.has_filename() ? real.filename() : "."};
+  return std::make_unique<tree::Walker>(std::move(start), input.destination);
+}
+
+Fd open_local_folder(const std::string& path) {
+  const std::string what = "cannot write to " + (path.empty() ? "''" : path);
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (error) throw file_error(what, error.value());
+  checked(::access(path.c_str(), W_OK | X_OK), what);
+  return Fd(checked(::open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC), what));
+}
+
+void download(const Client& client, const std::string& run, const std::string& route, const Fd& folder,
+              const Choice& choice, const std::stop_token& stop) {
+  const std::size_t skipped_before = skipped_events(client, run).size();
+  std::vector<std::string> failures;
+  {
+    Progress progress("copying out");
+    const HttpResponse response = client.send({.method = "GET", .target = run_path(run) + route, .stop = stop});
+    const auto entries = load_module<TarModule>().unpack(*response.body, UINT64_MAX);
+    while (auto entry = entries->next()) {
+      if (entry->kind != tree::Kind::file && entry->kind != tree::Kind::folder) {
+        throw Error(code::invalid, "the server sent " + quote(entry->path) + ", which is neither a file nor a folder");
+      }
+      if (choice.take && !choice.take(*entry)) continue;
+      progress.add(0, entry->kind == tree::Kind::file ? 1 : 0);
+      tree::Writer writer(Fd(checked(::fcntl(folder.get(), F_DUPFD_CLOEXEC, 0), "dup")));
+      bool sound = true;
+      const auto write = [&](const auto& step) {
+        try {
+          if (sound) step();
+        } catch (const Error& error) {
+          sound = false;
+          failures.push_back(printable(error.what()));
+        }
+      };
+      write([&] { writer.begin(*entry); });
+      for_each_piece(*entries, [&](std::string_view piece) {
+        progress.add(piece.size(), 0);
+        write([&] { writer.write(piece); });
+      });
+      write([&] { writer.finish(); });
+    }
+  }
+  std::size_t lost = failures.size();
+  if (const auto skipped = skipped_events(client, run); skipped.size() > skipped_before) {
+    if (!choice.quiet || skipped.back().at("unreadable") != 0) report_skipped(skipped.back());
+    lost += skipped.back().at("unreadable").get<std::size_t>();
+  }
+  if (lost == 0) return;
+  failures.resize(std::min<std::size_t>(failures.size(), 10));
+  failures.insert(failures.begin(), std::to_string(lost) + " of the files could not be saved");
+  throw Error(code::conflict, join(failures, "\n  "));
+}
 
 std::vector<Input> read_inputs(const Options& options) {
   std::vector<Input> inputs;
@@ -233,7 +235,7 @@ Fd open_output(const Options& options) {
 }
 
 void copy_artifacts(const Client& client, const std::string& run, const Fd& folder, const std::stop_token& stop) {
-  download(client, run, "/artifacts", folder, "", stop);
+  download(client, run, "/artifacts", folder, {}, stop);
 }
 
 int cp_command(const Options& options) {

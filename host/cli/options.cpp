@@ -35,8 +35,8 @@ class Flags {
   }
   void words(const char* name, int least, int most, const char* help) {
     app_.add_option(name, options_.words, help)
-        ->required()
-        ->expected(least, most)
+        ->required(least > 0)
+        ->expected(std::max(least, 1), most)
         ->allow_extra_args(false)
         ->type_name("");
   }
@@ -70,6 +70,11 @@ class Flags {
   }
   void env() { list("--env", "K=V", "Set a variable; K alone passes on this shell's value"); }
   void out() { value("--out", "DIR", "Receive what is in /workspace/out"); }
+  void results() {
+    out();
+    value("--patch", "FILE", "Receive the changes to what --in gave, for `git apply`");
+    value("--changes", "DIR", "Receive the files of --in that are new or changed");
+  }
   void creation() {
     list("--in", "PATH[:DEST]", "Copy a file or folder into /workspace");
     env();
@@ -77,6 +82,7 @@ class Flags {
     list("--credential", "NAME", "Grant a configured credential, and its hosts");
     value("--model", "NAME", "Grant a configured model");
     value("--max-tokens", "N", "The model's budget. Alone, it grants the model `default`");
+    list("--tool", "NAME=allow|ask|deny", "The policy for one of the harness's tools, or with * for the rest");
     value("--disk", "SIZE", "For /workspace, /tmp and the home folder together");
     value("--pids", "N", "Processes and threads");
     value("--template", "NAME", "The template in the configuration");
@@ -119,7 +125,15 @@ struct Subcommand {
 // clang-format off
 constexpr std::array subcommands{
     Subcommand{"run", "Run one command in a new sandbox, then delete it", run_command,
-               [](Flags& f) { f.creation(); f.out(); f.streams(); f.client(); f.host(); }, Tail::required},
+               [](Flags& f) { f.creation(); f.results(); f.streams(); f.client(); f.host(); }, Tail::required},
+    Subcommand{"agent", "Have an agent do one task in a new sandbox, then delete it", agent_command,
+               [](Flags& f) {
+                 f.words("PROMPT", 0, 1, "The task, or - to read it from stdin");
+                 f.flag("-i,--interactive", &Options::interactive, "Go on with each line of stdin as a further prompt");
+                 f.value("--model-url", "URL", "A model server. --model is then that server's name for the model");
+                 f.value("--model-api", "API", "That server's format: openai, the default, or anthropic");
+                 f.creation(); f.results(); f.json(); f.client(); f.host();
+               }},
     Subcommand{"serve", "Run the host as a server", serve_command,
                [](Flags& f) { f.listen(); f.config(); f.host(); }},
     Subcommand{"create", "Make a run on a server, and print its id", create_command,
@@ -137,6 +151,13 @@ constexpr std::array subcommands{
                [](Flags& f) {
                  f.run(); f.words("TEXT", 1, 1, "The prompt, or - to read it from stdin");
                  f.flag("-d,--detach", &Options::detach, "Queue it, and print the turn's id");
+                 f.json(); f.client();
+               }},
+    Subcommand{"approve", "Answer a tool call that waits for approval, or list those that do", approve_command,
+               [](Flags& f) {
+                 f.run(); f.words("APPROVAL", 0, 1, "The approval's id");
+                 f.flag("--deny", &Options::deny, "Refuse the call");
+                 f.value("--message", "TEXT", "Why. With --deny, the model is told");
                  f.json(); f.client();
                }},
     Subcommand{"cp", "Copy a file or folder into or out of a living run", cp_command,

@@ -34,6 +34,8 @@ struct Options {
   bool no_stdin = false;
   bool detach = false;
   bool follow = false;
+  bool interactive = false;
+  bool deny = false;
 
   [[nodiscard]] std::optional<std::string> value(const std::string& flag) const {
     const auto found = values.find(flag);
@@ -49,6 +51,8 @@ struct Options {
 Options parse_arguments(std::vector<std::string> arguments);
 
 int run_command(const Options& options);
+int agent_command(const Options& options);
+int approve_command(const Options& options);
 int exec_command(const Options& options);
 int shell_command(const Options& options);
 int create_command(const Options& options);

@@ -1,8 +1,8 @@
 #include "host/cli/records.hpp"
 
-#include "host/cli/attach.hpp"
 #include "host/cli/copy.hpp"
 #include "host/cli/requests.hpp"
+#include "host/cli/terminal.hpp"
 #include "host/input/quantity.hpp"
 #include "host/input/text.hpp"
 #include "host/telemetry.hpp"
@@ -32,7 +32,8 @@ int print_run(const Json& run, bool json) {
         "identity", "model", "max_tokens", "created_by", "created_at", "expires_at", "ended_at"}) {
     row(name, plain(run.at(name)));
   }
-  for (const char* name : {"sandbox", "labels", "env", "degraded"}) row(name, listed(run.at(name)));
+  for (const char* name : {"sandbox", "labels", "env", "tools", "template_tools", "degraded"})
+    row(name, listed(run.at(name)));
   for (const char* name : {"allow", "template_allow", "credentials"}) row(name, entries(run.at(name)));
   row("limits", listed({{"cpu", limits.at("cpu")},
                         {"memory", size_text(limits.at("memory"))},
@@ -54,13 +55,6 @@ std::string with_filters(std::string target, const Options& options, std::initia
     if (const auto value = options.value("--" + name)) target = with_query(target, name, *value);
   }
   return target;
-}
-
-std::string read_prompt(const std::string& argument) {
-  if (argument != "-") return argument;
-  auto text = read_file("/dev/stdin", 2 * MiB);
-  if (!text) checked(-1, "cannot read the prompt from stdin");
-  return text.value_or("");
 }
 
 }  // namespace
@@ -146,40 +140,6 @@ int events_command(const Options& options) {
     client.for_each_item(target, show);
   }
   return 0;
-}
-
-int prompt_command(const Options& options) {
-  const Json request{{"text", read_prompt(options.words.at(0))}};
-  const Interruption interruption;
-  const Client client(options, Reach::server);
-  const std::string run = run_path(options.run);
-  Json turn = client.call("POST", run + "/prompts", request);
-  const std::string id = turn.at("id");
-  if (options.detach) {
-    print((options.json ? to_text(turn, 2) : id) + "\n");
-    return 0;
-  }
-  const std::stop_callback on_signal(interruption.token(), [&] {
-    try {
-      client.call("POST", run + "/interrupt", {{"turn", id}});
-    } catch (const Error& error) {
-      say(error.what());
-    }
-  });
-  client.follow(run + "/events?turn=" + id, [&](const Json& event) {
-    if (event.at("type") == "message.delta" && !options.json) {
-      print(printable(plain(event.at("data").at("text")), true));
-    }
-    return event.at("type") != "turn.completed";
-  });
-  turn = client.call("GET", run + "/turns/" + id);
-  if (options.json) print_json(turn);
-  if (turn.at("truncated") == true) say("the turn's output was too long to keep in full");
-  if (turn.at("status") == "succeeded") return 0;
-  say("the turn " + std::string(turn.at("status") == "failed" ? "failed" : "was interrupted") +
-      (turn.at("error").is_null() ? "" : ": " + plain(turn.at("error"))));
-  return interruption.status().value_or(
-      turn.at("exit_code").is_number() && turn.at("exit_code") != 0 ? turn.at("exit_code").get<int>() : 1);
 }
 
 }  // namespace sandmoat::host::cli

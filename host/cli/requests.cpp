@@ -67,6 +67,8 @@ Json create_request(const Options& options) {
     request["max_tokens"] = *budget;
   }
   request["env"] = pairs(options, "--env");
+  request["tools"] = pairs(options, "--tool");
+  read_tools(as_flags({{"tool", request["tools"]}})["--tool"]);
   request["labels"] = pairs(options, "--label");
   return request;
 }

@@ -52,7 +52,7 @@ Field read_document(const std::string& file) {
              "warm_pool", "projects", "egress", "credentials", "models"});
   root["server"].only({"listen", "admin_keys", "connection_timeout"});
   root["log"].only({"level", "format"});
-  root["runs"].only({"guest_timeout", "idle_timeout", "retention"});
+  root["runs"].only({"guest_timeout", "idle_timeout", "approval_timeout", "retention"});
   root["identity"].only({"enabled", "cache", "lease"});
   root["ca"].only({"control", "interception"});
   root["warm_pool"].only({"enabled", "size", "projects"});
@@ -107,13 +107,26 @@ std::vector<std::string> read_accepted(const Field& list, const Overrides& overr
   return accepted;
 }
 
-void read_plugins_and_templates(const Field& root, Config& config) {
+core::HarnessTraits traits_of(const core::LoadedPlugin& harness) {
+  constexpr std::string_view prefix = "tool:";
+  core::HarnessTraits traits{.uses_model = harness.can("model")};
+  for (const std::string_view capability : harness.descriptor->capabilities) {
+    if (capability.starts_with(prefix)) traits.tools.emplace_back(capability.substr(prefix.size()));
+  }
+  return traits;
+}
+
+void read_plugins_and_templates(const Field& root, Purpose purpose, Config& config) {
   PluginReader reader(root["plugin"]);
   config.runtime = reader.read(root["plugins"]["runtime"], "local-runtime", Runtime::kind);
   config.store = reader.read(root["plugins"]["store"], "sqlite-store", Store::kind);
   config.egress = reader.read(root["plugins"]["egress"], "egress-proxy", Egress::kind);
   const auto harness_of = [&](const Field& choice) {
-    const ConfiguredPlugin harness = reader.read(choice, "harness-shell", Harness::kind);
+    ConfiguredPlugin harness =
+        reader.read(choice, purpose == Purpose::agent ? "harness-opencode" : "harness-shell", Harness::kind);
+    if (purpose == Purpose::command && harness.plugin.can("model"))
+      harness = reader.read({}, "harness-shell", Harness::kind);
+    config.policy.harnesses[harness.plugin.name()] = traits_of(harness.plugin);
     const auto [known, added] = config.harnesses.emplace(harness.plugin.name(), harness);
     if (known->second.plugin.path != harness.plugin.path) {
       choice.fail("has the same name, " + known->first + ", as the plugin " + known->second.plugin.path);
@@ -124,7 +137,7 @@ void read_plugins_and_templates(const Field& root, Config& config) {
 
   config.policy.templates[core::default_name].harness = usual;
   for (const Field& table : root["templates"].named_members(1000)) {
-    table.only({"image", "harness", "env", "cpu", "memory", "disk", "pids", "deadline", "allow"});
+    table.only({"image", "harness", "env", "cpu", "memory", "disk", "pids", "deadline", "allow", "tools"});
 
     if (table["image"] && !config.runtime.plugin.can("image")) {
       table["image"].fail("is not supported by the runtime " + config.runtime.plugin.name(), code::unsupported);
@@ -133,7 +146,9 @@ void read_plugins_and_templates(const Field& root, Config& config) {
                                             .harness = table["harness"] ? harness_of(table["harness"]) : usual,
                                             .env = read_env(table["env"]),
                                             .limits = read_limits(table),
-                                            .allow = read_rules(table["allow"])};
+                                            .allow = read_rules(table["allow"]),
+                                            .tools = read_tools(table["tools"])};
+    if (purpose == Purpose::command) config.policy.templates[table.key()].tools.clear();
   }
   reader.check_other_tables();
 }
@@ -154,6 +169,8 @@ void read_policy(const Field& root, Role role, core::Policy& policy) {
   policy.identity.cache = identity["cache"].duration(100ms, 10s).value_or(policy.identity.cache);
   policy.identity.lease = identity["lease"].duration(1s, 600s).value_or(policy.identity.lease);
   policy.idle_timeout = root["runs"]["idle_timeout"].duration(1s, core::longest_life);
+  policy.approval_timeout =
+      root["runs"]["approval_timeout"].duration(1s, core::longest_life).value_or(policy.approval_timeout);
   // The hourly quota counts the records of the last hour.
   if (const auto retention = root["runs"]["retention"].duration(1h, std::chrono::days(36500))) {
     policy.retention = retention;
@@ -203,7 +220,7 @@ Config load_config(const Overrides& overrides, Role role) {
   config.guest_timeout = root["runs"]["guest_timeout"].duration(1s, 1h).value_or(30s);
   if (role == Role::server) config.admin_keys = read_admin_keys(root["server"]["admin_keys"]);
   if (role != Role::client) {
-    read_plugins_and_templates(root, config);
+    read_plugins_and_templates(root, overrides.purpose, config);
     read_policy(root, role, config.policy);
     read_grantable(root, role, config.policy);
     config.network = read_network(root["egress"]);

@@ -14,6 +14,20 @@
 
 namespace sandmoat::host {
 
+/// What `sandmoat agent` says about its model.
+struct AgentFlags {
+  std::string model;
+  std::string url;
+  std::string api;
+};
+
+/// What an embedded host is for.
+enum class Purpose : std::uint8_t {
+  any,
+  command,  ///< It takes no prompt, so it starts no harness that would need a model.
+  agent,    ///< OpenCode is the usual harness.
+};
+
 /// What the command line says about the configuration. It wins over the environment, which wins over the file.
 struct Overrides {
   std::string config;
@@ -22,6 +36,7 @@ struct Overrides {
   std::vector<std::string> accept;
   std::string log_level;
   std::string log_format;
+  Purpose purpose = Purpose::any;
 };
 
 struct Endpoint {

@@ -102,8 +102,10 @@ Credential read_credential(const Field& table, Role role, core::Policy& policy) 
   return credential;
 }
 
+}  // namespace
+
 Model read_model(const Field& table, Role role, core::Policy& policy) {
-  table.only({"api", "url", "model", "key", "provider_tools"});
+  table.only({"api", "url", "model", "key", "provider_tools", "context_window", "max_output_tokens"});
   const bool anthropic = table["api"].choice({"openai", "anthropic"}) == "anthropic";
   const Url official{true, {anthropic ? "api.anthropic.com" : "api.openai.com", 443}, "/v1"};
   if (!table["api"] && !table["url"]) table["api"].fail("is required where there is no `url`");
@@ -112,13 +114,13 @@ Model read_model(const Field& table, Role role, core::Policy& policy) {
               .url = table["url"] ? read_url(table["url"]) : official,
               .model = table["model"].text(1024).value_or(""),
               .key = read_secret(table["key"], "models." + table.key(), role, policy),
-              .provider_tools = table["provider_tools"].boolean().value_or(false)};
+              .provider_tools = table["provider_tools"].boolean().value_or(false),
+              .context_window = table["context_window"].integer(1024, INT32_MAX),
+              .max_output_tokens = table["max_output_tokens"].integer(1, INT32_MAX)};
   // Anthropic's clients take a base URL without it, and OpenAI's one with it.
   if (anthropic && !model.url.path.ends_with("/v1")) model.url.path += "/v1";
   return model;
 }
-
-}  // namespace
 
 Network read_network(const Field& table) {
   table.only({"ca_files", "hosts", "proxy", "proxy_credentials", "proxy_resolves", "no_proxy"});

@@ -8,6 +8,8 @@ namespace sandmoat::host {
 
 Network read_network(const Field& table);
 
+Model read_model(const Field& table, Role role, core::Policy& policy);
+
 /// Reads `[credentials]` and `[models]`.
 void read_grantable(const Field& root, Role role, core::Policy& policy);
 

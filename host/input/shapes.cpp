@@ -60,6 +60,15 @@ Labels read_labels(const Field& table) {
   return labels;
 }
 
+core::ToolPolicy read_tools(const Field& table) {
+  core::ToolPolicy tools;
+  for (const Field& tool : table.members(256)) {
+    if (tool.key().size() > 128) tool.fail("must have a name of at most 128 bytes");
+    tools[tool.key()] = tool.required(tool.choice({"allow", "ask", "deny"}));
+  }
+  return tools;
+}
+
 void read_project(const Field& table, core::Project& project) {
   const auto set = [](const Field& field, auto& member, auto value) {
     if (field.is_given()) member = std::move(value);

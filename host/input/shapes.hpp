@@ -16,6 +16,7 @@ core::Limits read_limits(const Field& table, const std::string& prefix = "");
 
 Environment read_env(const Field& table);
 Labels read_labels(const Field& table);
+core::ToolPolicy read_tools(const Field& table);
 std::vector<std::string> read_names(const Field& list);
 
 /// Lays `quota` and `ceiling` over the project, key by key. Null clears a key.

@@ -35,7 +35,7 @@ class GuestClient : public Guest {
   ProcessStatus start(ProcessId id, const Command& command);
   ProcessId start(const Command& command) override { return start(next_id(), command).id; }
   std::vector<ProcessStatus> list();
-  ProcessStatus inspect(ProcessId process);
+  ProcessStatus inspect(ProcessId process) override;
   ProcessStatus wait(ProcessId process, const std::stop_token& stop) override;
   /// Empty if it still runs after `limit`.
   std::optional<ProcessStatus> wait_for(ProcessId process, Duration limit, const std::stop_token& stop);

@@ -21,6 +21,8 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view pem_start = "-----BEGIN CERTIFICATE-----";
 constexpr std::string_view pem_end = "-----END CERTIFICATE-----";
+constexpr const char* all_authorities = "ca-bundle.pem";
+static_assert(std::string_view(ca_bundle).ends_with(all_authorities));
 constexpr const char* added_authorities = "ca.pem";
 constexpr const char* java_authorities = "cacerts";
 constexpr const char* node_script = "node-proxy.js";
@@ -76,7 +78,7 @@ std::string system_bundle() {
   return "";
 }
 
-std::string inside(const char* name) { return std::string(support_folder) + "/" + name; }
+std::string inside(const char* name) { return std::string(files_folder) + "/" + support_name + "/" + name; }
 
 }  // namespace
 
@@ -104,7 +106,7 @@ std::string prepare_support(const std::string& state_dir, const std::string& aut
   const std::string bundle = certificates_in(read_file(system, 16 * MiB).value_or("")) + authorities;
   const auto script_text = read_file(script, 1 * MiB);
   if (!script_text) checked(-1, script);
-  const Labels files{{ca_bundle, bundle},
+  const Labels files{{all_authorities, bundle},
                      {added_authorities, authorities},
                      {java_authorities, java_key_store(bundle)},
                      {node_script, script_text.value_or("")}};
@@ -124,6 +126,18 @@ std::string prepare_support(const std::string& state_dir, const std::string& aut
   return folder;
 }
 
+ModelRoute route_to(const Model& model, const std::string& gateway) {
+  const bool official =
+      model.url.server.host == (model.api == Model::Api::openai ? "api.openai.com" : "api.anthropic.com");
+  return {model.name,
+          model.api,
+          model.model,
+          "http://" + gateway + "/models/" + model.name,
+          official,
+          model.context_window,
+          model.max_output_tokens};
+}
+
 void point_at_gateway(Environment& env, const std::string& gateway, const Grants& grants) {
   const std::string url = "http://" + gateway;
   const std::string address = gateway.substr(0, gateway.rfind(':'));
@@ -135,7 +149,7 @@ void point_at_gateway(Environment& env, const std::string& gateway, const Grants
   }
   for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO",
                            "AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO"}) {
-    env.emplace(name, inside(ca_bundle));
+    env.emplace(name, inside(all_authorities));
   }
   // The root is read-only, so both installers are sent to the home folder.
   env.insert({{"NODE_EXTRA_CA_CERTS", inside(added_authorities)},
@@ -156,7 +170,7 @@ void point_at_gateway(Environment& env, const std::string& gateway, const Grants
     const bool openai = model.api == Model::Api::openai;
     // The clients insist on a key. The gateway replaces it.
     env.emplace(openai ? "OPENAI_API_KEY" : "ANTHROPIC_API_KEY", "sandmoat");
-    env.emplace(openai ? "OPENAI_BASE_URL" : "ANTHROPIC_BASE_URL", url + "/models/" + model.name);
+    env.emplace(openai ? "OPENAI_BASE_URL" : "ANTHROPIC_BASE_URL", route_to(model, gateway).url);
   }
 }
 

@@ -14,7 +14,8 @@ constexpr std::size_t max_turn_events = 20'000;
 // Turns a harness's progress into events, up to the limits of one turn.
 class Recorder : public TurnListener {
  public:
-  Recorder(const RunContext& run, std::string turn) : run_(run), turn_(std::move(turn)) {}
+  Recorder(const RunContext& run, Approvals& approvals, std::string turn, std::stop_token interrupt = {})
+      : run_(run), approvals_(approvals), turn_(std::move(turn)), interrupt_(std::move(interrupt)) {}
 
   void delta(std::string_view text) override {
     const std::scoped_lock lock(mutex_);
@@ -27,9 +28,16 @@ class Recorder : public TurnListener {
     const std::scoped_lock lock(mutex_);
     record("message", {{"text", cut(text)}});
   }
-  void tool_started(std::string_view call, std::string_view tool, std::string_view input) override {
+  void notice(std::string_view text) override {
     const std::scoped_lock lock(mutex_);
-    record("tool.started", {{"call", cut(call)}, {"tool", cut(tool)}, {"input", cut(input)}});
+    record("notice", {{"text", cut(text)}});
+  }
+  Permission tool_started(const ToolCall& call) override {
+    {
+      const std::scoped_lock lock(mutex_);
+      record("tool.started", {{"call", cut(call.id)}, {"tool", cut(call.tool)}, {"input", cut(call.input)}});
+    }
+    return approvals_.decide(turn_, call, interrupt_);
   }
   void tool_finished(std::string_view call, bool succeeded, std::string_view output) override {
     const std::scoped_lock lock(mutex_);
@@ -65,7 +73,9 @@ class Recorder : public TurnListener {
   }
 
   const RunContext& run_;
+  Approvals& approvals_;
   std::string turn_;
+  std::stop_token interrupt_;
   std::mutex mutex_;
   std::string unfinished_;  // The start of a character whose rest is in the next delta.
   std::size_t bytes_ = 0;
@@ -99,7 +109,7 @@ void Turns::work() {
 }
 
 void Turns::run(const Turn& turn) {
-  Recorder recorder(run_, turn.id);
+  Recorder recorder(run_, approvals_, turn.id, turn.interrupt.get_token());
   TurnResult result;
   bool begun = false;
   try {
@@ -130,16 +140,24 @@ std::optional<std::string> Turns::interrupt(const std::string& id, const std::st
 
 void Turns::close_orphans(RunStore& store) {
   std::vector<std::string> open;
-  EventQuery query{.run = run_.id, .types = {"turn.queued", "turn.completed"}};
+  std::map<std::string, std::string> asked;  // Each approval's turn.
+  EventQuery query{.run = run_.id,
+                   .types = {"turn.queued", "turn.completed", "approval.requested", "approval.resolved"}};
   for (auto page = store.events(query); !page.empty(); page = store.events(query)) {
     for (const Event& event : page) {
-      std::erase(open, event.turn);
       if (event.type == "turn.queued") open.push_back(event.turn);
+      if (event.type == "turn.completed") std::erase(open, event.turn);
+      if (event.type == "approval.requested") asked[Json::parse(event.data).at("approval")] = event.turn;
+      if (event.type == "approval.resolved") asked.erase(Json::parse(event.data).at("approval").get<std::string>());
       query.after = event.seq;
     }
   }
+  for (const auto& [id, turn] : asked) {
+    run_.record({"approval.resolved", resolution(id, false, "interrupted", ""), core::host_actor, turn});
+  }
   for (const auto& id : open) {
-    run_.record(Recorder(run_, id).completed({.status = TurnResult::Status::interrupted, .error = "its host died"}));
+    run_.record(Recorder(run_, approvals_, id)
+                    .completed({.status = TurnResult::Status::interrupted, .error = "its host died"}));
   }
 }
 

@@ -7,7 +7,7 @@
 
 #include <sandmoat/harness.hpp>
 
-#include "host/sandbox/context.hpp"
+#include "host/sandbox/approvals.hpp"
 
 namespace sandmoat::host {
 
@@ -17,7 +17,9 @@ class Turns {
  public:
   static constexpr std::size_t max_queued = 100;
 
-  Turns(RunContext run, std::unique_ptr<HarnessSession> session) : run_(std::move(run)), session_(std::move(session)) {}
+  Turns(RunContext run, const core::Run& record, const core::CurrentPolicy& policy,
+        std::unique_ptr<HarnessSession> session)
+      : run_(std::move(run)), approvals_(run_, record, policy), session_(std::move(session)) {}
 
   /// Returns the turn's id once the prompt is stored.
   std::string submit(std::string prompt, const std::string& actor);
@@ -28,6 +30,7 @@ class Turns {
   /// Takes no more prompts, and interrupts those that it has.
   void stop();
   void await_idle();
+  Approvals& approvals() { return approvals_; }
 
  private:
   struct Turn {
@@ -39,6 +42,7 @@ class Turns {
   void run(const Turn& turn);
 
   RunContext run_;
+  Approvals approvals_;
   std::unique_ptr<HarnessSession> session_;
   std::mutex mutex_;
   std::condition_variable emptied_;

@@ -6,9 +6,13 @@
 namespace sandmoat::host {
 namespace {
 
+// Where the agent's code finds the gateway.
+std::string door_of(const Sandbox& sandbox) {
+  return sandbox.has_sidecar ? sandbox.gateway : "127.0.0.1:" + std::to_string(wire::relay_port);
+}
+
 wire::Configure settings_for(const Sandbox& sandbox, Environment env, const std::string& key, const Grants& grants) {
-  const std::string relay = "127.0.0.1:" + std::to_string(wire::relay_port);
-  point_at_gateway(env, sandbox.has_sidecar ? sandbox.gateway : relay, grants);
+  point_at_gateway(env, door_of(sandbox), grants);
   if (!key.empty()) env["SANDMOAT_RUN_KEY"] = key;
   env.insert({{"HOME", "/home/agent"},
               {"USER", "agent"},
@@ -26,13 +30,25 @@ std::unique_ptr<GuestClient> Workloads::client(const std::string& sandbox, Conta
       parts_.guest_timeout);
 }
 
-void Workloads::warm(const Sandbox& sandbox, const core::Template& base, const std::stop_token& stop) {
+void Workloads::warm(const Sandbox& sandbox, const core::Template& base, const std::vector<Model>& models, bool pooled,
+                     const std::stop_token& stop) {
   const auto workload = std::make_shared<Workload>();
   workload->sandbox = sandbox;
   workload->guest = client(sandbox.name, Container::agent);
   workload->guest->configure(settings_for(sandbox, base.env, "", {}), stop);
-  workload->session = parts_.harnesses.at(base.harness)->start(*workload->guest, stop);
+  Preparation preparation{.pooled = pooled};
+  for (const Model& model : models) preparation.models.push_back(route_to(model, door_of(sandbox)));
+  workload->session = parts_.harnesses.at(base.harness)->start(*workload->guest, preparation, stop);
   keep(sandbox.name, workload);
+}
+
+void Workloads::check(const std::string& sandbox, const std::stop_token& stop) {
+  require(sandbox)->session->check(stop);
+}
+
+std::shared_ptr<Workload> Workloads::require(const std::string& sandbox) {
+  if (auto workload = find(sandbox)) return workload;
+  throw Error(code::sandbox_failed, "the sandbox is gone");
 }
 
 void Workloads::deliver(const std::string& sandbox, const std::string& bootstrap, const std::stop_token& stop) {
@@ -41,12 +57,11 @@ void Workloads::deliver(const std::string& sandbox, const std::string& bootstrap
 
 std::string Workloads::bind(const core::Run& run, const Environment& env, const std::string& key,
                             const std::stop_token& stop) {
-  const auto workload = find(run.sandbox);
-  if (!workload) throw Error(code::sandbox_failed, "the sandbox is gone");
+  const auto workload = require(run.sandbox);
   const wire::Configure settings =
       settings_for(workload->sandbox, env, key, core::grants_of(run, *parts_.policy.get()));
   workload->guest->configure(settings, stop);
-  workload->session->bind({run.id, settings.env});
+  workload->session->bind({run.id, settings.env, run.model});
   std::string saved_state = workload->session->saved_state();
   put_to_work(*workload, run);
   return saved_state;
@@ -65,7 +80,7 @@ void Workloads::attach(const core::Run& run) {
 void Workloads::put_to_work(Workload& workload, const core::Run& run) {
   const RunContext context{run.project, run.id, *workload.guest, parts_.runs, parts_.journal, parts_.executor};
   workload.commands = std::make_unique<Commands>(context);
-  workload.turns = std::make_unique<Turns>(context, std::move(workload.session));
+  workload.turns = std::make_unique<Turns>(context, run, parts_.policy, std::move(workload.session));
 }
 
 void Workloads::keep(const std::string& sandbox, std::shared_ptr<Workload> workload) {

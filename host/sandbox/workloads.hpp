@@ -38,7 +38,9 @@ class Workloads : public core::Workloads {
   };
   explicit Workloads(Parts parts) : parts_(parts) {}
 
-  void warm(const Sandbox& sandbox, const core::Template& base, const std::stop_token& stop) override;
+  void warm(const Sandbox& sandbox, const core::Template& base, const std::vector<Model>& models, bool pooled,
+            const std::stop_token& stop) override;
+  void check(const std::string& sandbox, const std::stop_token& stop) override;
   void deliver(const std::string& sandbox, const std::string& bootstrap, const std::stop_token& stop) override;
   std::string bind(const core::Run& run, const Environment& env, const std::string& key,
                    const std::stop_token& stop) override;
@@ -54,6 +56,7 @@ class Workloads : public core::Workloads {
 
  private:
   [[nodiscard]] std::unique_ptr<GuestClient> client(const std::string& sandbox, Container container) const;
+  std::shared_ptr<Workload> require(const std::string& sandbox);
   void put_to_work(Workload& workload, const core::Run& run);
   void keep(const std::string& sandbox, std::shared_ptr<Workload> workload);
 

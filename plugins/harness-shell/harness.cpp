@@ -16,6 +16,7 @@ class ShellSession : public HarnessSession {
   ShellSession(Guest& guest, std::string shell) : guest_(guest), shell_(std::move(shell)) {}
 
   // Each turn is a new process, which gets the run's environment from the guest.
+  void check(const std::stop_token& /*stop*/) override {}
   void bind(const Binding& /*binding*/) override {}
   [[nodiscard]] std::string saved_state() const override { return shell_; }
 
@@ -62,7 +63,8 @@ class ShellHarness : public Harness {
  public:
   ShellHarness(Host& /*host*/, const Settings& settings) : shell_(settings.get<std::string>("shell").value_or("sh")) {}
 
-  std::unique_ptr<HarnessSession> start(Guest& guest, const std::stop_token& /*stop*/) override {
+  std::unique_ptr<HarnessSession> start(Guest& guest, const Preparation& /*preparation*/,
+                                        const std::stop_token& /*stop*/) override {
     return std::make_unique<ShellSession>(guest, shell_);
   }
   std::unique_ptr<HarnessSession> attach(Guest& guest, const std::string& saved_state) override {

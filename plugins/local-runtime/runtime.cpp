@@ -184,12 +184,14 @@ class LocalRuntime : public Runtime {
     Plan plan{.name = live.sandbox.name,
               .address = live.sandbox.address,
               .helper_dir = host_.helper_dir(),
-              .support = spec.support,
+
               .bubblewrap = machine_.bubblewrap,
               .disk = std::to_string(disk),
               .inodes = std::to_string(std::max(disk / bytes_per_inode, least_inodes)),
               .newuidmap = machine_.newuidmap,
               .newgidmap = machine_.newgidmap};
+    for (const auto& [name, path] : spec.files)
+      plan.files.append(name).append(separator).append(path).append(separator);
     if (spec.sidecar) plan.sidecar = spec.sidecar->bootstrap.empty() ? "beside" : "before";
     if (machine_.ids) {
       plan.first_uid = std::to_string(machine_.ids->uid);

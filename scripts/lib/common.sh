@@ -65,6 +65,8 @@ install_python_tools() {
   fi
 }
 
+opencode_version=1.19.5
+
 need_npm() {
   # It has several packagings, which conflict.
   [[ -x /usr/bin/npm ]] || install_packages npm
@@ -78,6 +80,25 @@ install_eslint() {
   mkdir -p "$folder"
   npm install --silent --ignore-scripts --no-audit --prefix "$folder" "${wanted[@]}" >&2
   echo "${wanted[*]}" >"$folder/installed"
+}
+
+# Takes OpenCode's executable out of npm's package for this processor, and runs none of that package's scripts.
+install_opencode() {
+  local package target=$build/lib/sandmoat/opencode
+  install_packages git ripgrep
+  [[ ! -x $target || $(cat "$target.version" 2>/dev/null) != "$opencode_version" ]] || return 0
+  case $(uname -m) in
+  x86_64) grep -qw avx2 /proc/cpuinfo && package=opencode-linux-x64 || package=opencode-linux-x64-baseline ;;
+  aarch64) package=opencode-linux-arm64 ;;
+  *) die "OpenCode has no build for $(uname -m)" ;;
+  esac
+  need_npm
+  say "installing OpenCode $opencode_version"
+  (
+    scratch=$(mktemp -d "$build/opencode.XXXXXX") && trap 'rm -rf "$scratch"' EXIT && cd "$scratch" &&
+      npm pack --silent "$package@$opencode_version" </dev/null >/dev/null && tar -xf ./*.tgz package/bin/opencode &&
+      chmod 755 package/bin/opencode && mv package/bin/opencode "$target" && echo "$opencode_version" >"$target.version"
+  ) || die "could not install OpenCode"
 }
 
 # The tools and libraries that the tests run inside sandboxes.

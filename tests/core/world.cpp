@@ -210,9 +210,15 @@ void Node::remove(const std::string& name) {
   world.at("remove done", true);
 }
 
-void Node::warm(const Sandbox& sandbox, const Template& base, const std::stop_token& stop) {
+void Node::warm(const Sandbox& sandbox, const Template& base, const std::vector<Model>& /*models*/, bool /*pooled*/,
+                const std::stop_token& stop) {
   world.at("warm", true);
   living(sandbox.name, stop).built_from = base;
+}
+
+void Node::check(const std::string& sandbox, const std::stop_token& stop) {
+  world.at("check", true);
+  living(sandbox, stop);
 }
 
 // The sidecar's part. It may reach any host's broker.

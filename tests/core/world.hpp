@@ -103,7 +103,9 @@ class Node : public Host, public Runtime, public Workloads, public Executor {
   Fd connect(const std::string& /*name*/, Container /*container*/) override { return {}; }
   std::vector<Finding> diagnose() override { return {}; }
 
-  void warm(const Sandbox& sandbox, const Template& base, const std::stop_token& stop) override;
+  void warm(const Sandbox& sandbox, const Template& base, const std::vector<Model>& models, bool pooled,
+            const std::stop_token& stop) override;
+  void check(const std::string& sandbox, const std::stop_token& stop) override;
   void deliver(const std::string& sandbox, const std::string& bootstrap, const std::stop_token& stop) override;
   std::string bind(const Run& run, const Environment& env, const std::string& key,
                    const std::stop_token& stop) override;

@@ -56,7 +56,9 @@ def decisions(run, verdict):
 
 def make_certificates(folder):
     """ca.pem; good.pem, which it signed for every test host; and stranger.pem, which it did not sign."""
-    names = ",".join(f"DNS:{name}" for name in [*NAMES, LONG_NAME]) + f",IP:{PUBLIC}"
+    names = (
+        ",".join(f"DNS:{name}" for name in [*NAMES, LONG_NAME, "api.anthropic.com", "api.openai.com"]) + f",IP:{PUBLIC}"
+    )
     server = ["-addext", f"subjectAltName={names}", "-addext", "basicConstraints=CA:FALSE"]
     signed = ["-CA", "ca.pem", "-CAkey", "ca.key"]
     for name, options in {"ca": [], "good": server + signed, "stranger": server}.items():

@@ -174,6 +174,7 @@ def test_plugins_list_and_doctor(sandmoat):
         "local-runtime": "runtime",
         "sqlite-store": "store",
         "egress-proxy": "egress",
+        "harness-opencode": "harness",
         "harness-shell": "harness",
     }
     assert {item["subject"]: item["verdict"] for item in sandmoat.json("doctor")["items"]}["sandbox"] == "ok"

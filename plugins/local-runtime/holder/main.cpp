@@ -192,14 +192,12 @@ int hold(const Plan& plan, const Fd& mapped) {
     // Opened while this process still has the caller's uid, since the files may lie in a private home folder.
     agent_filters = open_filters();
     sidecar_filters = open_filters();
-    const Fd guest(checked(::open_tree(AT_FDCWD, "sandmoat-guest", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC), "the guest"));
-    const Fd support(
-        checked(::open_tree(AT_FDCWD, plan.support.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC), plan.support));
+    const Mounts mounts = open_files(plan);
     checked(::chdir("/"), "/");
     if (char byte = 0; ::read(mapped.get(), &byte, 1) != 1) return no_namespaces;
     become(plan, holder_uid);
     open_exit("gateway", gateway_port);
-    build_stage(plan, guest, support);
+    build_stage(plan, mounts);
     if (!plan.sidecar.empty()) {
       open_exit("broker", broker_port);
       const std::vector<Fd> files = build_sidecar_stage();

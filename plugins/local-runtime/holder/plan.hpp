@@ -30,12 +30,14 @@ inline constexpr int sidecar_door_fd = 5;
 /// The holder's exit status when the kernel would not give it namespaces or mounts.
 inline constexpr int no_namespaces = 3;
 
+inline constexpr std::string_view separator = "\x1f";
+
 /// The holder's arguments: these members in order, as text, then the cgroups.
 struct Plan {
   std::string name;
   std::string address;
   std::string helper_dir;
-  std::string support;
+  std::string files;  ///< Each name and then its path, with `separator` after both.
   std::string bubblewrap;
   std::string disk;
   std::string inodes;
@@ -50,7 +52,7 @@ struct Plan {
   std::vector<std::string> cgroups;
 
   std::vector<std::string*> members() {
-    return {&name,      &address,   &helper_dir, &support,       &bubblewrap,     &disk,           &inodes, &first_uid,
+    return {&name,      &address,   &helper_dir, &files,         &bubblewrap,     &disk,           &inodes, &first_uid,
             &first_gid, &newuidmap, &newgidmap,  &memory_rlimit, &process_rlimit, &cgroup_version, &sidecar};
   }
 };

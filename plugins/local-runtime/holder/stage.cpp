@@ -93,20 +93,18 @@ void add_etc(const Plan& plan) {
   }
 }
 
-void add_guest(const Fd& guest) {
-  const fs::path target = inside(guest_path);
-  fs::create_directory(target.parent_path());
-  make_file(target);
-  checked(::move_mount(guest.get(), "", AT_FDCWD, target.c_str(), MOVE_MOUNT_F_EMPTY_PATH), "cannot mount the guest");
-}
-
-void add_support(const Fd& support) {
-  const std::string target = inside(support_folder);
-  fs::create_directory(target);
-  checked(::move_mount(support.get(), "", AT_FDCWD, target.c_str(), MOVE_MOUNT_F_EMPTY_PATH), "cannot mount the CAs");
+void add_files(const Mounts& files) {
+  const std::string folder = inside(files_folder) + "/";
+  fs::create_directory(folder);
+  for (const auto& [name, mount] : files) {
+    struct stat status{};
+    checked(::fstat(mount.get(), &status), name);
+    S_ISDIR(status.st_mode) ? static_cast<void>(fs::create_directory(folder + name)) : make_file(folder + name);
+    checked(::move_mount(mount.get(), "", AT_FDCWD, (folder + name).c_str(), MOVE_MOUNT_F_EMPTY_PATH), name);
+  }
   // For the programs that no variable can point at a bundle, such as those on GnuTLS.
   const std::string system_bundle = inside("/etc/ssl/certs/ca-certificates.crt");
-  if (fs::is_regular_file(fs::symlink_status(system_bundle))) bind(target + "/" + ca_bundle, system_bundle);
+  if (fs::is_regular_file(fs::symlink_status(system_bundle))) bind(folder + ca_bundle, system_bundle);
 }
 
 // What both containers have in common. They share the holder's network namespace, and nothing else.
@@ -123,7 +121,19 @@ std::vector<std::string> confined(const Plan& plan, int uid, const std::string& 
 
 }  // namespace
 
-void build_stage(const Plan& plan, const Fd& guest, const Fd& support) {
+Mounts open_files(const Plan& plan) {
+  std::vector<std::string> words = fields(plan.files, separator);
+  words.insert(words.end(), {"guest", "sandmoat-guest"});
+  Mounts files;
+  for (std::size_t i = 0; i + 1 < words.size(); i += 2) {
+    files.emplace_back(
+        words[i],
+        checked(::open_tree(AT_FDCWD, words[i + 1].c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC), words[i + 1]));
+  }
+  return files;
+}
+
+void build_stage(const Plan& plan, const Mounts& files) {
   constexpr std::array devices{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"};
   constexpr std::array<std::pair<const char*, const char*>, 5> device_links{{{"/dev/fd", "/proc/self/fd"},
                                                                              {"/dev/stdin", "fd/0"},
@@ -142,8 +152,7 @@ void build_stage(const Plan& plan, const Fd& guest, const Fd& support) {
   // What is read-only.
   add_system_folders();
   add_etc(plan);
-  add_guest(guest);
-  add_support(support);
+  add_files(files);
   for (const char* folder : {"/proc", "/dev/pts"}) fs::create_directories(inside(folder));
   for (const char* folder : volumes) fs::create_directories(inside(folder));
   for (const char* device : devices) make_file(inside(device));

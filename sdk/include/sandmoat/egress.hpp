@@ -42,6 +42,8 @@ struct Model {
   std::string model;            ///< The provider's name for it. Empty to leave the choice to the sandbox.
   std::string key;              ///< Empty for none.
   bool provider_tools = false;  ///< Requests may have the provider search, fetch and run things.
+  std::optional<std::int64_t> context_window;  ///< These two are for harnesses, and in tokens.
+  std::optional<std::int64_t> max_output_tokens;
   bool operator==(const Model&) const = default;
 };
 

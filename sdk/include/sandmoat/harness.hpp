@@ -7,15 +7,47 @@
 #include <string>
 #include <string_view>
 
+#include <sandmoat/egress.hpp>
 #include <sandmoat/guest.hpp>
 #include <sandmoat/plugin.hpp>
 
 namespace sandmoat {
 
+/// A model as a sandbox reaches it. The members are those of `Model`.
+struct ModelRoute {
+  std::string name;
+  Model::Api api = Model::Api::openai;
+  std::string model;
+  std::string url;        ///< Its route at the gateway. Any key will do there.
+  bool official = false;  ///< It leads to the provider that the API is named for.
+  std::optional<std::int64_t> context_window;
+  std::optional<std::int64_t> max_output_tokens;
+};
+
+/// What a harness knows when it starts.
+struct Preparation {
+  bool pooled = false;  ///< No run is waiting, so there is time to warm up. The gateway refuses all till then.
+  std::vector<ModelRoute> models;  ///< Those that its run may turn out to have.
+};
+
 /// What a harness learns only when its sandbox is given to a run.
 struct Binding {
   std::string run;
-  Environment env;  ///< Processes started from now on have it already; a harness that was running does not.
+  Environment env;    ///< Processes started from now on have it already; a harness that was running does not.
+  std::string model;  ///< One of `Preparation::models`, or empty.
+};
+
+struct ToolCall {
+  std::string id;
+  std::string tool;
+  std::string input;
+  std::vector<std::string> governed_by;  ///< The tools of the policy that it counts as. The strictest decides.
+};
+
+struct Permission {
+  bool allowed = false;
+  std::string message;       ///< Why not, for the model.
+  bool interrupted = false;  ///< The turn is being stopped, so the model need not be told.
 };
 
 /// Takes a turn's progress, from any thread. The host bounds it, mends its UTF-8 and records it as events.
@@ -23,7 +55,10 @@ class TurnListener : public Interface {
  public:
   virtual void delta(std::string_view text) = 0;
   virtual void message(std::string_view text) = 0;
-  virtual void tool_started(std::string_view call, std::string_view tool, std::string_view input) = 0;
+  /// What the harness itself has to say, such as that it is trying the model again.
+  virtual void notice(std::string_view text) = 0;
+  /// Call it before the tool runs, and obey it. It blocks while an approval is awaited.
+  virtual Permission tool_started(const ToolCall& call) = 0;
   virtual void tool_finished(std::string_view call, bool succeeded, std::string_view output) = 0;
 };
 
@@ -38,6 +73,8 @@ struct TurnResult {
 /// One harness in one sandbox. The host makes one call at a time.
 class HarnessSession : public Interface {
  public:
+  /// Throws, promptly, unless it could take a run and enforce a tool policy now. For a pooled sandbox, at its claim.
+  virtual void check(const std::stop_token& stop) = 0;
   /// Called once, before the first turn.
   virtual void bind(const Binding& binding) = 0;
   /// Blocks until the turn is over, and stops it promptly when `interrupt` fires. Throwing fails the turn.
@@ -47,12 +84,17 @@ class HarnessSession : public Interface {
 };
 
 /// Drives the program that does a run's turns, on stdio (`Guest::start`) or over HTTP (`Guest::dial`).
+/// With the capability "model", its runs get the model `default` unless they name another. Each capability "tool:NAME"
+/// is a tool that a policy may name.
 class Harness : public Plugin {
  public:
   static constexpr const char* kind = "harness";
 
+  /// What its sandboxes need from the host. The names `guest` and `support` are taken.
+  [[nodiscard]] virtual Files files() const { return {}; }
   /// Starts and warms the harness, perhaps long before there is a run. `guest` outlives the session.
-  virtual std::unique_ptr<HarnessSession> start(Guest& guest, const std::stop_token& stop) = 0;
+  virtual std::unique_ptr<HarnessSession> start(Guest& guest, const Preparation& preparation,
+                                                const std::stop_token& stop) = 0;
   /// Takes over a bound harness from a host that died.
   virtual std::unique_ptr<HarnessSession> attach(Guest& guest, const std::string& saved_state) = 0;
 };

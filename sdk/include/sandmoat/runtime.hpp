@@ -30,9 +30,9 @@ struct SidecarSpec {
   std::string bootstrap;
 };
 
-/// Where a sandbox has the files of `SandboxSpec::support`, and the one of them with all the CAs that it should trust.
-inline constexpr const char* support_folder = "/.sandmoat/support";
-inline constexpr const char* ca_bundle = "ca-bundle.pem";
+/// Where a sandbox has `SandboxSpec::files`, and the one among them with all the CAs that it should trust.
+inline constexpr const char* files_folder = "/.sandmoat";
+inline constexpr const char* ca_bundle = "support/ca-bundle.pem";
 
 struct SandboxSpec {
   std::string name;  ///< A DNS label that the core never uses twice.
@@ -40,8 +40,7 @@ struct SandboxSpec {
   Labels labels;
   std::string image;  ///< Empty for the runtime's default. Anything else needs the capability "image".
   Resources resources;
-  /// A folder of the host's, to be shown read-only at `support_folder`. Its files are public and never change.
-  std::string support;
+  Files files;                         ///< Shown read-only. They are public, and do not change while the host runs.
   std::optional<SidecarSpec> sidecar;  ///< With identity on.
 };
 

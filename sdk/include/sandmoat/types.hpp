@@ -15,6 +15,8 @@ using Duration = std::chrono::milliseconds;
 using Time = std::chrono::sys_time<Duration>;
 using Labels = std::map<std::string, std::string>;
 using Environment = std::map<std::string, std::string>;
+/// Files and folders of the host's, by the names that they have in a sandbox's `files_folder`.
+using Files = std::map<std::string, std::string>;
 
 inline constexpr std::int64_t KiB = 1024;
 inline constexpr std::int64_t MiB = 1024 * KiB;

@@ -1,0 +1,85 @@
+#include "host/sandbox/approvals.hpp"
+
+#include "core/grants.hpp"
+#include "core/secrets.hpp"
+#include "host/input/text.hpp"
+#include "host/telemetry.hpp"
+
+namespace sandmoat::host {
+
+Json resolution(const std::string& id, bool allowed, const char* reason, const std::string& message) {
+  return {{"approval", id},
+          {"decision", allowed ? "allow" : "deny"},
+          {"reason", reason},
+          {"message", message.empty() ? Json() : Json(message)}};
+}
+
+Permission Approvals::decide(const std::string& turn, const ToolCall& call, const std::stop_token& interrupt) {
+  if (interrupt.stop_requested()) return {.interrupted = true};
+  const core::ToolAction action =
+      std::max(core::action_for(tools_, call.governed_by), core::action_for(template_tools_, call.governed_by));
+  if (action == core::ToolAction::allow) return {.allowed = true};
+  if (action == core::ToolAction::deny) return {.message = "The run's tool policy denies this tool."};
+  // Nobody should approve what they were shown only a part of.
+  if (call.input.size() > max_input)
+    return {.message = "This call needs approval, and is too large to be shown for it."};
+  return ask(turn, call, interrupt);
+}
+
+Permission Approvals::ask(const std::string& turn, const ToolCall& call, const std::stop_token& interrupt) {
+  const Duration limit = policy_->approval_timeout;
+  const std::string id = core::random_name("ask-");
+  const Json data{{"approval", id},
+                  {"call", call.id.substr(0, 256)},
+                  {"tool", call.tool.substr(0, 256)},
+                  {"input", call.input},
+                  {"expires_at", format_time(system_now() + limit)}};
+  std::unique_lock lock(mutex_);
+  try {
+    run_.record(core::Note("approval.requested", data, "agent", turn).claimed());
+  } catch (const Error&) {
+    return {.message = "This call needs approval, which cannot be asked for now."};
+  }
+  Request& request = requests_[id] = {turn, data, std::nullopt};
+  if (!answered_.wait_for(lock, interrupt, limit, [&] { return request.outcome.has_value(); })) {
+    const Permission denial{.message = "This call needs approval, and nobody gave it in time.",
+                            .interrupted = interrupt.stop_requested()};
+    try {
+      resolve(id, denial.interrupted ? "interrupted" : "timeout", denial, "", core::host_actor);
+    } catch (const Error&) {
+      request.outcome = denial;
+    }
+  }
+  return requests_.extract(id).mapped().outcome.value_or(Permission());
+}
+
+// The mutex is held.
+Json Approvals::resolve(const std::string& id, const char* reason, const Permission& outcome,
+                        const std::string& message, const std::string& actor) {
+  Request& request = requests_.at(id);
+  Json data = resolution(id, outcome.allowed, reason, message);
+  run_.record({"approval.resolved", data, actor, request.turn});
+  request.outcome = outcome;
+  answered_.notify_all();
+  return data;
+}
+
+std::optional<Json> Approvals::answer(const std::string& id, bool allow, const std::string& message,
+                                      const std::string& actor) {
+  const std::scoped_lock lock(mutex_);
+  if (!requests_.contains(id) || requests_.at(id).outcome) return std::nullopt;
+  const Permission outcome{
+      allow, allow ? "" : "The user refused this call." + (message.empty() ? "" : " They said: " + message)};
+  return resolve(id, "answered", outcome, message, actor);
+}
+
+Json Approvals::waiting() {
+  const std::scoped_lock lock(mutex_);
+  Json items = Json::array();
+  for (const auto& [id, request] : requests_) {
+    if (!request.outcome) items.emplace_back(request.data)["turn"] = request.turn;
+  }
+  return items;
+}
+
+}  // namespace sandmoat::host

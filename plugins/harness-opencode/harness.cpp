@@ -1,0 +1,187 @@
+// Finds OpenCode, and starts it so that nothing which the agent can write is configuration to it.
+#include <sys/random.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include <sandmoat/fd.hpp>
+#include <sandmoat/runtime.hpp>
+
+#include "session.hpp"
+#include "watchdog.hpp"
+
+namespace sandmoat::opencode {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::uint16_t port = 4096;
+constexpr std::int64_t pulses_per_timeout = 4;
+constexpr Duration start_limit = std::chrono::minutes(2);  // The core gives up sooner.
+
+std::string inside(const std::string& name) { return std::string(files_folder) + "/" + name; }
+
+std::string random_bytes(std::size_t count) {
+  std::string bytes(count, '\0');
+  if (::getrandom(bytes.data(), count, 0) != static_cast<ssize_t>(count)) checked(-1, "getrandom");
+  return bytes;
+}
+
+// A password, and the Basic credentials for it. Each group of three bytes is encoded by itself, so the Base64 of
+// "opencode:" can stand before that of a password which is built from its digits.
+std::pair<std::string, std::string> new_password() {
+  constexpr std::string_view digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string password = random_bytes(30);
+  std::string encoded = "b3BlbmNvZGU6";
+  std::uint32_t group = 0;
+  for (std::size_t i = 0; i < password.size(); ++i) {
+    password[i] = digits[static_cast<unsigned char>(password[i]) % digits.size()];
+    group = group << 8U | static_cast<unsigned char>(password[i]);
+    for (int shift = 18; i % 3 == 2 && shift >= 0; shift -= 6) encoded += digits[(group >> shift) % 64];
+  }
+  return {password, encoded};
+}
+
+bool is_program(const fs::path& path) {
+  return fs::is_regular_file(path) && read_file(path, 4).value_or("").starts_with("\177ELF");
+}
+
+// npm's `opencode` is the program itself once its install script has run, and until then a launcher.
+std::string find_on_the_host(const std::string& helper_dir) {
+  const char* variable = std::getenv("PATH");
+  std::istringstream folders(helper_dir + ":" + (variable != nullptr ? variable : ""));
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    std::error_code missing;
+    const fs::path found = fs::canonical(folder + "/opencode", missing);
+    if (folder.starts_with('/') && !missing && is_program(found)) return found;
+  }
+  return "";
+}
+
+Json describe(const ModelRoute& model) {
+  const bool anthropic = model.api == Model::Api::anthropic;
+  // OpenAI's own newer models take tools only in its newer format, which few other servers have.
+  const char* openai = model.official ? "responses" : "chat";
+  const std::int64_t context = model.context_window.value_or(anthropic ? 200'000 : 128'000);
+  return {{"name", model.name},
+          {"format", anthropic ? "messages" : openai},
+          {"model", model.model},
+          {"url", model.url + "/v1"},
+          {"context", context},
+          {"output", model.max_output_tokens.value_or(
+                         std::min<std::int64_t>(anthropic || model.official ? 32'000 : 8192, context / 4))}};
+}
+
+class OpenCode : public Harness {
+ public:
+  OpenCode(Host& host, const Settings& settings)
+      : home_(host.helper_dir() + "/opencode-home"),
+        patience_(settings.get<std::int64_t>("timeout").value_or(60'000)),
+        binary_(settings.get<std::string>("binary").value_or("")) {
+    if (patience_ < std::chrono::seconds(1))
+      throw Error(code::invalid, "`plugin.harness-opencode.timeout` must be at least 1s");
+    if (binary_.empty()) binary_ = find_on_the_host(host.helper_dir());
+    if (binary_.empty()) return;
+    if (!is_program(binary_)) {
+      throw Error(code::invalid,
+                  "`plugin.harness-opencode.binary` must be OpenCode's own executable, which " + binary_ + " is not");
+    }
+    if ((fs::status(binary_).permissions() & fs::perms::others_exec) == fs::perms::none) {
+      throw Error(code::invalid, binary_ + " must be executable by all users, since a sandbox has a uid of its own");
+    }
+  }
+
+  [[nodiscard]] Files files() const override {
+    Files files{{"opencode-home", home_}};
+    if (!binary_.empty()) files["opencode"] = binary_;
+    return files;
+  }
+
+  std::unique_ptr<HarnessSession> start(Guest& guest, const Preparation& preparation,
+                                        const std::stop_token& stop) override {
+    Json models = Json::array();
+    std::vector<std::string> usable;
+    for (const ModelRoute& model : preparation.models) {
+      if (model.model.empty()) continue;
+      models.push_back(describe(model));
+      usable.push_back(model.name);
+    }
+    const auto [password, credentials] = new_password();
+    Command command = serve_command();
+    command.env["OPENCODE_SERVER_PASSWORD"] = password;
+    command.env["SANDMOAT_OPENCODE"] =
+        Json{{"models", models}, {"pooled", preparation.pooled}, {"pulse", patience_.count() / pulses_per_timeout}}
+            .dump();
+    const ProcessId process = guest.start(command);
+
+    Bridge starting(guest, process, 0, start_limit);
+    starting.await_line("listening on", stop);
+    // Plugins load with the first request that needs a folder.
+    const auto connection = guest.dial(port, stop);
+    connection->write("GET /session/status HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Basic " + credentials +
+                      "\r\n\r\n");
+    if (std::string reply(1 * KiB, '\0'); connection->read(reply) == 0 || !reply.starts_with("HTTP/1.1 200")) {
+      throw Error(code::sandbox_failed,
+                  "OpenCode did not take its configuration: " + reply.substr(0, reply.find('\0')));
+    }
+    starting.receive(stop, [](const Json& report) {
+      if (text_in(report, "type") == "failed")
+        throw Error(code::sandbox_failed, "OpenCode: " + text_in(report, "text").substr(0, 1000));
+      return text_in(report, "type") != "ready";
+    });
+    return std::make_unique<Session>(Bridge(guest, process, starting.offset(), patience_), std::move(usable));
+  }
+
+  std::unique_ptr<HarnessSession> attach(Guest& guest, const std::string& saved_state) override {
+    return std::make_unique<Session>(guest, Json::parse(saved_state), patience_);
+  }
+
+ private:
+  // It runs code that it finds in its working folder and its home, so both are read-only. It also lists all that is
+  // below the working folder, which rules out the root.
+  [[nodiscard]] Command serve_command() const {
+    Command command{.argv = {binary_.empty() ? "opencode" : inside("opencode"), "serve", "--hostname", "127.0.0.1",
+                             "--port", std::to_string(port)},
+                    .env = {{"HOME", inside("opencode-home")},
+                            {"XDG_CONFIG_HOME", inside("opencode-home")},
+                            {"PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}},
+                    .cwd = inside("opencode-home"),
+                    .merge_stderr = true};
+    for (const std::string use : {"CACHE", "DATA", "STATE"})
+      command.env["XDG_" + use + "_HOME"] = "/home/agent/.opencode-server/" + lower(use);
+    for (const std::string feature : {"AUTOUPDATE", "CLAUDE_CODE", "DEFAULT_PLUGINS", "EXTERNAL_SKILLS", "FFF",
+                                      "LSP_DOWNLOAD", "MODELS_FETCH", "PROJECT_CONFIG"}) {
+      command.env["OPENCODE_DISABLE_" + feature] = "1";
+    }
+    command.env["OPENCODE_EXPERIMENTAL_DISABLE_FILEWATCHER"] = "1";
+    return command;
+  }
+
+  std::string home_;
+  Duration patience_;
+  std::string binary_;  // On the host. Empty to take the image's.
+};
+
+constexpr std::array settings{
+    Setting{"binary", SettingType::path,
+            "OpenCode's executable, on the host. Default: the one that the scripts install, then the host's PATH, then "
+            "the sandbox's."},
+    Setting{"timeout", SettingType::duration,
+            "Ends an OpenCode that gives no sign of life for this long. Default: 60s."},
+};
+constexpr std::array capabilities{"model",          "tool:bash",     "tool:edit",  "tool:glob",
+                                  "tool:grep",      "tool:read",     "tool:skill", "tool:task",
+                                  "tool:todowrite", "tool:webfetch", "tool:write"};
+
+}  // namespace
+}  // namespace sandmoat::opencode
+
+const sandmoat::Descriptor sandmoat_plugin{
+    .kind = sandmoat::Harness::kind,
+    .name = "harness-opencode",
+    .version = SANDMOAT_VERSION,
+    .summary = "Runs the OpenCode agent, with a tool policy and approvals",
+    .settings = sandmoat::opencode::settings,
+    .capabilities = sandmoat::opencode::capabilities,
+    .create = sandmoat::construct<sandmoat::opencode::OpenCode>,
+};

@@ -1,0 +1,126 @@
+#include "session.hpp"
+
+#include <set>
+
+#include "watchdog.hpp"
+
+namespace sandmoat::opencode {
+namespace {
+
+constexpr std::chrono::seconds check_limit{5};
+constexpr std::chrono::seconds interrupt_limit{10};
+constexpr std::size_t max_open_calls = 1000;
+constexpr std::size_t max_call_id = 256;
+
+ProcessId process_in(const Json& saved) { return saved.at("process").get<ProcessId>(); }
+
+}  // namespace
+
+struct Session::Turn {
+  std::string id;
+  TurnListener& listener;
+  std::set<std::string> open_calls;
+  TurnResult result;
+};
+
+Session::Session(Guest& guest, const Json& saved, Duration patience)
+    : bridge_(guest, process_in(saved), guest.inspect(process_in(saved)).stdout_bytes, patience),
+      obstacle_(text_in(saved, "obstacle")) {
+  try {
+    bridge_.send({{"type", "interrupt"}}, {});  // The turn that the dead host left is recorded as interrupted.
+  } catch (const Error& error) {
+    obstacle_ = error.what();
+  }
+}
+
+std::string Session::saved_state() const {
+  return Json{{"process", bridge_.process()}, {"obstacle", obstacle_}}.dump();
+}
+
+void Session::check(const std::stop_token& stop) {
+  const Watchdog watchdog(check_limit, stop);
+  bridge_.send({{"type", "ping"}}, watchdog.token());
+  bridge_.receive(watchdog.token(), [](const Json& report) { return text_in(report, "type") != "pong"; });
+}
+
+void Session::bind(const Binding& binding) {
+  if (binding.model.empty()) {
+    obstacle_ =
+        "the run has no model: configure `[models.default]` within its project's ceiling, or name one with `--model`";
+  } else if (std::ranges::find(usable_, binding.model) == usable_.end()) {
+    obstacle_ = "OpenCode needs the provider's name for the model, in `models." + binding.model + ".model`";
+  }
+  bridge_.send({{"type", "bind"}, {"env", binding.env}, {"model", binding.model}}, {});
+}
+
+TurnResult Session::run_turn(const std::string& prompt, TurnListener& listener, const std::stop_token& interrupt) {
+  if (!obstacle_.empty()) return {.error = obstacle_};
+  Turn turn{std::to_string(bridge_.offset()), listener};
+  try {
+    // An order that was cut off would spoil the next, so only the wait for the answer is interrupted.
+    bridge_.send({{"type", "prompt"}, {"turn", turn.id}, {"text", prompt}}, {});
+    follow(turn, interrupt);
+  } catch (const Error& error) {
+    turn.result.error = error.what();
+    if (interrupt.stop_requested()) {
+      wind_up(turn);
+    } else {
+      obstacle_ = turn.result.error;
+    }
+  }
+  for (const auto& call : turn.open_calls) listener.tool_finished(call, false, "");
+  if (!obstacle_.empty()) bridge_.kill();
+  return turn.result;
+}
+
+void Session::follow(Turn& turn, const std::stop_token& stop) {
+  bridge_.receive(stop, [&](const Json& report) {
+    if (text_in(report, "turn") != turn.id) return true;
+    const std::string type = text_in(report, "type");
+    const std::string text = text_in(report, "text");
+    if (type == "delta") turn.listener.delta(text);
+    if (type == "message") turn.listener.message(text);
+    if (type == "notice") turn.listener.notice(text);
+    if (type == "permit") permit(turn, report);
+    if (const std::string call = text_in(report, "call").substr(0, max_call_id);
+        type == "tool" && turn.open_calls.erase(call) > 0) {
+      turn.listener.tool_finished(call, report.value("succeeded", Json()) == true, text_in(report, "output"));
+    }
+    if (type != "done") return true;
+    const bool failed = report.contains("error");
+    turn.result = {failed ? TurnResult::Status::failed : TurnResult::Status::succeeded, text, text_in(report, "error")};
+    return false;
+  });
+}
+
+void Session::permit(Turn& turn, const Json& request) {
+  const std::string call = text_in(request, "call").substr(0, max_call_id);
+  const std::string tool = text_in(request, "tool");
+  if (turn.open_calls.size() == max_open_calls) throw Error(code::sandbox_failed, "OpenCode has 1000 tool calls open");
+  turn.open_calls.insert(call);
+  // Some models get this one tool in place of the two.
+  const std::vector<std::string> governed_by =
+      tool == "apply_patch" ? std::vector<std::string>{"edit", "write"} : std::vector{tool};
+  const Permission permission = turn.listener.tool_started({call, tool, text_in(request, "input"), governed_by});
+  // In an interrupted turn the call gets no answer, or the model would be asked what to do about a refusal.
+  if (permission.interrupted) return;
+  bridge_.send({{"type", "verdict"},
+                {"request", request.value("request", Json())},
+                {"allowed", permission.allowed},
+                {"message", permission.message}},
+               {});
+}
+
+// A turn that will not stop is stopped with OpenCode itself, since it must not go on unseen.
+void Session::wind_up(Turn& turn) {
+  const Watchdog watchdog(interrupt_limit, {});
+  try {
+    bridge_.send({{"type", "interrupt"}}, watchdog.token());
+    follow(turn, watchdog.token());
+  } catch (const Error&) {
+    obstacle_ = "OpenCode was ended, as it did not stop when it was interrupted";
+  }
+  turn.result = {.status = TurnResult::Status::interrupted, .text = turn.result.text};
+}
+
+}  // namespace sandmoat::opencode
