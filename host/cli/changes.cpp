@@ -85,7 +85,8 @@ std::string Changes::place_of(const Input& input) const {
 std::string Changes::git(std::vector<std::string> arguments, int output) const {
   arguments.insert(arguments.begin(),
                    {"git", "-C", scratch_ + "/tree", "-c", "core.compression=0", "-c", "core.protectNTFS=false"});
-  std::vector<std::string> env{"PATH=" + variable("PATH"), "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL=/dev/null",
+  std::vector<std::string> env{"PATH=" + variable("PATH"),     "GIT_LITERAL_PATHSPECS=1",
+                               "GIT_CONFIG_NOSYSTEM=1",        "GIT_CONFIG_GLOBAL=/dev/null",
                                "GIT_DIR=" + scratch_ + "/git", "GIT_WORK_TREE=" + scratch_ + "/tree"};
   const std::string out = scratch_ + "/out";
   const std::string err = scratch_ + "/err";
@@ -116,6 +117,7 @@ void Changes::snapshot(const std::stop_token& stop) {
     while (const auto entry = entries->next()) {
       if (stop.stop_requested()) throw Error(code::unavailable, "interrupted");
       had_out_ = had_out_ || entry->path == "out";
+      if (entry->kind != tree::Kind::file && entry->kind != tree::Kind::folder) links_.insert(entry->path);
       if (is_compared(*entry)) write_entry(writer, *entry, *entries);
     }
   }
@@ -131,42 +133,86 @@ void Changes::snapshot(const std::stop_token& stop) {
   fs::remove_all(scratch_ + "/tree");
 }
 
-void Changes::fetch(const Client& client, const std::string& run, const std::stop_token& stop) const {
-  const Fd root = open_local_folder(scratch_ + "/tree");
-  for (const Input& input : inputs_) {
-    const bool folder = fs::is_directory(input.source);
-    const std::string place = place_of(input);
-    const auto choose = [&](tree::Entry& entry) {
-      const bool artifact =
-          input.destination.empty() && !had_out_ && (entry.path == "out" || entry.path.starts_with("out/"));
-      entry.path = folder ? tree::join(place, entry.path)
-                          : place + entry.path.substr(std::min(entry.path.find('/'), entry.path.size()));
-      return !artifact && is_compared(entry);
-    };
-    try {
-      download(
-          client, run,
-          "/archive/" + percent_encode(input.destination, true) + (folder && !input.destination.empty() ? "/" : ""),
-          root, {choose, true}, stop);
-    } catch (const Error& error) {
-      if (error.code() != code::not_found) throw;  // Otherwise the run deleted it.
+// Returns how many links and devices stayed in the sandbox.
+std::size_t Changes::fetch(const Client& client, const std::string& run, const Input& input,
+                           const std::stop_token& stop) const {
+  const bool folder = fs::is_directory(input.source);
+  const std::string place = place_of(input);
+  const auto choose = [&](tree::Entry& entry) {
+    const bool artifact =
+        input.destination.empty() && !had_out_ && (entry.path == "out" || entry.path.starts_with("out/"));
+    entry.path = folder ? tree::join(place, entry.path)
+                        : place + entry.path.substr(std::min(entry.path.find('/'), entry.path.size()));
+    // A patch that put a file in a link's place would not apply at all.
+    if (links_.contains(entry.path)) say("left out of the changes: " + quote(entry.path) + " was a link");
+    for (fs::path path = entry.path; !path.empty(); path = path.parent_path()) {
+      if (links_.contains(path)) return false;
     }
+    return !artifact && is_compared(entry);
+  };
+  const std::string route =
+      "/archive/" + percent_encode(input.destination, true) + (folder && !input.destination.empty() ? "/" : "");
+  try {
+    return download(client, run, route, open_local_folder(scratch_ + "/tree"), {choose, true}, stop);
+  } catch (const Error& error) {
+    if (error.code() != code::not_found) throw;
+    return 0;  // The run deleted it.
   }
 }
 
+// A letter and a path for each file.
+std::vector<std::string> Changes::changed(const char* filter) const {
+  auto listing = split(git({"diff", "--cached", "--name-status", "--no-renames", filter, "-z", baseline_}), '\0');
+  listing.pop_back();
+  return listing;
+}
+
+// What did not come out of the sandbox looks deleted. It is so only if the sandbox says that there is no such file.
+void Changes::keep_what_is_not_gone(const Client& client, const std::string& run) const {
+  const std::vector<std::string> deleted = changed("--diff-filter=D");
+  std::string kept;
+  for (std::size_t i = 1; i < deleted.size(); i += 2) {
+    const std::string& path = deleted[i];
+    std::error_code replaced;
+    if (fs::exists(fs::status(scratch_ + "/tree/" + path, replaced)) || replaced == std::errc::not_a_directory)
+      continue;
+    const std::string inside =
+        tree::join(place_of(inputs_.front()).empty() && inputs_.size() == 1 ? inputs_.front().destination : "", path);
+    try {
+      static_cast<void>(
+          client.send({.method = "GET", .target = run_path(run) + "/files/" + percent_encode(inside, true)}));
+    } catch (const Error& error) {
+      if (error.code() == code::not_found) continue;
+    }
+    if (kept.empty())
+      say("left out of the changes: " + quote(path) + ", and any other file that is now a link or cannot be read");
+    kept.append(path).append(1, '\0');
+  }
+  if (kept.empty()) return;
+  std::ofstream(scratch_ + "/kept") << kept;
+  static_cast<void>(
+      git({"reset", "--quiet", "--pathspec-from-file=" + scratch_ + "/kept", "--pathspec-file-nul", baseline_}));
+}
+
 void Changes::collect(const Client& client, const std::string& run, const std::stop_token& stop) {
-  if (!wanted()) return;
-  fetch(client, run, stop);
+  std::size_t left_behind = 0;
+  std::exception_ptr loss;
+  for (const Input& input : inputs_) {
+    try {
+      left_behind += fetch(client, run, input, stop);
+    } catch (const Error& error) {
+      if (error.code() != code::conflict) throw;
+      loss = std::current_exception();  // Some files could not be read, which must not cost the others.
+    }
+  }
   static_cast<void>(git({"add", "--all"}));
+  if (loss || left_behind > 0) keep_what_is_not_gone(client, run);
   if (patch_) {
     if (struct stat file{}; ::fstat(patch_.get(), &file) == 0 && S_ISREG(file.st_mode))
       checked(::ftruncate(patch_.get(), 0), "the patch");
     static_cast<void>(git({"diff", "--cached", "--binary", "--no-renames", baseline_}, patch_.get()));
   }
-  // A letter and a path for each file.
-  std::vector<std::string> listing =
-      split(git({"diff", "--cached", "--name-status", "--no-renames", "-z", baseline_}), '\0');
-  listing.pop_back();
+  const std::vector<std::string> listing = changed("--diff-filter=ADMT");
   if (folder_) save_files(listing);
   std::string lines;
   for (std::size_t i = 0; i < std::min(listing.size(), 2 * max_listed); i += 2)
@@ -174,6 +220,7 @@ void Changes::collect(const Client& client, const std::string& run, const std::s
   const std::size_t count = listing.size() / 2;
   say(std::to_string(count) + (count == 1 ? " file has" : " files have") + " changed" + lines +
       (count > max_listed ? "\n  ..." : ""));
+  if (loss) std::rethrow_exception(loss);
 }
 
 void Changes::save_files(const std::vector<std::string>& listing) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "host/cli/copy.hpp"
 
 namespace sandmoat::host::cli {
@@ -20,7 +22,10 @@ class Changes : public Interface {
   [[nodiscard]] std::string place_of(const Input& input) const;
   [[nodiscard]] std::string git(std::vector<std::string> arguments, int output = -1) const;
   void snapshot(const std::stop_token& stop);
-  void fetch(const Client& client, const std::string& run, const std::stop_token& stop) const;
+  std::size_t fetch(const Client& client, const std::string& run, const Input& input,
+                    const std::stop_token& stop) const;
+  [[nodiscard]] std::vector<std::string> changed(const char* filter) const;
+  void keep_what_is_not_gone(const Client& client, const std::string& run) const;
   void save_files(const std::vector<std::string>& listing) const;
 
   std::vector<Input> inputs_;
@@ -29,6 +34,7 @@ class Changes : public Interface {
   std::string scratch_;
   std::string baseline_;  // A git tree.
   bool had_out_ = false;
+  std::set<std::string> links_;  // And devices.
 };
 
 }  // namespace sandmoat::host::cli

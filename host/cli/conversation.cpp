@@ -1,6 +1,8 @@
 // The commands that talk to a living run's agent, and how its turns are shown.
 #include "host/cli/conversation.hpp"
 
+#include <csignal>
+
 #include "host/cli/attach.hpp"
 #include "host/cli/records.hpp"
 #include "host/input/text.hpp"
@@ -38,13 +40,13 @@ bool is_waiting(const Client& client, const std::string& run, const Json& id) {
 
 class Viewer {
  public:
-  Viewer(const Client& client, std::string run, Showing showing, std::stop_token stop)
+  Viewer(const Client& client, std::string run, Showing showing, std::stop_source stop)
       : client_(client), run_(std::move(run)), showing_(showing), stop_(std::move(stop)) {}
 
   void take(const Json& event) {
     const std::string type = event.at("type");
     const Json& data = event.at("data");
-    if (showing_ == Showing::events) print(event.dump(-1, ' ', true) + "\n");
+    if (showing_ == Showing::events) put(event.dump(-1, ' ', true) + "\n");
     if (showing_ == Showing::work) show(type, data);
     if (type != "approval.requested") return;
     try {
@@ -55,15 +57,24 @@ class Viewer {
     }
   }
 
+  [[nodiscard]] bool unread() const { return unread_; }
   void end_line() {
-    if (std::exchange(mid_line_, false)) print("\n");
+    if (std::exchange(mid_line_, false)) put("\n");
   }
 
  private:
+  // With nobody to read it the turn is stopped, but this program goes on, to save the results and end the run.
+  void put(std::string_view text) {
+    const int failure = unread_ ? 0 : write_all(STDOUT_FILENO, text);
+    if (failure != 0 && failure != EPIPE) throw file_error("cannot write to stdout", failure);
+    unread_ = unread_ || failure != 0;
+    if (unread_) stop_.request_stop();
+  }
+
   void show(const std::string& type, const Json& data) {
     if (type == "message.delta") {
       const std::string text = plain(data.at("text"));
-      print(printable(text, true));
+      put(printable(text, true));
       mid_line_ = !text.ends_with('\n');
       return;
     }
@@ -105,7 +116,8 @@ class Viewer {
   const Client& client_;
   std::string run_;
   Showing showing_;
-  std::stop_token stop_;
+  std::stop_source stop_;
+  bool unread_ = false;
   bool mid_line_ = false;
 };
 
@@ -134,16 +146,18 @@ std::string read_prompt(const std::string& argument) {
   return text.value_or("");
 }
 
-Json follow_turn(const Client& client, const std::string& run, const std::string& turn, Showing showing,
-                 const std::stop_token& stop) {
-  const std::stop_callback on_signal(stop, [&] {
+Followed follow_turn(const Client& client, const std::string& run, const std::string& turn, Showing showing,
+                     const std::stop_token& stop) {
+  std::stop_source stopping;
+  const std::stop_callback on_signal(stop, [&] { stopping.request_stop(); });
+  const std::stop_callback on_stop(stopping.get_token(), [&] {
     try {
       client.call("POST", run_path(run) + "/interrupt", {{"turn", turn}});
     } catch (const Error& error) {
       say(error.what());
     }
   });
-  Viewer viewer(client, run, showing, stop);
+  Viewer viewer(client, run, showing, stopping);
   client.follow(run_path(run) + "/events?turn=" + turn, [&](const Json& event) {
     viewer.take(event);
     return event.at("type") != "turn.completed";
@@ -151,10 +165,12 @@ Json follow_turn(const Client& client, const std::string& run, const std::string
   Json record = client.call("GET", run_path(run) + "/turns/" + turn);
   // A script's output stays as it is. An agent's words do not end their last line.
   if (record.at("exit_code").is_null()) viewer.end_line();
-  return record;
+  return {record, viewer.unread()};
 }
 
-int report_turn(const Json& turn) {
+int report_turn(const Followed& followed) {
+  if (followed.unread) return 128 + SIGPIPE;
+  const Json& turn = followed.turn;
   if (turn.at("truncated") == true) say("the turn's output was too long to keep in full");
   if (turn.at("status") == "succeeded") return 0;
   say("the turn " + std::string(turn.at("status") == "failed" ? "failed" : "was interrupted") +
@@ -166,15 +182,16 @@ int prompt_command(const Options& options) {
   const Json request{{"text", read_prompt(options.words.at(0))}};
   const Interruption interruption;
   const Client client(options, Reach::server);
-  Json turn = client.call("POST", run_path(options.run) + "/prompts", request);
+  const Json turn = client.call("POST", run_path(options.run) + "/prompts", request);
   const std::string id = turn.at("id");
   if (options.detach) {
     print((options.json ? to_text(turn, 2) : id) + "\n");
     return 0;
   }
-  turn = follow_turn(client, options.run, id, options.json ? Showing::nothing : Showing::work, interruption.token());
-  if (options.json) print_json(turn);
-  const int status = report_turn(turn);
+  const Followed followed =
+      follow_turn(client, options.run, id, options.json ? Showing::nothing : Showing::work, interruption.token());
+  if (options.json) print_json(followed.turn);
+  const int status = report_turn(followed);
   return status == 0 ? 0 : interruption.status().value_or(status);
 }
 

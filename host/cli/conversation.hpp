@@ -11,13 +11,18 @@ enum class Showing : std::uint8_t {
   nothing,
 };
 
+struct Followed {
+  Json turn;
+  bool unread = false;  ///< Whoever read stdout has gone, which interrupted it.
+};
+
 /// Shows a turn until it has completed, and returns its record. `stop` interrupts it. Approvals are asked at the
 /// terminal. Without one they are left to the API, or refused if the host is this command's own.
-Json follow_turn(const Client& client, const std::string& run, const std::string& turn, Showing showing,
-                 const std::stop_token& stop);
+Followed follow_turn(const Client& client, const std::string& run, const std::string& turn, Showing showing,
+                     const std::stop_token& stop);
 
 /// Says why a turn did not succeed, and returns the exit status for it.
-int report_turn(const Json& turn);
+int report_turn(const Followed& followed);
 
 /// The prompt that an argument stands for: itself, or with `-` what is on stdin.
 std::string read_prompt(const std::string& argument);

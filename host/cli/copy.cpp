@@ -159,8 +159,8 @@ Fd open_local_folder(const std::string& path) {
   return Fd(checked(::open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC), what));
 }
 
-void download(const Client& client, const std::string& run, const std::string& route, const Fd& folder,
-              const Choice& choice, const std::stop_token& stop) {
+std::size_t download(const Client& client, const std::string& run, const std::string& route, const Fd& folder,
+                     const Choice& choice, const std::stop_token& stop) {
   const std::size_t skipped_before = skipped_events(client, run).size();
   std::vector<std::string> failures;
   {
@@ -192,11 +192,13 @@ void download(const Client& client, const std::string& run, const std::string& r
     }
   }
   std::size_t lost = failures.size();
+  std::size_t left_behind = 0;
   if (const auto skipped = skipped_events(client, run); skipped.size() > skipped_before) {
     if (!choice.quiet || skipped.back().at("unreadable") != 0) report_skipped(skipped.back());
+    left_behind = skipped.back().at("count");
     lost += skipped.back().at("unreadable").get<std::size_t>();
   }
-  if (lost == 0) return;
+  if (lost == 0) return left_behind;
   failures.resize(std::min<std::size_t>(failures.size(), 10));
   failures.insert(failures.begin(), std::to_string(lost) + " of the files could not be saved");
   throw Error(code::conflict, join(failures, "\n  "));

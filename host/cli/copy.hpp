@@ -32,8 +32,9 @@ struct Choice {
 };
 
 /// Unpacks the tar at `route` beneath `folder`. One file that cannot be written does not cost the others.
-void download(const Client& client, const std::string& run, const std::string& route, const Fd& folder,
-              const Choice& choice, const std::stop_token& stop);
+/// Returns how many links and devices it left behind.
+std::size_t download(const Client& client, const std::string& run, const std::string& route, const Fd& folder,
+                     const Choice& choice, const std::stop_token& stop);
 
 /// Makes the `--out` folder, and checks that it can be written, before there is anything to lose. Empty without it.
 Fd open_output(const Options& options);

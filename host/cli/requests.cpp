@@ -68,7 +68,7 @@ Json create_request(const Options& options) {
   }
   request["env"] = pairs(options, "--env");
   request["tools"] = pairs(options, "--tool");
-  read_tools(as_flags({{"tool", request["tools"]}})["--tool"]);
+  for (const auto& tool : request["tools"].items()) read_tools(as_flags({{"tool " + tool.key(), tool.value()}}));
   request["labels"] = pairs(options, "--label");
   return request;
 }

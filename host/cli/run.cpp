@@ -198,18 +198,18 @@ int converse(const Client& client, const std::string& id, std::string prompt, co
   for (int status = 0;;) {
     if (!trim(prompt).empty()) {
       const FirstSignal signal(interruption.signals());
-      Json turn;
+      Followed followed;
       try {
-        turn = client.call("POST", run_path(id) + "/prompts", {{"text", prompt}});
-        turn = follow_turn(client, id, turn.at("id"), options.json ? Showing::events : Showing::work,
-                           signal.stop.get_token());
+        const Json turn = client.call("POST", run_path(id) + "/prompts", {{"text", prompt}});
+        followed = follow_turn(client, id, turn.at("id"), options.json ? Showing::events : Showing::work,
+                               signal.stop.get_token());
       } catch (const Error& error) {
         if (error.code() != code::run_ended) throw;
       }
       if (const Json run = client.call("GET", run_path(id)); !run.at("end_reason").is_null()) return report_ending(run);
-      status = report_turn(turn);
+      status = report_turn(followed);
       if (signal.number != 0) status = 128 + signal.number;
-      if (signal.number != 0 && signal.number != SIGINT) return status;
+      if (followed.unread || (signal.number != 0 && signal.number != SIGINT)) return status;
     }
     if (!options.interactive) return status;
     const FirstSignal signal(interruption.signals());

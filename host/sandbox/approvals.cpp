@@ -23,7 +23,11 @@ Permission Approvals::decide(const std::string& turn, const ToolCall& call, cons
   // Nobody should approve what they were shown only a part of.
   if (call.input.size() > max_input)
     return {.message = "This call needs approval, and is too large to be shown for it."};
-  return ask(turn, call, interrupt);
+  std::stop_source either;
+  const auto give_up = [&] { either.request_stop(); };
+  const std::stop_callback on_interrupt(interrupt, give_up);
+  const std::stop_callback on_withdrawal(call.withdrawn, give_up);
+  return ask(turn, call, either.get_token());
 }
 
 Permission Approvals::ask(const std::string& turn, const ToolCall& call, const std::stop_token& interrupt) {

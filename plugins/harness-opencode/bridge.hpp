@@ -30,6 +30,7 @@ class Bridge {
   [[nodiscard]] ProcessId process() const { return process_; }
   /// It grows with each report.
   [[nodiscard]] std::uint64_t offset() const { return offset_; }
+  void await_exit(const std::stop_token& stop) { guest_.wait(process_, stop); }
   void kill() { guest_.signal(process_, 9); }
 
  private:

@@ -19,7 +19,8 @@ ProcessId process_in(const Json& saved) { return saved.at("process").get<Process
 struct Session::Turn {
   std::string id;
   TurnListener& listener;
-  std::set<std::string> open_calls;
+  std::multiset<std::string> open_calls;  // Some servers give every call the same id.
+  std::stop_source exited;
   TurnResult result;
 };
 
@@ -56,6 +57,15 @@ void Session::bind(const Binding& binding) {
 TurnResult Session::run_turn(const std::string& prompt, TurnListener& listener, const std::stop_token& interrupt) {
   if (!obstacle_.empty()) return {.error = obstacle_};
   Turn turn{std::to_string(bridge_.offset()), listener};
+  // Nothing reads from OpenCode while an approval is awaited, so its exit is watched for apart.
+  const std::jthread watcher([&](const std::stop_token& over) {
+    try {
+      bridge_.await_exit(over);
+    } catch (const Error&) {
+      if (over.stop_requested()) return;
+    }
+    turn.exited.request_stop();
+  });
   try {
     // An order that was cut off would spoil the next, so only the wait for the answer is interrupted.
     bridge_.send({{"type", "prompt"}, {"turn", turn.id}, {"text", prompt}}, {});
@@ -83,7 +93,7 @@ void Session::follow(Turn& turn, const std::stop_token& stop) {
     if (type == "notice") turn.listener.notice(text);
     if (type == "permit") permit(turn, report);
     if (const std::string call = text_in(report, "call").substr(0, max_call_id);
-        type == "tool" && turn.open_calls.erase(call) > 0) {
+        type == "tool" && turn.open_calls.extract(call)) {
       turn.listener.tool_finished(call, report.value("succeeded", Json()) == true, text_in(report, "output"));
     }
     if (type != "done") return true;
@@ -101,7 +111,8 @@ void Session::permit(Turn& turn, const Json& request) {
   // Some models get this one tool in place of the two.
   const std::vector<std::string> governed_by =
       tool == "apply_patch" ? std::vector<std::string>{"edit", "write"} : std::vector{tool};
-  const Permission permission = turn.listener.tool_started({call, tool, text_in(request, "input"), governed_by});
+  const Permission permission =
+      turn.listener.tool_started({call, tool, text_in(request, "input"), governed_by, turn.exited.get_token()});
   // In an interrupted turn the call gets no answer, or the model would be asked what to do about a refusal.
   if (permission.interrupted) return;
   bridge_.send({{"type", "verdict"},

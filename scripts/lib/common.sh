@@ -103,15 +103,15 @@ install_opencode() {
 
 # The tools and libraries that the tests run inside sandboxes.
 install_test_clients() {
-  local folder=$build/tests/python-clients wanted=$root/tests/e2e/requirements.txt
+  local folder=$build/tests/python-clients pins=$root/tests/e2e/requirements.txt
   install_packages curl git python3-pip wget
   need_npm
   [[ -x /usr/bin/javac ]] || install_packages default-jdk-headless
-  if ! cmp -s "$wanted" "$folder/requirements.txt"; then
+  if ! cmp -s "$pins" "$folder/requirements.txt"; then
     say "installing the Python clients in $folder"
     rm -rf "$folder"
-    (umask 022 && /usr/bin/python3 -m pip install --quiet --root-user-action=ignore --target "$folder" --requirement "$wanted" >&2)
-    install -m 644 "$wanted" "$folder/"
+    (umask 022 && /usr/bin/python3 -m pip install --quiet --root-user-action=ignore --target "$folder" --requirement "$pins" >&2)
+    install -m 644 "$pins" "$folder/"
   fi
 }
 

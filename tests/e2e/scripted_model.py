@@ -3,7 +3,8 @@
 A prompt is a JSON list of steps, of which each call takes the next:
     {"tool": NAME, ...}  calls that tool with the other members
     {"say": TEXT}        answers
-    {"status": CODE}     fails
+    {"status": CODE}     fails, and asks for a `wait` of so many milliseconds
+    {"cut": true}        starts an answer, and ends the stream
     {"hang": true}       starts an answer, and goes on with it until the test signals or a minute is up
 After the last step it answers with the last tool's result. Any other prompt gets "Hello.". Each call costs 42 tokens.
 """
@@ -107,9 +108,10 @@ def provide(outside):
             step = next_step(request.json)
             if "status" in step:
                 error = {"type": "error", "error": {"type": "api_error", "message": "scripted failure"}}
-                return handler.reply(error, step["status"], retry_after_ms=10)
+                return handler.reply(error, step["status"], retry_after_ms=step.get("wait", 10))
             tool, text = step.pop("tool", None), step.get("say", "")
             words = dawdle() if "hang" in step else filter(None, [text[:3], text[3:]])
-            handler.stream(speak(words, tool, json.dumps(step), f"call_{len(outside.requests)}"))
+            events = speak(words, tool, json.dumps(step), f"call_{len(outside.requests)}")
+            handler.stream([next(events)] if "cut" in step else events)
 
         outside.routes[path] = route

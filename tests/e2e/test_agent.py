@@ -30,7 +30,7 @@ def test_with_no_model_it_says_what_to_set(sandmoat):
     assert "needs `--model`" in sandmoat.fails("agent", "--model-url", "http://a.test", "hello")
     assert "`--model-url` must be a URL" in sandmoat.fails("agent", "--model", "m", "--model-url", "a.test", "hello")
     assert "the prompt is missing" in sandmoat.fails("agent")
-    assert "`--tool.bash` must be one of" in sandmoat.fails("agent", "--tool", "bash=never", "hello")
+    assert "`--tool bash` must be one of" in sandmoat.fails("agent", "--tool", "bash=never", "hello")
     assert sandmoat.json("ls")["items"] == []
 
 
@@ -115,6 +115,13 @@ def test_a_person_answers_and_interrupts_at_the_terminal(sandmoat, agent):
     shows("prompt> ")
     os.write(ours, b"hello\n\x04")
     assert process.wait(60) == 0
+    assert (sandmoat.folder / "new/code.txt").read_text() == "mended\n"
+
+
+def test_work_is_saved_when_nobody_reads_on(sandmoat, agent):
+    process = sandmoat.start(*agent, "--changes", "new", script(bash("echo mended >repo/code.txt"), {"hang": True}))
+    process.stdout.close()
+    assert process.wait(50) == 141
     assert (sandmoat.folder / "new/code.txt").read_text() == "mended\n"
 
 

@@ -64,6 +64,17 @@ def test_several_inputs_keep_their_names_and_one_may_be_deleted(sandmoat, repo):
     assert "D gone" in result.err
 
 
+def test_what_cannot_come_back_costs_no_other_change_and_is_no_deletion(sandmoat, repo):
+    script = "cd repo; echo 2 >same; rm gone link; echo real >link; mv edited e2; ln -s e2 edited; chmod 000 sub"
+    result = sandmoat.sh(script, "--in", "repo", "--patch", "fix.patch", status=125)
+    assert all(text in result.err for text in ("could not be saved", "'link' was a link", "'edited', and any other"))
+    shutil.rmtree(repo / ".git")
+    before = contents(repo)
+    subprocess.run(["git", "apply", "../fix.patch"], cwd=repo, check=True, capture_output=True)
+    del before["gone"]
+    assert contents(repo) == before | {"same": b"2\n", "e2": FILES["edited"]}
+
+
 def test_an_edit_that_the_caller_makes_meanwhile_is_not_undone(sandmoat, repo):
     process = sandmoat.start(
         "run", "--in", "repo", "--patch", "fix.patch", "--", "sh", "-c", "echo in; read _", stdin=subprocess.PIPE

@@ -104,6 +104,7 @@ def test_a_conversation(outside, api, pool, identity):
     ]:
         turn = run.prompt(script(step))
         eventually(lambda turn=turn, sign=sign: events_of(run, turn, sign))
+        eventually(lambda step=step: "command" not in step or "sleep" in run.exec("cat /proc/*/comm")["stdout"])
         run.post("/interrupt")
         assert finished(run, turn)["status"] == "interrupted"
         assert len(events_of(run, turn, "tool.started")) == len(events_of(run, turn, "tool.finished"))
@@ -192,7 +193,17 @@ def test_failures_are_reported_and_nobody_waits_for_ever(sandmoat, outside):
         assert (finished(run, turn)["status"], "scripted failure" in run.get(turn)["error"]) == ("failed", True)
         assert len(events_of(run, turn, "notice")) == notices
 
+    for step, cause in [
+        ({"status": 429, "wait": 3_600_000}, "a wait of 3600 s"),
+        ({"say": "Half", "cut": True}, "broke off"),
+    ]:
+        calls = len(outside.requests)
+        turn = finished(run, run.prompt(script(step)))
+        assert (turn["status"], cause in turn["error"]) == ("failed", True)
+        assert len(outside.requests) - calls < 8
+
     write = {"tool": "write", "filePath": "written", "content": ""}
+    assert "too large to be shown" in answer(run, write | {"content": "x" * 300_000})
     assert "nobody gave it in time" in answer(run, bash("sleep 3"), write)
     turn = run.prompt(script(write))
     approval = waiting(run)["approval"]
@@ -207,6 +218,16 @@ def test_failures_are_reported_and_nobody_waits_for_ever(sandmoat, outside):
 
     turn = finished(run, run.prompt(script(bash("kill -STOP $PPID"))))
     assert (turn["status"], "stopped answering" in turn["error"]) == ("failed", True)
+
+
+def test_an_approval_is_withdrawn_when_opencode_dies(outside):
+    run = serve(outside).create(tools={"bash": "ask"})
+    turn = run.prompt(script(bash("true")))
+    waiting(run)
+    [opencode] = (process for process in run.get("/processes")["items"] if "serve" in process["argv"])
+    run.request("POST", f"/processes/{opencode['id']}/signal", {"signal": 9})
+    assert "OpenCode was killed" in finished(run, turn)["error"]
+    assert [event["data"]["reason"] for event in run.events("approval.resolved")] == ["interrupted"]
 
 
 def test_a_pooled_opencode_that_has_died_is_not_claimed(outside):

@@ -42,12 +42,13 @@ struct ToolCall {
   std::string tool;
   std::string input;
   std::vector<std::string> governed_by;  ///< The tools of the policy that it counts as. The strictest decides.
+  std::stop_token withdrawn;             ///< Ends the wait for an approval, as when the harness has died.
 };
 
 struct Permission {
   bool allowed = false;
   std::string message;       ///< Why not, for the model.
-  bool interrupted = false;  ///< The turn is being stopped, so the model need not be told.
+  bool interrupted = false;  ///< The turn is being stopped or the call was withdrawn, so the model need not be told.
 };
 
 /// Takes a turn's progress, from any thread. The host bounds it, mends its UTF-8 and records it as events.

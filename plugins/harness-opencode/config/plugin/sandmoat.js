@@ -10,6 +10,7 @@ import { stubModel } from "../stub-model.js";
 const WORKSPACE = "/workspace";
 const MAX_TEXT = 256 * 1024 + 1; // One more than the host keeps, so that it sees the cut.
 const MAX_RETRIES = 4;
+const MAX_WAIT = 120;
 const PACKAGES = { chat: "@ai-sdk/openai-compatible", responses: "@ai-sdk/openai", messages: "@ai-sdk/anthropic" };
 const PATHS = { bash: "workdir", glob: "path", grep: "path", read: "filePath", write: "filePath", edit: "filePath" };
 const SURROUNDINGS = `You are in a throwaway sandbox. The user's files are in ${WORKSPACE}. What you leave in \
@@ -97,7 +98,7 @@ function failureOf({ error, finish }) {
 }
 
 async function runTurn(id, text) {
-  const current = { id, texts: new Set(), calls: new Set(), stopped: false };
+  const current = { id, texts: new Set(), calls: new Set(), unfinished: 0, stopped: false };
   let finish;
   current.over = new Promise((resolve) => (finish = resolve));
   const earlier = turn;
@@ -143,7 +144,24 @@ function obey(order) {
   if (order.type === "ping") report("pong");
 }
 
+function fail(error) {
+  turn.error ??= error;
+  stop(turn);
+}
+
+function retrying(attempt, cause, seconds) {
+  if (attempt > MAX_RETRIES) return fail(`the model failed ${attempt} times: ${cause}`);
+  if (seconds > MAX_WAIT) return fail(`the model asks for a wait of ${seconds} s: ${cause}`);
+  report("notice", { text: `trying the model again in ${seconds} s: ${cause}` });
+}
+
 function followPart(part) {
+  // OpenCode would ask again at once, and for ever.
+  if (part.type === "step-finish" && !["stop", "length", "tool-calls", "content-filter"].includes(part.reason)) {
+    retrying(++turn.unfinished, "its answer broke off, or was no stream in this API's format", 0);
+  } else if (part.type === "step-finish") {
+    turn.unfinished = 0;
+  }
   if (part.type === "text" && part.sessionID === session && part.time) {
     if (!part.time.end) turn.texts.add(part.id);
     else if (turn.texts.delete(part.id) && part.text) report("message", { text: part.text });
@@ -161,10 +179,8 @@ function follow({ type, properties }) {
   if (type === "message.part.updated") followPart(properties.part);
   if (type === "message.part.delta" && turn.texts.has(properties.partID)) report("delta", { text: properties.delta });
   if (type === "session.status" && properties.status.type === "retry") {
-    const { attempt, message } = properties.status;
-    if (attempt <= MAX_RETRIES) return report("notice", { text: `trying the model again: ${message}` });
-    turn.error = `the model failed ${attempt} times: ${message}`;
-    stop(turn);
+    const { attempt, message, next } = properties.status;
+    retrying(attempt, message.replace(/^sandmoat: /, ""), Math.max(0, Math.round((next - Date.now()) / 1000)));
   }
   // The host has decided already, and nobody else would answer.
   if (type === "permission.asked") {
