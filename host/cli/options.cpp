@@ -58,6 +58,7 @@ class Flags {
     setting("--log-format", &Overrides::log_format, "FORMAT", "text or json")
         ->check(CLI::IsMember({"text", "json"}).description(""));
   }
+  void purpose(Purpose value) { options_.overrides.purpose = value; }
   void listen() {
     setting("--listen", &Overrides::listen, "HOST:PORT", "Default: 127.0.0.1:7800. Port 0 takes a free one");
   }
@@ -125,14 +126,15 @@ struct Subcommand {
 // clang-format off
 constexpr std::array subcommands{
     Subcommand{"run", "Run one command in a new sandbox, then delete it", run_command,
-               [](Flags& f) { f.creation(); f.results(); f.streams(); f.client(); f.host(); }, Tail::required},
+               [](Flags& f) { f.creation(); f.results(); f.streams(); f.client(); f.host(); f.purpose(Purpose::command); },
+               Tail::required},
     Subcommand{"agent", "Have an agent do one task in a new sandbox, then delete it", agent_command,
                [](Flags& f) {
                  f.words("PROMPT", 0, 1, "The task, or - to read it from stdin");
                  f.flag("-i,--interactive", &Options::interactive, "Go on with each line of stdin as a further prompt");
                  f.value("--model-url", "URL", "A model server. --model is then that server's name for the model");
                  f.value("--model-api", "API", "That server's format: openai, the default, or anthropic");
-                 f.creation(); f.results(); f.json(); f.client(); f.host();
+                 f.creation(); f.results(); f.json(); f.client(); f.host(); f.purpose(Purpose::agent);
                }},
     Subcommand{"serve", "Run the host as a server", serve_command,
                [](Flags& f) { f.listen(); f.config(); f.host(); }},

@@ -226,9 +226,7 @@ int converse(const Client& client, const std::string& id, std::string prompt, co
 
 }  // namespace
 
-int run_command(const Options& given) {
-  Options options = given;
-  options.overrides.purpose = Purpose::command;
+int run_command(const Options& options) {
   Errand errand(options);
   const Client client(options, Reach::embedded);
   return errand.carry_out(client, [&](const std::string& run) {
@@ -239,9 +237,7 @@ int run_command(const Options& given) {
   });
 }
 
-int agent_command(const Options& given) {
-  Options options = given;
-  options.overrides.purpose = Purpose::agent;
+int agent_command(const Options& options) {
   if (options.words.empty() && !options.interactive)
     throw Error(code::invalid, "the prompt is missing; give one, or use `--interactive`");
   const std::string first = options.words.empty() ? "" : read_prompt(options.words.front());
