@@ -44,7 +44,12 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(Boost 1.81 REQUIRED)
-find_package(Poco REQUIRED Foundation Net NetSSL Data DataSQLite)
+find_package(PostgreSQL REQUIRED)
+# Poco's package names this target, and does not make it.
+if(NOT TARGET PostgreSQL::client)
+  add_library(PostgreSQL::client ALIAS PostgreSQL::PostgreSQL)
+endif()
+find_package(Poco REQUIRED Foundation Net NetSSL Data DataPostgreSQL DataSQLite)
 find_package(OpenSSL 3 REQUIRED)
 find_package(SQLite3 REQUIRED)
 find_package(nlohmann_json REQUIRED)

@@ -46,6 +46,7 @@ Engine::Engine(const Config& config)
   reload(config);
   store_->runs().join(id());
   runtime_->start(*this);
+  watch_ = store_->watch([this](const std::string& run) { callers_.refresh(run); });
   tasks_.post([this] { runs_.reconcile(); });
   timers_.push_back(tasks_.every(50ms, [this] { runs_.tick(); }));
   timers_.push_back(tasks_.every(config.guest_timeout / Workloads::pulses_per_timeout, [this] { workloads_.pulse(); }));
@@ -73,6 +74,7 @@ void Engine::lost(const Loss& loss) {
 
 void Engine::stop() {
   timers_.clear();
+  watch_.reset();
   runs_.shutdown(durable_);
   tasks_.drain();
 }

@@ -97,6 +97,7 @@ class Engine : private RuntimeListener {
   core::Runs runs_{parts_, projects_, broker_, callers_, pool_};
   Exits exits_;
   std::vector<std::jthread> timers_;
+  std::shared_ptr<void> watch_;
 };
 
 /// Throws if the runtime cannot give a template its resources.

@@ -1,10 +1,12 @@
 #include "common/migrations.hpp"
 
+#include <algorithm>
+
 namespace sandmoat::sql {
 
 std::vector<Migration> schema(const Database& database) {
   const std::string serial = database.serial_type();
-  return {
+  std::vector<Migration> migrations{
       {.statements =
            {
                "CREATE TABLE runs (position " + serial +
@@ -42,6 +44,8 @@ std::vector<Migration> schema(const Database& database) {
        .oldest_reader = 1,
        .oldest_release = "0.1.0"},
   };
+  std::ranges::copy(database.own_tables(), std::back_inserter(migrations.front().statements));
+  return migrations;
 }
 
 std::int64_t require_readable(Connection& connection, std::int64_t known) {

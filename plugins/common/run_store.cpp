@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "common/store.hpp"
 
 namespace sandmoat::sql {
@@ -56,7 +58,10 @@ class SqlRunStore : public RunStore {
     database_.write([&](Connection& connection) {
       admit(connection, run, admission);
       ours = connection.execute(query) == 1;
-      if (ours) insert_events(connection, events);
+      if (!ours) return;
+      insert_events(connection, events);
+      if (run.ended_at || std::ranges::count(events, "run.updated", &Event::type) > 0)
+        database_.announce(connection, run.id);
     });
     return ours;
   }

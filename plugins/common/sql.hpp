@@ -81,9 +81,15 @@ class Database : public Interface {
   virtual void write(const Work& work) = 0;
   /// The column type of a primary key that counts up and is never reused.
   [[nodiscard]] virtual std::string serial_type() const = 0;
+  /// What it needs beside the first format's tables, as statements.
+  [[nodiscard]] virtual std::vector<std::string> own_tables() const { return {}; }
   virtual bool has_table(Connection& connection, const std::string& name) = 0;
   virtual void join(const std::string& host) = 0;
   virtual bool is_alive(const std::string& host) = 0;
+  /// Has those who watch told of the run when this transaction commits.
+  virtual void announce(Connection& /*connection*/, const std::string& /*run*/) {}
+  /// As `Store::watch`.
+  virtual std::shared_ptr<void> watch(std::function<void(const std::string&)> /*take*/) { return nullptr; }
 
   /// One query, with `convert` applied to each row.
   template <class Convert>

@@ -16,6 +16,9 @@ class SqlStore : public Store {
   EpochStore& epochs() override { return *epochs_; }
   ProjectStore& projects() override { return *projects_; }
   void prune(Time before, Time now) override;
+  std::shared_ptr<void> watch(std::function<void(const std::string&)> changed) override {
+    return database_->watch(std::move(changed));
+  }
   void check() override;
 
  private:

@@ -2,12 +2,31 @@ import shutil
 
 import pytest
 from outside import Outside, make_certificates
+from postgres import Postgres
 from support import Sandmoat
 
 
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="use postgres-store")
+
+
+@pytest.fixture(scope="session")
+def postgres(certificates):
+    started = Postgres(certificates)
+    yield started
+    started.close()
+
+
 @pytest.fixture
-def sandmoat(tmp_path):
+def sandmoat(request, tmp_path):
     program = Sandmoat(tmp_path)
+    if request.config.getoption("postgres"):
+        server = request.getfixturevalue("postgres")
+        program.database = server.new_database()
+        program.env["DATABASE_URL"] = server.url(program.database)
+        program.always = 'plugins.store = "postgres-store"\n'
+        program.always += 'plugin.postgres-store = { url = { env = "DATABASE_URL" }, lease = "3s" }\n'
+        program.configure("")
     yield program
     program.close()
     shutil.rmtree(tmp_path)

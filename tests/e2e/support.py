@@ -100,11 +100,12 @@ class Sandmoat:
         self.env = {"PATH": "/usr/bin:/bin", "HOME": str(self.home)}
         self.env |= {name: value for name, value in os.environ.items() if name.endswith("SAN_OPTIONS")}
         self.started = []
+        self.always = ""  # The start of every configuration.
 
     def configure(self, text):
         path = self.home / ".config/sandmoat/sandmoat.toml"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        path.write_bytes(text if isinstance(text, bytes) else (self.always + text).encode())
         return path
 
     def start(self, *arguments, prefix=(), env=None, **options):

@@ -172,6 +172,7 @@ def test_plugins_list_and_doctor(sandmoat):
     listed = {item["name"]: item["kind"] for item in sandmoat.json("plugins", "list")["items"]}
     assert listed == {
         "local-runtime": "runtime",
+        "postgres-store": "store",
         "sqlite-store": "store",
         "egress-proxy": "egress",
         "harness-opencode": "harness",

@@ -14,6 +14,7 @@ from outside import CLIENTS, SECRET, credential, curl, decisions
 from provider import provide
 from support import IS_ROOT, eventually, processes_of
 
+pytestmark = pytest.mark.any_store
 CALLS = {"chat/completions": "default", "responses": "default", "v1/messages": "claude"}
 
 
@@ -128,7 +129,7 @@ def test_only_inference_with_the_granted_model_gets_through(outside):
     for body in ({"stream": "true"}, {"Model": "costly"}):
         assert curl(run, call(**body))[0] == 400
     assert curl(server.create(), call())[0] == 403
-    assert outside.log == []
+    assert not {"lookup a.test", f"dial 127.0.0.1 {outside.port}"} & set(outside.log)
 
     answer = curl(run, "-i -H 'OpenAI-Organization: other' -H 'Accept-Encoding: gzip' " + call() + "?api-version=1")[1]
     [request] = outside.requests
@@ -244,6 +245,7 @@ def test_a_projects_quotas_bound_each_run_and_all_together(outside):
 
 
 @pytest.mark.parametrize("identity", [False, True])
+@pytest.mark.sqlite
 def test_no_secret_is_in_the_sandbox_the_log_the_events_or_the_store(sandmoat, outside, identity):
     more = credential("a.test") + credential("b.test", name="basic", more='username = "me"') + '[log]\nlevel = "debug"'
     server = serve(outside, more, identity=identity)

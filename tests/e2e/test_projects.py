@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import OPENAPI, MiB, eventually
 
+pytestmark = pytest.mark.any_store
+
 
 def project(server, name, **body):
     """Makes a project, and returns a key of it."""
@@ -30,6 +32,7 @@ def test_a_key_can_neither_see_nor_touch_another_project_on_any_route(sandmoat):
     run.request("PUT", "/files/f", b"secret")
     names = {"run": run.id, "project": "red", "path": "f", "process": run.spawn("sleep 600").split("/")[-1]}
     names |= {
+        "approval": "ask-a",
         "turn": run.prompt("sleep 600").split("/")[-1],
         "key": server.get("/v1/projects/red/keys")["items"][0]["id"],
     }
@@ -66,6 +69,7 @@ def test_a_key_can_neither_see_nor_touch_another_project_on_any_route(sandmoat):
     assert run.created["created_by"] == names["key"]
 
 
+@pytest.mark.sqlite
 def test_keys_are_stored_hashed_expire_and_are_revoked(sandmoat, server):
     server.post("/v1/projects", {"id": "red"})
     lasting = server.post(
@@ -163,6 +167,7 @@ def test_an_upload_does_not_outlast_its_key(server):
     run.get("/files/f", status=404)
 
 
+@pytest.mark.sqlite
 def test_records_are_pruned_by_the_server_alone_once_there_has_been_one(sandmoat):
     def runs_left_once_old():
         with sqlite3.connect(sandmoat.state / "sandmoat.db") as store:

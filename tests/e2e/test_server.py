@@ -13,6 +13,7 @@ import threading
 import pytest
 from support import OPENAPI, ROOT, MiB, Run, cgroups_of, eventually, guest_of, processes_of, validate
 
+pytestmark = pytest.mark.any_store
 OPERATIONS = [(method.upper(), path) for path, methods in OPENAPI["paths"].items() for method in methods]
 
 
@@ -31,6 +32,7 @@ def test_the_openapi_document_has_exactly_the_routes_that_exist(server):
     assert server.get("/openapi.json") == OPENAPI
 
 
+@pytest.mark.sqlite
 def test_the_life_of_a_run(sandmoat, server):
     run = server.create(
         task="t",
@@ -248,6 +250,7 @@ def test_stopping_ends_the_runs_and_a_restart_keeps_their_records(sandmoat):
         assert cgroups_of(run.sandbox) == []
 
 
+@pytest.mark.sqlite
 def test_it_is_not_ready_once_a_later_release_has_taken_the_store(sandmoat, server):
     with sqlite3.connect(sandmoat.state / "sandmoat.db") as store:
         store.execute("UPDATE sandmoat_format SET format = 99, oldest_reader = 98, oldest_release = '7.0.0'")

@@ -2,7 +2,10 @@
 
 import signal
 
+import pytest
 from support import FIXTURES, eventually, processes_of
+
+pytestmark = pytest.mark.any_store
 
 
 def test_a_run_goes_through_its_turns_in_order(server):

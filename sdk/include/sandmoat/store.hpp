@@ -201,6 +201,9 @@ class Store : public Plugin {
   /// Deletes finished runs that ended before `before` with their events and epochs, as old events of no run, and
   /// receipts that expired by `now`. It may leave some for the next call, so that no call takes long.
   virtual void prune(Time before, Time now) = 0;
+  /// Until the result is destroyed, tells `changed` of each run that any host ends or updates. That only makes a change
+  /// count before the caches run out, so a store may miss some, or tell of none. `changed` does not block.
+  [[nodiscard]] virtual std::shared_ptr<void> watch(std::function<void(const std::string& run)> changed) = 0;
   /// Throws if the store cannot be read now.
   virtual void check() = 0;
 };

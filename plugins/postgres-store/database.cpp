@@ -1,0 +1,43 @@
+#include "database.hpp"
+
+#include "listener.hpp"
+
+namespace sandmoat::postgres {
+namespace {
+
+constexpr std::int64_t write_lock = 0x73616e646d6f6174;  // "sandmoat"
+
+}  // namespace
+
+// One lock orders all writes. So a quota's check and its write are one step, and events are committed in the order of
+// their numbers, on which a reader's cursor rests.
+void PostgresDatabase::write(const Work& work) {
+  pool_.use(
+      [](sql::Connection& connection) {
+        connection.execute("BEGIN");
+        connection.select(sql::Query("SELECT pg_advisory_xact_lock(?)::text", {write_lock}), 1);
+      },
+      [&](sql::Connection& connection) {
+        work(connection);
+        connection.execute("COMMIT");
+      });
+}
+
+// Unlike `to_regclass`, the view does not answer from a cache that another host's migration has outdated.
+bool PostgresDatabase::has_table(sql::Connection& connection, const std::string& name) {
+  return !connection
+              .select(
+                  sql::Query("SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?", {name}),
+                  1)
+              .empty();
+}
+
+void PostgresDatabase::announce(sql::Connection& connection, const std::string& run) {
+  connection.select(sql::Query("SELECT pg_notify(?, ?)::text", {channel, run}), 1);
+}
+
+std::shared_ptr<void> PostgresDatabase::watch(std::function<void(const std::string&)> take) {
+  return std::make_shared<std::jthread>(listen(address_, host_, std::move(take)));
+}
+
+}  // namespace sandmoat::postgres

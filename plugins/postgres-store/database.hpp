@@ -1,0 +1,29 @@
+#pragma once
+
+#include "leases.hpp"
+
+namespace sandmoat::postgres {
+
+class PostgresDatabase : public sql::Database {
+ public:
+  PostgresDatabase(const std::string& url, Duration lease, Host& host)
+      : host_(host), address_(url), leases_(address_, lease, host) {}
+
+  void read(const Work& work) override { pool_.use(work); }
+  void write(const Work& work) override;
+  [[nodiscard]] std::string serial_type() const override { return "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"; }
+  [[nodiscard]] std::vector<std::string> own_tables() const override { return {Leases::table}; }
+  bool has_table(sql::Connection& connection, const std::string& name) override;
+  void join(const std::string& host) override { leases_.join(host); }
+  bool is_alive(const std::string& host) override { return leases_.is_alive(host); }
+  void announce(sql::Connection& connection, const std::string& run) override;
+  std::shared_ptr<void> watch(std::function<void(const std::string&)> take) override;
+
+ private:
+  Host& host_;
+  Address address_;
+  Pool pool_{address_};
+  Leases leases_;
+};
+
+}  // namespace sandmoat::postgres

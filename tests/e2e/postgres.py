@@ -1,0 +1,85 @@
+"""A PostgreSQL server of the tests' own, on loopback, which takes only TLS and a password."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import urllib.parse
+from pathlib import Path
+
+from support import IS_ROOT
+
+PASSWORD = "hunter2 'p@ss:\\w=rd/"
+NOBODY = 65534
+
+
+class Postgres:
+    def __init__(self, certificates):
+        self.programs = max(
+            Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: int(path.parts[4])
+        ).parent
+        self.folder = Path(tempfile.mkdtemp(prefix="sandmoat-postgres-"))
+        self.certificates = certificates
+        self.databases = 0
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        for name in ("good.pem", "good.key"):
+            shutil.copy(certificates / name, self.folder)
+        (self.folder / "hba").write_text("local all all trust\nhostssl all all 127.0.0.1/32 scram-sha-256\n")
+        for path in [self.folder, *self.folder.iterdir()] if IS_ROOT else []:
+            os.chown(path, NOBODY, NOBODY)
+        self.call("initdb", "--no-sync", "--encoding=UTF8", "--username=admin", "data")
+        with (self.folder / "data/postgresql.conf").open("a") as settings:
+            settings.write(
+                f"port = {self.port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = '{self.folder}'\n"
+            )
+            settings.write("ssl = on\nssl_cert_file = '../good.pem'\nssl_key_file = '../good.key'\n")
+            settings.write(f"hba_file = '{self.folder}/hba'\nfsync = off\nmax_connections = 200\n")
+        self.start()
+        self.query("postgres", f"CREATE ROLE sandmoat LOGIN PASSWORD $${PASSWORD}$$")
+
+    def call(self, program, *arguments):
+        owner = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if IS_ROOT else {}
+        done = subprocess.run(
+            [self.programs / program, *arguments], cwd=self.folder, env={}, capture_output=True, text=True, **owner
+        )
+        assert done.returncode == 0, done
+        return done.stdout
+
+    def start(self):
+        self.call("pg_ctl", "start", "--wait", "-D", "data", "-l", "log")
+
+    def stop(self):
+        """As a crash does, with no checkpoint."""
+        self.call("pg_ctl", "stop", "--wait", "-D", "data", "-m", "immediate")
+
+    def query(self, database, *statements):
+        commands = [word for statement in statements for word in ("-c", statement)]
+        return self.call(
+            "psql",
+            "-qAtX",
+            "-v",
+            "ON_ERROR_STOP=1",
+            "-h",
+            self.folder,
+            "-p",
+            str(self.port),
+            "-U",
+            "admin",
+            database,
+            *commands,
+        ).strip()
+
+    def new_database(self):
+        self.databases += 1
+        self.query("postgres", f"CREATE DATABASE test{self.databases} OWNER sandmoat")
+        return f"test{self.databases}"
+
+    def url(self, database, host="a.test"):
+        login = "sandmoat:" + urllib.parse.quote(PASSWORD, safe="")
+        return f"postgres://{login}@{host}:{self.port}/{database}?hostaddr=127.0.0.1&sslmode=verify-full&sslrootcert={self.certificates}/ca.pem"
+
+    def close(self):
+        self.stop()
+        shutil.rmtree(self.folder)
