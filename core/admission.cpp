@@ -135,8 +135,9 @@ Run admit(const RunRequest& request, const Project& project, const Policy& polic
           .created_at = now,
           .expires_at = now + life};
   require_grantable(run, project, policy);
-  for (const ToolPolicy& tools : {run.tools, run.template_tools})
+  for (const ToolPolicy& tools : {run.tools, run.template_tools}) {
     require_enforceable(tools, base.harness, policy.harness_of(base));
+  }
   Environment names = request.env;
   names.insert(base.env.begin(), base.env.end());
   for (const auto& [name, value] : names) run.env.push_back(name);

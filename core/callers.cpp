@@ -19,8 +19,9 @@ std::optional<Identity> Callers::identify(const std::string& address, const std:
   const std::string entry = policy.enabled ? address : address + " " + sha256(key);
   std::unique_lock lock(mutex_);
   // In the second half of its life an entry is renewed, so that open connections need not wait for that at its end.
-  if (const auto hit = cache_.find(entry); hit != cache_.end() && asked + policy.cache / 2 < hit->second.valid_until)
+  if (const auto hit = cache_.find(entry); hit != cache_.end() && asked + policy.cache / 2 < hit->second.valid_until) {
     return hit->second;
+  }
   const std::uint64_t refreshes = refreshes_;
   lock.unlock();
 

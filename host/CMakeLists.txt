@@ -17,8 +17,9 @@ target_link_libraries(sandmoat_host PUBLIC sandmoat_core sandmoat_wire Threads::
                                     PRIVATE spdlog::spdlog tomlplusplus::tomlplusplus ${PROMETHEUS_LIBRARY})
 
 add_executable(sandmoat main.cpp
-  cli/administration.cpp cli/attach.cpp cli/changes.cpp cli/checks.cpp cli/client.cpp cli/conversation.cpp cli/copy.cpp
-  cli/options.cpp cli/records.cpp cli/refusals.cpp cli/requests.cpp cli/run.cpp cli/serve.cpp cli/terminal.cpp)
+  cli/administration.cpp cli/agent.cpp cli/attach.cpp cli/changes.cpp cli/checks.cpp cli/client.cpp cli/conversation.cpp
+  cli/copy.cpp cli/errand.cpp cli/options.cpp cli/records.cpp cli/refusals.cpp cli/requests.cpp cli/run.cpp cli/serve.cpp
+  cli/terminal.cpp)
 target_link_libraries(sandmoat PRIVATE sandmoat_host)
 set_target_properties(sandmoat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 

@@ -22,8 +22,9 @@ core::RunRequest read_request(const Call& call) {
   const Field body = call.body({"project", "task", "agent", "template", "env", "labels", "allow", "credentials",
                                 "model", "drive", "connectors", "search", "tools", "max_tokens", "limits"});
   for (const char* grant : {"drive", "connectors", "search"}) {
-    if (!body[grant].is_blank())
+    if (!body[grant].is_blank()) {
       body[grant].fail("cannot be granted: this sandmoat has no such service", code::unsupported);
+    }
   }
   const std::string usual = call.caller.is_admin() ? core::default_name : call.caller.project;
   return {.id = call.new_run,

@@ -45,8 +45,9 @@ Changes::Changes(const Options& options, std::vector<Input> inputs, const std::s
   const auto patch = options.value("--patch");
   const auto folder = options.value("--changes");
   if (!patch && !folder) return;
-  if (inputs_.empty())
+  if (inputs_.empty()) {
     throw Error(code::invalid, "`--patch` and `--changes` are about what `--in` gives, so they need it");
+  }
   if (folder) {
     for (const Input& input : inputs_) {
       const fs::path written = fs::path(*folder) / place_of(input);
@@ -58,8 +59,9 @@ Changes::Changes(const Options& options, std::vector<Input> inputs, const std::s
     folder_ = open_local_folder(*folder);
   }
   // An earlier patch stays until there is a new one.
-  if (patch)
+  if (patch) {
     patch_.reset(checked(::open(patch->c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666), "cannot write to " + *patch));
+  }
   std::string scratch = fs::temp_directory_path() / "sandmoat-changes-XXXXXX";
   if (::mkdtemp(scratch.data()) == nullptr) checked(-1, scratch);
   scratch_ = fs::absolute(scratch);
@@ -104,8 +106,9 @@ std::string Changes::git(std::vector<std::string> arguments, int output) const {
   int status = 0;
   while (::waitpid(pid, &status, 0) < 0 && errno == EINTR) {
   }
-  if (status != 0)
+  if (status != 0) {
     throw Error(code::conflict, "git could not compare the files: " + read_file(err, 1 * KiB).value_or(""));
+  }
   return read_file(out, 1 * GiB).value_or("");
 }
 
@@ -174,8 +177,9 @@ void Changes::keep_what_is_not_gone(const Client& client, const std::string& run
   for (std::size_t i = 1; i < deleted.size(); i += 2) {
     const std::string& path = deleted[i];
     std::error_code replaced;
-    if (fs::exists(fs::status(scratch_ + "/tree/" + path, replaced)) || replaced == std::errc::not_a_directory)
+    if (fs::exists(fs::status(scratch_ + "/tree/" + path, replaced)) || replaced == std::errc::not_a_directory) {
       continue;
+    }
     const std::string inside =
         tree::join(place_of(inputs_.front()).empty() && inputs_.size() == 1 ? inputs_.front().destination : "", path);
     try {
@@ -184,8 +188,9 @@ void Changes::keep_what_is_not_gone(const Client& client, const std::string& run
     } catch (const Error& error) {
       if (error.code() == code::not_found) continue;
     }
-    if (kept.empty())
+    if (kept.empty()) {
       say("left out of the changes: " + quote(path) + ", and any other file that is now a link or cannot be read");
+    }
     kept.append(path).append(1, '\0');
   }
   if (kept.empty()) return;
@@ -208,15 +213,17 @@ void Changes::collect(const Client& client, const std::string& run, const std::s
   static_cast<void>(git({"add", "--all"}));
   if (loss || left_behind > 0) keep_what_is_not_gone(client, run);
   if (patch_) {
-    if (struct stat file{}; ::fstat(patch_.get(), &file) == 0 && S_ISREG(file.st_mode))
+    if (struct stat file{}; ::fstat(patch_.get(), &file) == 0 && S_ISREG(file.st_mode)) {
       checked(::ftruncate(patch_.get(), 0), "the patch");
+    }
     static_cast<void>(git({"diff", "--cached", "--binary", "--no-renames", baseline_}, patch_.get()));
   }
   const std::vector<std::string> listing = changed("--diff-filter=ADMT");
   if (folder_) save_files(listing);
   std::string lines;
-  for (std::size_t i = 0; i < std::min(listing.size(), 2 * max_listed); i += 2)
+  for (std::size_t i = 0; i < std::min(listing.size(), 2 * max_listed); i += 2) {
     lines += "\n  " + listing[i] + " " + printable(listing[i + 1]);
+  }
   const std::size_t count = listing.size() / 2;
   say(std::to_string(count) + (count == 1 ? " file has" : " files have") + " changed" + lines +
       (count > max_listed ? "\n  ..." : ""));

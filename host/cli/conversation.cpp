@@ -78,10 +78,12 @@ class Viewer {
       mid_line_ = !text.ends_with('\n');
       return;
     }
-    if (type == "tool.started")
+    if (type == "tool.started") {
       aside("> " + first_line(plain(data.at("tool"))) + " " + summary_of(plain(data.at("input"))));
-    if (type == "tool.finished" && data.at("succeeded") == false)
+    }
+    if (type == "tool.finished" && data.at("succeeded") == false) {
       aside("  failed: " + first_line(plain(data.at("output"))));
+    }
     if (type == "notice") aside("sandmoat: " + first_line(plain(data.at("text"))));
   }
 
@@ -204,8 +206,9 @@ int approve_command(const Options& options) {
     const Json resolved = client.call("POST", approvals + "/" + percent_encode(options.words.front()), answer);
     return options.json ? print_json(resolved) : 0;
   }
-  if (options.deny || options.value("--message"))
+  if (options.deny || options.value("--message")) {
     throw Error(code::invalid, "name the approval; `sandmoat approve RUN` lists them");
+  }
   const Json list = client.call("GET", approvals);
   if (options.json) return print_json(list);
   std::vector<std::vector<std::string>> rows{{"APPROVAL", "EXPIRES", "TOOL", "INPUT"}};

@@ -32,8 +32,9 @@ int print_run(const Json& run, bool json) {
         "identity", "model", "max_tokens", "created_by", "created_at", "expires_at", "ended_at"}) {
     row(name, plain(run.at(name)));
   }
-  for (const char* name : {"sandbox", "labels", "env", "tools", "template_tools", "degraded"})
+  for (const char* name : {"sandbox", "labels", "env", "tools", "template_tools", "degraded"}) {
     row(name, listed(run.at(name)));
+  }
   for (const char* name : {"allow", "template_allow", "credentials"}) row(name, entries(run.at(name)));
   row("limits", listed({{"cpu", limits.at("cpu")},
                         {"memory", size_text(limits.at("memory"))},

@@ -38,8 +38,9 @@ void choose_model(const AgentFlags& flags, core::Policy& policy) {
   if (is_configured(flags, policy)) return;
   const Provider& provider = provider_for(flags);
   const std::string url = flags.url.empty() ? std::string(trim(variable(provider.url))) : flags.url;
-  if (!flags.url.empty() && flags.model.empty())
+  if (!flags.url.empty() && flags.model.empty()) {
     throw Error(code::invalid, "`--model-url` needs `--model`, that server's name for the model");
+  }
   if (flags.url.empty() && !is_set(provider.key)) {
     throw Error(code::invalid, (flags.model.empty() ? "there is no model" : "there is no model " + quote(flags.model)) +
                                    ". Set ANTHROPIC_API_KEY or OPENAI_API_KEY, name a server with `--model-url URL "

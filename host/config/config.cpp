@@ -124,8 +124,9 @@ void read_plugins_and_templates(const Field& root, Purpose purpose, Config& conf
   const auto harness_of = [&](const Field& choice) {
     ConfiguredPlugin harness =
         reader.read(choice, purpose == Purpose::agent ? "harness-opencode" : "harness-shell", Harness::kind);
-    if (purpose == Purpose::command && harness.plugin.can("model"))
+    if (purpose == Purpose::command && harness.plugin.can("model")) {
       harness = reader.read({}, "harness-shell", Harness::kind);
+    }
     config.policy.harnesses[harness.plugin.name()] = traits_of(harness.plugin);
     const auto [known, added] = config.harnesses.emplace(harness.plugin.name(), harness);
     if (known->second.plugin.path != harness.plugin.path) {

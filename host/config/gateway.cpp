@@ -149,8 +149,9 @@ Network read_network(const Field& table) {
   }
   const Url proxy = read_url(table["proxy"]);
   if (proxy.tls || !proxy.path.empty() || !proxy.query.empty() ||
-      table["proxy"].text().value_or("").rfind(':') == std::strlen("http"))
+      table["proxy"].text().value_or("").rfind(':') == std::strlen("http")) {
     table["proxy"].fail("must be http://HOST:PORT");
+  }
   network.proxy = proxy.server;
   if (const auto secret = table["proxy_credentials"].secret()) {
     if (secret->find(':') == std::string::npos) table["proxy_credentials"].fail("must hold USER:PASSWORD");

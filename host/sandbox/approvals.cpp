@@ -21,8 +21,9 @@ Permission Approvals::decide(const std::string& turn, const ToolCall& call, cons
   if (action == core::ToolAction::allow) return {.allowed = true};
   if (action == core::ToolAction::deny) return {.message = "The run's tool policy denies this tool."};
   // Nobody should approve what they were shown only a part of.
-  if (call.input.size() > max_input)
+  if (call.input.size() > max_input) {
     return {.message = "This call needs approval, and is too large to be shown for it."};
+  }
   std::stop_source either;
   const auto give_up = [&] { either.request_stop(); };
   const std::stop_callback on_interrupt(interrupt, give_up);

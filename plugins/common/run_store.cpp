@@ -60,8 +60,9 @@ class SqlRunStore : public RunStore {
       ours = connection.execute(query) == 1;
       if (!ours) return;
       insert_events(connection, events);
-      if (run.ended_at || std::ranges::count(events, "run.updated", &Event::type) > 0)
+      if (run.ended_at || std::ranges::count(events, "run.updated", &Event::type) > 0) {
         database_.announce(connection, run.id);
+      }
     });
     return ours;
   }

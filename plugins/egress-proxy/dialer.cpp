@@ -27,8 +27,9 @@ void look_up(const std::string& name, const Fd& out) {
     std::array<char, INET6_ADDRSTRLEN> text{};
     const void* bytes = &reinterpret_cast<const sockaddr_in*>(entry->ai_addr)->sin_addr;
     if (entry->ai_family == AF_INET6) bytes = &reinterpret_cast<const sockaddr_in6*>(entry->ai_addr)->sin6_addr;
-    if (::inet_ntop(entry->ai_family, bytes, text.data(), text.size()) != nullptr)
+    if (::inet_ntop(entry->ai_family, bytes, text.data(), text.size()) != nullptr) {
       lines.append(text.data()).append("\n");
+    }
   }
   ::freeaddrinfo(found);
   ::send(out.get(), lines.data(), lines.size(), MSG_NOSIGNAL);
@@ -44,8 +45,9 @@ Task<std::vector<Address>> resolve(Connection* connection, std::string host, con
 
   const auto permit = co_await connection->tenant->lookups.acquire();
   const std::shared_ptr<int> busy = connection->tenant->lookup_threads;
-  if (busy.use_count() > max_lookup_threads)
+  if (busy.use_count() > max_lookup_threads) {
     throw Error(code::limit_reached, "this sandbox has too many lookups under way");
+  }
   auto ends = socket_pair(SOCK_STREAM);
   Channel& answer = connection->attach(std::move(ends.first), "the resolver, for " + host + ",", step_limit);
 

@@ -82,8 +82,9 @@ class ModelCall : public Interface {
   Task<> send() {
     const Message& request = exchange_.request;
     Semaphore::Permit room;
-    if (request.length > small_body || request.framing == Message::Framing::chunked)
+    if (request.length > small_body || request.framing == Message::Framing::chunked) {
       room = co_await tenant_.large_body.acquire();
+    }
     const ModelRequest prepared = co_await prepare();
     co_await reserve(prepared.most_tokens);
 

@@ -33,9 +33,10 @@ std::string text_in(const Json& report, const char* name) {
 
 Error Bridge::exited(const std::stop_token& stop) {
   const ProcessStatus status = guest_.wait(process_, stop);
-  if (status.signal == 9)
+  if (status.signal == 9) {
     return broken(
         "was killed, by a process in the sandbox or by the memory limit; it needs about 600MiB of `--memory`");
+  }
   if (status.exit_code == 127 && last_words_.ends_with("command not found")) {
     return broken(
         "is not installed. Run scripts/sandmoat, which installs it, or name it in `plugin.harness-opencode.binary`");

@@ -78,8 +78,9 @@ class OpenCode : public Harness {
       : home_(host.helper_dir() + "/opencode-home"),
         patience_(settings.get<std::int64_t>("timeout").value_or(60'000)),
         binary_(settings.get<std::string>("binary").value_or("")) {
-    if (patience_ < std::chrono::seconds(1))
+    if (patience_ < std::chrono::seconds(1)) {
       throw Error(code::invalid, "`plugin.harness-opencode.timeout` must be at least 1s");
+    }
     if (binary_.empty()) binary_ = find_on_the_host(host.helper_dir());
     if (binary_.empty()) return;
     if (!is_program(binary_)) {
@@ -125,8 +126,9 @@ class OpenCode : public Harness {
                   "OpenCode did not take its configuration: " + reply.substr(0, reply.find('\0')));
     }
     starting.receive(stop, [](const Json& report) {
-      if (text_in(report, "type") == "failed")
+      if (text_in(report, "type") == "failed") {
         throw Error(code::sandbox_failed, "OpenCode: " + text_in(report, "text").substr(0, 1000));
+      }
       return text_in(report, "type") != "ready";
     });
     return std::make_unique<Session>(Bridge(guest, process, starting.offset(), patience_), std::move(usable));
@@ -147,8 +149,9 @@ class OpenCode : public Harness {
                             {"PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}},
                     .cwd = inside("opencode-home"),
                     .merge_stderr = true};
-    for (const std::string use : {"CACHE", "DATA", "STATE"})
+    for (const std::string use : {"CACHE", "DATA", "STATE"}) {
       command.env["XDG_" + use + "_HOME"] = "/home/agent/.opencode-server/" + lower(use);
+    }
     for (const std::string feature : {"AUTOUPDATE", "CLAUDE_CODE", "DEFAULT_PLUGINS", "EXTERNAL_SKILLS", "FFF",
                                       "LSP_DOWNLOAD", "MODELS_FETCH", "PROJECT_CONFIG"}) {
       command.env["OPENCODE_DISABLE_" + feature] = "1";

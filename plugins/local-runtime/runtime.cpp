@@ -190,8 +190,9 @@ class LocalRuntime : public Runtime {
               .inodes = std::to_string(std::max(disk / bytes_per_inode, least_inodes)),
               .newuidmap = machine_.newuidmap,
               .newgidmap = machine_.newgidmap};
-    for (const auto& [name, path] : spec.files)
+    for (const auto& [name, path] : spec.files) {
       plan.files.append(name).append(separator).append(path).append(separator);
+    }
     if (spec.sidecar) plan.sidecar = spec.sidecar->bootstrap.empty() ? "beside" : "before";
     if (machine_.ids) {
       plan.first_uid = std::to_string(machine_.ids->uid);

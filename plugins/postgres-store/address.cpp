@@ -63,8 +63,9 @@ void Address::add(const std::string& key, const std::string& value) {
     name = "passfile";
     written = "/proc/self/fd/" + std::to_string(password_file_.get());
   }
-  if (written.find(' ') != std::string::npos)
+  if (written.find(' ') != std::string::npos) {
     throw bad("has a space in its `" + key + "`, where only a password or `options` can have one");
+  }
   text_ += (text_.empty() ? "" : " ") + name + "='" + escaped(written, "\\'") + "'";
 }
 

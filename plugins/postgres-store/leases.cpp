@@ -36,8 +36,9 @@ void Leases::join(const std::string& id) {
         renew();
         failing = false;
       } catch (const Error& error) {
-        if (!std::exchange(failing, true))
+        if (!std::exchange(failing, true)) {
           host_.log(LogLevel::warning, std::string("renewing this host's lease: ") + error.what());
+        }
       }
     }
   });

@@ -12,8 +12,9 @@ constexpr int retry_ms = 500;
 void follow(PGconn* handle, const Fd& wake, const std::function<void(const std::string&)>& take) {
   ::PQclear(::PQexec(handle, ("LISTEN " + std::string(channel)).c_str()));
   while (::PQconsumeInput(handle) == 1) {
-    while (const std::unique_ptr<PGnotify, decltype(&::PQfreemem)> news{::PQnotifies(handle), ::PQfreemem})
+    while (const std::unique_ptr<PGnotify, decltype(&::PQfreemem)> news{::PQnotifies(handle), ::PQfreemem}) {
       take(news->extra);
+    }
     std::array<pollfd, 2> events{pollfd{.fd = ::PQsocket(handle), .events = POLLIN},
                                  pollfd{.fd = wake.get(), .events = POLLIN}};
     if (::poll(events.data(), events.size(), -1) > 0 && events[1].revents != 0) return;

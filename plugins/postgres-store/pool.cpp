@@ -61,8 +61,9 @@ bool Pool::put_back(sql::Connection connection) {
 }
 
 void Pool::use(const sql::Database::Work& first, const sql::Database::Work& rest) {
-  if (!places_.try_acquire_for(longest_wait))
+  if (!places_.try_acquire_for(longest_wait)) {
     throw Error(code::unavailable, "the PostgreSQL store is too slow to take more work");
+  }
   const std::shared_ptr<void> place(nullptr, [this](void* /*nothing*/) { places_.release(); });
   for (auto kept = take_idle();; kept.reset()) {
     bool may_repeat = kept.has_value();

@@ -71,8 +71,9 @@ void SqliteDatabase::explained(const std::function<void()>& action) const {
 
 // A write may be waiting for another process. Readers do not wait with it, but most hosts never need their connection.
 void SqliteDatabase::read(const Work& work) {
-  if (const std::unique_lock guard(mutex_, std::try_to_lock); guard)
+  if (const std::unique_lock guard(mutex_, std::try_to_lock); guard) {
     return explained([&] { work(connection_.value()); });
+  }
   const std::scoped_lock guard(reader_mutex_);
   explained([&] { work(reader_ ? *reader_ : reader_.emplace(open())); });
 }

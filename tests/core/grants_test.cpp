@@ -33,8 +33,9 @@ TEST(Ceilings, WhatIsWithinOnePermitsNothingThatItDoesNot) {
     for (const HostPort& to : std::vector<HostPort>{
              {"a.test", 80}, {"a.test", 443}, {"b.a.test", 22}, {"b.a.test", 80}, {"c.b.a.test", 443}}) {
       for (const char* method : {"GET", "PUT", "POST"}) {
-        for (const char* path : {"/a/b", "/a/b/c", "/ab", "/c", "/c/b", "/a/../c"})
+        for (const char* path : {"/a/b", "/a/b/c", "/ab", "/c", "/c/b", "/a/../c"}) {
           row.push_back(rule.permits(to, method, path));
+        }
       }
     }
   }

@@ -152,8 +152,10 @@ bool hello(std::string_view bytes) {
 
 bool model_request(std::string_view bytes) {
   egress::ModelRequest made;
-  if (!accepts([&] { made = egress::prepare_model_request({.model = "ours"}, {.path = "/chat/completions"}, bytes); }))
+  if (!accepts(
+          [&] { made = egress::prepare_model_request({.model = "ours"}, {.path = "/chat/completions"}, bytes); })) {
     return false;
+  }
   auto expected = nlohmann::json::parse(bytes);
   expected["model"] = "ours";
   if (expected.contains("stream") && expected["stream"] == true) expected["stream_options"]["include_usage"] = true;
@@ -195,8 +197,10 @@ bool frames(std::string_view bytes) {
   using namespace wire;
   std::array<char, header_size> header{};
   Frame frame;
-  if (bytes.copy(header.data(), header_size) < header_size || !accepts([&] { frame = open_frame(header, max_reply); }))
+  if (bytes.copy(header.data(), header_size) < header_size ||
+      !accepts([&] { frame = open_frame(header, max_reply); })) {
     return false;
+  }
   PROMISE(frame.payload.size() <= max_reply);
   if (bytes.copy(frame.payload.data(), frame.payload.size(), header_size) < frame.payload.size()) return false;
   return decodes_as_one_of<Done, Failure, Configure, Attest, Halt, Health, Start, Inspect, Process, Read, Input,

@@ -53,8 +53,9 @@ TEST(Addresses, EachRangeEndsWhereItShould) {
 
 TEST(Hello, ANameIsKnownOnlyWhenTheHelloIsWhole) {
   const std::string hello = test::client_hello("A.test");
-  for (std::size_t size = 0; size < hello.size(); ++size)
+  for (std::size_t size = 0; size < hello.size(); ++size) {
     EXPECT_EQ(read_server_name(hello.substr(0, size)), std::nullopt);
+  }
   EXPECT_EQ(read_server_name(hello), "a.test");
   EXPECT_THAT(failure_of([] { read_server_name(test::client_hello({"a.test\0b", 8})); }),
               StartsWith("invalid_request"));

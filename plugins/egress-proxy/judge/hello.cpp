@@ -71,8 +71,9 @@ std::optional<std::string> read_server_name(std::string_view bytes) {
     if (size > records.rest.size()) break;
     message += records.take(size);
     if (message.size() < message_header) continue;
-    if (message.size() >= message_header + Cursor{std::string_view(message).substr(1)}.number(3))
+    if (message.size() >= message_header + Cursor{std::string_view(message).substr(1)}.number(3)) {
       return server_name_in({message});
+    }
   }
   return std::nullopt;
 }

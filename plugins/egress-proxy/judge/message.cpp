@@ -162,8 +162,9 @@ void Message::settle_framing() {
     throw fault("has a Transfer-Encoding other than HTTP/1.1's chunked");
   }
   if (kind_ == Kind::response_without_body ||
-      (kind_ == Kind::response && (status < 200 || status == 204 || status == 304)))
+      (kind_ == Kind::response && (status < 200 || status == 204 || status == 304))) {
     return;
+  }
   if (codings == 1) {
     framing = Framing::chunked;
   } else if (lengths == 1) {

@@ -51,8 +51,9 @@ std::string Meter::feed(std::string_view piece, bool last) {
   if (form_ == Form::unknown) return std::string(piece);
   std::size_t searched = unread_.size();
   unread_ += piece;
-  if (unread_.size() > max_unread)
+  if (unread_.size() > max_unread) {
     throw Error(reason::bad_gateway, "the provider's answer has over 64MiB in one piece");
+  }
   if (form_ == Form::object) {
     output_size_ = unread_.size();
     if (last) read_object(unread_);

@@ -140,8 +140,9 @@ Members members_of(std::string_view object) {
 
 std::string text_of(const Members& members) {
   std::string text = "{";
-  for (const auto& [name, value] : members)
+  for (const auto& [name, value] : members) {
     text.append(text.size() > 1 ? ",\"" : "\"").append(name).append("\":").append(value);
+  }
   return text += "}";
 }
 
@@ -174,8 +175,9 @@ std::int64_t number_of(const Members& members, std::string_view name) {
   if (text == "null") return 0;
   std::uint32_t number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end())
+  if (error != std::errc() || end != text.end()) {
     throw malformed("has a `" + std::string(name) + "` that is not a whole number");
+  }
   return number;
 }
 
@@ -185,8 +187,9 @@ std::int64_t most_output(const Members& members, const std::string& path) {
   std::int64_t most = path.ends_with("/responses") ? number_of(members, "max_output_tokens")
                                                    : std::max(chat_limit, number_of(members, "max_tokens"));
   if (most == 0) most = usual_longest_output;
-  for (const char* name : {"max_completion_tokens", "max_output_tokens", "max_tokens", "n_predict"})
+  for (const char* name : {"max_completion_tokens", "max_output_tokens", "max_tokens", "n_predict"}) {
     most = std::max(most, number_of(members, name));
+  }
   return most * std::clamp<std::int64_t>(std::max(number_of(members, "n"), number_of(members, "best_of")), 1, 1000);
 }
 

@@ -1,0 +1,73 @@
+#include "host/cli/errand.hpp"
+
+#include "host/cli/refusals.hpp"
+#include "host/cli/requests.hpp"
+#include "host/input/quantity.hpp"
+
+namespace sandmoat::host::cli {
+
+Errand::Errand(const Options& options)
+    : request(create_request(options)),
+      inputs_(read_inputs(options)),
+      output_(open_output(options)),
+      changes_(options, inputs_, interruption.token()) {}
+
+int Errand::carry_out(const Client& client, const std::function<int(const std::string& run)>& work) {
+  const OwnedRun run(client, request);
+  harness = run.harness();
+  int status = status_failed;
+  const auto reported = [&](const std::function<void()>& step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      if (!interruption.status()) say(error.what());
+      status = interruption.status().value_or(status_failed);
+    }
+  };
+  reported([&] { status = work(run.id()); });
+  reported([&] { report_refusals(client, run.id()); });
+  const bool compare = changes_.wanted() && copied_;
+  if (!output_ && !compare) return status;
+  // What was left running could change the files while they are read.
+  reported([&] {
+    client.call("DELETE", run_path(run.id()) + "/processes");
+    if (output_) reported([&] { copy_artifacts(client, run.id(), output_, interruption.token()); });
+    if (compare) changes_.collect(client, run.id(), interruption.token());
+  });
+  return status;
+}
+
+void Errand::copy_inputs(const Client& client, const std::string& run) {
+  for (const Input& input : inputs_) copy_in(client, run, input, interruption.token());
+  if (interruption.status()) throw Error(code::conflict, "interrupted");
+  copied_ = true;
+}
+
+std::string limit_line(const std::string& limit, const Json& limits) {
+  if (!limits.value(limit, Json()).is_number()) return "the run reached its " + limit + " limit";
+  const auto value = limits.at(limit).get<std::int64_t>();
+  if (limit == "memory") {
+    return "a process was killed at the memory limit of " + format_size(value) + "; raise it with --memory";
+  }
+  if (limit == "pids") {
+    return "the run reached its limit of " + std::to_string(value) + " processes and threads; raise it with --pids";
+  }
+  return "the run filled its disk of " + format_size(value) + "; raise it with --disk";
+}
+
+int report_ending(const Json& run) {
+  const Json& reason = run.at("end_reason");
+  if (reason == "deadline") {
+    const Duration deadline(std::llround(run.at("limits").at("deadline").get<double>() * 1000));
+    say("the run passed its deadline of " + format_duration(deadline) + "; raise it with --deadline");
+    return status_deadline;
+  }
+  if (reason == "out_of_memory") {
+    say(limit_line("memory", run.at("limits")));
+    return status_killed;
+  }
+  say("the run ended: " + (run.at("end_detail").is_string() ? run.at("end_detail") : reason).get<std::string>());
+  return status_failed;
+}
+
+}  // namespace sandmoat::host::cli

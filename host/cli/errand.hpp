@@ -1,0 +1,67 @@
+#pragma once
+
+#include <csignal>
+
+#include "host/cli/attach.hpp"
+#include "host/cli/changes.hpp"
+
+namespace sandmoat::host::cli {
+
+inline constexpr int status_killed = 128 + SIGKILL;
+
+/// Ends a run that this command made, however the command ends.
+class OwnedRun : public Interface {
+ public:
+  OwnedRun(const Client& client, const Json& request) : client_(client) {
+    const Progress progress("starting the sandbox");
+    record_ = client.call("POST", "/v1/runs", request);
+  }
+  ~OwnedRun() override {
+    try {
+      if (!kept_) client_.call("DELETE", run_path(id()));
+    } catch (const std::exception& error) {
+      say(std::string("cannot end the run: ") + error.what());
+    }
+  }
+
+  [[nodiscard]] std::string id() const { return record_.at("id"); }
+  [[nodiscard]] std::string harness() const { return record_.at("harness"); }
+  const Json& keep() {
+    kept_ = true;
+    return record_;
+  }
+
+ private:
+  const Client& client_;
+  Json record_;
+  bool kept_ = false;
+};
+
+/// What `run` and `agent` have in common: files go in, work is done, and the results come out however that ends.
+/// Make it before the `Client`. It checks the flags, so that a wrong one costs no work.
+class Errand {
+ public:
+  explicit Errand(const Options& options);
+
+  /// Makes the run, does `work` in it, saves the results and ends it. Returns the exit status.
+  int carry_out(const Client& client, const std::function<int(const std::string& run)>& work);
+  void copy_inputs(const Client& client, const std::string& run);
+
+  Json request;
+  Interruption interruption;
+  std::string harness;
+
+ private:
+  std::vector<Input> inputs_;
+  Fd output_;
+  Changes changes_;
+  bool copied_ = false;
+};
+
+/// What to tell the user about a limit that a run reached.
+std::string limit_line(const std::string& limit, const Json& limits);
+
+/// Says why a run ended beneath its work, and returns the exit status for that.
+int report_ending(const Json& run);
+
+}  // namespace sandmoat::host::cli
