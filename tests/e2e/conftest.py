@@ -20,7 +20,7 @@ def postgres(certificates):
 @pytest.fixture
 def sandmoat(request, tmp_path):
     program = Sandmoat(tmp_path)
-    if request.config.getoption("postgres"):
+    if request.config.getoption("postgres", default=False):
         server = request.getfixturevalue("postgres")
         program.database = server.new_database()
         program.env["DATABASE_URL"] = server.url(program.database)
