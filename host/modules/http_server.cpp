@@ -67,7 +67,8 @@ class Hangups : public Interface {
       epoll_event event{};
       if (::epoll_wait(epoll_.get(), &event, 1, 100) != 1) continue;
       const std::scoped_lock lock(mutex_);
-      if (const auto found = watched_.find(event.data.u64); found != watched_.end()) found->second.request_stop();
+      const std::uint64_t id = event.data.u64;  // The struct is packed, so no reference may bind to it.
+      if (const auto found = watched_.find(id); found != watched_.end()) found->second.request_stop();
     }
   }
 

@@ -47,7 +47,8 @@ void Watcher::run(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     if (::epoll_wait(epoll_.get(), &event, 1, -1) != 1) continue;
     std::unique_lock lock(mutex_);
-    const auto found = callbacks_.find(event.data.u64);
+    const std::uint64_t id = event.data.u64;  // The struct is packed, so no reference may bind to it.
+    const auto found = callbacks_.find(id);
     if (found == callbacks_.end()) continue;
     const std::function<void()> callback = found->second;
     lock.unlock();
