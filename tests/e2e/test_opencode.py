@@ -185,12 +185,14 @@ def test_neither_the_workspace_nor_a_command_can_change_the_policy(outside):
 
 
 def test_failures_are_reported_and_nobody_waits_for_ever(sandmoat, outside):
-    server = serve(outside, more='[runs]\napproval_timeout = "3s"\n[plugin.harness-opencode]\ntimeout = "2s"')
+    # A first turn keeps OpenCode busy for seconds. A command and an approval each outlast `timeout`, and must survive.
+    server = serve(outside, more='[runs]\napproval_timeout = "11s"\n[plugin.harness-opencode]\ntimeout = "10s"')
     assert "has no tool 'bsh'" in server.post("/v1/runs", {"tools": {"bsh": "deny"}}, status=400)["detail"]
     run = server.create(tools={"write": "ask"})
     for status, notices in {401: 0, 500: 4}.items():
         turn = run.prompt(script({"status": status}))
-        assert (finished(run, turn)["status"], "scripted failure" in run.get(turn)["error"]) == ("failed", True)
+        result = finished(run, turn)
+        assert (result["status"], "scripted failure" in result["error"]) == ("failed", True), result
         assert len(events_of(run, turn, "notice")) == notices
 
     for step, cause in [
@@ -204,7 +206,7 @@ def test_failures_are_reported_and_nobody_waits_for_ever(sandmoat, outside):
 
     write = {"tool": "write", "filePath": "written", "content": ""}
     assert "too large to be shown" in answer(run, write | {"content": "x" * 300_000})
-    assert "nobody gave it in time" in answer(run, bash("sleep 3"), write)
+    assert "nobody gave it in time" in answer(run, bash("sleep 11"), write)
     turn = run.prompt(script(write))
     approval = waiting(run)["approval"]
     assert approval in sandmoat("approve", run.id).out
