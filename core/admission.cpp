@@ -51,6 +51,25 @@ std::string model_for(const RunRequest& request, const Project& project, const P
   return usual || request.max_tokens ? default_name : "";
 }
 
+Files files_for(const Template& base, const Policy& policy) {
+  Files files = policy.files;
+  files.merge(policy.harness_of(base).files);
+  return files;
+}
+
+Allowance allowance_of(const Project& project, const Policy& policy) {
+  Allowance most{project.quota.runs, project.quota.cpu_millis, project.quota.memory};
+  if (std::ranges::count(policy.pool.projects, project.id) == 0) return most;
+  for (const auto& [name, base] : policy.templates) {
+    if (!may_use(project, name)) continue;
+    const Resources each = resources_of(laid_over(base.limits, defaults));
+    if (most.sandboxes) *most.sandboxes += policy.pool.size;
+    if (most.cpu_millis) *most.cpu_millis += policy.pool.size * each.cpu_millis;
+    if (most.memory) *most.memory += policy.pool.size * each.memory;
+  }
+  return most;
+}
+
 void require_life(Duration life, bool identity) {
   if (life > longest_life) {
     throw Error(code::invalid, "a run's `deadline` cannot be more than 48 hours after its start");
@@ -66,10 +85,15 @@ bool may_use(const Project& project, const std::string& template_name) {
   return !project.ceiling || std::ranges::count(project.ceiling->templates, template_name) > 0;
 }
 
-Files files_for(const Template& base, const Policy& policy) {
-  Files files = policy.files;
-  files.merge(policy.harness_of(base).files);
-  return files;
+SandboxSpec spec_for(const Template& base, const Project& project, const Policy& policy) {
+  SandboxSpec spec{.project = project.id,
+                   .image = base.image,
+                   .files = files_for(base, policy),
+                   .trust = policy.trust,
+                   .placement = base.placement,
+                   .allowance = allowance_of(project, policy)};
+  if (policy.identity.enabled) spec.sidecar.emplace();
+  return spec;
 }
 
 std::string fingerprint(const Template& base, const Project& project, const Policy& policy) {
@@ -77,6 +101,10 @@ std::string fingerprint(const Template& base, const Project& project, const Poli
   Json parts =
       Json::array({SANDMOAT_VERSION, base.image, base.harness, Json(base.env), write(base.limits), write(base.allow),
                    Json(base.tools), policy.identity.enabled, policy.trust, Json(files_for(base, policy))});
+  const Placement& place = base.placement;
+  parts.push_back(Json::array({place.runtime_class, place.node_selector, place.pull_secrets}));
+  for (const auto& one : place.tolerations)
+    parts.push_back({one.key, write(one.value), one.effect, write(one.seconds)});
   if (policy.harness_of(base).uses_model) {
     for (const Model& model : models_for(project, policy)) {
       parts.push_back({model.name, model.api, model.model, model.url.server.host, write(model.context_window),
@@ -99,10 +127,12 @@ Run admit(const RunRequest& request, const Project& project, const Policy& polic
   }
   const Template& base = find_template(policy, request.template_name);
   Limits limits = laid_over(request.limits, laid_over(base.limits, defaults));
+  Duration longest = longest_life;
   if (project.ceiling) {
     // What the caller asks for is refused above the ceiling. What they leave open is lowered to it.
     const Limits bound = bound_of(*project.ceiling, base, runtime);
     require_within(request.limits, bound, project);
+    longest = bound.deadline.value_or(longest);
     const auto lower = [](const char* /*name*/, auto& value, const auto& most) {
       value = value && most ? std::min(value, most) : value;
     };
@@ -134,6 +164,7 @@ Run admit(const RunRequest& request, const Project& project, const Policy& polic
           .created_by = request.actor,
           .created_at = now,
           .expires_at = now + life};
+  if (policy.durable) run.latest_expiry = now + longest;
   require_grantable(run, project, policy);
   for (const ToolPolicy& tools : {run.tools, run.template_tools}) {
     require_enforceable(tools, base.harness, policy.harness_of(base));
@@ -163,6 +194,11 @@ Run amend(Run run, const Limits& change, const Project& project, const Policy& p
                    project);
   }
   require_life(expires_at - run.created_at, run.identity);
+  if (run.latest_expiry && expires_at > *run.latest_expiry) {
+    throw Error(code::unsupported,
+                "a run's `deadline` cannot pass the longest that its project allowed when it started, since the "
+                "platform will stop its sandbox then");
+  }
   run.expires_at = expires_at;
   run.resources.cpu_millis = change.cpu_millis.value_or(run.resources.cpu_millis);
   run.resources.memory = change.memory.value_or(run.resources.memory);

@@ -47,6 +47,7 @@ Lease Broker::attest(const Proof& proof) {
   // The sandbox is where the connection came from, is ours, and is sound.
   const Sandbox sandbox = found(runtime.inspect(proof.sandbox), "the sandbox does not exist");
   const Pedigree ours = runtime.pedigree(epoch.project, proof.sandbox);
+  if (sandbox.starting) throw Error(code::run_not_ready, "the platform does not show the sandbox as running yet");
   require(sandbox.address == proof.source, "the connection came from another address");
   require(sandbox.pedigree.service_account == ours.service_account, "the sandbox has another service account");
   require(sandbox.pedigree.owner == ours.owner, "the sandbox has another owner");

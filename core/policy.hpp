@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <sandmoat/egress.hpp>
+#include <sandmoat/runtime.hpp>
 
 namespace sandmoat::core {
 
@@ -54,6 +55,7 @@ struct Template {
   Limits limits;
   std::vector<Rule> allow;
   ToolPolicy tools;
+  Placement placement;
 };
 
 /// Bounds on a project's runs together. What is missing is not bounded.
@@ -106,8 +108,9 @@ struct Policy {
   /// Why a secret could not be read, by its table, such as "models.default". Only a run that asks for it fails.
   std::map<std::string, std::string> unreadable;
   IdentityPolicy identity;
-  std::string trust;  ///< With identity on, the certificate of the broker's CA.
-  Files files;        ///< For every sandbox. A path changes when its contents do.
+  std::string trust;     ///< As in `SandboxSpec`.
+  bool durable = false;  ///< The runtime has that capability.
+  Files files;           ///< For every sandbox. A path changes when its contents do.
   std::map<std::string, HarnessTraits> harnesses;
   PoolPolicy pool;
   std::optional<Duration> idle_timeout;

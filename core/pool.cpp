@@ -81,7 +81,8 @@ void Pool::plan() {
       Shelf& shelf = shelves[{id, name}] = {.size = policy->pool.size};
       try {
         if (!project) throw Error(code::not_found, "there is no project '" + id + "'");
-        shelf.resources =
+        shelf.spec = spec_for(base, *project, *policy);
+        shelf.spec.resources =
             admit({.id = "plan", .template_name = name}, *project, *policy, parts_.runtime, Time()).resources;
         shelf.built_from = fingerprint(base, *project, *policy);
         shelf.models = models_for(*project, *policy);
@@ -94,11 +95,11 @@ void Pool::plan() {
   if (stopping_) return;
   for (auto& [key, shelf] : shelves) {
     const Shelf& before = shelves_[key];
-    if (shelf.built_from.empty() || before.built_from != shelf.built_from || before.resources != shelf.resources) {
+    if (shelf.built_from.empty() || before.built_from != shelf.built_from ||
+        before.spec.resources != shelf.spec.resources) {
       continue;
     }
-    shelf = before;  // With its failures.
-    shelf.size = policy->pool.size;
+    std::tie(shelf.failures, shelf.retry_at, shelf.error) = std::tie(before.failures, before.retry_at, before.error);
   }
   shelves_ = std::move(shelves);
   planned_ = policy;
@@ -108,7 +109,7 @@ void Pool::plan() {
 Pool::Shelf* Pool::shelf_of(const Member& member) {
   const auto found = shelves_.find(member.key);
   const bool current = found != shelves_.end() && found->second.built_from == member.built_from &&
-                       found->second.resources == member.warm.resources;
+                       found->second.spec.resources == member.warm.resources;
   return current ? &found->second : nullptr;
 }
 
@@ -144,9 +145,9 @@ void Pool::restock() {
       const Member& member = members_[name] = {.key = key,
                                                .built_from = shelf.built_from,
                                                .since = now,
-                                               .warm = {.name = name, .resources = shelf.resources}};
-      parts_.executor.post([this, member, models = shelf.models, policy = planned_] {
-        fill(member.warm.name, member.key, *policy, member.warm.resources, models, member.starting.get_token());
+                                               .warm = {.name = name, .resources = shelf.spec.resources}};
+      parts_.executor.post([this, member, wanted = shelf, policy = planned_] {
+        fill(member.warm.name, member.key, *policy, wanted, member.starting.get_token());
       });
       ++stock[key];
       ++filling[key];
@@ -155,18 +156,19 @@ void Pool::restock() {
   }
 }
 
-void Pool::fill(const std::string& name, const Key& key, const Policy& policy, const Resources& resources,
-                const std::vector<Model>& models, const std::stop_token& stop) {
+void Pool::fill(const std::string& name, const Key& key, const Policy& policy, const Shelf& wanted,
+                const std::stop_token& stop) {
   std::string gateway;
   std::string failure;
   try {
     const Template& base = find_template(policy, key.second);
-    SandboxSpec spec{name, key.first, {{"template", key.second}}, base.image, resources, files_for(base, policy)};
-    if (policy.identity.enabled) spec.sidecar = {.trust = policy.trust};
+    SandboxSpec spec = wanted.spec;
+    spec.name = name;
+    spec.labels = {{"template", key.second}};
     parts_.store.runs().reserve({name, parts_.host_id, key.first, key.second});
     const Sandbox sandbox = parts_.runtime.create(spec, stop);
     gateway = sandbox.gateway;
-    parts_.workloads.warm(sandbox, base, models, true, stop);
+    parts_.workloads.warm(sandbox, base, wanted.models, true, stop);
     note(key, name, State::pooled, "");
   } catch (const std::exception& error) {
     failure = std::string("it did not start: ") + error.what();

@@ -51,7 +51,7 @@ class Pool {
   using Key = std::pair<std::string, std::string>;  // Project and template.
   struct Shelf {
     std::string built_from;  // Empty if nothing can be built, and then `error` says why.
-    Resources resources;     // What a run of the project gets if it asks for nothing.
+    SandboxSpec spec;        // With what a run of the project gets if it asks for nothing.
     std::vector<Model> models;
     std::int64_t size = 0;
     int failures = 0;
@@ -78,8 +78,8 @@ class Pool {
   void back_off(const Member& member, const std::string& error);
   Members::iterator discard(Members::iterator member, const std::string& reason);
 
-  void fill(const std::string& name, const Key& key, const Policy& policy, const Resources& resources,
-            const std::vector<Model>& models, const std::stop_token& stop);
+  void fill(const std::string& name, const Key& key, const Policy& policy, const Shelf& wanted,
+            const std::stop_token& stop);
   void note(const Key& key, const std::string& name, State state, const std::string& reason);
 
   const Parts& parts_;

@@ -19,22 +19,34 @@ class Executor : public Interface {
 /// The inside of sandboxes: their guests, sidecars and harnesses.
 class Workloads : public Interface {
  public:
-  /// Starts the template's harness. Nothing of any task runs yet. Its run will have one of `models`, or none.
+  /// Sees the sandbox kept from its canary, if it has one, and then starts the template's harness. Nothing of any task
+  /// runs yet. Its run will have one of `models`, or none.
   virtual void warm(const Sandbox& sandbox, const Template& base, const std::vector<Model>& models, bool pooled,
                     const std::stop_token& stop) = 0;
   /// Throws unless a pooled sandbox's harness could take a run now.
   virtual void check(const std::string& sandbox, const std::stop_token& stop) = 0;
   /// Gives a pooled sandbox's sidecar its bootstrap value, and returns when it says that it has used it.
   virtual void deliver(const std::string& sandbox, const std::string& bootstrap, const std::stop_token& stop) = 0;
-  /// Gives a warm sandbox to its run, with its scoped key if identity is off. Returns the harness's saved state.
-  virtual std::string bind(const Run& run, const Environment& env, const std::string& key,
-                           const std::stop_token& stop) = 0;
+  /// What a run's record must keep of its sandbox's inside.
+  struct Bound {
+    std::string harness_state;
+    std::string guest_key;
+    std::vector<std::string> degraded;  ///< Beside those that the runtime knows of.
+  };
+  /// Gives a warm sandbox to its run, with its scoped key if identity is off.
+  virtual Bound bind(const Run& run, const Environment& env, const std::string& key, const std::stop_token& stop) = 0;
+  /// Whether its guest answered when it was last asked. This and `reported_usage` do not block.
+  virtual bool answers(const std::string& sandbox) = 0;
+  /// What its guest last said that it has used, if that can tell.
+  virtual std::optional<Usage> reported_usage(const std::string& sandbox) = 0;
   /// Takes over the sandbox of a run whose host died.
   virtual void attach(const Run& run) = 0;
   /// Kills the sandbox's processes and leaves its files. Throws unless the guest confirms it promptly.
   virtual void halt(const std::string& sandbox) = 0;
   /// Lets go of the sandbox, and returns once nothing more will be recorded for it. May be repeated.
   virtual void release(const std::string& sandbox) = 0;
+  /// The same where its run goes on under another host, which will record how its commands end.
+  virtual void leave(const std::string& sandbox) = 0;
 };
 
 /// All that the parts of the core work with.
@@ -57,6 +69,11 @@ struct Parts {
       host.log(LogLevel::warning, subject + ": " + error.what());
       return false;
     }
+  }
+
+  [[nodiscard]] std::optional<Usage> usage(const std::string& sandbox) const {
+    const auto measured = runtime.usage(sandbox);
+    return measured ? measured : workloads.reported_usage(sandbox);
   }
 
   /// Removes a sandbox that has no identity, or has lost it.

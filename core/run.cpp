@@ -60,11 +60,13 @@ struct document::Members<Run> {
     member("created_by", run.created_by);
     member("created_at", run.created_at);
     member("expires_at", run.expires_at);
+    member("latest_expiry", run.latest_expiry);
     member("source", run.source);
     member("sandbox", run.sandbox);
     member("address", run.address);
     member("key_hash", run.key_hash);
     member("harness_state", run.harness_state);
+    member("guest_key", run.guest_key);
     member("degraded", run.degraded);
     member("usage", run.usage);
     member("ending", run.ending);

@@ -58,6 +58,7 @@ struct Run {
   std::string created_by;
   Time created_at;
   Time expires_at;
+  std::optional<Time> latest_expiry;  ///< The platform stops its sandbox soon after this, which cannot be put off.
 
   std::string host;
   State state = State::on_demand;
@@ -66,6 +67,7 @@ struct Run {
   std::string address;
   std::string key_hash;
   std::string harness_state;
+  std::string guest_key;  ///< The hash of the key that its guest showed first, across a network.
   std::vector<std::string> degraded;
   Usage usage;
   Tokens tokens;  ///< Any host adds to these, so they are known only in a run that was just read from the store.

@@ -41,6 +41,13 @@ Run Runs::driven(const std::string& id) {
   return handle->run;
 }
 
+bool Runs::drives(const std::string& id) {
+  const Handle handle = held(id);
+  if (!handle) return false;
+  const std::scoped_lock lock(handle->mutex);
+  return !handle->attaching;
+}
+
 std::shared_ptr<void> Runs::use(const std::string& id) {
   const Handle handle = require_held(id);
   const std::scoped_lock lock(handle->mutex);
@@ -143,20 +150,25 @@ void Runs::advance(Held& held, Run next, Step step, std::vector<Note> notes) {
 }
 
 void Runs::commit(Held& held, Run next, std::vector<Note> notes, const Admission& admission) {
-  if (!parts_.journal.update(next, std::move(notes), admission)) {
-    drop(next.id);
-    parts_.executor.post([this, sandbox = next.sandbox] { parts_.workloads.release(sandbox); });
-    throw held_elsewhere(next);
-  }
+  if (!parts_.journal.update(next, std::move(notes), admission)) throw give_up(held);
   held.run = std::move(next);
   held.changed.notify_all();
+}
+
+// Another host has the run now, so this one must touch neither its sandbox nor its identity again.
+Error Runs::give_up(Held& held) {
+  if (!std::exchange(held.taken, true)) {
+    drop(held.run.id);
+    parts_.executor.post([this, sandbox = held.run.sandbox] { parts_.workloads.leave(sandbox); });
+  }
+  return held_elsewhere(held.run);
 }
 
 // Starts the task that the run is due, if any.
 void Runs::schedule(const Handle& held) {
   const Time now = parts_.host.now();
   const Run& run = held->run;
-  if (held->busy || run.state == State::deleted || now < held->retry_at) return;
+  if (held->busy || held->taken || run.state == State::deleted || now < held->retry_at) return;
   if (run.ending) {
     if (run.state == State::revoked && held->halted && now < held->keep_until) return;
     parts_.executor.post([this, held] { tear_down(held); });

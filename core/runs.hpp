@@ -31,6 +31,8 @@ class Runs {
   std::optional<Run> find(const std::string& id);
   /// A run that this host drives. Throws for any other, saying why.
   Run driven(const std::string& id);
+  /// Whether this host drives the run, and has finished taking it over.
+  bool drives(const std::string& id);
   /// Keeps the run from being idle for as long as the result is held.
   std::shared_ptr<void> use(const std::string& id);
   Run update(const std::string& id, const Change& change, const std::string& actor);
@@ -50,6 +52,8 @@ class Runs {
   void tick();
   /// Takes over or ends the runs of dead hosts, removes sandboxes that nobody owns, and prunes old records.
   void reconcile();
+  /// The same, but only if a dead host has left runs. It is cheap otherwise.
+  void adopt_orphans();
   /// Takes no more runs, and ends those that it has. With `leave_working`, those at work are left for another host.
   void shutdown(bool leave_working);
   [[nodiscard]] std::map<State, std::int64_t> census();
@@ -58,6 +62,7 @@ class Runs {
   /// What a start needs and the record leaves out.
   struct Launch {
     std::shared_ptr<const Policy> policy;
+    Project project;
     Environment env;
     std::string key;
     std::optional<Pool::Warm> warm;
@@ -74,6 +79,7 @@ class Runs {
     bool busy = false;         // A task is starting it or tearing it down.
     bool attaching = false;
     bool halted = false;
+    bool taken = false;     // By another host, while this one was cut off.
     bool checking = false;  // A task is reading its lease.
     int work = 0;
     int users = 0;
@@ -97,6 +103,7 @@ class Runs {
   void advance(Held& held, Step step, std::vector<Note> notes = {});
   void advance(Held& held, Run next, Step step, std::vector<Note> notes);
   void require_working(const Held& held) const;
+  Error give_up(Held& held);
   void schedule(const Handle& held);
 
   // runs_start.cpp. None of these is called with the run's mutex held.

@@ -37,7 +37,10 @@ void Runs::decide_end(Held& held, const Ending& ending) {
 
 void Runs::revoke(Held& held) {
   if (has_ended(held.run.state)) return;
-  if (held.run.identity) parts_.store.epochs().revoke(held.run.id, parts_.host.now());
+  if (held.run.identity) {
+    if (parts_.policy->durable && stored(held.run.id).host != parts_.host_id) throw give_up(held);
+    parts_.store.epochs().revoke(held.run.id, parts_.host.now());
+  }
   advance(held, Step::end);
 }
 
@@ -88,13 +91,14 @@ void Runs::tear_down(const Handle& held) {
   };
 
   bool sound = parts_.attempt(id, [&] { revoke(*held); });
+  if (held->taken) return;
   if (!held->halted && (!sound || parts_.host.now() < held->keep_until)) {
     held->halted = unlocked([&] { parts_.workloads.halt(sandbox); });
     if (!held->halted) held->keep_until = Time();  // What will not stop is not kept.
   }
   if (sound && parts_.host.now() >= held->keep_until) {
     std::optional<Usage> usage;
-    unlocked([&] { usage = parts_.runtime.usage(sandbox); });
+    unlocked([&] { usage = parts_.usage(sandbox); });
     if (usage) held->run.usage = *usage;
     sound = unlocked([&] { parts_.destroy(sandbox); }) && parts_.attempt(id, [&] { advance(*held, Step::remove); });
     if (sound) drop(id);
@@ -128,7 +132,7 @@ void Runs::shutdown(bool leave_working) {
   for (const Handle& handle : all()) {
     const std::scoped_lock lock(handle->mutex);
     if (leave_working && takes_work(handle->run.state) && !handle->run.ending) {
-      parts_.executor.post([this, sandbox = handle->run.sandbox] { parts_.workloads.release(sandbox); });
+      parts_.executor.post([this, sandbox = handle->run.sandbox] { parts_.workloads.leave(sandbox); });
     } else {
       decide_end(*handle, {end_reason::host_stopped, "its host was stopped"});
       handle->retry_at = Time();

@@ -28,6 +28,11 @@ void Runs::reconcile() {
   for (const RunRecord& record : store.list({.unfinished = true, .limit = INT32_MAX})) {
     unowned.erase(from_record(record).sandbox);
     if (record.host == parts_.host_id && !held(record.id)) adopt(record.id);
+    // What was listed may be out of date, so the record is read again.
+    if (const Handle handle = record.host == parts_.host_id ? nullptr : held(record.id)) {
+      const std::scoped_lock lock(handle->mutex);
+      if (stored(record.id).host != parts_.host_id) give_up(*handle);
+    }
   }
   for (const auto& name : unowned) parts_.attempt(name, [&] { parts_.destroy(name); });
   for (const Reservation& orphan : orphans) {
@@ -40,9 +45,13 @@ void Runs::reconcile() {
   if (const auto retention = parts_.policy->retention) parts_.store.prune(now - *retention, now);
 }
 
+void Runs::adopt_orphans() {
+  if (parts_.store.runs().adopt_orphans(parts_.host_id)) reconcile();
+}
+
 void Runs::adopt(const std::string& id) {
   const Run run = stored(id);  // Read again, as this host may have finished it since it was listed.
-  const Handle handle = run.state == State::deleted ? nullptr : hold(run);
+  const Handle handle = run.state == State::deleted || run.host != parts_.host_id ? nullptr : hold(run);
   if (!handle) return;
   const std::scoped_lock lock(handle->mutex);
   handle->attaching = true;
@@ -56,14 +65,22 @@ void Runs::take_over(const Handle& held) {
   lock.unlock();
   bool attached = false;
   const bool lingers = run.ending && run.ending->reason == end_reason::deadline && run.state == State::revoked;
+  bool asked = true;
   if (takes_work(run.state) || lingers) {
-    parts_.attempt(run.id, [&] {
-      const auto sandbox = parts_.runtime.inspect(run.sandbox);
-      if (!sandbox || !sandbox->running) return;
-      if (!lingers) parts_.runtime.resize(run.sandbox, run.resources);  // The host may have died amid a change.
-      parts_.workloads.attach(run);
-      attached = true;
-    });
+    std::optional<Sandbox> sandbox;
+    asked = parts_.attempt(run.id, [&] { sandbox = parts_.runtime.inspect(run.sandbox); });
+    if (sandbox && sandbox->running) {
+      attached = parts_.attempt(run.id, [&] {
+        if (!lingers) parts_.runtime.resize(run.sandbox, run.resources);  // The host may have died amid a change.
+        parts_.workloads.attach(run);
+      });
+    }
+  }
+  // The platform is out of reach, which says nothing of the sandbox. The next `reconcile` tries again.
+  if (!asked && parts_.host.now() < run.expires_at) {
+    lock.lock();
+    if (!held->run.ending || lingers) return drop(run.id);
+    lock.unlock();
   }
   lock.lock();
   if (!attached) {
@@ -90,6 +107,7 @@ void Runs::notice_losses() {
     if (!takes_work(handle->run.state) || handle->attaching) continue;
     const std::string name = handle->run.sandbox;
     lock.unlock();
+    if (parts_.workloads.answers(name)) continue;
     const auto sandbox = parts_.runtime.inspect(name);
     if (!sandbox || !sandbox->running) sandbox_lost({name, end_reason::sandbox_lost, "the sandbox is gone"});
   }

@@ -9,7 +9,15 @@ namespace {
 
 Ending start_failure(const std::exception& error) {
   const auto* known = dynamic_cast<const Error*>(&error);
-  return {end_reason::start_failed, error.what(), known != nullptr ? known->code() : code::internal};
+  const auto* named = dynamic_cast<const StartFailure*>(&error);
+  return {named != nullptr ? named->reason() : end_reason::start_failed, error.what(),
+          known != nullptr ? known->code() : code::internal};
+}
+
+// It leaves a host the time to end the run itself, and its caller the time to read the artifacts.
+std::optional<Time> backstop_of(const Run& run) {
+  if (!run.latest_expiry) return std::nullopt;
+  return *run.latest_expiry + 2 * Runs::artifact_grace;
 }
 
 Labels labels_of(const Run& run) {
@@ -49,6 +57,7 @@ Run Runs::create(const RunRequest& request) {
   launch->env.insert(base.env.begin(), base.env.end());
   launch->key = issue_key(run);
 
+  launch->project = *project;
   const auto warm =
       launch->policy->pool.size > 0 ? pool_.take(run, fingerprint(base, *project, *launch->policy)) : std::nullopt;
   launch->warm = warm;
@@ -115,7 +124,7 @@ void Runs::claim(Held& held, Launch& launch, const Pool::Warm& warm) {
   try {
     const auto sandbox = parts_.runtime.inspect(warm.name);
     if (!sandbox || !sandbox->running || sandbox->deleting) throw Error(code::sandbox_failed, "it is not running");
-    parts_.runtime.label(warm.name, labels_of(run));
+    parts_.runtime.assign(warm.name, labels_of(run), backstop_of(run));
     launch.sandbox = *sandbox;
 
     check = "limits";
@@ -157,10 +166,13 @@ void Runs::claim(Held& held, Launch& launch, const Pool::Warm& warm) {
 void Runs::provision(Held& held, Launch& launch) {
   const Run run = snapshot(held);
   const Template& base = find_template(*launch.policy, run.template_name);
-  SandboxSpec spec{run.sandbox, run.project,   labels_of(run),
-                   base.image,  run.resources, files_for(base, *launch.policy)};
+  SandboxSpec spec = spec_for(base, launch.project, *launch.policy);
+  spec.name = run.sandbox;
+  spec.labels = labels_of(run);
+  spec.resources = run.resources;
+  spec.backstop = backstop_of(run);
   const std::string bootstrap = run.identity ? open_epoch(held) : "";
-  if (run.identity) spec.sidecar = {launch.policy->trust, bootstrap};
+  if (run.identity) spec.sidecar = {bootstrap};
   launch.sandbox = parts_.runtime.create(spec, held.starting.get_token());
   if (run.identity) confirm_identity(held, launch, bootstrap);
 }
@@ -192,10 +204,12 @@ void Runs::start_harness(Held& held, const Launch& launch) {
     parts_.workloads.warm(launch.sandbox, find_template(*launch.policy, run.template_name),
                           grants_of(run, *launch.policy).models, false, stop);
   }
-  std::string harness_state = parts_.workloads.bind(run, launch.env, launch.key, stop);
+  const Workloads::Bound bound = parts_.workloads.bind(run, launch.env, launch.key, stop);
   const std::scoped_lock lock(held.mutex);
   Run next = placed_in(held.run, launch.sandbox);
-  next.harness_state = std::move(harness_state);
+  next.harness_state = bound.harness_state;
+  next.guest_key = bound.guest_key;
+  next.degraded.insert(next.degraded.end(), bound.degraded.begin(), bound.degraded.end());
   advance(held, std::move(next), Step::start_harness, {});
   held.last_used = parts_.host.now();
 }
@@ -210,7 +224,7 @@ Run Runs::await_ready(const std::string& id) {
     run = stored(id);
   }
   if (!run.ending) return run;
-  throw run.ending->reason == end_reason::start_failed ? Error(run.ending->code, run.ending->detail) : cannot_work(run);
+  throw run.ending->code != code::run_ended ? Error(run.ending->code, run.ending->detail) : cannot_work(run);
 }
 
 }  // namespace sandmoat::core

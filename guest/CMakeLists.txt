@@ -6,8 +6,14 @@ set_target_properties(sandmoat_wire PROPERTIES SANDMOAT_STATIC ON)
 
 find_library(STATIC_SSL libssl.a REQUIRED)
 find_library(STATIC_CRYPTO libcrypto.a REQUIRED)
-sandmoat_add_static_helper(sandmoat-guest connection.cpp main.cpp process.cpp relay.cpp sidecar.cpp spawn.cpp)
-target_link_libraries(sandmoat-guest PRIVATE sandmoat_wire Boost::headers ${STATIC_SSL} ${STATIC_CRYPTO})
+# Whoever links it chooses the OpenSSL.
+add_library(sandmoat_tunnels STATIC wire/tunnels.cpp)
+target_link_libraries(sandmoat_tunnels PUBLIC sandmoat_wire)
+set_target_properties(sandmoat_tunnels PROPERTIES SANDMOAT_STATIC ON)
+
+sandmoat_add_static_helper(sandmoat-guest cgroup.cpp connection.cpp door.cpp main.cpp pod.cpp probe.cpp process.cpp
+                           relay.cpp sidecar.cpp spawn.cpp)
+target_link_libraries(sandmoat-guest PRIVATE sandmoat_tunnels Boost::headers ${STATIC_SSL} ${STATIC_CRYPTO})
 # OpenSSL refers to name lookups and dlopen, about which glibc warns in a static program. The guest calls neither.
 foreach(unused dlopen getaddrinfo gethostbyname)
   target_link_options(sandmoat-guest PRIVATE -Wl,--wrap=${unused} -Wl,--defsym=__wrap_${unused}=abort)

@@ -8,6 +8,8 @@
 #include <boost/asio/read.hpp>
 #include <boost/asio/write.hpp>
 
+#include "guest/cgroup.hpp"
+#include "guest/probe.hpp"
 #include "guest/tree/walker.hpp"
 #include "guest/tree/writer.hpp"
 #include "guest/wire/protocol.hpp"
@@ -75,6 +77,8 @@ class Connection {
         const auto message = wire::decode<wire::Start>(request);
         return send_status(processes_.start(message.id, message.command)->status());
       }
+      case Type::probe:
+        return send_bytes(wire::frame(probe(wire::decode<wire::Probe>(request))));
       case Type::halt:
         return halt(wire::decode<wire::Halt>(request));
       case Type::list:
@@ -142,7 +146,9 @@ class Connection {
   [[nodiscard]] wire::Health health() const {
     struct statvfs volume{};
     checked(::fstatvfs(workspace_, &volume), workspace);
-    return {.disk_full = volume.f_bavail == 0 || volume.f_favail == 0};
+    return {.disk_full = volume.f_bavail == 0 || volume.f_favail == 0,
+            .cpu_milliseconds = cgroup::cpu_milliseconds(),
+            .memory_peak = cgroup::memory_peak()};
   }
 
   Task<> halt(wire::Halt request) {

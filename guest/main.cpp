@@ -3,17 +3,20 @@
 
 #include <csignal>
 
+#include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
 
 #include "guest/connection.hpp"
-#include "guest/sidecar.hpp"
+#include "guest/door.hpp"
+#include "guest/pod.hpp"
 
 namespace sandmoat::guest {
 namespace {
 
-Task<> reap_children(asio::signal_set* children, Processes* processes) {
+Task<> reap_children(asio::signal_set* children, Processes* processes, bool in_pod) {
   while (true) {
     co_await children->async_wait(asio::use_awaitable);
+    if (in_pod) pod::exit_if_out_of_memory();
     processes->reap();
   }
 }
@@ -31,12 +34,37 @@ Task<> accept_connections(asio::io_context* loop, int door, Services services) {
   }
 }
 
-void supervise(int door) {
+// Kubernetes kills a whole container when one of its processes runs out of memory, but only on cgroup v2. This makes it
+// so everywhere.
+Task<> exit_when_out_of_memory() {
+  Condition pause;
+  while (true) {
+    pod::exit_if_out_of_memory();
+    co_await pause.wait(std::chrono::milliseconds(250));
+  }
+}
+
+Task<> accept_from_network(asio::io_context* loop, Door* door, Services services) {
+  Descriptor events(*loop, checked(::fcntl(door->descriptor(), F_DUPFD_CLOEXEC, 0), "dup"));
+  while (true) {
+    door->work([&](Fd connection) {
+      asio::co_spawn(*loop, serve_connection(Descriptor(*loop, connection.release()), services), asio::detached);
+    });
+    if (wait_for(door->descriptor(), POLLIN, 0)) {
+      co_await asio::post(*loop, asio::use_awaitable);
+    } else {
+      co_await events.async_wait(Descriptor::wait_read, asio::use_awaitable);
+    }
+  }
+}
+
+// The host comes through `network` if there is one, and otherwise through the socket `door`.
+void supervise(int door, Door* network) {
   Spawner spawner;
   // The agent's code has the same uid. This keeps it out of the guest's memory and descriptors.
   checked(::prctl(PR_SET_DUMPABLE, 0), "cannot stop tracing");
   if (::getpid() != 1) throw Error(code::invalid, "the guest must be PID 1 of a sandbox");
-  checked(::fcntl(door, F_SETFD, FD_CLOEXEC), "the host's socket");
+
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   ::umask(022);
   const Fd folder(checked(::open(workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC), workspace));
@@ -47,26 +75,58 @@ void supervise(int door) {
   Relay relay(loop);
   asio::signal_set children(loop, SIGCHLD);
   const auto rethrow = [](const std::exception_ptr& error) { std::rethrow_exception(error); };
-  asio::co_spawn(loop, reap_children(&children, &processes), rethrow);
-  asio::co_spawn(loop, accept_connections(&loop, door, {processes, relay, folder.get()}), rethrow);
-  if (const int failure = send_with_fd(door, "ready", -1); failure != 0) throw file_error("the host's socket", failure);
+  const Services services{processes, relay, folder.get()};
+  asio::co_spawn(loop, reap_children(&children, &processes, network != nullptr), rethrow);
+  if (network != nullptr) {
+    asio::co_spawn(loop, accept_from_network(&loop, network, services), rethrow);
+    asio::co_spawn(loop, exit_when_out_of_memory(), rethrow);
+  } else {
+    checked(::fcntl(door, F_SETFD, FD_CLOEXEC), "the host's socket");
+    asio::co_spawn(loop, accept_connections(&loop, door, services), rethrow);
+    if (const int failure = send_with_fd(door, "ready", -1); failure != 0)
+      throw file_error("the host's socket", failure);
+  }
   loop.run();
+}
+
+constexpr const char* usage = R"(usage, on one machine:
+  sandmoat-guest supervise FD
+  sandmoat-guest sidecar NAME FOLDER BROKER FD RELEASE_FD
+and in a Pod:
+  sandmoat-guest pod-install FILES FOLDER VOLUME
+  sandmoat-guest pod-supervise PORT CA_FILE RELEASE_FILE
+  sandmoat-guest pod-sidecar NAME FOLDER BROKER PORT RELEASE_FILE)";
+
+void run(const std::vector<std::string>& words) {
+  const auto is = [&](const char* command, std::size_t count) {
+    return words.size() == count + 2 && words[1] == command;
+  };
+  if (is("supervise", 1)) {
+    supervise(std::stoi(words[2]), nullptr);
+  } else if (is("sidecar", 5)) {
+    run_sidecar({words[2], words[3], words[4], std::stoi(words[5]), std::stoi(words[6])});
+  } else if (is("pod-install", 3)) {
+    pod::install(words[2], words[3], words[4]);
+  } else if (is("pod-supervise", 3)) {
+    pod::exit_when_told();
+    pod::await_release(words[4]);
+    Door door(std::stoi(words[2]), words[3]);
+    supervise(-1, &door);
+  } else if (is("pod-sidecar", 5)) {
+    pod::exit_when_told();
+    pod::run_sidecar({words[2], words[3], words[4]}, std::stoi(words[5]), words[6]);
+  } else {
+    throw std::invalid_argument(usage);
+  }
 }
 
 }  // namespace
 }  // namespace sandmoat::guest
 
 int main(int argc, char** argv) {
-  const std::vector<std::string> arguments(argv, argv + argc);
   try {
-    if (arguments.size() == 3 && arguments[1] == "supervise") {
-      sandmoat::guest::supervise(std::stoi(arguments[2]));
-    } else if (arguments.size() == 7 && arguments[1] == "sidecar") {
-      sandmoat::guest::run_sidecar(
-          {arguments[2], arguments[3], arguments[4], std::stoi(arguments[5]), std::stoi(arguments[6])});
-    } else {
-      throw std::invalid_argument("usage: sandmoat-guest supervise FD | sidecar NAME FOLDER BROKER FD RELEASE_FD");
-    }
+    sandmoat::guest::run({argv, argv + argc});
+    return 0;
   } catch (const std::exception& error) {
     sandmoat::write_all(STDERR_FILENO, std::string("sandmoat-guest: ") + error.what() + "\n");
   }

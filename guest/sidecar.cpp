@@ -3,6 +3,7 @@
 #include <netinet/tcp.h>
 #include <sys/prctl.h>
 
+#include <algorithm>
 #include <csignal>
 #include <memory>
 #include <random>
@@ -23,6 +24,7 @@ using std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
 constexpr auto attest_limit = 60s;
+constexpr auto hello_limit = 10s;
 constexpr std::size_t max_reply = 4 * KiB;
 
 struct Lease {
@@ -81,20 +83,28 @@ class BrokerClient {
     throw Error(reply.starts_with("HTTP/1.1 403 ") ? code::forbidden : code::unavailable, "the broker said: " + body);
   }
 
-  // Asks until there is a lease or a refusal, or `end` has come.
-  [[nodiscard]] Lease lease(const std::string& route, const std::string& headers, steady_clock::time_point end) const {
-    for (Duration pause = 20ms;; pause = std::min<Duration>(pause * 2, 5s)) {
+  // Asks until there is an answer or a refusal, or `end` has come.
+  [[nodiscard]] std::string ask(const std::string& route, const std::string& headers,
+                                steady_clock::time_point end) const {
+    for (const auto began = steady_clock::now();;) {
       try {
-        Lease granted;
-        std::int64_t milliseconds = 0;
-        if (!(std::istringstream(post(route, headers)) >> granted.capability >> milliseconds)) throw wire::malformed();
-        granted.length = Duration(milliseconds);
-        return granted;
+        return post(route, headers);
       } catch (const Error& error) {
-        if (error.code() != code::unavailable || steady_clock::now() + pause >= end) throw;
+        // At first the platform is usually a moment away from showing the sandbox as running.
+        const auto now = steady_clock::now();
+        const auto pause = std::clamp<steady_clock::duration>((now - began) / 10, 20ms, 5s);
+        if (error.code() != code::unavailable || now + pause >= end) throw;
+        std::this_thread::sleep_for(pause);
       }
-      std::this_thread::sleep_for(pause);
     }
+  }
+
+  [[nodiscard]] Lease lease(const std::string& route, const std::string& headers, steady_clock::time_point end) const {
+    Lease granted;
+    std::int64_t milliseconds = 0;
+    if (!(std::istringstream(ask(route, headers, end)) >> granted.capability >> milliseconds)) throw wire::malformed();
+    granted.length = Duration(milliseconds);
+    return granted;
   }
 
  private:
@@ -118,9 +128,9 @@ void receive_exactly(const Fd& connection, std::span<char> buffer) {
   }
 }
 
-Lease attest(const SidecarOptions& options, const BrokerClient& broker, const std::string& bootstrap) {
+Lease attest(const SidecarOptions& options, const BrokerClient& broker, const wire::Attest& claim) {
   const std::string headers = "Authorization: Bearer " + contents(options.folder + "/token") +
-                              "\r\nSandmoat-Sandbox: " + options.sandbox + "\r\nSandmoat-Bootstrap: " + bootstrap +
+                              "\r\nSandmoat-Sandbox: " + claim.sandbox + "\r\nSandmoat-Bootstrap: " + claim.bootstrap +
                               "\r\n";
   return broker.lease("/attest", headers, steady_clock::now() + attest_limit);
 }
@@ -132,7 +142,7 @@ Lease await_claim(const SidecarOptions& options, const BrokerClient& broker) {
   wire::Frame request = wire::open_frame(header, max_reply);
   receive_exactly(connection, request.payload);
   try {
-    Lease lease = attest(options, broker, wire::decode<wire::Attest>(request).bootstrap);
+    Lease lease = attest(options, broker, wire::decode<wire::Attest>(request));
     write_all(connection.get(), wire::frame(wire::Done{}));
     return lease;
   } catch (const Error& error) {
@@ -147,14 +157,15 @@ void run_sidecar(const SidecarOptions& options) {
   checked(::prctl(PR_SET_DUMPABLE, 0), "cannot stop tracing");
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   const BrokerClient broker(options.broker, options.folder + "/ca.pem");
-  const std::string bootstrap = contents(options.folder + "/bootstrap");
+  const std::string bootstrap = read_file(options.folder + "/bootstrap", 4 * KiB).value_or("");
   // A first handshake is the slow one. A pooled sandbox gets it over with, and so also shows that it could be attested.
-  if (bootstrap.empty()) static_cast<void>(broker.post("/hello", ""));
+  if (bootstrap.empty()) static_cast<void>(broker.ask("/hello", "", steady_clock::now() + hello_limit));
   if (const int failure = send_with_fd(options.door, "ready", -1); failure != 0) {
     throw file_error("the host's socket", failure);
   }
 
-  Lease lease = bootstrap.empty() ? await_claim(options, broker) : attest(options, broker, bootstrap);
+  Lease lease =
+      bootstrap.empty() ? await_claim(options, broker) : attest(options, broker, {options.sandbox, bootstrap});
   write_all(options.release, "!");
   std::random_device random;
   while (true) {

@@ -41,14 +41,6 @@ Streams open_terminal(std::uint16_t rows, std::uint16_t columns) {
   return streams;
 }
 
-std::vector<char*> pointers(std::vector<std::string>& strings) {
-  std::vector<char*> result;
-  result.reserve(strings.size() + 1);
-  for (auto& text : strings) result.push_back(text.data());
-  result.push_back(nullptr);
-  return result;
-}
-
 // The guest has one thread, so its child may allocate.
 [[noreturn]] void become(const Command& command, const Environment& env, const Streams& streams, int folder) {
   ::setsid();
@@ -64,7 +56,7 @@ std::vector<char*> pointers(std::vector<std::string>& strings) {
   std::vector<std::string> assignments;
   assignments.reserve(env.size());
   for (const auto& [name, value] : env) assignments.emplace_back(name).append("=").append(value);
-  std::vector<char*> environment = pointers(assignments);
+  std::vector<char*> environment = as_argv(assignments);
   environ = environment.data();  // execvp searches this PATH, not the guest's.
 
   for (int number = 1; number < NSIG; ++number) static_cast<void>(std::signal(number, SIG_DFL));
@@ -74,7 +66,7 @@ std::vector<char*> pointers(std::vector<std::string>& strings) {
   ::close_range(3, ~0U, 0);
 
   std::vector<std::string> argv = command.argv;
-  ::execvp(argv.front().c_str(), pointers(argv).data());
+  ::execvp(argv.front().c_str(), as_argv(argv).data());
   const int failure = errno;
   std::string cause = failure == ENOENT ? "command not found" : errno_text(failure);
   if (failure == ENOENT && argv.front().find('/') != std::string::npos && ::access(argv.front().c_str(), F_OK) == 0) {

@@ -7,11 +7,11 @@ find_library(PROMETHEUS_LIBRARY prometheus-cpp-core REQUIRED)
 
 add_library(sandmoat_host STATIC
   api/api.cpp api/call.cpp api/events.cpp api/files.cpp api/operations.cpp api/present.cpp api/processes.cpp
-  api/idempotency.cpp api/projects.cpp api/runs.cpp api/turns.cpp
-  config/agent.cpp config/config.cpp config/gateway.cpp config/plugins.cpp
+  api/idempotency.cpp api/peers.cpp api/projects.cpp api/runs.cpp api/turns.cpp
+  config/agent.cpp config/config.cpp config/gateway.cpp config/placement.cpp config/plugins.cpp
   input/field.cpp input/quantity.cpp input/rules.cpp input/shapes.cpp input/text.cpp input/toml.cpp
   sandbox/approvals.cpp sandbox/commands.cpp sandbox/guest_client.cpp sandbox/link.cpp sandbox/support.cpp
-  sandbox/turns.cpp sandbox/workloads.cpp
+  sandbox/proof.cpp sandbox/turns.cpp sandbox/workloads.cpp
   engine.cpp exits.cpp state_folder.cpp tasks.cpp telemetry.cpp)
 target_link_libraries(sandmoat_host PUBLIC sandmoat_core sandmoat_wire Threads::Threads
                                     PRIVATE spdlog::spdlog tomlplusplus::tomlplusplus ${PROMETHEUS_LIBRARY})
@@ -23,14 +23,14 @@ add_executable(sandmoat main.cpp
 target_link_libraries(sandmoat PRIVATE sandmoat_host)
 set_target_properties(sandmoat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
-add_library(http MODULE modules/http_body.cpp modules/http_client.cpp modules/http_server.cpp)
-target_link_libraries(http PRIVATE sandmoat_wire Poco::Net Poco::NetSSL Threads::Threads)
+add_library(http MODULE modules/http_body.cpp modules/http_client.cpp modules/http_server.cpp modules/http_tls.cpp)
+target_link_libraries(http PRIVATE sandmoat_wire Poco::Net Poco::NetSSL OpenSSL::SSL Threads::Threads)
 add_library(tar MODULE modules/tar.cpp)
 target_link_libraries(tar PRIVATE sandmoat_wire LibArchive::LibArchive)
 add_library(authority OBJECT modules/authority.cpp)
 target_link_libraries(authority PUBLIC sandmoat_wire OpenSSL::Crypto)
-add_library(identity MODULE modules/broker_server.cpp)
-target_link_libraries(identity PRIVATE authority Boost::headers OpenSSL::SSL Threads::Threads)
+add_library(identity MODULE modules/broker_server.cpp modules/guest_links.cpp)
+target_link_libraries(identity PRIVATE authority sandmoat_tunnels Boost::headers OpenSSL::SSL Threads::Threads)
 find_library(PSL_LIBRARY psl REQUIRED)
 add_library(suffixes MODULE modules/suffixes.cpp)
 target_link_libraries(suffixes PRIVATE sandmoat_wire ${PSL_LIBRARY})

@@ -31,22 +31,28 @@ void check_templates(core::Policy policy, const std::string& file, const Runtime
   }
 }
 
-Engine::Engine(const Config& config)
+Engine::Engine(const Config& config, const std::string& peer_address)
     : host_(config),
       store_(open_store(config, host_)),
       runtime_(config.runtime.create<Runtime>(host_)),
       durable_(config.runtime.plugin.can("durable")),
       tasks_([this](const std::string& error) { host_.log(LogLevel::error, error); }),
       journal_(store_->runs(), host_, [this](const Event& event) { observe(event); }),
-      workloads_({*runtime_, store_->runs(), harnesses_, runs_, journal_, tasks_, policy_, config.guest_timeout}),
+      workloads_({std::bind_front(&Engine::connect, this), host_, store_->runs(), harnesses_, runs_, journal_, tasks_,
+                  policy_, config.guest_timeout}),
       parts_{core::random_name("host-"), host_, *runtime_, *store_, journal_, workloads_, tasks_, policy_},
       exits_(config, host_, gate_, broker_) {
+  if (host_.sandboxes_are_remote()) links_ = load_module<IdentityModule>().link_guests(authority());
   policy_.set({.identity = config.policy.identity});
   for (const auto& [name, harness] : config.harnesses) harnesses_[name] = harness.create<Harness>(host_);
   reload(config);
   store_->runs().join(id());
+  if (!peer_address.empty()) store_->runs().publish(id(), peer_address);
   runtime_->start(*this);
-  watch_ = store_->watch([this](const std::string& run) { callers_.refresh(run); });
+  watch_ = store_->watch([this](const std::string& run, bool changed) {
+    if (changed) callers_.refresh(run);
+    hub_.publish(run);
+  });
   tasks_.post([this] { runs_.reconcile(); });
   timers_.push_back(tasks_.every(50ms, [this] { runs_.tick(); }));
   timers_.push_back(tasks_.every(config.guest_timeout / Workloads::pulses_per_timeout, [this] { workloads_.pulse(); }));
@@ -54,6 +60,15 @@ Engine::Engine(const Config& config)
     gate_.catch_up();
     runs_.reconcile();
   }));
+  if (durable_) {
+    timers_.push_back(tasks_.every(500ms, [this] {
+      try {
+        runs_.adopt_orphans();
+      } catch (const Error& error) {
+        host_.log(LogLevel::debug, error.what());  // `reconcile` reports it, less often.
+      }
+    }));
+  }
   timers_.push_back(tasks_.every(1h, [this] { renew_trust(); }));
 }
 
@@ -65,6 +80,11 @@ Engine::~Engine() {
   stop();
   exits_.close();
   runtime_.reset();  // It calls this object, so it goes first.
+}
+
+Fd Engine::connect(const std::string& sandbox, Container container, std::shared_ptr<GuestKey> key) {
+  Fd connection = runtime_->connect(sandbox, container);
+  return links_ ? links_->secure(std::move(connection), std::move(key)) : std::move(connection);
 }
 
 void Engine::lost(const Loss& loss) {
@@ -88,6 +108,7 @@ void Engine::reload(const Config& config) {
   const std::scoped_lock lock(reloading_);
   core::Policy policy = config.policy;
   policy.identity = policy_->identity;  // Living sandboxes were built for it.
+  policy.durable = durable_;
   check_templates(policy, config.file, *runtime_);
   for (const auto& [name, harness] : harnesses_) policy.harnesses[name].files = harness->files();
   exits_.set_trust(policy);

@@ -20,7 +20,10 @@ namespace sandmoat::host {
 class PluginHost : public Host {
  public:
   explicit PluginHost(const Config& config)
-      : telemetry_(config.log_level, config.log_format), state_dir_(config.state_dir), accepted_(config.accept) {}
+      : telemetry_(config.log_level, config.log_format),
+        state_dir_(config.state_dir),
+        accepted_(config.accept),
+        remote_(config.runtime.plugin.can("remote")) {}
 
   [[nodiscard]] Time now() const override { return system_now(); }
   void log(LogLevel level, std::string_view message) override { telemetry_.log(level, message); }
@@ -32,19 +35,22 @@ class PluginHost : public Host {
   [[nodiscard]] bool accepted(const std::string& mode) const override {
     return std::ranges::find(accepted_, mode) != accepted_.end();
   }
+  [[nodiscard]] bool sandboxes_are_remote() const override { return remote_; }
   Telemetry& telemetry() { return telemetry_; }
 
  private:
   Telemetry telemetry_;
   std::string state_dir_;
   std::vector<std::string> accepted_;
+  bool remote_;
 };
 
 /// A running host, whether a server or embedded in a command: the plugins and the core, wired together.
 /// It first clears what dead hosts left. Destroying it ends its runs and waits until they are gone.
 class Engine : private RuntimeListener {
  public:
-  explicit Engine(const Config& config);
+  /// `peer_address` is where other hosts can pass calls to this one, if anywhere.
+  explicit Engine(const Config& config, const std::string& peer_address = "");
   ~Engine() override;
 
   /// Takes the policy of `config`. Throws, and changes nothing, if they cannot be honoured.
@@ -65,12 +71,17 @@ class Engine : private RuntimeListener {
   core::Journal& journal() { return journal_; }
   Workloads& workloads() { return workloads_; }
   EventHub& hub() { return hub_; }
+  /// As `Exits::control`.
+  Authority& authority() { return exits_.control(); }
+  std::optional<Usage> usage(const std::string& sandbox) { return parts_.usage(sandbox); }
 
  private:
   void lost(const Loss& loss) override;
   void connected(Exit exit, Fd connection, const std::string& address) override {
     exits_.connected(exit, std::move(connection), address);
   }
+  std::string store_id() override { return store_->id(); }
+  Fd connect(const std::string& sandbox, Container container, std::shared_ptr<GuestKey> key);
   void observe(const Event& event);
   void renew_trust();
 
@@ -96,6 +107,7 @@ class Engine : private RuntimeListener {
   core::Pool pool_{parts_, projects_};
   core::Runs runs_{parts_, projects_, broker_, callers_, pool_};
   Exits exits_;
+  std::unique_ptr<GuestLinks> links_;  // Null unless sandboxes are remote.
   std::vector<std::jthread> timers_;
   std::shared_ptr<void> watch_;
 };

@@ -25,8 +25,8 @@ class EventHub {
       hub_.subscriptions_.erase(entry_);
     }
 
-    /// Returns at once if there has been an event since the last call. It also returns after a second, since the
-    /// events of other hosts are not announced here.
+    /// Returns at once if there has been an event since the last call. It also returns after a second, since a store
+    /// need not tell of other hosts' events.
     void wait(const std::stop_token& stop) {
       std::unique_lock lock(hub_.mutex_);
       woken_.wait_for(lock, stop, std::chrono::seconds(1), [this] { return news_; });

@@ -52,12 +52,14 @@ Exits::Exits(const Config& config, Host& host, Gatekeeper& gatekeeper, core::Bro
   const std::string folder = config.state_dir + "/ca";
   if (::mkdir(folder.c_str(), 0700) < 0 && errno != EEXIST) checked(-1, folder);
   gateway_->start(gatekeeper, interception_, config.network);
-  if (!config.policy.identity.enabled) return;
+  const bool identity = config.policy.identity.enabled;
+  if (!identity && !host.sandboxes_are_remote() && !config.peer_address) return;
   const auto& module = load_module<IdentityModule>();
   control_ = module.open_authority(config.control_ca, folder + "/control.pem", host);
   if (interception_.certificates().starts_with(control_->certificate())) {
     throw Error(code::invalid, "`ca.control` and `ca.interception` must be two different CAs");
   }
+  if (!identity) return;
   broker_ = module.serve_broker(*control_, [&broker, &host](const HttpRequest& request, const std::string& source) {
     try {
       std::string line = answer(broker, request, source);
@@ -66,8 +68,10 @@ Exits::Exits(const Config& config, Host& host, Gatekeeper& gatekeeper, core::Bro
     } catch (const Error& error) {
       // Any sandbox can cause refusals at will, so they must not fill the log.
       const bool refused = error.code() == code::forbidden;
-      host.count("broker_requests", {{"result", refused ? "refused" : "failed"}}, 1);
-      host.log(refused ? LogLevel::debug : LogLevel::warning, "the broker, to " + source + ": " + error.what());
+      const bool early = error.code() == code::run_not_ready;
+      if (!early) host.count("broker_requests", {{"result", refused ? "refused" : "failed"}}, 1);
+      host.log(refused || early ? LogLevel::debug : LogLevel::warning,
+               "the broker, to " + source + ": " + error.what());
       throw;
     }
   });

@@ -26,7 +26,8 @@ class Interception : public Issuer {
   std::unique_ptr<Authority> authority_;
 };
 
-/// The two exits of a sandbox, each with its CA: the gateway, and with identity on, the broker.
+/// The two exits of a sandbox, each with its CA: the gateway, and with identity on, the broker. The broker's CA also
+/// vouches for hosts, to remote guests and to each other.
 class Exits {
  public:
   Exits(const Config& config, Host& host, Gatekeeper& gatekeeper, core::Broker& broker);
@@ -36,6 +37,8 @@ class Exits {
   void changed(const std::string& run);
   /// Gives `policy` what sandboxes must trust, renewed if it is due.
   void set_trust(core::Policy& policy);
+  /// Only where there is identity, a remote runtime or a peer.
+  Authority& control() { return *control_; }
   /// Returns when neither calls the core any more. Connections that come later are dropped.
   void close();
 

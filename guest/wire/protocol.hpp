@@ -47,6 +47,8 @@ enum class Type : std::uint8_t {
   remove,
   attest,
   dial,
+  probe,
+  reach,
 };
 
 struct Frame {
@@ -80,6 +82,7 @@ struct Configure {
 /// For a pooled sandbox's sidecar. Answered by `Done` once the broker has accepted it.
 struct Attest {
   static constexpr Type type = Type::attest;
+  std::string sandbox;
   std::string bootstrap;
 };
 /// Kills every process, and is answered when they are gone.
@@ -90,6 +93,20 @@ struct Halt {
 struct Health {
   static constexpr Type type = Type::health;
   bool disk_full = false;
+  // Both are 0 where the guest cannot see its cgroup.
+  std::uint64_t cpu_milliseconds = 0;
+  std::uint64_t memory_peak = 0;
+};
+/// Tries to connect to both, each an address and a port. Answered by `Reach`.
+struct Probe {
+  static constexpr Type type = Type::probe;
+  std::string gateway;
+  std::string canary;
+};
+struct Reach {
+  static constexpr Type type = Type::reach;
+  bool gateway = false;
+  bool canary = false;
 };
 /// Answered by `Process`.
 struct Start {
@@ -176,8 +193,10 @@ template <> struct Members<Channel> { static constexpr auto last = Channel::err;
 template <> struct Members<tree::Kind> { static constexpr auto last = tree::Kind::other; };
 template <> struct Members<Failure> { static auto of(auto& m) { return std::tie(m.code, m.message); } };
 template <> struct Members<Configure> { static auto of(auto& m) { return std::tie(m.protocol, m.env, m.gateway, m.key); } };
-template <> struct Members<Attest> { static auto of(auto& m) { return std::tie(m.bootstrap); } };
-template <> struct Members<Health> { static auto of(auto& m) { return std::tie(m.disk_full); } };
+template <> struct Members<Attest> { static auto of(auto& m) { return std::tie(m.sandbox, m.bootstrap); } };
+template <> struct Members<Health> { static auto of(auto& m) { return std::tie(m.disk_full, m.cpu_milliseconds, m.memory_peak); } };
+template <> struct Members<Probe> { static auto of(auto& m) { return std::tie(m.gateway, m.canary); } };
+template <> struct Members<Reach> { static auto of(auto& m) { return std::tie(m.gateway, m.canary); } };
 template <> struct Members<Start> { static auto of(auto& m) { return std::tie(m.id, m.command); } };
 template <> struct Members<Inspect> { static auto of(auto& m) { return std::tie(m.id, m.wait); } };
 template <> struct Members<Process> { static auto of(auto& m) { return std::tie(m.status); } };
@@ -240,7 +259,7 @@ inline Frame open_frame(const std::array<char, header_size>& header, std::size_t
   std::size_t size = 0;
   for (std::size_t i = 0; i < 4; ++i) size |= std::size_t{static_cast<unsigned char>(header.at(i))} << (8 * i);
   const auto type = static_cast<unsigned char>(header[4]);
-  if (size > limit || type > static_cast<unsigned char>(Type::dial)) throw malformed();
+  if (size > limit || type > static_cast<unsigned char>(Type::reach)) throw malformed();
   return {.type = static_cast<Type>(type), .payload = std::string(size, '\0')};
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/secrets.hpp"
 #include "host/api/call.hpp"
+#include "host/api/peers.hpp"
 #include "host/input/text.hpp"
 #include "host/modules/http.hpp"
 #include "host/streams.hpp"
@@ -162,7 +163,10 @@ Caller Api::authenticate(const HttpRequest& request) {
   return {known->id, known->project};
 }
 
-HttpResponse Api::perform(const Route& route, Call& call) {
+HttpResponse Api::perform(const Route& route, Call& call, bool passed_on) {
+  if (has_peers_ && call.params.contains("run") && route.served_by != Route::any_host) {
+    if (auto answer = reach_driver(call, route.served_by == Route::driver, !passed_on)) return std::move(*answer);
+  }
   if (route.method != "POST" || !call.request.headers.contains("idempotency-key")) return invoke(route, call);
   const std::string key = call.header("idempotency-key");
   if (key.empty() || key.size() > 255) throw Error(code::invalid, "an Idempotency-Key must be 1 to 255 bytes long");
@@ -177,14 +181,17 @@ HttpResponse Api::perform(const Route& route, Call& call) {
   });
 }
 
-HttpResponse Api::handle(const HttpRequest& request) { return answer(request, nullptr); }
-HttpResponse Api::handle_as(const Caller& caller, const HttpRequest& request) { return answer(request, &caller); }
+HttpResponse Api::handle(const HttpRequest& request) { return answer(request, nullptr, false); }
+HttpResponse Api::handle_from_peer(const HttpRequest& request) { return answer(request, nullptr, true); }
+HttpResponse Api::handle_as(const Caller& caller, const HttpRequest& request) {
+  return answer(request, &caller, false);
+}
 
-HttpResponse Api::answer(const HttpRequest& request, const Caller* known) {
+HttpResponse Api::answer(const HttpRequest& request, const Caller* known, bool passed_on) {
   std::string route = "none";
   HttpResponse response;
   try {
-    response = dispatch(request, known, route);
+    response = dispatch(request, known, passed_on, route);
   } catch (const Error& error) {
     response = problem_response(error);
   } catch (const std::exception& error) {
@@ -195,14 +202,14 @@ HttpResponse Api::answer(const HttpRequest& request, const Caller* known) {
   response.headers["x-content-type-options"] = "nosniff";
   response.headers["content-security-policy"] = "default-src 'none'; sandbox";
   response.headers["cache-control"] = "no-store";
-  if (known == nullptr) {
+  if (known == nullptr && !passed_on) {
     engine_.telemetry().count("api_requests", {{"route", route}, {"status", std::to_string(response.status)}});
     engine_.telemetry().log(LogLevel::debug, "request", {{"route", route}, {"status", response.status}});
   }
   return response;
 }
 
-HttpResponse Api::dispatch(const HttpRequest& request, const Caller* known, std::string& route_name) {
+HttpResponse Api::dispatch(const HttpRequest& request, const Caller* known, bool passed_on, std::string& route_name) {
   const std::size_t mark = request.target.find('?');
   const std::string path = request.target.substr(0, mark);
   const auto check_key = [this, keyless = known != nullptr || is_open(path),
@@ -225,10 +232,10 @@ HttpResponse Api::dispatch(const HttpRequest& request, const Caller* known, std:
     call.params = std::move(*params);
     if (mark != std::string::npos) call.query = parse_query(request.target.substr(mark + 1), route);
     authorize(route, call);
-    if (route.kind != Route::waits) return perform(route, call);
+    if (route.kind != Route::waits) return perform(route, call, passed_on);
 
     auto waiting = std::make_unique<Waiting>(waiting_);
-    HttpResponse response = perform(route, call);
+    HttpResponse response = perform(route, call, passed_on);
     if (response.body) {
       waiting->carry(std::move(response.body), call.in_use, check_key);
       response.body = std::move(waiting);

@@ -25,22 +25,26 @@ struct Route;
 /// The HTTP API, apart from any socket. The server puts it on the network, and an embedded command calls it directly.
 class Api {
  public:
-  explicit Api(Engine& engine) : engine_(engine) {}
+  /// With `has_peers`, a call for another replica's run is passed on to that one.
+  explicit Api(Engine& engine, bool has_peers = false) : engine_(engine), has_peers_(has_peers) {}
 
   void set_admin_keys(const std::vector<std::string>& keys);
 
   /// Answers a request from the network, which must carry a key. Never throws.
   HttpResponse handle(const HttpRequest& request);
+  /// The same for one that another replica has passed on, which is not passed on again.
+  HttpResponse handle_from_peer(const HttpRequest& request);
   /// Answers a request of this process's own.
   HttpResponse handle_as(const Caller& caller, const HttpRequest& request);
 
  private:
-  HttpResponse answer(const HttpRequest& request, const Caller* known);
-  HttpResponse dispatch(const HttpRequest& request, const Caller* known, std::string& route_name);
+  HttpResponse answer(const HttpRequest& request, const Caller* known, bool passed_on);
+  HttpResponse dispatch(const HttpRequest& request, const Caller* known, bool passed_on, std::string& route_name);
   Caller authenticate(const HttpRequest& request);
-  HttpResponse perform(const Route& route, Call& call);
+  HttpResponse perform(const Route& route, Call& call, bool passed_on);
 
   Engine& engine_;
+  bool has_peers_;
   Idempotency idempotency_{engine_};
   std::mutex mutex_;
   std::set<std::string> admin_hashes_;

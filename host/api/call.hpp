@@ -66,11 +66,19 @@ struct Route {
     admin,  ///< Quick, and for admin keys alone.
   };
 
+  /// Which replica answers a call about a run.
+  enum ServedBy : std::uint8_t {
+    driver,
+    driver_if_there,  ///< It knows more, but the store will do.
+    any_host,
+  };
+
   std::string_view method;
   std::string_view pattern;  ///< `{name}` takes one segment; `{path}`, which comes last, takes the rest.
   Handler handler;
   std::vector<std::string_view> query;
   Kind kind = quick;
+  ServedBy served_by = driver;
 };
 
 std::vector<Route> run_routes();

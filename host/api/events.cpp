@@ -86,12 +86,13 @@ HttpResponse audit_trail(const Call& call) {
 }  // namespace
 
 std::vector<Route> event_routes() {
-  return {{"GET", "/v1/runs/{run}/events", run_events, {"type", "turn", "limit", "cursor"}, Route::waits},
-          {"GET",
-           "/v1/events",
-           audit_trail,
-           {"project", "type", "host", "since", "until", "limit", "cursor"},
-           Route::waits}};
+  return {
+      {"GET", "/v1/runs/{run}/events", run_events, {"type", "turn", "limit", "cursor"}, Route::waits, Route::any_host},
+      {"GET",
+       "/v1/events",
+       audit_trail,
+       {"project", "type", "host", "since", "until", "limit", "cursor"},
+       Route::waits}};
 }
 
 }  // namespace sandmoat::host

@@ -14,7 +14,7 @@ core::Limits read_limits_of(const Field& body) {
 
 // The store has a run's usage only once it is deleted.
 Json present_with_usage(const Call& call, core::Run run) {
-  if (run.state != core::State::deleted) run.usage = call.engine.runtime().usage(run.sandbox).value_or(run.usage);
+  if (run.state != core::State::deleted) run.usage = call.engine.usage(run.sandbox).value_or(run.usage);
   return present(run);
 }
 
@@ -103,8 +103,9 @@ bool disk_is_full(Engine& engine, const core::Run& run) {
 
 HttpResponse get_run(const Call& call) {
   const core::Run run = call.run();
+  const bool full = disk_is_full(call.engine, run);  // Asking also brings the guest's figures up to date.
   Json shown = present_with_usage(call, run);
-  if (disk_is_full(call.engine, run)) shown["usage"]["limits_reached"].push_back("disk");
+  if (full) shown["usage"]["limits_reached"].push_back("disk");
   return json_response(shown);
 }
 
@@ -123,7 +124,7 @@ HttpResponse end_run(const Call& call) {
       .reason = core::end_reason::requested, .detail = "a caller ended it", .actor = call.caller.actor};
   // Read first, since the sandbox may be gone a moment after the run has ended.
   const core::Run before = call.run();
-  const auto usage = call.engine.runtime().usage(before.sandbox);
+  const auto usage = call.engine.usage(before.sandbox);
   core::Run run = call.engine.runs().end(call.run_id(), ending);
   run.usage = usage.value_or(run.usage);
   run.tokens = before.tokens;
@@ -136,7 +137,7 @@ std::vector<Route> run_routes() {
   return {
       {"POST", "/v1/runs", create_run, {}, Route::waits},
       {"GET", "/v1/runs", list_runs, {"project", "state", "label", "limit", "cursor"}},
-      {"GET", "/v1/runs/{run}", get_run},
+      {"GET", "/v1/runs/{run}", get_run, {}, Route::quick, Route::driver_if_there},
       {"PATCH", "/v1/runs/{run}", update_run},
       {"DELETE", "/v1/runs/{run}", end_run},
   };

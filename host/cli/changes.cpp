@@ -32,12 +32,6 @@ void write_entry(tree::Writer& writer, const tree::Entry& entry, Reader& content
   writer.finish();
 }
 
-std::vector<char*> pointers(std::vector<std::string>& strings) {
-  std::vector<char*> result(strings.size() + 1);
-  std::ranges::transform(strings, result.begin(), [](std::string& text) { return text.data(); });
-  return result;
-}
-
 }  // namespace
 
 Changes::Changes(const Options& options, std::vector<Input> inputs, const std::stop_token& stop)
@@ -100,7 +94,7 @@ std::string Changes::git(std::vector<std::string> arguments, int output) const {
   if (output >= 0) ::posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
   ::posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
   pid_t pid = 0;
-  const int failure = ::posix_spawnp(&pid, "git", &actions, nullptr, pointers(arguments).data(), pointers(env).data());
+  const int failure = ::posix_spawnp(&pid, "git", &actions, nullptr, as_argv(arguments).data(), as_argv(env).data());
   ::posix_spawn_file_actions_destroy(&actions);
   if (failure != 0) throw file_error("`--patch` and `--changes` need git", failure);
   int status = 0;

@@ -29,6 +29,14 @@ std::string local_key(const Options& options, const std::string& state_dir) {
   throw Error(code::unauthorized, "the server has keys of its own; put one in SANDMOAT_API_KEY");
 }
 
+std::string trusted_authorities() {
+  const std::string path = variable("SANDMOAT_CA_FILE");
+  const auto text = path.empty() ? "" : read_file(path, 1 * MiB);
+  if (!text) throw Error(code::invalid, "cannot read SANDMOAT_CA_FILE, " + path + ": " + errno_text(errno));
+  if (!path.empty() && text->empty()) throw Error(code::invalid, "SANDMOAT_CA_FILE, " + path + ", is empty");
+  return *text;
+}
+
 }  // namespace
 
 struct Client::Embedded {
@@ -59,7 +67,7 @@ Client::Client(const Options& options, Reach reach, const std::function<void(Con
   }
   if (!url.empty()) {
     if (printable(key) != key) throw Error(code::invalid, "SANDMOAT_API_KEY holds a control character");
-    handler_ = load_module<HttpModule>().connect(url, key);
+    handler_ = load_module<HttpModule>().connect(url, key, {trusted_authorities()});
     return;
   }
   if (!key.empty()) say("SANDMOAT_API_KEY is not used, as this command has a host of its own; set SANDMOAT_URL too");

@@ -5,11 +5,11 @@
 namespace sandmoat::host::cli {
 namespace {
 
-// A sandbox's connections break a moment before its run has ended.
+// A sandbox's connections break a moment before its run has ended. Kubernetes takes seconds to say why.
 Json settled_run(const Client& client, const std::string& id, bool broke) {
   Json run = client.call("GET", run_path(id));
-  for (int tries = 0; broke && run.at("end_reason").is_null() && tries < 20; ++tries) {
-    ::usleep(25'000);
+  for (int tries = 0; broke && run.at("end_reason").is_null() && tries < 30; ++tries) {
+    ::usleep(static_cast<useconds_t>(tries + 1) * 15'000);
     run = client.call("GET", run_path(id));
   }
   return run;

@@ -16,13 +16,34 @@ std::vector<std::string> admin_keys(const Config& config, const std::string& sta
   return config.admin_keys.empty() ? std::vector{generated_admin_key(state_dir)} : config.admin_keys;
 }
 
+std::string address_text(const std::string& host, std::uint16_t port) {
+  return (host.find(':') == std::string::npos ? host : "[" + host + "]") + ":" + std::to_string(port);
+}
+
 // Where a client on this machine reaches the server.
-std::string local_url(std::string host, std::uint16_t port) {
+std::string local_url(const Config& config, std::uint16_t port) {
+  std::string host = config.listen.host;
   if (host == "0.0.0.0") host = "127.0.0.1";
   if (host == "::") host = "::1";
-  if (host.find(':') != std::string::npos) host = "[" + host + "]";
-  return "http://" + host + ":" + std::to_string(port);
+  return (config.tls ? "https://" : "http://") + address_text(host, port);
 }
+
+// The API's certificate and key, which a reload replaces.
+class Shown {
+ public:
+  void take(const Config& config) {
+    const std::scoped_lock lock(mutex_);
+    if (config.tls) pair_ = *config.tls;
+  }
+  KeyPair get() {
+    const std::scoped_lock lock(mutex_);
+    return pair_;
+  }
+
+ private:
+  std::mutex mutex_;
+  KeyPair pair_;
+};
 
 // A server that could start no run refuses to start at all.
 void require_boundaries(Engine& engine) {
@@ -32,12 +53,13 @@ void require_boundaries(Engine& engine) {
   }
 }
 
-void reload(const Options& options, const Config& running, Engine& engine, Api& api) {
+void reload(const Options& options, const Config& running, Engine& engine, Api& api, Shown& shown) {
   try {
     const Config config = load_config(options.overrides, Role::server);
     const auto keys = admin_keys(config, running.state_dir);
     engine.reload(config);
     api.set_admin_keys(keys);
+    shown.take(config);
     if (needs_restart(running, config)) {
       engine.telemetry().log(LogLevel::warning,
                              "only keys, templates, projects, credentials, models and the pool are reloaded; the other "
@@ -59,15 +81,29 @@ int serve_command(const Options& options) {
     woken.release();
   });
   const Config config = load_config(options.overrides, Role::server);
-  Engine engine(config);
+  const HttpModule& http = load_module<HttpModule>();
+  // The peers' port is bound first, since the engine may take runs over at once.
+  Authority* authority = nullptr;
+  std::unique_ptr<HttpServer> bound;
+  if (const auto& at = config.peer_address) {
+    bound = http.listen(at->host, at->port, config.connection_timeout, [&] { return authority->server(host_name); });
+  }
+  Engine engine(config, config.peer_address ? address_text(config.peer_address->host, bound->port()) : "");
   require_boundaries(engine);
-  Api api(engine);
-  const auto server =
-      load_module<HttpModule>().listen(config.listen.host, config.listen.port, config.connection_timeout);
+  Api api(engine, bound != nullptr);
+  const auto peers = std::move(bound);  // It calls the API, so it must go first.
+  Shown shown;
+  shown.take(config);
+  const auto server = http.listen(config.listen.host, config.listen.port, config.connection_timeout,
+                                  config.tls ? Credentials([&] { return shown.get(); }) : nullptr);
   api.set_admin_keys(admin_keys(config, config.state_dir));
   server->start([&api](const HttpRequest& request) { return api.handle(request); });
+  if (peers) {
+    authority = &engine.authority();
+    peers->start([&api](const HttpRequest& request) { return api.handle_from_peer(request); });
+  }
 
-  const std::string url = local_url(config.listen.host, server->port());
+  const std::string url = local_url(config, server->port());
   Fd announcement = announce_server(config.state_dir, url);
   if (!announcement) {
     engine.telemetry().log(LogLevel::warning,
@@ -78,9 +114,14 @@ int serve_command(const Options& options) {
   }
   engine.telemetry().log(LogLevel::info, "listening on " + url);
 
-  for (woken.acquire(); !stopping; woken.acquire()) reload(options, config, engine, api);
+  for (woken.acquire(); !stopping; woken.acquire()) reload(options, config, engine, api, shown);
   engine.telemetry().log(LogLevel::info, "stopping");
   announcement.reset();
+  if (peers) {
+    // Calls now wait at another replica until that has taken the runs over.
+    server->close();
+    peers->close();
+  }
   engine.stop();
   return 0;
 }

@@ -7,10 +7,13 @@
 #include <sandmoat/harness.hpp>
 
 #include "host/config/gateway.hpp"
+#include "host/config/install.hpp"
+#include "host/config/placement.hpp"
 #include "host/config/plugins.hpp"
 #include "host/input/rules.hpp"
 #include "host/input/shapes.hpp"
 #include "host/input/text.hpp"
+#include "host/modules/http.hpp"
 #include "host/state_folder.hpp"
 
 namespace sandmoat::host {
@@ -50,7 +53,7 @@ Field read_document(const std::string& file) {
   Field root = parse_toml(*text, file);
   root.only({"state_dir", "accept", "server", "log", "runs", "plugins", "plugin", "templates", "identity", "ca",
              "warm_pool", "projects", "egress", "credentials", "models"});
-  root["server"].only({"listen", "admin_keys", "connection_timeout"});
+  root["server"].only({"listen", "admin_keys", "connection_timeout", "tls", "peer_address"});
   root["log"].only({"level", "format"});
   root["runs"].only({"guest_timeout", "idle_timeout", "approval_timeout", "retention"});
   root["identity"].only({"enabled", "cache", "lease"});
@@ -76,6 +79,17 @@ Endpoint read_listen(const Field& field, const std::string& flag) {
   const std::string problem = "must be HOST:PORT, such as 127.0.0.1:7800, not " + quote(text);
   if (flag.empty()) field.fail(problem);
   throw Error(code::invalid, "`--listen` " + problem);
+}
+
+std::optional<Endpoint> read_peer_address(const Field& field) {
+  const std::string overriding = variable("SANDMOAT_PEER_ADDRESS");
+  const std::string text = first_of({overriding, field.text().value_or("")});
+  if (text.empty()) return std::nullopt;
+  auto endpoint = parse_endpoint(text);
+  if (endpoint && endpoint->host != "0.0.0.0" && endpoint->host != "::") return endpoint;
+  const std::string problem = "must be a HOST:PORT at which other replicas can reach this one, not " + quote(text);
+  if (overriding.empty()) field.fail(problem);
+  throw Error(code::invalid, "SANDMOAT_PEER_ADDRESS " + problem);
 }
 
 bool is_usable_key(const std::string& key) {
@@ -138,7 +152,8 @@ void read_plugins_and_templates(const Field& root, Purpose purpose, Config& conf
 
   config.policy.templates[core::default_name].harness = usual;
   for (const Field& table : root["templates"].named_members(1000)) {
-    table.only({"image", "harness", "env", "cpu", "memory", "disk", "pids", "deadline", "allow", "tools"});
+    table.only({"image", "harness", "env", "cpu", "memory", "disk", "pids", "deadline", "allow", "tools",
+                "runtime_class", "node_selector", "tolerations", "pull_secrets"});
 
     if (table["image"] && !config.runtime.plugin.can("image")) {
       table["image"].fail("is not supported by the runtime " + config.runtime.plugin.name(), code::unsupported);
@@ -148,13 +163,14 @@ void read_plugins_and_templates(const Field& root, Purpose purpose, Config& conf
                                             .env = read_env(table["env"]),
                                             .limits = read_limits(table),
                                             .allow = read_rules(table["allow"]),
-                                            .tools = read_tools(table["tools"])};
+                                            .tools = read_tools(table["tools"]),
+                                            .placement = read_placement(table, config.runtime.plugin)};
     if (purpose == Purpose::command) config.policy.templates[table.key()].tools.clear();
   }
   reader.check_other_tables();
 }
 
-std::optional<KeyPair> read_authority(const Field& table) {
+std::optional<KeyPair> read_key_pair(const Field& table) {
   if (!table) return std::nullopt;
   table.only({"certificate", "key"});
   const Field file = table["certificate"];
@@ -219,7 +235,16 @@ Config load_config(const Overrides& overrides, Role role) {
   config.listen = read_listen(root["server"]["listen"], overrides.listen);
   config.connection_timeout = root["server"]["connection_timeout"].duration(1s, 24h).value_or(60s);
   config.guest_timeout = root["runs"]["guest_timeout"].duration(1s, 1h).value_or(30s);
-  if (role == Role::server) config.admin_keys = read_admin_keys(root["server"]["admin_keys"]);
+  if (role == Role::server) {
+    config.admin_keys = read_admin_keys(root["server"]["admin_keys"]);
+    config.tls = read_key_pair(root["server"]["tls"]);
+    config.peer_address = read_peer_address(root["server"]["peer_address"]);
+    try {
+      if (config.tls) load_module<HttpModule>().check(*config.tls);
+    } catch (const Error& error) {
+      root["server"]["tls"].fail(error.what());
+    }
+  }
   if (role != Role::client) {
     read_plugins_and_templates(root, overrides.purpose, config);
     read_policy(root, role, config.policy);
@@ -227,8 +252,8 @@ Config load_config(const Overrides& overrides, Role role) {
     config.network = read_network(root["egress"]);
     // The server may keep records for longer, by a file that this command was not given.
     if (role == Role::embedded && has_had_a_server(config.state_dir)) config.policy.retention.reset();
-    config.control_ca = read_authority(root["ca"]["control"]);
-    config.interception_ca = read_authority(root["ca"]["interception"]);
+    config.control_ca = read_key_pair(root["ca"]["control"]);
+    config.interception_ca = read_key_pair(root["ca"]["interception"]);
     config.accept = read_accepted(root["accept"], overrides, *config.runtime.plugin.descriptor);
   }
   return config;
@@ -238,9 +263,9 @@ bool needs_restart(const Config& running, const Config& fresh) {
   const auto fixed = [](const Config& c) {
     return std::tie(c.state_dir, c.accept, c.log_level, c.log_format, c.listen, c.connection_timeout, c.guest_timeout,
                     c.runtime, c.store, c.egress, c.harnesses, c.policy.identity, c.control_ca, c.interception_ca,
-                    c.network);
+                    c.network, c.peer_address);
   };
-  return fixed(running) != fixed(fresh);
+  return fixed(running) != fixed(fresh) || running.tls.has_value() != fresh.tls.has_value();
 }
 
 std::vector<std::string> configured_admin_keys(const Overrides& overrides) {

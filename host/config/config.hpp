@@ -67,7 +67,9 @@ struct Config {
   std::string log_format;
 
   Endpoint listen;
-  std::vector<std::string> admin_keys;  ///< Empty for the key that is generated into the state folder.
+  std::optional<KeyPair> tls;
+  std::optional<Endpoint> peer_address;  ///< Where it takes the calls that other replicas pass on.
+  std::vector<std::string> admin_keys;   ///< Empty for the key that is generated into the state folder.
   Duration connection_timeout{};
   Duration guest_timeout{};
   std::optional<KeyPair> control_ca;  ///< Empty for a CA that the host makes and keeps.

@@ -125,7 +125,7 @@ std::unique_ptr<BrokerServer> serve_broker(Authority& authority, BrokerServer::H
 }  // namespace
 }  // namespace identity
 
-extern "C" __attribute__((visibility("default")))
-const IdentityModule sandmoat_identity{SANDMOAT_VERSION, identity::open_authority, identity::serve_broker};
+extern "C" __attribute__((visibility("default"))) const IdentityModule sandmoat_identity{
+    SANDMOAT_VERSION, identity::open_authority, identity::serve_broker, identity::link_guests};
 
 }  // namespace sandmoat::host

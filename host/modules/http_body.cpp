@@ -123,6 +123,6 @@ Headers headers_of(const Poco::Net::HTTPMessage& message) {
 }  // namespace http
 
 extern "C" __attribute__((visibility("default")))
-const HttpModule sandmoat_http{SANDMOAT_VERSION, http::listen, http::connect};
+const HttpModule sandmoat_http{SANDMOAT_VERSION, http::listen, http::check, http::connect};
 
 }  // namespace sandmoat::host

@@ -37,7 +37,8 @@ void send_all(Poco::Net::StreamSocket& socket, std::string_view bytes);
 
 Headers headers_of(const Poco::Net::HTTPMessage& message);
 
-std::unique_ptr<HttpServer> listen(const std::string& host, std::uint16_t port, Duration idle);
-HttpHandler connect(const std::string& url, const std::string& key);
+std::unique_ptr<HttpServer> listen(const std::string& host, std::uint16_t port, Duration idle, Credentials credentials);
+void check(const KeyPair& pair);
+HttpHandler connect(const std::string& url, const std::string& key, const Trust& trust);
 
 }  // namespace sandmoat::host::http

@@ -1,3 +1,5 @@
+#include <netinet/tcp.h>
+
 #include <sstream>
 
 #include <Poco/Net/HTTPClientSession.h>
@@ -9,6 +11,7 @@
 #include <sandmoat/fd.hpp>
 
 #include "host/modules/http_body.hpp"
+#include "host/modules/http_tls.hpp"
 
 namespace sandmoat::host::http {
 namespace {
@@ -17,14 +20,19 @@ namespace net = Poco::Net;
 
 constexpr long connect_seconds = 10;
 
-net::StreamSocket dial(const Poco::URI& url, const net::Context::Ptr& tls) {
+net::StreamSocket dial(const Poco::URI& url, const net::Context::Ptr& tls, const std::string& name) {
   net::StreamSocket socket;
   socket.connect(net::SocketAddress(url.getHost(), url.getPort()), Poco::Timespan(connect_seconds, 0));
   socket.setNoDelay(true);
+  // A call may be quiet for hours, but not because the server's machine has died.
   socket.setKeepAlive(true);
+  socket.setOption(IPPROTO_TCP, TCP_KEEPIDLE, 10);
+  socket.setOption(IPPROTO_TCP, TCP_KEEPINTVL, 5);
   if (!tls) return socket;
-  net::SecureStreamSocket secure = net::SecureStreamSocket::attach(socket, url.getHost(), tls);
-  secure.verifyPeerCertificate(url.getHost());
+  socket.setReceiveTimeout(Poco::Timespan(connect_seconds, 0));  // For the handshake alone.
+  net::SecureStreamSocket secure = net::SecureStreamSocket::attach(socket, name, tls);
+  secure.verifyPeerCertificate(name);
+  secure.setReceiveTimeout(Poco::Timespan());
   return secure;
 }
 
@@ -41,7 +49,8 @@ class Call : public Reader, private net::HTTPSession {
     if (body == nullptr) return;
     try {
       // A server that refuses an upload says so at once, and then stops sending.
-      send_body(socket(), *body, true, [this] { return !wait_for(socket().impl()->sockfd(), POLLRDHUP, 0); });
+      send_body(socket(), *body, header.getChunkedTransferEncoding(),
+                [this] { return !wait_for(socket().impl()->sockfd(), POLLRDHUP, 0); });
     } catch (const Poco::Exception&) {  // NOLINT(bugprone-empty-catch): its answer, or the lack of one, says more.
     }
   }
@@ -87,16 +96,10 @@ Poco::URI parse_url(const std::string& text) {
 
 }  // namespace
 
-HttpHandler connect(const std::string& url_text, const std::string& key) {
+HttpHandler connect(const std::string& url_text, const std::string& key, const Trust& trust) {
   const Poco::URI url = parse_url(url_text);
-  net::Context::Ptr tls;
-  if (url.getScheme() == "https") {
-    net::Context::Params parameters;
-    parameters.verificationMode = net::Context::VERIFY_STRICT;  // The default skips names on loopback.
-    parameters.loadDefaultCAs = true;
-    tls = Poco::makeAuto<net::Context>(net::Context::TLS_CLIENT_USE, parameters);
-    tls->requireMinimumProtocol(net::Context::PROTO_TLSV1_2);
-  }
+  const net::Context::Ptr tls = url.getScheme() == "https" ? client_context(trust.authorities) : nullptr;
+  const std::string server_name = trust.name.empty() ? url.getHost() : trust.name;
   std::string prefix = url.getPath();
   if (prefix.ends_with('/')) prefix.pop_back();
 
@@ -104,16 +107,19 @@ HttpHandler connect(const std::string& url_text, const std::string& key) {
     net::HTTPRequest header(request.method, prefix + request.target, net::HTTPMessage::HTTP_1_1);
     header.setHost(url.getHost(), url.getPort());
     header.setKeepAlive(false);
-    header.set("Authorization", "Bearer " + key);
+    if (!key.empty()) header.set("Authorization", "Bearer " + key);
     for (const auto& [name, value] : request.headers) header.set(name, value);
-    if (request.body != nullptr) header.setChunkedTransferEncoding(true);
+    if (request.body != nullptr && !header.hasContentLength()) header.setChunkedTransferEncoding(true);
+    std::unique_ptr<Call> call;
     try {
-      auto call = std::make_unique<Call>(dial(url, tls), request.stop);
+      call = std::make_unique<Call>(dial(url, tls, server_name), request.stop);
       call->send(header, request.body);
       const net::HTTPResponse& response = call->receive();
       return HttpResponse{.status = response.getStatus(), .headers = headers_of(response), .body = std::move(call)};
     } catch (const Poco::Exception& error) {
-      throw Error(code::unavailable, "cannot reach the server at " + url_text + ": " + error.displayText());
+      const std::string message = "cannot reach the server at " + url_text + ": " + error.displayText();
+      if (!call) throw Unsent(code::unavailable, message);
+      throw Error(code::unavailable, message);
     }
   };
 }

@@ -12,11 +12,13 @@
 #include <Poco/Net/HTTPServerResponse.h>
 #include <Poco/Net/HTTPServerSession.h>
 #include <Poco/Net/NetException.h>
+#include <Poco/Net/SecureServerSocket.h>
 #include <Poco/ThreadPool.h>
 
 #include <sandmoat/fd.hpp>
 
 #include "host/modules/http_body.hpp"
+#include "host/modules/http_tls.hpp"
 
 namespace sandmoat::host::http {
 namespace {
@@ -141,7 +143,7 @@ class Exchange : public net::HTTPRequestHandler {
 
   // Closing with input unread resets the connection, which can destroy the answer before the client has read it.
   static void linger(net::StreamSocket& socket) {
-    socket.shutdownSend();
+    ::shutdown(socket.impl()->sockfd(), SHUT_WR);
     socket.setReceiveTimeout(span_of(2s));
     const auto end = std::chrono::steady_clock::now() + 5s;
     std::string buffer(64 * KiB, '\0');
@@ -171,7 +173,9 @@ class Factory : public net::HTTPRequestHandlerFactory {
 
 class Server : public HttpServer {
  public:
-  Server(const std::string& host, std::uint16_t port, Duration idle) : idle_(idle) {
+  Server(const std::string& host, std::uint16_t port, Duration idle, Credentials credentials)
+      : idle_(idle), credentials_(std::move(credentials)) {
+    if (credentials_) socket_ = net::SecureServerSocket(server_context(credentials_));
     // Poco's constructor would set SO_REUSEPORT, and a second server would then share the port without a word.
     socket_.bind(net::SocketAddress(host, port), true, false);
     socket_.listen(HttpModule::max_connections);
@@ -197,8 +201,14 @@ class Server : public HttpServer {
     server_->start();
   }
 
+  void close() override {
+    if (server_) server_->stop();
+    socket_.close();
+  }
+
  private:
   Duration idle_;
+  Credentials credentials_;
   net::ServerSocket socket_;
   Hangups hangups_;
   Poco::ThreadPool threads_{2, HttpModule::max_connections};
@@ -207,9 +217,10 @@ class Server : public HttpServer {
 
 }  // namespace
 
-std::unique_ptr<HttpServer> listen(const std::string& host, std::uint16_t port, Duration idle) {
+std::unique_ptr<HttpServer> listen(const std::string& host, std::uint16_t port, Duration idle,
+                                   Credentials credentials) {
   try {
-    return std::make_unique<Server>(host, port, idle);
+    return std::make_unique<Server>(host, port, idle, std::move(credentials));
   } catch (const Poco::Exception& error) {
     const std::string cause =
         error.code() == EADDRINUSE ? "the port is in use. Choose another with `--listen`" : error.displayText();

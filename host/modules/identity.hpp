@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 
@@ -28,6 +29,20 @@ class BrokerServer : public Interface {
   virtual void accept(Fd connection, const std::string& address) = 0;
 };
 
+/// The key that one guest must show: the first that it does, or the one that an earlier host saw.
+struct GuestKey {
+  std::mutex mutex;
+  std::string hash;
+};
+
+/// TLS to guests across a network.
+class GuestLinks : public Interface {
+ public:
+  /// A local socket that leads through `network`, which may still be connecting. It is closed if the guest does not
+  /// show `key`. Does not block.
+  virtual Fd secure(Fd network, std::shared_ptr<GuestKey> key) = 0;
+};
+
 /// What identity needs of OpenSSL and Beast.
 struct IdentityModule {
   static constexpr const char* file = "identity.so";
@@ -38,11 +53,13 @@ struct IdentityModule {
   std::unique_ptr<Authority> (*open_authority)(const std::optional<KeyPair>& configured, const std::string& path,
                                                const Clock& clock);
   std::unique_ptr<BrokerServer> (*serve_broker)(Authority& authority, BrokerServer::Handler handler);
+  std::unique_ptr<GuestLinks> (*link_guests)(Authority& authority);
 };
 
 namespace identity {
 std::unique_ptr<Authority> open_authority(const std::optional<KeyPair>& configured, const std::string& path,
                                           const Clock& clock);
-}
+std::unique_ptr<GuestLinks> link_guests(Authority& authority);
+}  // namespace identity
 
 }  // namespace sandmoat::host

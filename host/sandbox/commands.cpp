@@ -3,9 +3,13 @@
 #include <csignal>
 
 #include "core/json.hpp"
+#include "host/telemetry.hpp"
 
 namespace sandmoat::host {
 namespace {
+
+// Long enough to hear that a command had exited in time.
+constexpr std::chrono::seconds least_timeout{1};
 
 core::Note started(ProcessId process, const Launch& launch) {
   Json env = Json::array();
@@ -15,7 +19,8 @@ core::Note started(ProcessId process, const Launch& launch) {
            {"argv", wire::abridged(launch.command.argv)},
            {"env", env},
            {"terminal", launch.command.rows > 0},
-           {"foreground", launch.foreground}},
+           {"foreground", launch.foreground},
+           {"timeout", launch.timeout ? thousandths(launch.timeout->count()) : Json()}},
           launch.actor};
 }
 
@@ -57,6 +62,33 @@ ProcessStatus Commands::launch(const Launch& launch) {
   }
 }
 
+void Commands::adopt(RunStore& store) {
+  std::map<ProcessId, Launch> open;
+  EventQuery query{.run = run_.id, .types = {"command.started", "command.finished"}, .limit = 1000};
+  for (auto page = store.events(query); !page.empty(); page = store.events(query)) {
+    for (const Event& event : page) {
+      query.after = event.seq;
+      const Json data = Json::parse(event.data);
+      const ProcessId process = std::stoull(data.at("process").get<std::string>().substr(1));
+      run_.guest.number_after(process);
+      if (event.type == "command.finished") {
+        open.erase(process);
+        continue;
+      }
+      Launch& launch = open[process] = {};
+      if (const Json timeout = data.value("timeout", Json()); timeout.is_number()) {
+        const Time due = event.time + Duration(std::llround(timeout.get<double>() * 1000));
+        launch.timeout = std::max<Duration>(due - system_now(), least_timeout);
+      }
+    }
+  }
+  const std::scoped_lock lock(mutex_);
+  for (const auto& entry : open) {
+    watched_.insert(entry.first);
+    run_.executor.post([this, entry] { watch(entry.first, entry.second); });
+  }
+}
+
 void Commands::watch(ProcessId process, const Launch& launch) {
   std::optional<core::Note> note;
   try {
@@ -73,6 +105,7 @@ void Commands::watch(ProcessId process, const Launch& launch) {
     const Json data{{"process", process_name(process)}, {"exit_code", status->exit_code}, {"timed_out", late}};
     note = core::Note("command.finished", data).claimed();
   } catch (const std::exception& error) {
+    if (left_) return unwatch(process);
     note = failed(process, error);
   }
   finish(process, launch, std::move(*note));

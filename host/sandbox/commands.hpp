@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <map>
 #include <mutex>
@@ -28,6 +29,10 @@ class Commands {
   /// Returns when the process has exited and that is on record.
   ProcessStatus wait(ProcessId process, const std::stop_token& stop);
   [[nodiscard]] bool timed_out(ProcessId process);
+  /// Watches the commands whose end the host before this one did not see. They no longer keep the run `running`.
+  void adopt(RunStore& store);
+  /// From now on, a command that is out of reach is left to the next host, and is not recorded as finished.
+  void leave() { left_ = true; }
   /// Takes no more, and waits for the watchers. The guest must have been released.
   void close();
 
@@ -40,6 +45,7 @@ class Commands {
   std::mutex mutex_;
   std::condition_variable_any changed_;
   bool closed_ = false;
+  std::atomic<bool> left_ = false;
   std::set<ProcessId> watched_;
   std::set<ProcessId> timed_out_;
 };

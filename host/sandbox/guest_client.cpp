@@ -97,7 +97,7 @@ std::unique_ptr<Link> GuestClient::open(const std::stop_token& stop) {
 }
 
 void GuestClient::resume() {
-  for (const ProcessStatus& process : list()) last_id_ = std::max<ProcessId>(last_id_, process.id);
+  for (const ProcessStatus& process : list()) number_after(process.id);
 }
 
 void GuestClient::halt(bool for_good) {
@@ -107,11 +107,23 @@ void GuestClient::halt(bool for_good) {
   link->expect<wire::Done>();
 }
 
-wire::Health GuestClient::health() {
-  const auto link = open();
+wire::Health GuestClient::health(const std::stop_token& stop) {
+  const auto link = open(stop);
   link->set_patience(halt_limit);
   link->send(wire::Ping{});
-  return link->expect<wire::Health>();
+  return noted(link->expect<wire::Health>());
+}
+
+wire::Health GuestClient::noted(wire::Health health) {
+  constexpr std::uint64_t most = std::uint64_t{1} << 50U;
+  cpu_milliseconds_ = static_cast<std::int64_t>(std::min(health.cpu_milliseconds, most));
+  memory_peak_ = static_cast<std::int64_t>(std::min(health.memory_peak, most));
+  return health;
+}
+
+std::optional<Usage> GuestClient::usage() const {
+  if (cpu_milliseconds_ == 0 && memory_peak_ == 0) return std::nullopt;
+  return Usage{Duration(cpu_milliseconds_.load()), memory_peak_};
 }
 
 bool GuestClient::pulse() {
@@ -121,7 +133,7 @@ bool GuestClient::pulse() {
       pulse_ = open();
       pulse_->set_patience(Duration(0));
     } else if (pulse_->has_news(Duration(0))) {
-      pulse_->expect<wire::Health>();
+      noted(pulse_->expect<wire::Health>());
     } else {
       return false;
     }

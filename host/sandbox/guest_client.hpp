@@ -6,6 +6,7 @@
 #include <optional>
 
 #include <sandmoat/guest.hpp>
+#include <sandmoat/runtime.hpp>
 
 #include "host/sandbox/link.hpp"
 
@@ -19,14 +20,20 @@ class GuestClient : public Guest {
 
   void configure(const wire::Configure& settings, const std::stop_token& stop) { call(settings, stop); }
   /// For a sidecar.
-  void attest(const std::string& bootstrap, const std::stop_token& stop) { call(wire::Attest{bootstrap}, stop); }
+  void attest(const wire::Attest& claim, const std::stop_token& stop) { call(claim, stop); }
+  wire::Reach probe(const wire::Probe& request, const std::stop_token& stop) {
+    return call<wire::Reach>(request, stop);
+  }
   /// Goes on from where another host stopped numbering processes.
   void resume();
+  void number_after(ProcessId used) { last_id_ = std::max<ProcessId>(last_id_, used); }
   /// Kills every process. `for_good` also refuses new ones.
   void halt(bool for_good);
   /// Breaks every call that is under way, and fails those to come.
   void release() { released_.request_stop(); }
-  [[nodiscard]] wire::Health health();
+  wire::Health health(const std::stop_token& stop = {});
+  /// By its last sign of life.
+  [[nodiscard]] std::optional<Usage> usage() const;
   /// Asks for a sign of life without waiting for it. True if the one before was answered. For one thread only.
   bool pulse();
 
@@ -34,7 +41,7 @@ class GuestClient : public Guest {
   ProcessId next_id() { return ++last_id_; }
   ProcessStatus start(ProcessId id, const Command& command);
   ProcessId start(const Command& command) override { return start(next_id(), command).id; }
-  std::vector<ProcessStatus> list();
+  std::vector<ProcessStatus> list() override;
   ProcessStatus inspect(ProcessId process) override;
   ProcessStatus wait(ProcessId process, const std::stop_token& stop) override;
   /// Empty if it still runs after `limit`.
@@ -64,6 +71,8 @@ class GuestClient : public Guest {
  private:
   std::unique_ptr<Link> open(const std::stop_token& stop = {});
 
+  wire::Health noted(wire::Health health);
+
   template <class Reply = wire::Done, class Request>
   Reply call(const Request& request, const std::stop_token& stop = {}) {
     const auto link = open(stop);
@@ -76,6 +85,8 @@ class GuestClient : public Guest {
   std::stop_source released_;
   std::atomic<ProcessId> last_id_ = 0;
   std::unique_ptr<Link> pulse_;
+  std::atomic<std::int64_t> cpu_milliseconds_ = 0;
+  std::atomic<std::int64_t> memory_peak_ = 0;
 };
 
 }  // namespace sandmoat::host

@@ -1,6 +1,7 @@
 #include "host/sandbox/workloads.hpp"
 
 #include "core/grants.hpp"
+#include "host/sandbox/proof.hpp"
 #include "host/sandbox/support.hpp"
 
 namespace sandmoat::host {
@@ -24,17 +25,21 @@ wire::Configure settings_for(const Sandbox& sandbox, Environment env, const std:
 
 }  // namespace
 
-std::unique_ptr<GuestClient> Workloads::client(const std::string& sandbox, Container container) const {
+std::unique_ptr<GuestClient> Workloads::client(const std::string& sandbox, Container container,
+                                               const std::shared_ptr<GuestKey>& key) const {
   return std::make_unique<GuestClient>(
-      [&runtime = parts_.runtime, sandbox, container] { return runtime.connect(sandbox, container); },
-      parts_.guest_timeout);
+      [this, sandbox, container, key] { return parts_.connect(sandbox, container, key); }, parts_.guest_timeout);
 }
 
 void Workloads::warm(const Sandbox& sandbox, const core::Template& base, const std::vector<Model>& models, bool pooled,
                      const std::stop_token& stop) {
   const auto workload = std::make_shared<Workload>();
   workload->sandbox = sandbox;
-  workload->guest = client(sandbox.name, Container::agent);
+  workload->guest = client(sandbox.name, Container::agent, workload->key);
+  if (parts_.host.sandboxes_are_remote()) await_guest(*workload->guest, stop);
+  if (!sandbox.canary.empty() && !prove_confined(*workload->guest, sandbox, parts_.host, stop)) {
+    workload->degraded.emplace_back(unenforced_network);
+  }
   workload->guest->configure(settings_for(sandbox, base.env, "", {}), stop);
   Preparation preparation{.pooled = pooled};
   for (const Model& model : models) preparation.models.push_back(route_to(model, door_of(sandbox)));
@@ -52,11 +57,11 @@ std::shared_ptr<Workload> Workloads::require(const std::string& sandbox) {
 }
 
 void Workloads::deliver(const std::string& sandbox, const std::string& bootstrap, const std::stop_token& stop) {
-  client(sandbox, Container::sidecar)->attest(bootstrap, stop);
+  client(sandbox, Container::sidecar, std::make_shared<GuestKey>())->attest({sandbox, bootstrap}, stop);
 }
 
-std::string Workloads::bind(const core::Run& run, const Environment& env, const std::string& key,
-                            const std::stop_token& stop) {
+Workloads::Bound Workloads::bind(const core::Run& run, const Environment& env, const std::string& key,
+                                 const std::stop_token& stop) {
   const auto workload = require(run.sandbox);
   const wire::Configure settings =
       settings_for(workload->sandbox, env, key, core::grants_of(run, *parts_.policy.get()));
@@ -64,17 +69,21 @@ std::string Workloads::bind(const core::Run& run, const Environment& env, const 
   workload->session->bind({run.id, settings.env, run.model});
   std::string saved_state = workload->session->saved_state();
   put_to_work(*workload, run);
-  return saved_state;
+  const std::scoped_lock lock(workload->key->mutex);
+  return {std::move(saved_state), workload->key->hash, workload->degraded};
 }
 
 void Workloads::attach(const core::Run& run) {
   const auto workload = std::make_shared<Workload>();
-  workload->guest = client(run.sandbox, Container::agent);
+  // Untrusted code has run by now, so a first contact would prove nothing.
+  workload->key->hash = run.guest_key.empty() ? "none" : run.guest_key;
+  workload->guest = client(run.sandbox, Container::agent, workload->key);
   workload->guest->resume();
   workload->session = parts_.harnesses.at(run.harness)->attach(*workload->guest, run.harness_state);
   put_to_work(*workload, run);
   workload->turns->close_orphans(parts_.store);
   keep(run.sandbox, workload);
+  workload->commands->adopt(parts_.store);
 }
 
 void Workloads::put_to_work(Workload& workload, const core::Run& run) {
@@ -106,6 +115,21 @@ void Workloads::release(const std::string& sandbox) {
   }
   const std::scoped_lock lock(mutex_);
   workloads_.erase(sandbox);
+}
+
+void Workloads::leave(const std::string& sandbox) {
+  if (const auto workload = find(sandbox); workload && workload->commands) workload->commands->leave();
+  release(sandbox);
+}
+
+bool Workloads::answers(const std::string& sandbox) {
+  const auto workload = find(sandbox);
+  return workload && workload->missed_pulses == 0;
+}
+
+std::optional<Usage> Workloads::reported_usage(const std::string& sandbox) {
+  const auto workload = find(sandbox);
+  return workload ? workload->guest->usage() : std::nullopt;
 }
 
 std::shared_ptr<Workload> Workloads::find(const std::string& sandbox) {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 
+#include "host/modules/identity.hpp"
 #include "host/sandbox/commands.hpp"
 #include "host/sandbox/turns.hpp"
 
@@ -12,9 +13,11 @@ namespace sandmoat::host {
 /// What the host keeps for the inside of one sandbox.
 struct Workload {
   std::unique_ptr<GuestClient> guest;
-  int missed_pulses = 0;
+  std::shared_ptr<GuestKey> key = std::make_shared<GuestKey>();
+  std::atomic<int> missed_pulses = 0;
   // While it waits for a run.
   Sandbox sandbox;
+  std::vector<std::string> degraded;
   std::unique_ptr<HarnessSession> session;
   // Once it has one.
   std::unique_ptr<Commands> commands;
@@ -27,7 +30,8 @@ class Workloads : public core::Workloads {
   static constexpr int pulses_per_timeout = 5;
 
   struct Parts {
-    Runtime& runtime;
+    std::function<Fd(const std::string& sandbox, Container container, std::shared_ptr<GuestKey> key)> connect;
+    const Host& host;
     RunStore& store;
     const std::map<std::string, std::unique_ptr<Harness>>& harnesses;
     core::Runs& runs;
@@ -36,17 +40,20 @@ class Workloads : public core::Workloads {
     const core::CurrentPolicy& policy;
     Duration guest_timeout;
   };
-  explicit Workloads(Parts parts) : parts_(parts) {}
+  explicit Workloads(Parts parts) : parts_(std::move(parts)) {}
 
   void warm(const Sandbox& sandbox, const core::Template& base, const std::vector<Model>& models, bool pooled,
             const std::stop_token& stop) override;
   void check(const std::string& sandbox, const std::stop_token& stop) override;
   void deliver(const std::string& sandbox, const std::string& bootstrap, const std::stop_token& stop) override;
-  std::string bind(const core::Run& run, const Environment& env, const std::string& key,
-                   const std::stop_token& stop) override;
+  Bound bind(const core::Run& run, const Environment& env, const std::string& key,
+             const std::stop_token& stop) override;
   void attach(const core::Run& run) override;
   void halt(const std::string& sandbox) override;
   void release(const std::string& sandbox) override;
+  void leave(const std::string& sandbox) override;
+  bool answers(const std::string& sandbox) override;
+  std::optional<Usage> reported_usage(const std::string& sandbox) override;
 
   /// Null unless the sandbox has been warmed and not released.
   std::shared_ptr<Workload> find(const std::string& sandbox);
@@ -55,7 +62,8 @@ class Workloads : public core::Workloads {
   void pulse();
 
  private:
-  [[nodiscard]] std::unique_ptr<GuestClient> client(const std::string& sandbox, Container container) const;
+  [[nodiscard]] std::unique_ptr<GuestClient> client(const std::string& sandbox, Container container,
+                                                    const std::shared_ptr<GuestKey>& key) const;
   std::shared_ptr<Workload> require(const std::string& sandbox);
   void put_to_work(Workload& workload, const core::Run& run);
   void keep(const std::string& sandbox, std::shared_ptr<Workload> workload);

@@ -40,6 +40,8 @@ std::vector<Migration> schema(const Database& database) {
                " name TEXT NOT NULL, created_at BIGINT NOT NULL, expires_at BIGINT NOT NULL)",
                "CREATE TABLE receipts (id TEXT PRIMARY KEY, expires_at BIGINT NOT NULL, document TEXT NOT NULL)",
                "CREATE INDEX receipts_by_expiry ON receipts (expires_at)",
+               "CREATE TABLE store (id TEXT NOT NULL)",
+               "CREATE TABLE host_addresses (host TEXT PRIMARY KEY, address TEXT NOT NULL)",
            },
        .oldest_reader = 1,
        .oldest_release = "0.1.0"},

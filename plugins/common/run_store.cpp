@@ -26,12 +26,24 @@ class SqlRunStore : public RunStore {
   void join(const std::string& host) override { database_.join(host); }
   bool is_alive(const std::string& host) override { return database_.is_alive(host); }
 
-  void adopt_orphans(const std::string& host) override {
-    auto dead = database_.select(Query("SELECT DISTINCT host FROM runs WHERE finished = 0"), 1, first_text);
-    std::erase_if(dead, [&](const std::string& other) { return other == host || is_alive(other); });
-    if (!dead.empty()) {
-      database_.change(Query("UPDATE runs SET host = ? WHERE finished = 0", {host}).add_in("host", dead));
-    }
+  bool adopt_orphans(const std::string& host) override {
+    const auto dead = dead_among("SELECT DISTINCT host FROM runs WHERE finished = 0", host);
+    return !dead.empty() &&
+           database_.change(Query("UPDATE runs SET host = ? WHERE finished = 0", {host}).add_in("host", dead)) > 0;
+  }
+
+  void publish(const std::string& host, const std::string& address) override {
+    const auto dead = dead_among("SELECT host FROM host_addresses", host);
+    database_.write([&](Connection& connection) {
+      if (!dead.empty()) connection.execute(Query("DELETE FROM host_addresses WHERE 1 = 1").add_in("host", dead));
+      connection.execute(Query("INSERT INTO host_addresses (host, address) VALUES (?, ?) ON CONFLICT (host) DO NOTHING",
+                               {host, address}));
+    });
+  }
+
+  std::string address_of(const std::string& host) override {
+    return first(database_.select(Query("SELECT address FROM host_addresses WHERE host = ?", {host}), 1, first_text))
+        .value_or("");
   }
 
   void insert(const RunRecord& run, std::span<Event> events, const Admission& admission) override {
@@ -60,9 +72,8 @@ class SqlRunStore : public RunStore {
       ours = connection.execute(query) == 1;
       if (!ours) return;
       insert_events(connection, events);
-      if (run.ended_at || std::ranges::count(events, "run.updated", &Event::type) > 0) {
-        database_.announce(connection, run.id);
-      }
+      database_.announce(connection, run.id,
+                         run.ended_at || std::ranges::count(events, "run.updated", &Event::type) > 0);
     });
     return ours;
   }
@@ -80,7 +91,10 @@ class SqlRunStore : public RunStore {
   }
 
   void append(std::span<Event> events) override {
-    database_.write([&](Connection& connection) { insert_events(connection, events); });
+    database_.write([&](Connection& connection) {
+      insert_events(connection, events);
+      if (!events.empty()) database_.announce(connection, events.front().run, false);
+    });
   }
 
   std::vector<Event> events(const EventQuery& query) override {
@@ -139,6 +153,12 @@ class SqlRunStore : public RunStore {
   }
 
  private:
+  std::vector<std::string> dead_among(const char* hosts, const std::string& self) {
+    auto dead = database_.select(Query(hosts), 1, first_text);
+    std::erase_if(dead, [&](const std::string& other) { return other == self || is_alive(other); });
+    return dead;
+  }
+
   static Query runs_where(const std::string& condition, std::vector<Value> values = {}) {
     return Query(
         "SELECT id, project, host, state, finished, document, position, input_tokens, output_tokens FROM runs WHERE " +

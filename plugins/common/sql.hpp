@@ -87,9 +87,9 @@ class Database : public Interface {
   virtual void join(const std::string& host) = 0;
   virtual bool is_alive(const std::string& host) = 0;
   /// Has those who watch told of the run when this transaction commits.
-  virtual void announce(Connection& /*connection*/, const std::string& /*run*/) {}
+  virtual void announce(Connection& /*connection*/, const std::string& /*run*/, bool /*changed*/) {}
   /// As `Store::watch`.
-  virtual std::shared_ptr<void> watch(std::function<void(const std::string&)> /*take*/) { return nullptr; }
+  virtual std::shared_ptr<void> watch(std::function<void(const std::string&, bool)> /*watcher*/) { return nullptr; }
 
   /// One query, with `convert` applied to each row.
   template <class Convert>

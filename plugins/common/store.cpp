@@ -1,5 +1,7 @@
 #include "common/store.hpp"
 
+#include <random>
+
 namespace sandmoat::sql {
 
 SqlStore::SqlStore(std::unique_ptr<Database> database, const std::vector<Migration>& later)
@@ -15,6 +17,16 @@ SqlStore::SqlStore(std::unique_ptr<Database> database, const std::vector<Migrati
 
 void SqlStore::check() {
   database_->read([&](Connection& connection) { require_readable(connection, format_); });
+}
+
+std::string SqlStore::id() {
+  const Query query("SELECT id FROM store");
+  const auto read = [&] { return first(database_->select(query, 1, [](const Row& row) { return row.text(0); })); };
+  if (const auto made = read()) return *made;
+  std::random_device random;
+  const std::string fresh = "store-" + std::to_string(random()) + "-" + std::to_string(random());
+  database_->change(Query("INSERT INTO store (id) SELECT ? WHERE NOT EXISTS (SELECT 1 FROM store)", {fresh}));
+  return read().value_or(fresh);
 }
 
 void SqlStore::prune(Time before, Time now) {

@@ -16,9 +16,8 @@ class SqlStore : public Store {
   EpochStore& epochs() override { return *epochs_; }
   ProjectStore& projects() override { return *projects_; }
   void prune(Time before, Time now) override;
-  std::shared_ptr<void> watch(std::function<void(const std::string&)> changed) override {
-    return database_->watch(std::move(changed));
-  }
+  std::shared_ptr<void> watch(Watcher watcher) override { return database_->watch(std::move(watcher)); }
+  std::string id() override;
   void check() override;
 
  private:

@@ -39,7 +39,8 @@ Error Bridge::exited(const std::stop_token& stop) {
   }
   if (status.exit_code == 127 && last_words_.ends_with("command not found")) {
     return broken(
-        "is not installed. Run scripts/sandmoat, which installs it, or name it in `plugin.harness-opencode.binary`");
+        "is not installed. Run scripts/sandmoat, which installs it, or name it in `plugin.harness-opencode.binary`. On "
+        "Kubernetes it must be in the template's image");
   }
   return broken("exited with status " + std::to_string(status.exit_code) +
                 (last_words_.empty() ? "" : ": " + last_words_));

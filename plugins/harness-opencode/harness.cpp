@@ -81,6 +81,12 @@ class OpenCode : public Harness {
     if (patience_ < std::chrono::seconds(1)) {
       throw Error(code::invalid, "`plugin.harness-opencode.timeout` must be at least 1s");
     }
+    if (host.sandboxes_are_remote()) {
+      if (binary_.empty()) return;
+      throw Error(code::unsupported,
+                  "`plugin.harness-opencode.binary` cannot reach a sandbox on another machine; put `opencode` in the "
+                  "template's image");
+    }
     if (binary_.empty()) binary_ = find_on_the_host(host.helper_dir());
     if (binary_.empty()) return;
     if (!is_program(binary_)) {

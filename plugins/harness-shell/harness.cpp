@@ -68,6 +68,10 @@ class ShellHarness : public Harness {
     return std::make_unique<ShellSession>(guest, shell_);
   }
   std::unique_ptr<HarnessSession> attach(Guest& guest, const std::string& saved_state) override {
+    // The dead host's turn is recorded as interrupted, so its script must not go on unseen.
+    for (const ProcessStatus& process : guest.list()) {
+      if (process.argv == std::vector<std::string>{saved_state, "-c", run_stdin}) guest.forget(process.id);
+    }
     return std::make_unique<ShellSession>(guest, saved_state);
   }
 

@@ -99,7 +99,7 @@ class LocalRuntime : public Runtime {
       live->token_file = std::move(handed.at("token"));
       fill(live->token_file, tokens_.issue(sandbox));
       fill(handed.at("bootstrap"), spec.sidecar->bootstrap);
-      fill(handed.at("ca.pem"), spec.sidecar->trust);
+      fill(handed.at("ca.pem"), spec.trust);
     }
     live->holder.start(stop);
     live->watches.push_back(watcher_.once(live->holder.pidfd(), [this, name = spec.name] {
@@ -114,7 +114,7 @@ class LocalRuntime : public Runtime {
 
   std::optional<TokenReview> review(const std::string& token) override { return tokens_.review(token); }
 
-  void label(const std::string& name, const Labels& labels) override {
+  void assign(const std::string& name, const Labels& labels, std::optional<Time> /*backstop*/) override {
     const auto live = require(name);
     const std::scoped_lock guard(live->mutex);
     live->sandbox.labels = labels;

@@ -50,11 +50,4 @@ inline void must_write(const std::string& path, const std::string& text) {
   }
 }
 
-/// An argument vector for exec, valid while `strings` is.
-inline std::vector<char*> as_argv(std::vector<std::string>& strings) {
-  std::vector<char*> argv(strings.size() + 1, nullptr);
-  std::ranges::transform(strings, argv.begin(), [](std::string& text) { return text.data(); });
-  return argv;
-}
-
 }  // namespace sandmoat::local

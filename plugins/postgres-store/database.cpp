@@ -32,12 +32,16 @@ bool PostgresDatabase::has_table(sql::Connection& connection, const std::string&
               .empty();
 }
 
-void PostgresDatabase::announce(sql::Connection& connection, const std::string& run) {
-  connection.select(sql::Query("SELECT pg_notify(?, ?)::text", {channel, run}), 1);
+// The payload is the run's id, behind a mark that says whether it was changed.
+void PostgresDatabase::announce(sql::Connection& connection, const std::string& run, bool changed) {
+  connection.select(sql::Query("SELECT pg_notify(?, ?)::text", {channel, (changed ? "!" : ".") + run}), 1);
 }
 
-std::shared_ptr<void> PostgresDatabase::watch(std::function<void(const std::string&)> take) {
-  return std::make_shared<std::jthread>(listen(address_, host_, std::move(take)));
+std::shared_ptr<void> PostgresDatabase::watch(std::function<void(const std::string&, bool)> watcher) {
+  return std::make_shared<std::jthread>(
+      listen(address_, host_, [watcher = std::move(watcher)](const std::string& news) {
+        if (!news.empty()) watcher(news.substr(1), news.front() == '!');
+      }));
 }
 
 }  // namespace sandmoat::postgres

@@ -16,8 +16,8 @@ class PostgresDatabase : public sql::Database {
   bool has_table(sql::Connection& connection, const std::string& name) override;
   void join(const std::string& host) override { leases_.join(host); }
   bool is_alive(const std::string& host) override { return leases_.is_alive(host); }
-  void announce(sql::Connection& connection, const std::string& run) override;
-  std::shared_ptr<void> watch(std::function<void(const std::string&)> take) override;
+  void announce(sql::Connection& connection, const std::string& run, bool changed) override;
+  std::shared_ptr<void> watch(std::function<void(const std::string&, bool)> watcher) override;
 
  private:
   Host& host_;

@@ -8,7 +8,7 @@ build=${SANDMOAT_BUILD_DIR:-$root/build}
 build_packages=(
   g++ cmake ninja-build ccache bubblewrap uidmap
   libarchive-dev libboost1.81-dev libcli11-dev libpoco-dev libpq-dev libpsl-dev libseccomp-dev libspdlog-dev
-  libsqlite3-dev libssl-dev libtomlplusplus-dev nlohmann-json3-dev prometheus-cpp-dev
+  libsqlite3-dev libssl-dev libtomlplusplus-dev libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev
   python3
 )
 

@@ -189,7 +189,7 @@ std::optional<TokenReview> Node::review(const std::string& token) {
   return found == world.tokens.end() ? std::nullopt : std::optional(found->second);
 }
 
-void Node::label(const std::string& name, const Labels& labels) {
+void Node::assign(const std::string& name, const Labels& labels, std::optional<Time> /*backstop*/) {
   world.at("label", true);
   living(name, {}).sandbox.labels = labels;
   world.at("label done", true);
@@ -231,8 +231,8 @@ void Node::deliver(const std::string& sandbox, const std::string& bootstrap, con
   world.at("deliver done", true);
 }
 
-std::string Node::bind(const Run& run, const Environment& /*env*/, const std::string& key,
-                       const std::stop_token& stop) {
+Workloads::Bound Node::bind(const Run& run, const Environment& /*env*/, const std::string& key,
+                            const std::stop_token& stop) {
   world.at("bind", true);
   Box& box = living(run.sandbox, stop);
   EXPECT_EQ(box.run, "") << run.sandbox << " is given to a second run";
@@ -245,7 +245,7 @@ std::string Node::bind(const Run& run, const Environment& /*env*/, const std::st
   box.run = run.id;
   box.key = key;
   world.at("bind done", true);
-  return "";
+  return {};
 }
 
 void Node::halt(const std::string& sandbox) {

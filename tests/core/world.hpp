@@ -87,6 +87,7 @@ class Node : public Host, public Runtime, public Workloads, public Executor {
   [[nodiscard]] std::string state_dir() const override { return ""; }
   [[nodiscard]] std::string helper_dir() const override { return ""; }
   [[nodiscard]] bool accepted(const std::string& /*mode*/) const override { return false; }
+  [[nodiscard]] bool sandboxes_are_remote() const override { return false; }
   void post(std::function<void()> task) override { tasks.push_back(std::move(task)); }
 
   [[nodiscard]] Resources settle(const Resources& wanted) const override { return wanted; }
@@ -96,7 +97,7 @@ class Node : public Host, public Runtime, public Workloads, public Executor {
   std::optional<Sandbox> inspect(const std::string& name) override;
   Pedigree pedigree(const std::string& project, const std::string& name) override { return {project, "owner-" + name}; }
   std::optional<TokenReview> review(const std::string& token) override;
-  void label(const std::string& name, const Labels& labels) override;
+  void assign(const std::string& name, const Labels& labels, std::optional<Time> backstop) override;
   void resize(const std::string& name, const Resources& resources) override;
   std::optional<Usage> usage(const std::string& /*name*/) override { return std::nullopt; }
   void remove(const std::string& name) override;
@@ -107,11 +108,13 @@ class Node : public Host, public Runtime, public Workloads, public Executor {
             const std::stop_token& stop) override;
   void check(const std::string& sandbox, const std::stop_token& stop) override;
   void deliver(const std::string& sandbox, const std::string& bootstrap, const std::stop_token& stop) override;
-  std::string bind(const Run& run, const Environment& env, const std::string& key,
-                   const std::stop_token& stop) override;
+  Bound bind(const Run& run, const Environment& env, const std::string& key, const std::stop_token& stop) override;
   void attach(const Run& run) override { living(run.sandbox, {}); }
   void halt(const std::string& sandbox) override;
   void release(const std::string& /*sandbox*/) override {}
+  void leave(const std::string& /*sandbox*/) override {}
+  bool answers(const std::string& /*sandbox*/) override { return false; }
+  std::optional<Usage> reported_usage(const std::string& /*sandbox*/) override { return std::nullopt; }
 
   World& world;
   std::deque<std::function<void()>> tasks;

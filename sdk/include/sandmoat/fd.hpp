@@ -12,6 +12,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <sandmoat/error.hpp>
 
@@ -54,6 +55,13 @@ inline std::pair<Fd, Fd> make_pipe() {
   std::array<int, 2> ends{};
   checked(::pipe2(ends.data(), O_CLOEXEC), "cannot make a pipe");
   return {Fd(ends[0]), Fd(ends[1])};
+}
+
+/// An argument vector for exec, valid while `strings` is.
+inline std::vector<char*> as_argv(std::vector<std::string>& strings) {
+  std::vector<char*> argv(strings.size() + 1, nullptr);
+  for (std::size_t i = 0; i < strings.size(); ++i) argv[i] = strings[i].data();
+  return argv;
 }
 
 /// Waits for one of `events`. False if `milliseconds` passed first; -1 waits without end.

@@ -50,6 +50,7 @@ class Guest : public Interface {
   virtual void close_input(ProcessId process) = 0;
   /// Signals the process group. Does nothing once the process has exited.
   virtual void signal(ProcessId process, int number) = 0;
+  virtual std::vector<ProcessStatus> list() = 0;
   virtual ProcessStatus inspect(ProcessId process) = 0;
   virtual ProcessStatus wait(ProcessId process, const std::stop_token& stop) = 0;
   /// Kills the process if it still runs, and frees its output.

@@ -50,6 +50,8 @@ class Host : public Clock {
   [[nodiscard]] virtual std::string helper_dir() const = 0;
   /// Whether the operator accepts this weaker mode, which the descriptor must declare.
   [[nodiscard]] virtual bool accepted(const std::string& mode) const = 0;
+  /// Whether the runtime has the capability "remote". A sandbox's `Files` must then stay under 900 KiB in all.
+  [[nodiscard]] virtual bool sandboxes_are_remote() const = 0;
 };
 
 enum class SettingType : std::uint8_t {

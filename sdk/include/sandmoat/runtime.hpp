@@ -22,12 +22,40 @@ struct Resources {
 /// The audience of the platform tokens that sidecars get, and the name in the broker's certificate.
 inline constexpr const char* broker_name = "broker.sandmoat.internal";
 
+/// The name in the certificate that hosts show to guests across a network, and to each other.
+inline constexpr const char* host_name = "host.sandmoat.internal";
+
+/// The weaker mode in which a sandbox starts although it could reach `Sandbox::canary`.
+inline constexpr const char* unenforced_network = "unenforced-network";
+
 /// What the identity sidecar is given. None of it may be within reach of the agent's container.
 struct SidecarSpec {
-  std::string trust;  ///< The certificate of the broker's CA, as PEM.
   /// The agent's container starts only when the sidecar has been attested with this. Empty for a pooled sandbox, whose
   /// containers both start at once.
   std::string bootstrap;
+};
+
+/// Where a sandbox runs and how its image is pulled, in Kubernetes' terms. Any of it needs the capability "placement".
+struct Placement {
+  struct Toleration {
+    std::string key;                   ///< Empty for any, as `effect` may be.
+    std::optional<std::string> value;  ///< Missing for any.
+    std::string effect;
+    std::optional<std::int64_t> seconds;
+    bool operator==(const Toleration&) const = default;
+  };
+  std::string runtime_class;
+  Labels node_selector;
+  std::vector<Toleration> tolerations;
+  std::vector<std::string> pull_secrets;
+  bool operator==(const Placement&) const = default;
+};
+
+/// The most that the core lets a project's sandboxes have together, with one host's pool. What is missing has no bound.
+struct Allowance {
+  std::optional<std::int64_t> sandboxes;
+  std::optional<std::int64_t> cpu_millis;
+  std::optional<std::int64_t> memory;
 };
 
 /// Where a sandbox has `SandboxSpec::files`, and the one among them with all the CAs that it should trust.
@@ -42,6 +70,11 @@ struct SandboxSpec {
   Resources resources;
   Files files;                         ///< Shown read-only. They are public, and do not change while the host runs.
   std::optional<SidecarSpec> sidecar;  ///< With identity on.
+  std::string trust;  ///< The certificate of the hosts' CA, as PEM. It is there with a sidecar, and for "remote".
+  Placement placement;
+  Allowance allowance;
+  /// For "durable": when to stop it even if every host is down. Missing for a pooled sandbox, until `assign`.
+  std::optional<Time> backstop;
 };
 
 /// Whose a sandbox is, in the platform's terms.
@@ -62,6 +95,10 @@ struct Sandbox {
   bool has_sidecar = false;
   std::vector<std::string> degraded;  ///< The accepted weaker modes that it really runs under.
   Labels labels;
+  bool starting = false;  ///< It is not known to be running yet, and may soon be.
+  /// On a shared network: an address and port, at the gateway's address, that is known to be listening and that only
+  /// the sandbox's own network policy keeps it from. Nothing runs in it until its guest has failed to reach this.
+  std::string canary;
 };
 
 /// What the platform says of one of its tokens.
@@ -89,12 +126,24 @@ struct Loss {
   std::string detail;
 };
 
-/// Neither method blocks, and neither may be called after the plugin is destroyed.
+/// Thrown by `create` where the run's `end_reason` should say more than "start_failed".
+class __attribute__((visibility("default"))) StartFailure : public Error {
+ public:
+  StartFailure(std::string reason, const Error& cause) : Error(cause), reason_(std::move(reason)) {}
+  [[nodiscard]] const std::string& reason() const noexcept { return reason_; }
+
+ private:
+  std::string reason_;
+};
+
+/// None of its methods may be called after the plugin is destroyed. Only `store_id` blocks.
 class RuntimeListener : public Interface {
  public:
   virtual void lost(const Loss& loss) = 0;
   /// A sandbox has connected to an exit. Identity rests on `address`, so no sandbox may be able to choose it.
   virtual void connected(Exit exit, Fd connection, const std::string& address) = 0;
+  /// As `Store::id`. A runtime must list no sandbox of another store's, since the core would remove it as unowned.
+  virtual std::string store_id() = 0;
 };
 
 /// One line of `sandmoat doctor`.
@@ -108,6 +157,7 @@ struct Finding {
 /// Makes sandboxes, each with the guest program as PID 1 of the agent's container and all four boundaries in place.
 /// Where it cannot give a boundary it throws, unless the operator accepted a weaker mode by name.
 /// With the capability "durable", sandboxes outlive their host, and another host takes their runs over.
+/// With "remote", they are on other machines: `SandboxSpec::files` are copied, and `connect` crosses a network.
 class Runtime : public Plugin {
  public:
   static constexpr const char* kind = "runtime";
@@ -129,14 +179,16 @@ class Runtime : public Plugin {
   virtual Pedigree pedigree(const std::string& project, const std::string& name) = 0;
   /// Empty unless the platform issued the token and it has not expired.
   virtual std::optional<TokenReview> review(const std::string& token) = 0;
-  /// Replaces the sandbox's labels.
-  virtual void label(const std::string& name, const Labels& labels) = 0;
+  /// Gives a pooled sandbox its run's labels, and its `SandboxSpec::backstop`. Throws if a boundary no longer holds.
+  virtual void assign(const std::string& name, const Labels& labels, std::optional<Time> backstop) = 0;
   /// Changes CPU and memory in place. If this throws, the old limits hold.
   virtual void resize(const std::string& name, const Resources& resources) = 0;
+  /// Empty if it cannot tell. The guest's own figures are then used.
   virtual std::optional<Usage> usage(const std::string& name) = 0;
   /// Returns when its processes and volumes are gone. May be repeated, and may name what a dead host left.
   virtual void remove(const std::string& name) = 0;
-  /// A new stream socket, connected to the guest program in that container.
+  /// A new stream socket, connected to the guest program in that container. For "remote" it is a TCP socket that
+  /// may still be connecting, and the host adds TLS. It does not wait for the sandbox.
   virtual Fd connect(const std::string& name, Container container) = 0;
   /// Checks the machine or cluster, without making a sandbox.
   virtual std::vector<Finding> diagnose() = 0;

@@ -95,8 +95,12 @@ class RunStore : public Interface {
   virtual void join(const std::string& host) = 0;
   /// Whether another host is.
   virtual bool is_alive(const std::string& host) = 0;
-  /// Gives `host` every unfinished run whose host is dead. No run is given to two callers.
-  virtual void adopt_orphans(const std::string& host) = 0;
+  /// Gives `host` every unfinished run whose host is dead. No run is given to two callers. False if none was.
+  virtual bool adopt_orphans(const std::string& host) = 0;
+  /// Says where other hosts can pass calls to `host`, for as long as it lives.
+  virtual void publish(const std::string& host, const std::string& address) = 0;
+  /// Empty if it has published none.
+  virtual std::string address_of(const std::string& host) = 0;
 
   virtual void insert(const RunRecord& run, std::span<Event> events, const Admission& admission) = 0;
   /// False, with nothing written, if the stored run is missing or belongs to another host than `run.host`.
@@ -201,9 +205,13 @@ class Store : public Plugin {
   /// Deletes finished runs that ended before `before` with their events and epochs, as old events of no run, and
   /// receipts that expired by `now`. It may leave some for the next call, so that no call takes long.
   virtual void prune(Time before, Time now) = 0;
-  /// Until the result is destroyed, tells `changed` of each run that any host ends or updates. That only makes a change
-  /// count before the caches run out, so a store may miss some, or tell of none. `changed` does not block.
-  [[nodiscard]] virtual std::shared_ptr<void> watch(std::function<void(const std::string& run)> changed) = 0;
+  /// Told that a run has new events, and whether it was `changed`, by its end or an update. It does not block.
+  using Watcher = std::function<void(const std::string& run, bool changed)>;
+  /// Until the result is destroyed, tells `watcher` of what any host writes. That only makes it count before the caches
+  /// run out, so a store may miss some, or tell of none.
+  [[nodiscard]] virtual std::shared_ptr<void> watch(Watcher watcher) = 0;
+  /// A DNS label that all hosts on this store see, and that no other store has.
+  virtual std::string id() = 0;
   /// Throws if the store cannot be read now.
   virtual void check() = 0;
 };

@@ -1,0 +1,47 @@
+{{- define "sandmoat.usualConfig" -}}
+accept: {{ toJson .Values.accept }}
+log: {format: json}
+server:
+  listen: 0.0.0.0:7800
+  admin_keys: [{file: /run/keys/admin.key}]
+  tls: {certificate: /run/tls/tls.crt, key: {file: /run/tls/tls.key}}
+ca:
+  control: {certificate: /run/keys/control.crt, key: {file: /run/keys/control.key}}
+  interception: {certificate: /run/keys/interception.crt, key: {file: /run/keys/interception.key}}
+identity: {{ toJson .Values.identity }}
+warm_pool: {{ toJson .Values.warmPool }}
+plugins: {runtime: k8s-runtime, store: postgres-store}
+plugin:
+  postgres-store:
+    url: {file: /run/database/url}
+  k8s-runtime:
+    mode: {{ .Values.mode }}
+    address: {{ .Release.Name }}-exits.{{ .Release.Namespace }}.svc
+    image: {{ required "images.sandbox is required" .Values.images.sandbox | quote }}
+    guest_image: {{ required "images.host is required" .Values.images.host | quote }}
+    pull_policy: {{ .Values.images.pullPolicy }}
+    pull_secrets: {{ toJson .Values.images.pullSecrets }}
+    namespace_prefix: {{ include "sandmoat.prefix" . | quote }}
+    host_labels: [app.kubernetes.io/name=sandmoat, app.kubernetes.io/instance={{ .Release.Name }}]
+    role: {{ include "sandmoat.globalName" . }}.project
+    service_account: {{ .Release.Name | quote }}
+    quota_factor: {{ add .Values.replicas 2 }}
+{{- end -}}
+
+{{- define "sandmoat.config" -}}
+{{- $config := mergeOverwrite (include "sandmoat.usualConfig" . | fromYaml) (deepCopy .Values.config) -}}
+{{- range $key, $value := $config }}
+{{- if not (kindIs "map" $value) }}
+{{ toRawJson $key }} = {{ include "sandmoat.value" $value }}
+{{- end }}
+{{- end }}
+{{- range $name, $table := $config }}
+{{- if kindIs "map" $table }}
+
+[{{ toRawJson $name }}]
+{{- range $key, $value := $table }}
+{{ toRawJson $key }} = {{ include "sandmoat.value" $value }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end -}}

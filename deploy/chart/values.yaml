@@ -1,0 +1,58 @@
+# docs/kubernetes.md has the whole story. The two images and the database are required.
+
+replicas: 2
+
+images:
+  host: "" # Built from deploy/host.Containerfile.
+  sandbox: "" # Built from deploy/sandbox.Containerfile, or any image. A template may name another.
+  pullPolicy: IfNotPresent
+  pullSecrets: [] # Names of Secrets in this namespace. The host copies them into each project's.
+
+database:
+  url: "" # postgresql://USER:PASSWORD@HOST/DATABASE?sslmode=require
+  existingSecret: "" # Or a Secret that has it as `url`.
+
+identity:
+  enabled: true
+
+warmPool: # Of each replica.
+  enabled: false
+  size: 3
+  projects: [default]
+
+mode: pods # Or agent-sandbox.
+namespacePrefix: "" # It comes before the project in a namespace's name. Default: the release's name and a hyphen.
+accept: [] # Weaker modes, by name: unenforced-network.
+
+# The rest of sandmoat.toml, as YAML, laid over what the chart writes. For example:
+#   plugins: {harness: harness-opencode}
+#   templates: {default: {memory: 4GiB, runtime_class: gvisor}}
+#   models: {default: {api: anthropic, model: NAME, key: {env: MODEL_API_KEY}}}
+config: {}
+
+keys:
+  # A Secret with admin.key, control.crt, control.key, interception.crt and interception.key. Without it the chart makes
+  # one and keeps it, which needs `helm install` and not `helm template`.
+  existingSecret: ""
+
+tls:
+  existingSecret: "" # Of type kubernetes.io/tls, for the API. Without it the chart makes one, in the same way.
+  hosts: [] # More names for the certificate that the chart makes.
+
+service:
+  type: ClusterIP
+  port: 443
+  annotations: {}
+
+# For the host's Pods, as in their spec. Secrets that `config` names come through `env` or `envFrom`.
+env: []
+envFrom: []
+volumes: []
+volumeMounts: []
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+  limits: {memory: 2Gi}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+podAnnotations: {}

@@ -1,0 +1,29 @@
+# The host, its plugins, and the guest that each Pod copies out of this image. Build it from the top of the checkout.
+# scripts/images sets PARTS=prebuilt, and supplies a build from the same Debian release.
+ARG BASE=debian:12-slim
+ARG PARTS=compiled
+
+FROM ${BASE} AS compiled
+COPY . /source
+RUN SANDMOAT_BUILD_DIR=/build /source/scripts/build
+
+FROM scratch AS prebuilt
+COPY build/bin /build/bin
+COPY build/lib /build/lib
+
+FROM ${PARTS} AS parts
+
+FROM ${BASE}
+RUN apt-get -q update && apt-get -q install -y --no-install-recommends \
+      ca-certificates libarchive13 libpocodatapostgresql80 libpocodatasqlite80 libpoconetssl80 \
+      libprometheus-cpp-core1.0 libpsl5 libspdlog1.10 libtomlplusplus3 libyaml-cpp0.7 && \
+    rm -rf /var/lib/apt/lists/* && \
+    useradd --uid 10000 --user-group --no-create-home --shell /usr/sbin/nologin sandmoat
+COPY --from=parts /build/bin/sandmoat /usr/local/bin/
+COPY --from=parts /build/lib/sandmoat /usr/local/lib/sandmoat
+# The state folder is the only one that it writes to, so give it a volume at /state and make the root read-only.
+ENV SANDMOAT_STATE_DIR=/state/sandmoat
+USER 10000:10000
+EXPOSE 7800
+ENTRYPOINT ["sandmoat"]
+CMD ["serve", "--listen", "0.0.0.0:7800"]

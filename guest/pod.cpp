@@ -1,0 +1,71 @@
+#include "guest/pod.hpp"
+
+#include <sys/stat.h>
+
+#include <csignal>
+#include <filesystem>
+#include <thread>
+
+#include "guest/cgroup.hpp"
+#include "guest/door.hpp"
+
+namespace sandmoat::guest::pod {
+
+namespace fs = std::filesystem;
+
+void install(const std::string& files, const std::string& folder, const std::string& volume) {
+  ::umask(022);
+  fs::copy_file("/proc/self/exe", folder + "/guest");
+  // The kubelet keeps a ConfigMap's files behind this link.
+  fs::copy(fs::canonical(files + "/..data"), folder, fs::copy_options::recursive);
+  // The kubelet gives each container a file on the node that has no size limit, for its last words. The agent's is
+  // mounted here, where no process of the sandbox can look.
+  fs::create_directory(folder + "/closed");
+  const Fd mount_point(checked(::creat((folder + "/closed/log").c_str(), 0), folder));
+  fs::permissions(folder + "/closed", fs::perms::none);
+  for (const char* name : {"/workspace", "/tmp", "/home"}) checked(::mkdir((volume + name).c_str(), 0700), volume);
+}
+
+void exit_when_told() {
+  struct sigaction action{};
+  action.sa_flags = SA_SIGINFO | SA_RESTART;
+  // A sender outside this PID namespace has no id in it, and only the kernel can say SI_USER.
+  action.sa_sigaction = [](int number, siginfo_t* about, void* /*context*/) {
+    if (about->si_code == SI_USER && about->si_pid == 0) ::_exit(128 + number);
+  };
+  ::sigaction(SIGTERM, &action, nullptr);
+}
+
+void exit_if_out_of_memory() {
+  if (cgroup::memory_kills() > 0) ::_exit(ENOMEM);
+}
+
+void await_release(const std::string& file) {
+  while (!file.empty() && read_file(file, 1).value_or("").empty()) ::usleep(5000);
+}
+
+void run_sidecar(SidecarOptions options, int port, const std::string& release_file) {
+  static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+  if (!release_file.empty()) {
+    options.release = checked(::creat(release_file.c_str(), 0644), release_file);
+  }
+  const auto ends = socket_pair(SOCK_SEQPACKET);
+  options.door = ends.first.get();
+  std::jthread keeper;
+  if (release_file.empty()) {
+    keeper =
+        std::jthread([&, door = std::make_unique<Door>(port, options.folder + "/ca.pem")](const std::stop_token& stop) {
+          // After a refusal, this carries the reason to the host before the process exits.
+          for (bool last = false; !last;) {
+            last = !wait_for(door->descriptor(), POLLIN, 500) && stop.stop_requested();
+            door->work([&](const Fd& connection) {
+              send_with_fd(ends.second.get(), "host", connection.get());
+              door->close();
+            });
+          }
+        });
+  }
+  guest::run_sidecar(options);
+}
+
+}  // namespace sandmoat::guest::pod

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "host/api/call.hpp"
+
+namespace sandmoat::host {
+
+/// Gets a call to the host that drives its run. Returns that host's answer, or nothing if this host is to answer.
+/// With `wait`, it waits while a dead host's run is being taken over. Only with `may_pass` does it ask another host.
+std::optional<HttpResponse> reach_driver(const Call& call, bool wait, bool may_pass);
+
+}  // namespace sandmoat::host

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <Poco/Net/Context.h>
+
+#include "host/modules/http.hpp"
+
+namespace sandmoat::host::http {
+
+/// `credentials` must outlive it.
+Poco::Net::Context::Ptr server_context(Credentials& credentials);
+/// As in `Trust`.
+Poco::Net::Context::Ptr client_context(const std::string& authorities);
+
+}  // namespace sandmoat::host::http

@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# Sourced after common.sh, by the scripts that need Kubernetes.
+: "${root:?}" "${build:?}"
+
+kubernetes_version=1.34.3
+export PATH=$build/kubernetes/bin:$PATH:/usr/sbin
+
+# Debian has none of these, or only older ones.
+install_kubernetes() {
+  local wanted=("kubernetes-"{server,node,client}"=$kubernetes_version" kubernetes-helm etcd coredns)
+  [[ $(cat "$build/kubernetes/installed" 2>/dev/null) != "${wanted[*]}" ]] || return 0
+  if ! command -v micromamba >/dev/null; then
+    say "Kubernetes comes from conda-forge, so install micromamba"
+    exit 77
+  fi
+  say "installing Kubernetes $kubernetes_version in $build/kubernetes"
+  rm -rf "$build/kubernetes"
+  micromamba create --yes --quiet --prefix "$build/kubernetes" --override-channels --channel conda-forge "${wanted[@]}" >&2
+  echo "${wanted[*]}" >"$build/kubernetes/installed"
+}
+
+# Installs what a node needs, and builds the images. Exits with 77 if this machine cannot be a node.
+prepare_own_cluster() {
+  if ((EUID != 0)) || ! findmnt -t cgroup -O memory >/dev/null; then
+    say "the test cluster needs root and cgroup v1. SANDMOAT_TEST_KUBECONFIG can name another: see docs/kubernetes.md"
+    exit 77
+  fi
+  install_kubernetes
+  command -v containerd >/dev/null || install_packages containerd
+  command -v runc >/dev/null || install_packages runc
+  install_packages catatonit conntrack containernetworking-plugins iproute2 iptables nftables openssl postgresql python3-yaml
+  "$root/scripts/images" --local-base
+}
+
+# on_own_cluster COMMAND...; starts the cluster, runs the command on its node through `inside`, and removes it again.
+on_own_cluster() {
+  local cluster=$root/tests/cluster/cluster.sh image
+  prepare_own_cluster
+  CLUSTER_DIR=$(mktemp -d)/cluster
+  export CLUSTER_DIR
+  trap '"$root/tests/cluster/cluster.sh" down && rmdir "${CLUSTER_DIR%/*}"' EXIT
+  "$cluster" up
+  for image in host sandbox; do "$cluster" load-image "$build/images/$image.tar" >/dev/null; done
+  "$cluster" exec "$root/tests/cluster/inside" --node "$CLUSTER_DIR/admin.kubeconfig" "$@"
+}
