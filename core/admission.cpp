@@ -57,19 +57,6 @@ Files files_for(const Template& base, const Policy& policy) {
   return files;
 }
 
-Allowance allowance_of(const Project& project, const Policy& policy) {
-  Allowance most{project.quota.runs, project.quota.cpu_millis, project.quota.memory};
-  if (std::ranges::count(policy.pool.projects, project.id) == 0) return most;
-  for (const auto& [name, base] : policy.templates) {
-    if (!may_use(project, name)) continue;
-    const Resources each = resources_of(laid_over(base.limits, defaults));
-    if (most.sandboxes) *most.sandboxes += policy.pool.size;
-    if (most.cpu_millis) *most.cpu_millis += policy.pool.size * each.cpu_millis;
-    if (most.memory) *most.memory += policy.pool.size * each.memory;
-  }
-  return most;
-}
-
 void require_life(Duration life, bool identity) {
   if (life > longest_life) {
     throw Error(code::invalid, "a run's `deadline` cannot be more than 48 hours after its start");
@@ -83,6 +70,19 @@ void require_life(Duration life, bool identity) {
 
 bool may_use(const Project& project, const std::string& template_name) {
   return !project.ceiling || std::ranges::count(project.ceiling->templates, template_name) > 0;
+}
+
+Allowance allowance_of(const Project& project, const Policy& policy) {
+  Allowance most{project.quota.runs, project.quota.cpu_millis, project.quota.memory};
+  if (std::ranges::count(policy.pool.projects, project.id) == 0) return most;
+  for (const auto& [name, base] : policy.templates) {
+    if (!may_use(project, name)) continue;
+    const Resources each = resources_of(laid_over(base.limits, defaults));
+    if (most.sandboxes) *most.sandboxes += policy.pool.size;
+    if (most.cpu_millis) *most.cpu_millis += policy.pool.size * each.cpu_millis;
+    if (most.memory) *most.memory += policy.pool.size * each.memory;
+  }
+  return most;
 }
 
 SandboxSpec spec_for(const Template& base, const Project& project, const Policy& policy) {
@@ -161,6 +161,7 @@ Run admit(const RunRequest& request, const Project& project, const Policy& polic
           .tools = request.tools,
           .template_tools = base.tools,
           .identity = policy.identity.enabled,
+          .embedded = policy.embedded,
           .created_by = request.actor,
           .created_at = now,
           .expires_at = now + life};

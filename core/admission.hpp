@@ -36,6 +36,8 @@ bool may_use(const Project& project, const std::string& template_name);
 /// Changes whenever a sandbox that was built from `base` could not stand for one that is built now.
 std::string fingerprint(const Template& base, const Project& project, const Policy& policy);
 
+Allowance allowance_of(const Project& project, const Policy& policy);
+
 /// What a sandbox of the project's that is built from `base` is made of, but for its name, labels and resources.
 SandboxSpec spec_for(const Template& base, const Project& project, const Policy& policy);
 

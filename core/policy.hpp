@@ -108,9 +108,11 @@ struct Policy {
   /// Why a secret could not be read, by its table, such as "models.default". Only a run that asks for it fails.
   std::map<std::string, std::string> unreadable;
   IdentityPolicy identity;
-  std::string trust;     ///< As in `SandboxSpec`.
-  bool durable = false;  ///< The runtime has that capability.
-  Files files;           ///< For every sandbox. A path changes when its contents do.
+  std::string trust;      ///< As in `SandboxSpec`.
+  bool durable = false;   ///< The runtime has that capability.
+  bool remote = false;    ///< Likewise. Its sandboxes then take about as long to resize as to make.
+  bool embedded = false;  ///< This host serves one command, and nobody else can drive its runs.
+  Files files;            ///< For every sandbox. A path changes when its contents do.
   std::map<std::string, HarnessTraits> harnesses;
   PoolPolicy pool;
   std::optional<Duration> idle_timeout;

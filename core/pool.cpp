@@ -17,13 +17,14 @@ constexpr std::int64_t max_filling = 4;
 }  // namespace
 
 std::optional<Pool::Warm> Pool::take(const Run& run, const std::string& built_from) {
+  const bool resizable = !parts_.policy->remote;
   const std::scoped_lock lock(mutex_);
   Member* oldest = nullptr;
   for (auto& [name, member] : members_) {
     const Resources& has = member.warm.resources;
     const bool fits = member.phase == Phase::ready && member.key == Key(run.project, run.template_name) &&
                       member.built_from == built_from && has.disk == run.resources.disk &&
-                      has.pids == run.resources.pids;
+                      has.pids == run.resources.pids && (resizable || has == run.resources);
     if (fits && (oldest == nullptr || member.since < oldest->since)) oldest = &member;
   }
   if (oldest == nullptr) return std::nullopt;

@@ -21,8 +21,8 @@ class Pool {
     std::string gateway;  ///< Where its harness was told to find the gateway.
     Resources resources;
   };
-  /// A ready sandbox of the template `built_from`, whose limits can be changed to the run's. Nobody else gets it.
-  /// It stays the pool's until `hand_over` or `put_back`.
+  /// A ready sandbox of the template `built_from`, whose limits can be changed to the run's at once. Nobody else gets
+  /// it. It stays the pool's until `hand_over` or `put_back`.
   std::optional<Warm> take(const Run& run, const std::string& built_from);
   /// The run that names it has been stored, or may have been.
   void hand_over(const std::string& name);

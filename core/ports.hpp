@@ -39,6 +39,8 @@ class Workloads : public Interface {
   virtual bool answers(const std::string& sandbox) = 0;
   /// What its guest last said that it has used, if that can tell.
   virtual std::optional<Usage> reported_usage(const std::string& sandbox) = 0;
+  /// Asks its guest anew, and waits briefly. One that does not answer is no failure.
+  virtual void refresh_usage(const std::string& /*sandbox*/) {}
   /// Takes over the sandbox of a run whose host died.
   virtual void attach(const Run& run) = 0;
   /// Kills the sandbox's processes and leaves its files. Throws unless the guest confirms it promptly.

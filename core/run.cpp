@@ -47,6 +47,7 @@ struct document::Members<Run> {
     member("template", run.template_name);
     member("harness", run.harness);
     member("identity", run.identity);
+    member("embedded", run.embedded);
     member("labels", run.labels);
     member("env", run.env);
     member("resources", run.resources);

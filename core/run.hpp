@@ -55,6 +55,7 @@ struct Run {
   ToolPolicy tools;
   ToolPolicy template_tools;  ///< The stricter of the two decides.
   bool identity = false;      ///< It is known by an epoch, and not by a key.
+  bool embedded = false;      ///< It is of no use without the host that made it.
   std::string created_by;
   Time created_at;
   Time expires_at;

@@ -81,6 +81,7 @@ Run Runs::update(const std::string& id, const Change& change, const std::string&
     widest.resources.memory = std::max(before.resources.memory, after.resources.memory);
     commit(*handle, widest, {}, within_quota(project, widest, before.resources, now));
     try {
+      parts_.runtime.set_allowance(project.id, allowance_of(project, *parts_.policy.get()));
       parts_.runtime.resize(before.sandbox, after.resources);
     } catch (const std::exception&) {
       handle->run = before;

@@ -122,6 +122,7 @@ class Runs {
   void tear_down(const Handle& held);
 
   // runs_recovery.cpp
+  [[nodiscard]] bool may_adopt() const;
   void adopt(const std::string& id);
   void take_over(const Handle& held);
   void notice_losses();

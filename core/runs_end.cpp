@@ -98,7 +98,10 @@ void Runs::tear_down(const Handle& held) {
   }
   if (sound && parts_.host.now() >= held->keep_until) {
     std::optional<Usage> usage;
-    unlocked([&] { usage = parts_.usage(sandbox); });
+    unlocked([&] {
+      if (parts_.policy->remote) parts_.workloads.refresh_usage(sandbox);
+      usage = parts_.usage(sandbox);
+    });
     if (usage) held->run.usage = *usage;
     sound = unlocked([&] { parts_.destroy(sandbox); }) && parts_.attempt(id, [&] { advance(*held, Step::remove); });
     if (sound) drop(id);
@@ -131,7 +134,7 @@ void Runs::shutdown(bool leave_working) {
   pool_.shutdown();
   for (const Handle& handle : all()) {
     const std::scoped_lock lock(handle->mutex);
-    if (leave_working && takes_work(handle->run.state) && !handle->run.ending) {
+    if (leave_working && takes_work(handle->run.state) && !handle->run.ending && !handle->run.embedded) {
       parts_.executor.post([this, sandbox = handle->run.sandbox] { parts_.workloads.leave(sandbox); });
     } else {
       decide_end(*handle, {end_reason::host_stopped, "its host was stopped"});

@@ -8,7 +8,7 @@ namespace sandmoat::core {
 
 void Runs::reconcile() {
   RunStore& store = parts_.store.runs();
-  store.adopt_orphans(parts_.host_id);
+  if (may_adopt()) store.adopt_orphans(parts_.host_id);
 
   // A sandbox is reserved, or its run stored, before it is made, and a claim stores its run before the reservation
   // goes. So one that is listed first, and then found in neither in this order, will never have an owner.
@@ -45,8 +45,13 @@ void Runs::reconcile() {
   if (const auto retention = parts_.policy->retention) parts_.store.prune(now - *retention, now);
 }
 
+// No call could reach a run that an embedded host had taken over.
+bool Runs::may_adopt() const {
+  return !parts_.policy->durable || !parts_.policy->embedded || !parts_.store.runs().has_server();
+}
+
 void Runs::adopt_orphans() {
-  if (parts_.store.runs().adopt_orphans(parts_.host_id)) reconcile();
+  if (may_adopt() && parts_.store.runs().adopt_orphans(parts_.host_id)) reconcile();
 }
 
 void Runs::adopt(const std::string& id) {
@@ -66,7 +71,7 @@ void Runs::take_over(const Handle& held) {
   bool attached = false;
   const bool lingers = run.ending && run.ending->reason == end_reason::deadline && run.state == State::revoked;
   bool asked = true;
-  if (takes_work(run.state) || lingers) {
+  if ((takes_work(run.state) || lingers) && !run.embedded) {
     std::optional<Sandbox> sandbox;
     asked = parts_.attempt(run.id, [&] { sandbox = parts_.runtime.inspect(run.sandbox); });
     if (sandbox && sandbox->running) {
@@ -81,6 +86,10 @@ void Runs::take_over(const Handle& held) {
     lock.lock();
     if (!held->run.ending || lingers) return drop(run.id);
     lock.unlock();
+  }
+  if (std::unique_lock all_runs(mutex_); stopping_ && attached) {
+    all_runs.unlock();
+    parts_.workloads.leave(run.sandbox);  // `shutdown` may have come before there was anything to leave.
   }
   lock.lock();
   if (!attached) {

@@ -108,11 +108,13 @@ void run(const std::vector<std::string>& words) {
   } else if (is("pod-install", 3)) {
     pod::install(words[2], words[3], words[4]);
   } else if (is("pod-supervise", 3)) {
+    pod::confine();
     pod::exit_when_told();
     pod::await_release(words[4]);
     Door door(std::stoi(words[2]), words[3]);
     supervise(-1, &door);
   } else if (is("pod-sidecar", 5)) {
+    pod::confine();
     pod::exit_when_told();
     pod::run_sidecar({words[2], words[3], words[4]}, std::stoi(words[5]), words[6]);
   } else {

@@ -1,5 +1,8 @@
 #include "guest/pod.hpp"
 
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 
 #include <csignal>
@@ -11,11 +14,20 @@
 
 namespace sandmoat::guest::pod {
 
+namespace {
+
 namespace fs = std::filesystem;
+
+constexpr std::array filters{"seccomp-calls.bpf", "seccomp-arguments.bpf"};
+
+fs::path own_folder() { return fs::read_symlink("/proc/self/exe").parent_path(); }
+
+}  // namespace
 
 void install(const std::string& files, const std::string& folder, const std::string& volume) {
   ::umask(022);
   fs::copy_file("/proc/self/exe", folder + "/guest");
+  for (const char* name : filters) fs::copy_file(own_folder() / name, fs::path(folder) / name);
   // The kubelet keeps a ConfigMap's files behind this link.
   fs::copy(fs::canonical(files + "/..data"), folder, fs::copy_options::recursive);
   // The kubelet gives each container a file on the node that has no size limit, for its last words. The agent's is
@@ -24,6 +36,15 @@ void install(const std::string& files, const std::string& folder, const std::str
   const Fd mount_point(checked(::creat((folder + "/closed/log").c_str(), 0), folder));
   fs::permissions(folder + "/closed", fs::perms::none);
   for (const char* name : {"/workspace", "/tmp", "/home"}) checked(::mkdir((volume + name).c_str(), 0700), volume);
+}
+
+void confine() {
+  for (const char* name : filters) {
+    std::string code = read_file(own_folder() / name, 1 * MiB).value_or("");
+    const sock_fprog program{static_cast<unsigned short>(code.size() / sizeof(sock_filter)),
+                             reinterpret_cast<sock_filter*>(code.data())};
+    checked(::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), name);
+  }
 }
 
 void exit_when_told() {

@@ -47,7 +47,7 @@ Engine::Engine(const Config& config, const std::string& peer_address)
   for (const auto& [name, harness] : config.harnesses) harnesses_[name] = harness.create<Harness>(host_);
   reload(config);
   store_->runs().join(id());
-  if (!peer_address.empty()) store_->runs().publish(id(), peer_address);
+  if (!config.policy.embedded) store_->runs().publish(id(), peer_address);
   runtime_->start(*this);
   watch_ = store_->watch([this](const std::string& run, bool changed) {
     if (changed) callers_.refresh(run);
@@ -109,6 +109,7 @@ void Engine::reload(const Config& config) {
   core::Policy policy = config.policy;
   policy.identity = policy_->identity;  // Living sandboxes were built for it.
   policy.durable = durable_;
+  policy.remote = host_.sandboxes_are_remote();
   check_templates(policy, config.file, *runtime_);
   for (const auto& [name, harness] : harnesses_) policy.harnesses[name].files = harness->files();
   exits_.set_trust(policy);

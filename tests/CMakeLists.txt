@@ -8,10 +8,11 @@ add_executable(unit-tests
   core/grants_test.cpp core/identity_test.cpp core/lifecycle_test.cpp core/pool_test.cpp core/runs_test.cpp
   core/simulation_test.cpp core/world.cpp
   fuzz/targets.cpp fuzz/targets_test.cpp
-  guest/output_test.cpp guest/protocol_test.cpp guest/tree_test.cpp
+  guest/output_test.cpp guest/protocol_test.cpp guest/tree_test.cpp guest/tunnels_test.cpp
   host/authority_test.cpp host/guest_client_test.cpp host/input_test.cpp
-  plugins/cgroups_test.cpp plugins/egress_test.cpp plugins/sqlite_store_test.cpp)
-target_link_libraries(unit-tests PRIVATE sandmoat_host authority egress_judge local_runtime_cgroups sqlite_database
+  plugins/cgroups_test.cpp plugins/egress_test.cpp plugins/k8s_test.cpp plugins/sqlite_store_test.cpp)
+target_link_libraries(unit-tests PRIVATE sandmoat_host authority egress_judge k8s_objects local_runtime_cgroups
+                                         sqlite_database
                                          GTest::gmock_main ${RAPIDCHECK_LIBRARY})
 
 target_link_options(unit-tests PRIVATE -Wl,--wrap=getrandom)

@@ -133,9 +133,12 @@ HttpResponse invoke(const Route& route, const Call& call) {
     if (!call.params.contains("run") || (error.code() != code::run_ended && error.code() != code::sandbox_failed)) {
       throw;
     }
-    const core::Run run = call.run();
-    if (run.ending) throw core::cannot_work(run);
-    throw;
+    // Kubernetes takes seconds to say that a sandbox has stopped, and why.
+    for (int tries = call.engine.policy()->remote ? 50 : 0;;
+         std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
+      if (const core::Run run = call.run(); run.ending) throw core::cannot_work(run);
+      if (tries-- == 0) throw;
+    }
   }
 }
 

@@ -14,12 +14,12 @@ using namespace std::chrono_literals;
 constexpr auto takeover_limit = 45s;
 
 // The caller's own key goes along, so a peer trusts this host with nothing.
-HttpResponse pass(const Call& call, const std::string& address) {
+HttpResponse pass(const Call& call, const std::string& host, const std::string& address) {
   HttpRequest request = call.request;
   const bool has_body = request.headers.contains("content-length") || request.headers.contains("transfer-encoding");
   if (!has_body) request.body = nullptr;
   for (const char* name : {"host", "connection", "transfer-encoding", "expect"}) request.headers.erase(name);
-  const Trust trust{call.engine.policy()->trust, host_name};
+  const Trust trust{call.engine.policy()->trust, peer_name(host)};
   HttpResponse response = load_module<HttpModule>().connect("https://" + address, "", trust)(request);
   if (const auto length = response.headers.extract("content-length")) response.length = whole_number(length.mapped());
   if (!response.length && !response.headers.contains("transfer-encoding")) response.body.reset();
@@ -28,6 +28,8 @@ HttpResponse pass(const Call& call, const std::string& address) {
 }
 
 }  // namespace
+
+std::string peer_name(const std::string& host) { return host + ".peer.sandmoat.internal"; }
 
 std::optional<HttpResponse> reach_driver(const Call& call, bool wait, bool may_pass) {
   RunStore& store = call.engine.store().runs();
@@ -40,7 +42,7 @@ std::optional<HttpResponse> reach_driver(const Call& call, bool wait, bool may_p
       const std::string address = store.address_of(run.host);
       if (address.empty() || !may_pass) return std::nullopt;
       try {
-        return pass(call, address);
+        return pass(call, run.host, address);
       } catch (const Unsent& error) {
         trouble = error.what();
       }

@@ -36,10 +36,10 @@ int print_run(const Json& run, bool json) {
     row(name, listed(run.at(name)));
   }
   for (const char* name : {"allow", "template_allow", "credentials"}) row(name, entries(run.at(name)));
-  row("limits", listed({{"cpu", limits.at("cpu")},
-                        {"memory", size_text(limits.at("memory"))},
-                        {"disk", size_text(limits.at("disk"))},
-                        {"pids", limits.at("pids")}}));
+  Json shown{
+      {"cpu", limits.at("cpu")}, {"memory", size_text(limits.at("memory"))}, {"disk", size_text(limits.at("disk"))}};
+  if (!limits.at("pids").is_null()) shown["pids"] = limits.at("pids");
+  row("limits", listed(shown));
   row("usage",
       listed({{"cpu", plain(usage.at("cpu_seconds")) + "s"}, {"memory_peak", size_text(usage.at("memory_peak"))}}));
   if (!run.at("model").is_null()) {

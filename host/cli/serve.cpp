@@ -3,6 +3,7 @@
 
 #include "core/json.hpp"
 #include "host/api/api.hpp"
+#include "host/api/peers.hpp"
 #include "host/cli/options.hpp"
 #include "host/cli/terminal.hpp"
 #include "host/config/install.hpp"
@@ -83,10 +84,10 @@ int serve_command(const Options& options) {
   const Config config = load_config(options.overrides, Role::server);
   const HttpModule& http = load_module<HttpModule>();
   // The peers' port is bound first, since the engine may take runs over at once.
-  Authority* authority = nullptr;
+  Credentials to_peers;
   std::unique_ptr<HttpServer> bound;
   if (const auto& at = config.peer_address) {
-    bound = http.listen(at->host, at->port, config.connection_timeout, [&] { return authority->server(host_name); });
+    bound = http.listen(at->host, at->port, config.connection_timeout, [&] { return to_peers(); });
   }
   Engine engine(config, config.peer_address ? address_text(config.peer_address->host, bound->port()) : "");
   require_boundaries(engine);
@@ -99,7 +100,7 @@ int serve_command(const Options& options) {
   api.set_admin_keys(admin_keys(config, config.state_dir));
   server->start([&api](const HttpRequest& request) { return api.handle(request); });
   if (peers) {
-    authority = &engine.authority();
+    to_peers = [&engine] { return engine.authority().server(peer_name(engine.id())); };
     peers->start([&api](const HttpRequest& request) { return api.handle_from_peer(request); });
   }
 

@@ -182,6 +182,7 @@ std::optional<KeyPair> read_key_pair(const Field& table) {
 
 void read_policy(const Field& root, Role role, core::Policy& policy) {
   const Field identity = root["identity"];
+  policy.embedded = role == Role::embedded;
   policy.identity.enabled = identity["enabled"].boolean().value_or(false);
   policy.identity.cache = identity["cache"].duration(100ms, 10s).value_or(policy.identity.cache);
   policy.identity.lease = identity["lease"].duration(1s, 600s).value_or(policy.identity.lease);

@@ -107,8 +107,8 @@ void GuestClient::halt(bool for_good) {
   link->expect<wire::Done>();
 }
 
-wire::Health GuestClient::health(const std::stop_token& stop) {
-  const auto link = open(stop);
+wire::Health GuestClient::health() {
+  const auto link = open();
   link->set_patience(halt_limit);
   link->send(wire::Ping{});
   return noted(link->expect<wire::Health>());

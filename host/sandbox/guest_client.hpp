@@ -31,7 +31,7 @@ class GuestClient : public Guest {
   void halt(bool for_good);
   /// Breaks every call that is under way, and fails those to come.
   void release() { released_.request_stop(); }
-  wire::Health health(const std::stop_token& stop = {});
+  wire::Health health();
   /// By its last sign of life.
   [[nodiscard]] std::optional<Usage> usage() const;
   /// Asks for a sign of life without waiting for it. True if the one before was answered. For one thread only.

@@ -8,28 +8,12 @@ namespace {
 using std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
-constexpr auto guest_limit = 30s;
 constexpr auto gateway_limit = 15s;
 // A network plugin may learn of a new Pod some moments after it has started.
 constexpr auto policy_limit = 5s;
 constexpr auto pause = 20ms;
 
 }  // namespace
-
-void await_guest(GuestClient& guest, const std::stop_token& stop) {
-  for (const auto end = steady_clock::now() + guest_limit;; std::this_thread::sleep_for(pause)) {
-    try {
-      guest.health(stop);
-      return;
-    } catch (const Error& error) {
-      if (stop.stop_requested()) throw;
-      if (steady_clock::now() < end) continue;
-      throw Error(code::sandbox_failed,
-                  std::string("the host cannot reach the sandbox (") + error.what() +
-                      "). It needs a route to the sandbox's address, and the network policy must admit it");
-    }
-  }
-}
 
 bool prove_confined(GuestClient& guest, const Sandbox& sandbox, const Host& host, const std::stop_token& stop) {
   for (const auto began = steady_clock::now();; std::this_thread::sleep_for(pause)) {

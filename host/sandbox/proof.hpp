@@ -7,9 +7,6 @@
 /// What comes before any code runs in a sandbox on a shared network.
 namespace sandmoat::host {
 
-/// Returns once the guest has answered for the first time, and so has had its key pinned.
-void await_guest(GuestClient& guest, const std::stop_token& stop);
-
 /// Returns true once the guest reaches the gateway and not the canary. If it goes on reaching both, this throws, or
 /// returns false where the operator has accepted that.
 bool prove_confined(GuestClient& guest, const Sandbox& sandbox, const Host& host, const std::stop_token& stop);

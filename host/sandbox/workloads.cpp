@@ -36,7 +36,6 @@ void Workloads::warm(const Sandbox& sandbox, const core::Template& base, const s
   const auto workload = std::make_shared<Workload>();
   workload->sandbox = sandbox;
   workload->guest = client(sandbox.name, Container::agent, workload->key);
-  if (parts_.host.sandboxes_are_remote()) await_guest(*workload->guest, stop);
   if (!sandbox.canary.empty() && !prove_confined(*workload->guest, sandbox, parts_.host, stop)) {
     workload->degraded.emplace_back(unenforced_network);
   }
@@ -45,6 +44,7 @@ void Workloads::warm(const Sandbox& sandbox, const core::Template& base, const s
   for (const Model& model : models) preparation.models.push_back(route_to(model, door_of(sandbox)));
   workload->session = parts_.harnesses.at(base.harness)->start(*workload->guest, preparation, stop);
   keep(sandbox.name, workload);
+  if (parts_.host.sandboxes_are_remote()) refresh_usage(sandbox.name);
 }
 
 void Workloads::check(const std::string& sandbox, const std::stop_token& stop) {
@@ -130,6 +130,13 @@ bool Workloads::answers(const std::string& sandbox) {
 std::optional<Usage> Workloads::reported_usage(const std::string& sandbox) {
   const auto workload = find(sandbox);
   return workload ? workload->guest->usage() : std::nullopt;
+}
+
+void Workloads::refresh_usage(const std::string& sandbox) {
+  try {
+    if (const auto workload = find(sandbox); workload && workload->missed_pulses <= 1) workload->guest->health();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its last figures stand.
+  }
 }
 
 std::shared_ptr<Workload> Workloads::find(const std::string& sandbox) {

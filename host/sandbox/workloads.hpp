@@ -54,6 +54,7 @@ class Workloads : public core::Workloads {
   void leave(const std::string& sandbox) override;
   bool answers(const std::string& sandbox) override;
   std::optional<Usage> reported_usage(const std::string& sandbox) override;
+  void refresh_usage(const std::string& sandbox) override;
 
   /// Null unless the sandbox has been warmed and not released.
   std::shared_ptr<Workload> find(const std::string& sandbox);

@@ -46,6 +46,11 @@ class SqlRunStore : public RunStore {
         .value_or("");
   }
 
+  bool has_server() override {
+    const auto servers = database_.select(Query("SELECT host FROM host_addresses"), 1, first_text);
+    return std::ranges::any_of(servers, [&](const std::string& host) { return is_alive(host); });
+  }
+
   void insert(const RunRecord& run, std::span<Event> events, const Admission& admission) override {
     database_.write([&](Connection& connection) {
       admit(connection, run, admission);

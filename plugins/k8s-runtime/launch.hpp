@@ -35,6 +35,6 @@ std::unique_ptr<Launcher> pod_launcher(Client& client);
 std::unique_ptr<Launcher> upstream_launcher(Client& client, const Options& options, const Clock& clock);
 
 /// Throws for the API server's reason for not making a Pod, unless that will pass.
-void judge_refusal(const std::string& message);
+void judge_refusal(const std::string& message, bool has_waited);
 
 }  // namespace sandmoat::k8s

@@ -13,6 +13,7 @@ using namespace std::chrono_literals;
 
 constexpr const char* core_group = "agents.x-k8s.io/v1beta1";
 constexpr const char* extensions = "extensions.agents.x-k8s.io/v1beta1";
+constexpr auto quota_wait = 9s;
 constexpr auto controller_limit = 20s;
 constexpr auto unused_pool_life = 2min;
 
@@ -143,11 +144,11 @@ class UpstreamLauncher : public Launcher {
 
   void judge(const Json& sandbox) const {
     const Json& ready = condition(sandbox, "Ready");
+    const auto made = parse_time(text_at(sandbox, {"metadata", "creationTimestamp"}));
     if (text_at(ready, {"reason"}) == "ReconcilerError" &&
         text_at(ready, {"message"}).find("already exists") == std::string::npos) {
-      judge_refusal(text_at(ready, {"message"}));
+      judge_refusal(text_at(ready, {"message"}), !made || clock_.now() > *made + quota_wait);
     }
-    const auto made = parse_time(text_at(sandbox, {"metadata", "creationTimestamp"}));
     if (ready.is_null() && made && clock_.now() > *made + controller_limit) throw unserved(sandbox);
   }
 

@@ -1,3 +1,4 @@
+#include "api/pause.hpp"
 #include "api/pod_cache.hpp"
 #include "api/time.hpp"
 #include "exits.hpp"
@@ -14,6 +15,7 @@ using namespace std::chrono_literals;
 using Pod = PodCache::Pod;
 
 constexpr auto resize_limit = 10s;
+constexpr auto reach_limit = 30s;
 constexpr auto removal_limit = 30s;
 
 std::string ours() { return "labelSelector=" + std::string(sandbox_label); }
@@ -78,6 +80,7 @@ class KubernetesRuntime : public Runtime {
 
   Sandbox create(const SandboxSpec& spec, const std::stop_token& stop) override {
     const std::string space = namespace_of(options_, spec.project);
+    tenancy_->require_open_canary();
     const std::string address = exits_->verify(stop);
     const auto files = tenancy_->prepare(spec, address);
     pods_->follow(space);
@@ -211,6 +214,10 @@ class KubernetesRuntime : public Runtime {
                 "the Pod cannot be resized: " + (cause.empty() ? "its node has not done it in time" : cause));
   }
 
+  void set_allowance(const std::string& project, const Allowance& allowance) override {
+    tenancy_->set_quota(namespace_of(options_, project), allowance);
+  }
+
   std::optional<Usage> usage(const std::string& /*name*/) override { return std::nullopt; }
 
   void remove(const std::string& name) override {
@@ -267,8 +274,10 @@ class KubernetesRuntime : public Runtime {
     return sandbox;
   }
 
+  // The guest listens once it is ready, which in an on-demand sandbox with a sidecar is once that has been attested.
   Pod await_start(const std::string& space, const std::string& name, const std::stop_token& stop) {
     const auto began = steady_clock::now();
+    std::optional<steady_clock::time_point> unreachable_at;
     for (bool seen = false; !stop.stop_requested();) {
       Pod pod =
           pods_->await(space, name, 500ms, stop, [](const Pod& now) { return now && !sandbox_of(*now).starting; });
@@ -282,11 +291,19 @@ class KubernetesRuntime : public Runtime {
         throw StartFailure(trouble->reason == "sandbox_lost" ? "start_failed" : trouble->reason,
                            {code::sandbox_failed, trouble->detail});
       }
-      if (is_running(*pod)) return pod;
       if (const std::string why = why_unschedulable(*pod);
           !why.empty() && steady_clock::now() >= began + options_.schedule_timeout) {
         throw StartFailure("unschedulable", {code::unavailable, "no node can take the Pod: " + why});
       }
+      if (!is_running(*pod)) continue;
+      if (is_listening(address_of(*pod), guest_port)) return pod;
+      if (!unreachable_at) unreachable_at = steady_clock::now() + reach_limit;
+      if (steady_clock::now() >= *unreachable_at) {
+        throw Error(code::sandbox_failed, "the Pod runs, but its guest does not answer at " + address_of(*pod) +
+                                              ". The host needs a route to Pods, and must be what `host_labels` or "
+                                              "`address` says it is, or the network policy shuts it out");
+      }
+      pause(10ms, stop);
     }
     throw Error(code::sandbox_failed, "the Pod did not start in time");
   }

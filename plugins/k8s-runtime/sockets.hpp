@@ -28,4 +28,13 @@ inline Fd start_connecting(const std::string& address, std::uint16_t port) {
   return socket;
 }
 
+/// It waits for up to a second.
+inline bool is_listening(const std::string& address, std::uint16_t port) {
+  const sockaddr_in peer = socket_address(address, port);
+  const Fd socket = tcp_socket();
+  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&peer), sizeof peer) < 0 && errno != EINPROGRESS)
+    return false;
+  return wait_for(socket.get(), POLLOUT, 1000) && !wait_for(socket.get(), 0, 0);
+}
+
 }  // namespace sandmoat::k8s

@@ -46,7 +46,6 @@ std::shared_ptr<const SharedFiles> Tenancy::prepare(const SandboxSpec& spec, con
 
   const std::string space = namespace_of(options_, spec.project);
   const Json policy = network_policy(options_, address);
-  require_open_canary();
   try {
     furnish(space, spec, policy, *files);
     if (has_policy(space, policy)) return files;
@@ -70,11 +69,21 @@ void Tenancy::furnish(const std::string& space, const SandboxSpec& spec, const J
                                                       {"metadata", {{"name", sandbox_account}}},
                                                       {"automountServiceAccountToken", false}});
   });
-  const Json quota = quota_for(options_, spec.allowance);
-  once(space, "quota", quota.dump(), [&] { client_.apply(path_of(space, "resourcequotas"), quota); });
+  set_quota(space, spec.allowance);
   once(space, name_of(files.config_map), "", [&] { client_.create(path_of(space, "configmaps"), files.config_map); });
   for (const std::string& name : pull_secrets_for(options_, spec))
     once(space, "secret " + name, "", [&] { copy_secret(space, name); });
+}
+
+// Admission goes by a quota's status, which a controller copies from its spec a moment later.
+void Tenancy::set_quota(const std::string& space, const Allowance& allowance) {
+  const Json quota = quota_for(options_, allowance);
+  once(space, "quota", quota.dump(), [&] {
+    for (int tries = 1; tries < 20; pause(20ms * tries++, {})) {
+      const Json now = client_.apply(path_of(space, "resourcequotas"), quota);
+      if (at(now, {"status", "hard"}) == at(now, {"spec", "hard"})) return;
+    }
+  });
 }
 
 void Tenancy::claim_namespace(const std::string& space, const std::string& project) {

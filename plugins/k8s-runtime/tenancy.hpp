@@ -18,8 +18,11 @@ class Tenancy {
   std::vector<std::string> namespaces();
   /// Makes or mends what a Pod of `spec` needs in its namespace. Throws if the Pod would not be confined there.
   std::shared_ptr<const SharedFiles> prepare(const SandboxSpec& spec, const std::string& address);
+  void set_quota(const std::string& space, const Allowance& allowance);
   /// Throws unless the namespace's policies are as they must be.
   void require_confined(const std::string& space, const std::string& address);
+  /// Throws if a policy in the host's namespace would make any network look enforced.
+  void require_open_canary();
   /// The next `prepare` checks everything anew.
   void doubt(const std::string& space);
 
@@ -29,7 +32,6 @@ class Tenancy {
   void bind_role(const std::string& space);
   void copy_secret(const std::string& space, const std::string& name);
   bool has_policy(const std::string& space, const Json& ours);
-  void require_open_canary();
   /// Does `step` unless it was done for the same `value` a short while ago.
   void once(const std::string& space, const std::string& what, const std::string& value,
             const std::function<void()>& step);

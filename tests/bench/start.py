@@ -16,7 +16,6 @@ from server import Server, wait_until
 
 Contender = Callable[[], float]
 
-BASELINE = "bubblewrap, full isolation"
 WARM_UP_ROUNDS = 5
 # The kernel frees namespaces in the background. Without a pause, one contender would pay for the one before.
 PAUSE = 0.05
@@ -83,17 +82,18 @@ class WarmClaims(Server):
         return taken
 
 
-def race(contenders: dict[str, Contender], rounds: int) -> None:
+def race(contenders: dict[str, Contender], rounds: int, warm_up: int, pause: float) -> None:
+    """The first contender is the baseline."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     order = random.Random(1)
-    for _ in range(WARM_UP_ROUNDS + rounds):
+    for _ in range(warm_up + rounds):
         for name in order.sample(list(contenders), len(contenders)):
-            time.sleep(PAUSE)
+            time.sleep(pause)
             times[name].append(contenders[name]() * 1000)
-    baseline = statistics.median(times[BASELINE][WARM_UP_ROUNDS:])
+    baseline = statistics.median(next(iter(times.values()))[warm_up:])
     print(f"{'':44}{'median ms':>10}{'p99 ms':>10}{'ratio':>8}")
     for name, every in times.items():
-        kept = every[WARM_UP_ROUNDS:]
+        kept = every[warm_up:]
         median, p99 = statistics.median(kept), statistics.quantiles(kept, n=100, method="inclusive")[98]
         print(f"{name:44}{median:10.1f}{p99:10.1f}{median / baseline:8.2f}")
 
@@ -111,12 +111,12 @@ def main() -> None:
         claims.connect()
         wait_until(claims.pool_is_full)
         contenders: dict[str, Contender] = {
-            BASELINE: bubblewrap(scratch),
+            "bubblewrap, full isolation": bubblewrap(scratch),
             "sandmoat run -- true": command(options.program, "run", "--", "true", home=scratch),
             "runc run": runc(scratch),
             "warm claim with identity, to first output": claims,
         }
-        race(contenders, options.rounds)
+        race(contenders, options.rounds, WARM_UP_ROUNDS, PAUSE)
 
 
 if __name__ == "__main__":

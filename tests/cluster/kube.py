@@ -34,10 +34,15 @@ def path(plural: str, namespace: str = "", name: str = "") -> str:
     return start + (f"/namespaces/{namespace}" if namespace else "") + f"/{plural}" + (f"/{name}" if name else "")
 
 
-def send(method: str, target: str, body: Any = None, user: str = "") -> http.client.HTTPResponse:
+def connect() -> http.client.HTTPConnection:
     connection = http.client.HTTPConnection("localhost")
     connection.sock = socket.socket(socket.AF_UNIX)
     connection.sock.connect(os.environ["KUBE_SOCKET"])
+    return connection
+
+
+def send(method: str, target: str, body: Any = None, user: str = "") -> http.client.HTTPResponse:
+    connection = connect()
     headers = {"Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json"}
     headers |= {"Connection": "close"} | ({"Impersonate-User": user} if user else {})
     connection.request(method, target, None if body is None else json.dumps(body), headers)

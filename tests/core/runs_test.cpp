@@ -212,5 +212,51 @@ TEST(Recovery, WhereSandboxesSurviveAStoppedHostLeavesItsRunsToTheNext) {
   EXPECT_THAT(world.states(id), ElementsAre("on_demand", "ready", "running", "idle", "running"));
 }
 
+TEST(Recovery, AHostThatWasTakenForDeadTouchesItsOldRunsNoMore) {
+  World world;
+  world.durable = true;
+  world.set([](Policy& policy) { policy.durable = policy.identity.enabled = true; });
+  Node& first = world.add_node();
+  Node& second = world.add_node();
+  const std::string id = first.start_run({.limits = {.deadline = 1min}});
+  world.query("UPDATE runs SET host = '" + second.parts.host_id + "' RETURNING id");
+  second.runs.reconcile();
+  while (second.run_task()) {
+  }
+  second.runs.update(id, {{.deadline = 5min}}, "admin");
+  world.pass(2min);  // The deadline that the first host knows of has passed.
+  world.pass(2min);
+  EXPECT_FALSE(first.runs.drives(id));
+  EXPECT_FALSE(world.boxes.at(id).halted);
+  EXPECT_TRUE(second.callers.identify("10.0.0.1", ""));
+  EXPECT_EQ(world.run(id).state, State::ready);
+}
+
+TEST(Recovery, AnEmbeddedHostLeavesOrphansToAServerAndItsOwnRunEndsWithIt) {
+  World world;
+  world.durable = true;
+  world.set([](Policy& policy) { policy.durable = true; });
+  Node& dying = world.add_node();
+  Node& server = world.add_node();
+  Node& embedded = world.add_node();
+  server.store.runs().publish(server.parts.host_id, "");
+  const std::string orphan = dying.start_run();
+  world.kill(dying);
+
+  world.set([](Policy& policy) { policy.embedded = true; });
+  const std::string own = embedded.start_run();
+  embedded.runs.reconcile();
+  world.pass();
+  EXPECT_FALSE(embedded.runs.drives(orphan));
+  world.kill(embedded);
+
+  world.set([](Policy& policy) { policy.embedded = false; });
+  server.runs.reconcile();
+  world.pass();
+  EXPECT_TRUE(server.runs.drives(orphan));
+  EXPECT_EQ(world.run(own).ending.value_or(Ending()).reason, "host_lost");
+  EXPECT_FALSE(world.boxes.contains(own));
+}
+
 }  // namespace
 }  // namespace sandmoat::core

@@ -3,23 +3,31 @@ import shutil
 import pytest
 from outside import Outside, make_certificates
 from postgres import Postgres
-from support import Sandmoat
+from support import NODE, ON_NODE, Sandmoat
 
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="use postgres-store")
+    parser.addoption("--kubernetes", action="store_true", help="use k8s-runtime; tests/cluster/start sets that up")
+    parser.addoption("--every-mode", action="store_true", help="run the chart's share of the tests in all four modes")
+
+
+def pytest_configure(config):
+    if config.getoption("kubernetes", default=False):
+        config.pluginmanager.import_plugin("on_kubernetes")
 
 
 @pytest.fixture(scope="session")
 def postgres(certificates):
-    started = Postgres(certificates)
+    started = Postgres(certificates, NODE if ON_NODE else "127.0.0.1")
     yield started
     started.close()
 
 
 @pytest.fixture
 def sandmoat(request, tmp_path):
-    program = Sandmoat(tmp_path)
+    on_kubernetes = request.config.getoption("kubernetes", default=False)
+    program = request.getfixturevalue("user_of_kubernetes") if on_kubernetes else Sandmoat(tmp_path)
     if request.config.getoption("postgres", default=False):
         server = request.getfixturevalue("postgres")
         program.database = server.new_database()
@@ -36,9 +44,8 @@ def sandmoat(request, tmp_path):
 def server(sandmoat):
     started = sandmoat.serve()
     yield started
-    started.process.terminate()
-    assert started.process.wait(60) == 0, started.log
-    assert list((sandmoat.state / "sandboxes").iterdir()) == []
+    started.stop()
+    assert list(sandmoat.state.glob("sandboxes/*")) == []
 
 
 @pytest.fixture

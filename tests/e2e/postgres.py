@@ -1,4 +1,4 @@
-"""A PostgreSQL server of the tests' own, on loopback, which takes only TLS and a password."""
+"""The tests' own PostgreSQL server, on loopback or the cluster's node. It takes only TLS and a password."""
 
 import os
 import shutil
@@ -15,24 +15,25 @@ NOBODY = 65534
 
 
 class Postgres:
-    def __init__(self, certificates):
+    def __init__(self, certificates, address="127.0.0.1"):
+        self.address = address
         self.programs = max(
             Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: int(path.parts[4])
         ).parent
         self.folder = Path(tempfile.mkdtemp(prefix="sandmoat-postgres-"))
         self.certificates = certificates
         self.databases = 0
-        with socket.create_server(("127.0.0.1", 0)) as probe:
+        with socket.create_server((address, 0)) as probe:
             self.port = probe.getsockname()[1]
         for name in ("good.pem", "good.key"):
             shutil.copy(certificates / name, self.folder)
-        (self.folder / "hba").write_text("local all all trust\nhostssl all all 127.0.0.1/32 scram-sha-256\n")
+        (self.folder / "hba").write_text("local all all trust\nhostssl all all samenet scram-sha-256\n")
         for path in [self.folder, *self.folder.iterdir()] if IS_ROOT else []:
             os.chown(path, NOBODY, NOBODY)
         self.call("initdb", "--no-sync", "--encoding=UTF8", "--username=admin", "data")
         with (self.folder / "data/postgresql.conf").open("a") as settings:
             settings.write(
-                f"port = {self.port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = '{self.folder}'\n"
+                f"port = {self.port}\nlisten_addresses = '{address}'\nunix_socket_directories = '{self.folder}'\n"
             )
             settings.write("ssl = on\nssl_cert_file = '../good.pem'\nssl_key_file = '../good.key'\n")
             settings.write(f"hba_file = '{self.folder}/hba'\nfsync = off\nmax_connections = 200\n")
@@ -78,7 +79,11 @@ class Postgres:
 
     def url(self, database, host="a.test"):
         login = "sandmoat:" + urllib.parse.quote(PASSWORD, safe="")
-        return f"postgres://{login}@{host}:{self.port}/{database}?hostaddr=127.0.0.1&sslmode=verify-full&sslrootcert={self.certificates}/ca.pem"
+        return f"postgres://{login}@{host}:{self.port}/{database}?hostaddr={self.address}&sslmode=verify-full&sslrootcert={self.certificates}/ca.pem"
+
+    def url_for_a_pod(self, database):
+        """A Pod does not have the CA's file."""
+        return self.url(database).split("&")[0] + "&sslmode=require"
 
     def close(self):
         self.stop()

@@ -19,6 +19,10 @@ PROGRAM = BUILD / "bin/sandmoat"
 FIXTURES = BUILD / "tests/fixtures"
 OPENAPI = json.loads((ROOT / "host/api/openapi.json").read_text())
 IS_ROOT = os.geteuid() == 0
+ON_NODE = bool(os.environ.get("SANDMOAT_TEST_ON_NODE"))  # Of the test cluster.
+NODE = "10.244.0.1"
+SHORT_DEADLINE = "20s" if ON_NODE else "2s"  # It includes the start.
+DEFAULT_PIDS = None if ON_NODE else 512
 MiB = 1024 * 1024
 
 
@@ -40,11 +44,24 @@ def proc(pid, name):
 
 def processes_of(sandbox):
     """The host's ids of the processes in a sandbox's cgroup."""
-    return [int(pid) for pid in os.listdir("/proc") if pid.isdigit() and f"sandmoat-{sandbox}" in proc(pid, "cgroup")]
+    pids = [int(pid) for pid in os.listdir("/proc") if pid.isdigit()]
+    cgroup = f"sandmoat-{sandbox}"
+    if ON_NODE:
+        inside = [proc(pid, "cgroup") for pid in pids if f"\0HOSTNAME={sandbox}\0" in proc(pid, "environ")]
+        cgroup = next((found[0] for text in inside if (found := re.search(r"/pod[\w-]+/", text))), cgroup)
+    return [pid for pid in pids if cgroup in proc(pid, "cgroup")]
 
 
 def guest_of(sandbox):
-    return next(pid for pid in processes_of(sandbox) if proc(pid, "cmdline").startswith("/.sandmoat/guest\0supervise"))
+    return next(
+        pid for pid in processes_of(sandbox) if re.match(r"/.sandmoat/guest\0(pod-)?super", proc(pid, "cmdline"))
+    )
+
+
+def commands_in(sandbox):
+    """The guest's children, which all that runs in a sandbox descends from."""
+    guest = guest_of(sandbox)
+    return [pid for pid in processes_of(sandbox) if f"PPid:\t{guest}\n" in proc(pid, "status")]
 
 
 def cgroups_of(sandbox):
@@ -91,6 +108,8 @@ def read_tar(data):
 
 class Sandmoat:
     """One user's machine: a home folder with the state in it, and a working folder."""
+
+    gateway, broker = "127.0.0.1:15001", "127.0.0.1:15002"  # As its sandboxes reach them.
 
     def __init__(self, folder):
         self.folder = folder
@@ -191,30 +210,17 @@ def check_against_openapi(method, target, reply):
         validate(reply.json, schema)
 
 
-class Server:
-    def __init__(self, sandmoat, flags):
-        self.log_file = sandmoat.folder / f"server-{len(sandmoat.started)}.log"
-        with self.log_file.open("w") as log:
-            self.process = sandmoat.start("serve", "--listen", "127.0.0.1:0", *flags, stderr=log)
+class Api:
+    """A server, wherever it is. A subclass has its `url` and admin `key`."""
 
-        def listening():
-            assert self.process.poll() is None, self.log
-            return re.search(r"listening on http://127.0.0.1:(\d+)", self.log)
-
-        self.port = int(eventually(listening)[1])
-        self.url = f"http://127.0.0.1:{self.port}"
-        key_file = sandmoat.state / "admin.key"
-        self.key = key_file.read_text().strip() if key_file.exists() else None
-
-    @property
-    def log(self):
-        return self.log_file.read_text()
+    def connect(self):
+        return http.client.HTTPConnection(self.url.removeprefix("http://"), timeout=120)
 
     def open(self, method, target, body=None, headers=None, key=None):
         """Sends a request, and returns the response unread. An empty key sends none."""
         key = self.key if key is None else key
         headers = ({"Authorization": f"Bearer {key}"} if key else {}) | (headers or {})
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
+        connection = self.connect()
         connection.request(method, target, json.dumps(body) if isinstance(body, dict) else body, headers)
         return connection.getresponse()
 
@@ -224,6 +230,13 @@ class Server:
         assert reply.status == status if status else reply.status < 300, reply
         check_against_openapi(method, target, reply)
         return reply
+
+    def answers(self):
+        try:
+            with self.open("GET", "/readyz") as response:
+                return response.status == 200
+        except (OSError, http.client.HTTPException):
+            return False
 
     def get(self, target, **options):
         return self.request("GET", target, **options).json
@@ -235,6 +248,30 @@ class Server:
         return Run(self, self.post("/v1/runs", body, status=201, key=key))
 
 
+class Server(Api):
+    def __init__(self, sandmoat, flags):
+        self.log_file = sandmoat.folder / f"server-{len(sandmoat.started)}.log"
+        with self.log_file.open("w") as log:
+            self.process = sandmoat.start("serve", "--listen", "127.0.0.1:0", *flags, stderr=log)
+
+        def listening():
+            assert self.process.poll() is None, self.log
+            return re.search(r"listening on (https?://127.0.0.1:(\d+))", self.log)
+
+        found = eventually(listening)
+        self.url, self.port = found[1], int(found[2])
+        key_file = sandmoat.state / "admin.key"
+        self.key = key_file.read_text().strip() if key_file.exists() else None
+
+    @property
+    def log(self):
+        return self.log_file.read_text()
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(60) == 0, self.log
+
+
 class Run:
     def __init__(self, server, created):
         self.server = server
@@ -242,6 +279,8 @@ class Run:
         self.id = created["id"]
         self.sandbox = created["sandbox"]["name"]
         self.path = f"/v1/runs/{self.id}"
+        self.first_state = "bound" if created["source"] == "pool" else "on_demand"
+        self.states_until_ready = [self.first_state, *["identity_live"] * (created["identity"] == "attested"), "ready"]
 
     def request(self, method, route="", body=None, **options):
         return self.server.request(method, self.path + route, body, **options)

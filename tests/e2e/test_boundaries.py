@@ -8,7 +8,18 @@ import re
 import socket
 
 import pytest
-from support import IS_ROOT, MiB, cgroups_of, eventually, guest_of, proc, processes_of, with_mounts
+from support import (
+    IS_ROOT,
+    ON_NODE,
+    SHORT_DEADLINE,
+    MiB,
+    cgroups_of,
+    eventually,
+    guest_of,
+    proc,
+    processes_of,
+    with_mounts,
+)
 
 ATTEMPT = """
 import ctypes, errno, os, socket
@@ -30,7 +41,7 @@ def attempts(sandmoat, *expressions):
 def test_runs_as_uid_1000_with_no_privilege(sandmoat):
     status = dict(line.split(":", 1) for line in sandmoat.sh("cat /proc/self/status").out.splitlines())
     assert status["Uid"].split() == status["Gid"].split() == ["1000"] * 4
-    assert status["Groups"].split() == []
+    assert status["Groups"].split() == (["1000"] if ON_NODE else [])
     for capabilities in ("CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"):
         assert int(status[capabilities], 16) == 0
     assert (status["NoNewPrivs"].strip(), status["Seccomp"].strip()) == ("1", "2")
@@ -85,10 +96,8 @@ def test_gets_no_variable_or_descriptor_of_the_host(sandmoat):
 
 
 def test_sees_only_its_own_processes(sandmoat):
-    assert sandmoat.python("import os; print(*(p for p in os.listdir('/proc') if p.isdigit()))").out.split() == [
-        "1",
-        "2",
-    ]
+    others = "{int(name) for name in os.listdir('/proc') if name.isdigit()} - {os.getpid()}"
+    assert sandmoat.python(f"import os; print({others})").out == "{1}\n"
 
 
 def test_has_no_network(sandmoat):
@@ -141,7 +150,7 @@ def test_the_kernels_risky_doors_are_shut(sandmoat):
         "socket.socket(socket.AF_VSOCK)": "EAFNOSUPPORT",
         "socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 12)": "EAFNOSUPPORT",  # netfilter
         "socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 0)": "worked",
-        "os.setuid(0)": "EINVAL",
+        "os.setuid(0)": "EPERM" if ON_NODE else "EINVAL",
     }
     assert dict(zip(expected, attempts(sandmoat, *expected), strict=True)) == expected
 
@@ -223,8 +232,8 @@ print(time.process_time() - cpu)
 
 def test_the_deadline_bites_and_the_artifacts_still_come_back(sandmoat):
     script = "echo part >out/a; trap '' TERM; setsid sleep 600 & sleep 600"
-    result = sandmoat.sh(script, "--deadline", "2s", "--out", "results", status=124)
-    assert "deadline of 2s" in result.err and "--deadline" in result.err
+    result = sandmoat.sh(script, "--deadline", SHORT_DEADLINE, "--out", "results", status=124)
+    assert f"deadline of {SHORT_DEADLINE}" in result.err and "--deadline" in result.err
     assert (sandmoat.folder / "results/a").read_text() == "part\n"
     assert sandmoat.json("ls")["items"][0]["end_reason"] == "deadline"
 
@@ -233,8 +242,8 @@ def test_nothing_is_left_for_the_next_run_or_on_the_host(sandmoat):
     mounts = proc("self", "mountinfo")
     sandbox = sandmoat.sh("touch x /tmp/x ~/x /dev/shm/x; ipcmk -Q >/dev/null; setsid sleep 600 & uname -n").out.strip()
     assert processes_of(sandbox) == cgroups_of(sandbox) == []
-    assert list((sandmoat.state / "sandboxes").iterdir()) == []
-    assert proc("self", "mountinfo") == mounts
+    assert list(sandmoat.state.glob("sandboxes/*")) == []
+    assert ON_NODE or proc("self", "mountinfo") == mounts  # The Pods of other tests come and go there.
     assert sandmoat.sh("find . /tmp ~ /dev/shm -mindepth 1; tail -n +2 /proc/sysvipc/msg").out == "./out\n"
 
 

@@ -160,7 +160,10 @@ def test_the_file_is_never_taken_from_the_current_folder(sandmoat):
     assert "sandmoat.toml:1" in sandmoat.fails("config", "check", env={"SANDMOAT_CONFIG": "sandmoat.toml"})
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "conf").glob("*.toml")), ids=lambda path: path.name)
+# The k8s tier has the other one.
+@pytest.mark.parametrize(
+    "path", sorted(set((ROOT / "conf").iterdir()) - {ROOT / "conf/kubernetes.toml"}), ids=lambda path: path.name
+)
 def test_the_example_files_work(sandmoat, path):
     env = {"SANDMOAT_CONFIG": str(path), "SANDMOAT_STATE_DIR": str(sandmoat.state)}
     env |= dict.fromkeys(re.findall(r'env = "(\w+)"', path.read_text()), "an-example-secret")
@@ -171,6 +174,7 @@ def test_the_example_files_work(sandmoat, path):
 def test_plugins_list_and_doctor(sandmoat):
     listed = {item["name"]: item["kind"] for item in sandmoat.json("plugins", "list")["items"]}
     assert listed == {
+        "k8s-runtime": "runtime",
         "local-runtime": "runtime",
         "postgres-store": "store",
         "sqlite-store": "store",

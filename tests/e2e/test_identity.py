@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import IS_ROOT, MiB, cgroups_of, eventually, guest_of, proc, processes_of
+from support import IS_ROOT, ON_NODE, MiB, cgroups_of, eventually, guest_of, proc, processes_of
 
 ASK = """
 import os, sys, urllib.error, urllib.request
@@ -23,7 +23,7 @@ try:
 except urllib.error.HTTPError as error:
     print(error.read().decode())
 """
-PAST_THE_RELAY = "http://127.0.0.1:15001/run"
+
 
 every_mode = pytest.mark.parametrize(("identity", "pool"), [(False, False), (False, True), (True, False), (True, True)])
 on_demand_and_pooled = pytest.mark.parametrize("pool", [False, True])
@@ -61,7 +61,7 @@ def ask(run, **env):
 
 
 def sidecar_of(sandbox):
-    return next(pid for pid in processes_of(sandbox) if proc(pid, "cmdline").startswith("/guest\0sidecar"))
+    return next(pid for pid in processes_of(sandbox) if re.match(r"\S*guest\0(pod-)?sidecar", proc(pid, "cmdline")))
 
 
 def query(sandmoat, sql, *values):
@@ -72,7 +72,8 @@ def query(sandmoat, sql, *values):
 @every_mode
 def test_a_sandbox_learns_who_it_is(sandmoat, identity, pool):
     server = serve(sandmoat, identity, pool)
-    run = server.create(task="t", agent="a", env={"LATE": "bound"}, limits={"cpu": 0.5})
+    # A Pod cannot be resized at once, so there other limits would be served on demand.
+    run = server.create(task="t", agent="a", env={"LATE": "bound"}, limits={} if ON_NODE else {"cpu": 0.5})
     assert run.created["source"] == ("pool" if pool else "on_demand")
     assert run.states() == ["bound" if pool else "on_demand", *(["identity_live"] if identity else []), "ready"]
     who = ask(run)
@@ -116,10 +117,10 @@ def test_the_boundaries_hold_beside_a_sidecar(sandmoat, pool):
 
 SEARCH = r"""
 import os, re
-secret = re.compile(rb"sm[abckr]_[\w-]{40}|(run|pool)-\w{12}\.[0-9a-f]{64}|PRIVATE KEY")
+secret = re.compile(rb"sm[abckr]_[\w-]{40}|(run|pool)-\w{12}\.[0-9a-f]{64}|eyJ[\w-]+\.eyJ|PRIVATE KEY")
 others = [pid for pid in os.listdir("/proc") if pid.isdigit() and int(pid) != os.getpid()]
 paths = ["/proc/self/environ"] + [f"/proc/{pid}/{name}" for pid in others for name in ("environ", "cmdline")]
-unread = ("/proc", "/usr", "/.sandmoat", "/etc/alternatives")
+unread = ("/proc", "/sys", "/usr", "/.sandmoat", "/etc/alternatives")
 for folder, folders, files in os.walk("/"):
     folders[:] = [name for name in folders if os.path.join(folder, name) not in unread]
     paths += [path for name in files if os.path.isfile(path := os.path.join(folder, name)) and not os.path.islink(path)]
@@ -141,7 +142,7 @@ def test_the_agent_finds_no_token_but_its_own_key(sandmoat, identity, pool):
     stored = b"".join(path.read_bytes() for path in sandmoat.state.glob("sandmoat.db*")) + run.server.log.encode()
     assert not re.search(rb"sm[bcr]_[\w-]{40}|PRIVATE KEY", stored)
     if identity and IS_ROOT:  # The search would have known them.
-        files = Path(f"/proc/{sidecar_of(run.sandbox)}/root")
+        files = Path(f"/proc/{sidecar_of(run.sandbox)}/root", "identity" if ON_NODE else "")
         run.request("PUT", "/files/planted", (files / "token").read_bytes())
         assert run.post("/exec", {"argv": ["python3", "-"], "stdin": SEARCH})["stdout"] == "/workspace/planted\n"
 
@@ -162,7 +163,7 @@ for request in [
     "nonsense\r\n\r\n",
 ]:
     try:
-        with context.wrap_socket(socket.create_connection(("127.0.0.1", 15002))) as connection:
+        with context.wrap_socket(socket.create_connection(sys.argv[1].split(":"))) as connection:
             connection.sendall(request.encode())
             print(connection.makefile().read()[9:12] or "closed")
     except OSError:
@@ -174,11 +175,14 @@ for request in [
 def test_the_agent_gains_nothing_from_the_sidecar_or_the_broker(sandmoat, pool):
     run = serve(sandmoat, True, pool).create()
     before = query(sandmoat, "SELECT * FROM epochs")
-    assert run.post("/exec", {"argv": ["python3", "-c", TALK]})["stdout"].split() == ["403"] * 5 + ["closed"] * 2
+    answers = run.post("/exec", {"argv": ["python3", "-c", TALK, sandmoat.broker]})["stdout"]
+    assert answers.split() == ["403"] * 5 + ["closed"] * 2
     assert query(sandmoat, "SELECT * FROM epochs") == before
-    # The sidecar listens on nothing: these are the gateway and the broker.
+    # The sidecar listens on nothing: these are the gateway and the broker, or in a Pod the guest.
     rows = [line.split() for line in run.sh("tail -qn +2 /proc/net/tcp /proc/net/tcp6").splitlines()]
-    assert sorted(int(row[1].split(":")[1], 16) for row in rows if row[3] == "0A") == [15001, 15002]
+    assert sorted(int(row[1].split(":")[1], 16) for row in rows if row[3] == "0A") == (
+        [7820] if ON_NODE else [15001, 15002]
+    )
     assert run.sh("tail -qn +2 /proc/net/udp; grep -c ' [@/]' /proc/net/unix || true") == "0\n"
     run.exec("kill -9 -1")
     assert ask(run)["id"] == run.id
@@ -189,16 +193,17 @@ def test_a_sandbox_cannot_pass_for_another(sandmoat, identity):
     server = serve(sandmoat, identity, False)
     first, second = server.create(), server.create()
     key = first.sh("printf %s $SANDMOAT_RUN_KEY") or "none"
+    past_the_relay = f"http://{sandmoat.gateway}/run"
     if identity:
         assert ask(second, SHOW=key)["id"] == second.id
-        spoof = "import socket; s = socket.create_connection(('127.0.0.1', 15001), source_address=('127.0.0.9', 0))"
-        assert second.id in second.sh(
-            f"python3 -c \"{spoof}; s.sendall(b'GET /run HTTP/1.0\\r\\n\\r\\n'); print(s.makefile().read())\""
-        )
+        # Locally any loopback address can be had, and counts for nothing. In a Pod no other can be had.
+        source = first.created["sandbox"]["address"] if ON_NODE else "127.0.0.9"
+        spoofed = second.exec(f"curl -sS --interface {source} {past_the_relay}")
+        assert "bind failed" in spoofed["stderr"] if ON_NODE else second.id in spoofed["stdout"]
     else:
-        assert ask(first, URL=PAST_THE_RELAY, SHOW=key)["id"] == first.id
-        assert ask(first, URL=PAST_THE_RELAY)["status"] == 403
-        assert ask(second, URL=PAST_THE_RELAY, SHOW=key)["status"] == 403
+        assert ask(first, URL=past_the_relay, no_proxy="*", SHOW=key)["id"] == first.id
+        assert ask(first, URL=past_the_relay, no_proxy="*")["status"] == 403
+        assert ask(second, URL=past_the_relay, no_proxy="*", SHOW=key)["status"] == 403
         server.get("/v1/runs", key=key, status=401)
 
 
@@ -253,7 +258,7 @@ def test_a_configured_ca_is_used_and_the_hosts_own_are_kept(sandmoat):
         switches(True, False)
         + f'[ca.control]\ncertificate = "{sandmoat.folder}/ca.pem"\nkey = {{ file = "{sandmoat.folder}/ca.key" }}'
     )
-    assert "issuer=CN = ours" in sandmoat.sh("openssl s_client -connect 127.0.0.1:15002 </dev/null").out
+    assert "issuer=CN = ours" in sandmoat.sh(f"openssl s_client -connect {sandmoat.broker} </dev/null").out
     own = sandmoat.state / "ca/interception.pem"
     assert list(own.parent.iterdir()) == [own] and own.stat().st_mode & 0o077 == 0
     made = own.read_text()

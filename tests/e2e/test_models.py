@@ -266,7 +266,8 @@ def test_no_secret_is_in_the_sandbox_the_log_the_events_or_the_store(sandmoat, o
 
     # The search is made out here, so that no secret has to go in.
     everything = (
-        "tar -c --exclude=/proc --exclude=/usr --exclude=/dev --exclude=/.sandmoat/guest --ignore-failed-read /"
+        "tar -c --exclude=/proc --exclude=/sys --exclude=/usr --exclude=/dev --exclude=/.sandmoat/guest "
+        "--ignore-failed-read /"
     )
     process = run.spawn(f"{everything}; env; cat /proc/*/environ /proc/*/cmdline; curl -s $SANDMOAT_GATEWAY/run")
     places = {"sandbox": run.request("GET", process + "/stdout?follow=true").body}

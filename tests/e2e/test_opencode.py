@@ -235,7 +235,7 @@ def test_an_approval_is_withdrawn_when_opencode_dies(outside):
 def test_a_pooled_opencode_that_has_died_is_not_claimed(outside):
     server = serve(outside, pool=True, identity=True)
     [pooled] = server.get("/v1/events?type=pool.state")["items"]
-    [process] = (pid for pid in processes_of(pooled["data"]["sandbox"]) if "/opencode\0serve" in proc(pid, "cmdline"))
+    [process] = (pid for pid in processes_of(pooled["data"]["sandbox"]) if "opencode\0serve" in proc(pid, "cmdline"))
     os.kill(process, signal.SIGKILL)
     run = server.create()
     assert [event["data"]["check"] for event in run.events("claim.rejected")] == ["harness"]

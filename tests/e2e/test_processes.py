@@ -8,7 +8,7 @@ import signal
 import termios
 import threading
 
-from support import MiB, eventually, guest_of, peak_memory, proc, processes_of
+from support import MiB, commands_in, eventually, guest_of, peak_memory, proc, processes_of
 
 
 def test_every_byte_arrives_before_the_exit_status(run):
@@ -32,13 +32,14 @@ def test_returns_at_once_while_a_child_lives_on(run):
 
 
 def test_a_reader_that_never_reads_holds_up_no_other(server, run):
+    guest_before = peak_memory(guest_of(run.sandbox))
     process = run.spawn("seq 7000000 | head -c 50000000")
     stalled = server.open("GET", run.path + process + "/stdout?follow=true")
     before = peak_memory(server.process.pid)
     output = run.request("GET", process + "/stdout?follow=true").body
     assert output == b"".join(b"%d\n" % i for i in range(1, 7_000_001))[:50_000_000]
     assert peak_memory(server.process.pid) - before < 8 * MiB
-    assert peak_memory(guest_of(run.sandbox)) < 8 * MiB
+    assert peak_memory(guest_of(run.sandbox)) - guest_before < 6 * MiB
     assert run.get(process + "/stdout?offset=0", status=410)["code"] == "output_dropped"
     stalled.close()
 
@@ -86,7 +87,7 @@ def test_exec_takes_input_environment_and_folder(run):
 def test_exec_times_out_and_truncates(run):
     result = run.exec("echo begun; sleep 600 | cat", timeout="1s")
     assert (result["timed_out"], result["exit_code"], result["stdout"]) == (True, 137, "begun\n")
-    eventually(lambda: len(processes_of(run.sandbox)) == 3)
+    eventually(lambda: not commands_in(run.sandbox))
     result = run.exec("yes | head -c 9M; exit 4")
     assert (result["truncated"], len(result["stdout"]), result["exit_code"]) == (True, 8 * MiB, 4)
 

@@ -9,7 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import OPENAPI, MiB, eventually
+from support import DEFAULT_PIDS, OPENAPI, MiB, eventually
 
 pytestmark = pytest.mark.any_store
 
@@ -111,14 +111,17 @@ def test_a_ceiling_bounds_what_a_run_may_ask_for(sandmoat):
     server = sandmoat.serve('[templates.big]\nmemory = "4GiB"')
     key = project(server, "red", ceiling={"limits": {"memory": "256MiB", "deadline": "10m"}})
     run = server.create(key=key)
-    assert run.created["limits"] == {"cpu": 1, "memory": 256 * MiB, "disk": 128 * MiB, "pids": 512, "deadline": 600}
-    for body in [
-        {"template": "big"},
-        *(
-            {"limits": {name: value}}
-            for name, value in {"memory": "257MiB", "cpu": 2, "pids": 513, "disk": "200MiB", "deadline": "11m"}.items()
-        ),
-    ]:
+    assert run.created["limits"] == {
+        "cpu": 1,
+        "memory": 256 * MiB,
+        "disk": 128 * MiB,
+        "pids": DEFAULT_PIDS,
+        "deadline": 600,
+    }
+    too_much = {"memory": "257MiB", "cpu": 2, "disk": "200MiB", "deadline": "11m"} | (
+        {"pids": 513} if DEFAULT_PIDS else {}
+    )
+    for body in [{"template": "big"}, *({"limits": {name: value}} for name, value in too_much.items())]:
         assert "ceiling" in server.post("/v1/runs", body, key=key, status=403)["detail"]
         server.post("/v1/runs", body | {"project": "red"}, status=403)
     for limits in ({"memory": "512MiB"}, {"deadline": "10m"}):

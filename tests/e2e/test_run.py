@@ -111,6 +111,8 @@ def test_a_signal_reaches_the_command_and_leaves_nothing(sandmoat, name):
     os.killpg(process.pid, signal.Signals["SIG" + name])
     assert process.wait(60) == 9
     assert (sandmoat.folder / "results/note").read_text() == "caught\n"
+    if "SANDMOAT_URL" in sandmoat.env:  # A server deletes it after it has answered.
+        eventually(lambda: not processes_of(sandbox))
     assert processes_of(sandbox) == cgroups_of(sandbox) == []
 
 

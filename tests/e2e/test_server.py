@@ -11,7 +11,20 @@ import subprocess
 import threading
 
 import pytest
-from support import OPENAPI, ROOT, MiB, Run, cgroups_of, eventually, guest_of, processes_of, validate
+from support import (
+    DEFAULT_PIDS,
+    ON_NODE,
+    OPENAPI,
+    ROOT,
+    MiB,
+    Run,
+    cgroups_of,
+    commands_in,
+    eventually,
+    guest_of,
+    processes_of,
+    validate,
+)
 
 pytestmark = pytest.mark.any_store
 OPERATIONS = [(method.upper(), path) for path, methods in OPENAPI["paths"].items() for method in methods]
@@ -51,7 +64,13 @@ def test_the_life_of_a_run(sandmoat, server):
         "created_by": "admin",
     }
     assert {name: run.created[name] for name in expected} == expected
-    assert run.created["limits"] == {"cpu": 0.5, "memory": 512 * MiB, "disk": 256 * MiB, "pids": 512, "deadline": 5400}
+    assert run.created["limits"] == {
+        "cpu": 0.5,
+        "memory": 512 * MiB,
+        "disk": 256 * MiB,
+        "pids": DEFAULT_PIDS,
+        "deadline": 5400,
+    }
     assert run.exec("echo $TOKEN | tr a-z A-Z", env={"OTHER": "hunter2"})["stdout"] == "HUNTER2\n"
     assert server.get("/v1/runs")["items"][0]["usage"]["memory_peak"] > 0
     revoked = run.request("DELETE").json
@@ -69,7 +88,7 @@ def test_the_life_of_a_run(sandmoat, server):
 
 def test_a_create_can_answer_at_once(server):
     run = Run(server, server.post("/v1/runs", headers={"Prefer": "respond-async"}, status=202))
-    assert run.created["state"] == "on_demand"
+    assert run.created["state"] == run.first_state
     run.reaches("ready")
 
 
@@ -88,7 +107,7 @@ def test_after_its_deadline_a_run_can_only_be_read(server):
     run.request("PATCH", body={"limits": {"deadline": "2s"}})
     assert run.exec("sleep 600")["timed_out"]
     assert run.reaches("revoked")["end_reason"] == "deadline"
-    eventually(lambda: len(processes_of(run.sandbox)) == 3)
+    eventually(lambda: not commands_in(run.sandbox))
     assert run.request("GET", "/files/out/a").body == b"kept\n"
     run.request("PUT", "/files/b", b"x", status=409)
     run.request("PATCH", body={"limits": {"deadline": "1h"}}, status=409)
@@ -161,7 +180,9 @@ def test_events_stream_resume_and_end(server, run):
         ({"limits": {"memory": 512}}, 400, "must be from 8MiB"),
         ({"limits": {"pids": 2**64 + 1}}, 400, "`limits.pids`"),
         ({"limits": {"deadline": "49h"}}, 400, "48h"),
-        ({"limits": {"memory": "1GiB", "disk": "2GiB"}}, 422, "`disk` cannot exceed `memory`"),
+        ({"limits": {"pids": 64}}, 422, "`pids` cannot be set on Kubernetes")
+        if ON_NODE
+        else ({"limits": {"memory": "1GiB", "disk": "2GiB"}}, 422, "`disk` cannot exceed `memory`"),
         ({"env": {"A=B": "c"}}, 400, "without '='"),
         ({"env": {"A": "b\0c"}}, 400, "NUL"),
         ({"template": "nope"}, 400, "no template 'nope'"),
@@ -320,3 +341,32 @@ def test_https_through_a_proxy_checks_the_certificate_and_its_name(sandmoat, ser
         sandmoat.fails("ls", "--server", f"https://127.0.0.1:{port}", env=trusting)
         assert forwarded == []
         assert sandmoat("ls", "--server", f"https://localhost:{port}", env=trusting).out.startswith("ID")
+
+
+def test_the_api_over_tls_and_a_new_certificate_on_sighup(sandmoat):
+    def config(certificate, key):
+        certificate, key = sandmoat.folder / certificate, sandmoat.folder / key
+        return f'[server.tls]\ncertificate = "{certificate}.pem"\nkey = {{ file = "{key}.key" }}'
+
+    def trusting(name):
+        return {"env": {"SANDMOAT_CA_FILE": f"{sandmoat.folder}/{name}.pem"}}
+
+    for name in ("old", "new"):
+        make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=api -addext subjectAltName=IP:127.0.0.1"
+        subprocess.run(
+            f"{make} -keyout {name}.key -out {name}.pem".split(), cwd=sandmoat.folder, check=True, capture_output=True
+        )
+    sandmoat.configure(config("old", "new"))
+    assert "`server.tls` needs a certificate and its own key" in sandmoat.fails("config", "check")
+    server = sandmoat.serve(config("old", "old"))
+    data = os.urandom(3 * MiB)
+    assert sandmoat("run", "--server", server.url, "--", "cat", input=data, **trusting("old")).bytes == data
+    for options in ({}, trusting("new")):
+        assert "certificate verify failed" in sandmoat.fails("ls", **options)
+    assert "SANDMOAT_CA_FILE" in sandmoat.fails("ls", **trusting("missing"))
+
+    sandmoat.configure(config("new", "new"))
+    server.process.send_signal(signal.SIGHUP)
+    eventually(lambda: "config.reloaded" in server.log)
+    with socket.create_connection(("127.0.0.1", server.port)):  # A client that never shakes hands stalls nobody.
+        assert sandmoat("ls", **trusting("new")).out.startswith("ID")

@@ -11,7 +11,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from support import BUILD, FIXTURES, eventually
+from support import BUILD, FIXTURES, MiB, Run, eventually
 
 
 class Platform(socketserver.StreamRequestHandler):
@@ -96,3 +96,24 @@ def test_a_run_goes_on_under_the_next_host(sandmoat, sandboxes, number):
     run.request("DELETE")
     run.reaches("deleted")
     assert sandboxes == {}
+
+
+def test_replicas_serve_each_others_runs_and_take_over_commands(sandmoat, sandboxes):
+    sandmoat.env["SANDMOAT_PEER_ADDRESS"] = "127.0.0.1:0"
+    first, second = sandmoat.serve(), sandmoat.serve()
+    run = Run(second, first.create().created)
+    run.request("PUT", "/files/big", iter([b"x" * MiB] * 5))
+    assert run.request("GET", "/files/big").body == b"x" * 5 * MiB
+    with second.open("HEAD", run.path + "/files/big") as head:
+        assert (head.status, head.headers["Content-Length"]) == (200, str(5 * MiB))
+    assert run.request("PUT", "/files/big/below", b"x" * 20 * MiB, status=409).json["code"] == "conflict"
+    once = {"body": {"argv": ["sh", "-c", "echo >>count; wc -l <count"]}, "headers": {"Idempotency-Key": "k"}}
+    assert [server.post(run.path + "/exec", **once)["stdout"] for server in (second, first, second)] == ["1\n"] * 3
+    second.post("/v1/projects", {"id": "red"})
+    run.post("/exec", {"argv": ["true"]}, key=second.post("/v1/projects/red/keys", {"name": "k"})["key"], status=404)
+
+    late = run.spawn("sleep 600", timeout="3s")
+    first.process.kill()
+    first.process.wait()
+    assert run.get(late + "?wait=true")["timed_out"]
+    assert run.events("command.finished")[-1]["data"] == {"process": "p2", "exit_code": 137, "timed_out": True}

@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from support import FIXTURES, eventually, processes_of
+from support import FIXTURES, commands_in, eventually
 
 pytestmark = pytest.mark.any_store
 
@@ -20,7 +20,7 @@ def test_a_run_goes_through_its_turns_in_order(server):
         ("failed", 3, "hello moat\noops\n"),
         ("succeeded", 0, "end\n"),
     ]
-    assert run.states() == ["on_demand", "ready"] + ["running", "idle"] * 3
+    assert run.states() == run.states_until_ready + ["running", "idle"] * 3
     last = [(event["type"], event["origin"]) for event in run.events() if event["turn"] == results[2]["id"]]
     assert last == [
         ("turn.queued", "host"),
@@ -44,7 +44,7 @@ def test_an_interrupt_stops_one_turn_and_the_queue_goes_on(run):
         ("interrupted", "begun\n"),
         ("interrupted", ""),
     ]
-    eventually(lambda: len(processes_of(run.sandbox)) == 3)
+    eventually(lambda: not commands_in(run.sandbox))
     eventually(lambda: run.post("/interrupt") == {"turn": None})
 
 

@@ -183,6 +183,8 @@ class Runtime : public Plugin {
   virtual void assign(const std::string& name, const Labels& labels, std::optional<Time> backstop) = 0;
   /// Changes CPU and memory in place. If this throws, the old limits hold.
   virtual void resize(const std::string& name, const Resources& resources) = 0;
+  /// Comes before a resize, since the project's allowance may have grown since the last `create`.
+  virtual void set_allowance(const std::string& /*project*/, const Allowance& /*allowance*/) {}
   /// Empty if it cannot tell. The guest's own figures are then used.
   virtual std::optional<Usage> usage(const std::string& name) = 0;
   /// Returns when its processes and volumes are gone. May be repeated, and may name what a dead host left.

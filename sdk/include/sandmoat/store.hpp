@@ -97,10 +97,12 @@ class RunStore : public Interface {
   virtual bool is_alive(const std::string& host) = 0;
   /// Gives `host` every unfinished run whose host is dead. No run is given to two callers. False if none was.
   virtual bool adopt_orphans(const std::string& host) = 0;
-  /// Says where other hosts can pass calls to `host`, for as long as it lives.
+  /// Says that `host` is a server, and where other hosts can pass calls to it. `address` is empty for nowhere.
   virtual void publish(const std::string& host, const std::string& address) = 0;
   /// Empty if it has published none.
   virtual std::string address_of(const std::string& host) = 0;
+  /// Whether any host that has published is alive.
+  virtual bool has_server() = 0;
 
   virtual void insert(const RunRecord& run, std::span<Event> events, const Admission& admission) = 0;
   /// False, with nothing written, if the stored run is missing or belongs to another host than `run.host`.

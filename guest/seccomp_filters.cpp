@@ -6,13 +6,15 @@
 #include <sys/ioctl.h>
 
 #include <iostream>
+#include <iterator>
 #include <memory>
+#include <sstream>
 
 #include <seccomp.h>
 
-#include "text.hpp"
+#include <sandmoat/fd.hpp>
 
-namespace sandmoat::local {
+namespace sandmoat::guest {
 namespace {
 
 // A call that is on neither list fails with ENOSYS, which makes C libraries fall back to an older one. That is
@@ -107,11 +109,16 @@ scmp_arg_cmp masked(unsigned argument, std::uint64_t mask, std::uint64_t value) 
 // The kernel reads only the low half of an int argument, so a high bit must not make it look different.
 scmp_arg_cmp is(unsigned argument, std::uint64_t value) { return masked(argument, 0xffff'ffff, value); }
 
+std::vector<std::string> words_of(std::string_view text) {
+  std::istringstream words{std::string(text)};
+  return {std::istream_iterator<std::string>(words), {}};
+}
+
 void save_calls(const std::string& path) {
   Filter filter(SCMP_ACT_ERRNO(ENOSYS));
-  for (const auto& call : fields(allowed, " \n")) filter.add(SCMP_ACT_ALLOW, call);
-  for (const auto& call : fields(forbidden, " \n")) filter.add(SCMP_ACT_ERRNO(EPERM), call);
-  // A sandbox's volumes are in memory. Flushing would only wait on the host's disks, so it succeeds at once.
+  for (const auto& call : words_of(allowed)) filter.add(SCMP_ACT_ALLOW, call);
+  for (const auto& call : words_of(forbidden)) filter.add(SCMP_ACT_ERRNO(EPERM), call);
+  // A sandbox's volumes die with it. Flushing would only wait on the host's disks, so it succeeds at once.
   for (const char* call : {"sync", "syncfs"}) filter.add(SCMP_ACT_ERRNO(0), call);
   filter.save(path);
 }
@@ -145,13 +152,13 @@ void save_arguments(const std::string& path) {
 }
 
 }  // namespace
-}  // namespace sandmoat::local
+}  // namespace sandmoat::guest
 
 int main(int argc, char** argv) {
   try {
     const std::vector<std::string> arguments(argv, argv + argc);
-    sandmoat::local::save_calls(arguments.at(1));
-    sandmoat::local::save_arguments(arguments.at(2));
+    sandmoat::guest::save_calls(arguments.at(1));
+    sandmoat::guest::save_arguments(arguments.at(2));
     return 0;
   } catch (const std::exception& error) {
     std::cerr << "cannot compile the seccomp filters: " << error.what() << '\n';

@@ -1,0 +1,89 @@
+"""Which of the local runtime's tests run on Kubernetes, and where. A new test does, unless it is named here."""
+
+import inspect
+import re
+
+LOCAL_ONLY = {
+    "it is about no runtime, or brings its own": """
+        test_configuration test_postgres test_takeover
+        test_a_bad_setting_names_its_cause_and_shows_no_secret
+        test_an_entry_that_is_too_wide_is_refused_wherever_it_is_given
+    """,
+    "it is about how the local runtime builds a sandbox; test_k8s_pods.py has the boundaries of a Pod": """
+        test_is_neither_root_nor_the_caller_on_the_host
+        test_sees_no_file_of_the_host_but_its_programs
+        test_has_no_network
+        test_cannot_reach_another_sandbox
+        test_only_the_volumes_are_writable
+        test_its_cgroups_lie_beneath_the_callers
+        test_limits_change_while_a_run_lives
+        test_without_a_cgroup_it_refuses_until_that_is_accepted
+        test_an_accepted_mode_is_used_only_where_it_is_needed
+        test_without_ids_of_its_own_it_refuses
+        test_inside_a_container_that_masks_proc_it_says_so
+        test_the_boundaries_hold_beside_a_sidecar
+        test_a_pool_that_cannot_fill_says_why
+        test_a_create_that_fails_names_its_run
+        test_a_missing_or_wrong_binary_is_named
+        test_long_work_shows_progress_on_a_terminal_only
+    """,
+    "Kubernetes has no process limit for a Pod": """
+        test_the_process_limit_bites
+        test_the_guest_answers_when_no_process_can_start
+    """,
+    "a Pod that passes its disk or memory limit is ended whole": """
+        test_a_run_outlives_a_command_that_ran_out_of_memory
+        test_the_disk_limit_covers_every_volume_together
+        test_empty_files_are_limited_too
+        test_input_that_does_not_fit_stops_the_run_before_its_command
+        test_uploads_past_the_disk_limit_are_refused_and_the_old_file_stays
+    """,
+    "a Pod outlives its host; test_k8s_replicas.py has what happens then": """
+        test_after_kill_9_nothing_survives_and_the_next_start_clears_only_what_it_left
+        test_the_very_next_start_clears_a_killed_run
+        test_after_a_crash_the_next_host_revokes_and_removes_everything
+        test_a_server_killed_at_any_moment_of_its_work_leaks_nothing
+        test_stopping_ends_the_runs_and_a_restart_keeps_their_records
+    """,
+    "it starts more sandboxes than one small node can in good time": """
+        test_every_byte_arrives_through_the_command_line_too
+        test_a_kill_at_any_moment_of_the_start_leaks_nothing
+        test_twenty_at_once_on_a_new_state_folder
+        test_twenty_claims_at_once_on_a_pool_of_three
+    """,
+    "it needs programs that the default image lacks": """
+        test_pip_and_npm_install
+        test_curl_wget_python_node_and_java_fetch
+        test_node_still_reaches_its_own_loopback_and_is_told_of_a_refusal
+    """,
+}
+# These count what the host has, and other tests have used the chart's before.
+NEED_A_NEW_HOST = """
+    test_projects
+    test_lists_are_filtered_and_paged
+    test_a_bad_request_names_its_cause_and_makes_no_run
+    test_the_life_of_a_run
+    test_only_its_own_terminal_drives_an_embedded_run
+    test_nothing_is_left_for_the_next_run_or_on_the_host
+"""
+TOUCHES_ITS_HOST = re.compile(
+    r"serve\(|outside|sandmoat\.(configure|state|started)|server\.(process|log|port|url)|\"ls\""
+)
+
+
+def names(item, listed):
+    return bool({item.function.__module__, item.function.__name__} & set(listed.split()))
+
+
+def place_of(item):
+    """A test that needs nothing of a host but its API gets the chart's, and the others one of their own."""
+    if item.get_closest_marker("every_mode"):
+        return "chart"
+    if any(names(item, listed) for listed in LOCAL_ONLY.values()):
+        return None
+    own = item.get_closest_marker("k8s") or item.get_closest_marker("agent") or names(item, NEED_A_NEW_HOST)
+    return "own host" if own or TOUCHES_ITS_HOST.search(inspect.getsource(item.function)) else "chart"
+
+
+def looks_at_the_node(item):
+    return re.search(r"\b(commands_in|guest_of|processes_of)\(", inspect.getsource(item.function))

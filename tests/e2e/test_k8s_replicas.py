@@ -1,0 +1,117 @@
+"""Two replicas of the chart on one PostgreSQL."""
+
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import kube
+import pytest
+from cluster import Replica
+from postgres import Postgres
+from support import NODE, Run, eventually
+from test_identity import ask, full
+
+pytestmark = [pytest.mark.k8s, pytest.mark.xdist_group("replicas")]
+
+
+@pytest.fixture(scope="module")
+def database(certificates):
+    """Not the one that other tests share, since it is restarted."""
+    server = Postgres(certificates, NODE)
+    yield server
+    server.close()
+
+
+@pytest.fixture(scope="module")
+def release(install, database):
+    url = database.url_for_a_pod(database.new_database())
+    with install({"replicas": 2, "warmPool": {"enabled": True}, "database": {"url": url}}) as installed:
+        yield installed
+
+
+@pytest.fixture
+def replicas(release):
+    pair = [Replica(release, pod) for pod in release.hosts()]
+    eventually(lambda: all(replica.answers() for replica in pair), 60)
+    yield pair
+    eventually(release.answers)
+    release.stop()
+
+
+def test_any_replica_serves_any_call_and_any_sandbox(release, replicas):
+    first, second = replicas
+    full(first)
+    run = Run(second, first.create().created)
+    data = bytes(range(256)) * 40_000
+    run.request("PUT", "/files/data", data)
+    assert run.request("GET", "/files/data").body == data
+    assert run.get(run.prompt("wc -c <data") + "?wait=true")["text"] == f"{len(data)}\n"
+    assert run.request("PATCH", body={"allow": ["a.test"]}).json["allow"] == [{"host": "a.test"}]
+    assert run.get()["usage"]["memory_peak"] > 0
+    for replica in replicas:
+        assert ask(run, URL=f"http://{replica.pod['status']['podIP']}:7810/run", no_proxy="*")["id"] == run.id
+    run.request("DELETE")
+    run.reaches("deleted")
+
+
+def test_twenty_claims_at_once_through_two_hosts(replicas):
+    for replica in replicas:
+        full(replica)
+    with ThreadPoolExecutor(20) as threads:
+        runs = list(threads.map(lambda index: replicas[index % 2].create(), range(20)))
+    assert len({run.sandbox for run in runs}) == len({run.created["sandbox"]["address"] for run in runs}) == 20
+    assert [run.created["source"] for run in runs].count("pool") >= 6
+    assert [ask(run)["id"] for run in runs] == [run.id for run in runs]
+
+
+def test_killing_a_replica_in_a_turn_loses_no_run_and_no_event(release, replicas):
+    first, second = replicas
+    run = first.create(env={"GIVEN": "at the start"})
+    deadline = run.request("PATCH", body={"limits": {"deadline": "2h"}}).json["expires_at"]
+    waiting = run.spawn("read line; exit 7")
+    turn = run.prompt("echo kept >file; while :; do echo more; sleep 0.05; done")
+    eventually(lambda: len(run.events("message.delta")) > 3)
+    acknowledged = run.events()
+    release.signal(first.pod, signal.SIGKILL)
+
+    run.server = second
+    assert run.sh("cat file; echo $GIVEN") == "kept\nat the start\n", "a call waits for the takeover"
+    assert run.events()[: len(acknowledged)] == acknowledged
+    assert (run.get(turn)["status"], len(run.events("run.taken_over"))) == ("interrupted", 1)
+    assert "sleep" not in run.sh("cat /proc/*/comm 2>&1 || true")
+    assert (run.get()["expires_at"], ask(run)["id"]) == (deadline, run.id)
+    run.request("POST", waiting + "/stdin", b"\n")
+    eventually(lambda: 7 in [event["data"]["exit_code"] for event in run.events("command.finished")])
+
+
+def test_a_restart_of_postgresql_loses_nothing(release, replicas, database):
+    runs = [replica.create() for replica in replicas]
+    restarted = threading.Event()
+    for run in runs:
+        run.sh("echo kept >file")
+    before = [run.events() for run in runs]
+    restarts = [pod["status"]["containerStatuses"][0]["restartCount"] for pod in release.hosts()]
+    database.stop()
+    try:
+        replicas[0].get("/readyz", status=503)
+        restarted.wait(6)  # Longer than a host's lease.
+    finally:
+        database.start()
+    eventually(lambda: all(replica.answers() for replica in replicas))
+    restarted.wait(6)
+    for run, events in zip(runs, before, strict=True):
+        assert run.events() == events
+        assert (run.sh("cat file"), ask(run)["id"]) == ("kept\n", run.id)
+    assert [pod["status"]["containerStatuses"][0]["restartCount"] for pod in release.hosts()] == restarts
+
+
+def test_an_upgrade_keeps_the_runs_and_the_keys(release, replicas):
+    runs = [Run(release, replica.create().created) for replica in replicas]
+    waiting = runs[0].spawn("read line; exit 7")
+    release.upgrade({"warmPool": {"enabled": False}})
+    assert {pod["metadata"]["uid"] for pod in release.hosts()}.isdisjoint(r.pod["metadata"]["uid"] for r in replicas)
+    runs[0].request("POST", waiting + "/stdin", b"\n")
+    assert runs[0].get(waiting + "?wait=true")["exit_code"] == 7
+    assert [event["data"]["exit_code"] for event in runs[0].events("command.finished")] == [7]
+    assert [ask(run)["id"] for run in runs] == [run.id for run in runs]
+    eventually(lambda: len(kube.items("pods", release.namespace)) == 2, 60)
