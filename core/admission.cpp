@@ -158,6 +158,7 @@ Run admit(const RunRequest& request, const Project& project, const Policy& polic
           .credentials = request.credentials,
           .model = model_for(request, project, policy),
           .max_tokens = request.max_tokens,
+          .services = request.services,
           .tools = request.tools,
           .template_tools = base.tools,
           .identity = policy.identity.enabled,
@@ -168,7 +169,7 @@ Run admit(const RunRequest& request, const Project& project, const Policy& polic
   if (policy.durable) run.latest_expiry = now + longest;
   require_grantable(run, project, policy);
   for (const ToolPolicy& tools : {run.tools, run.template_tools}) {
-    require_enforceable(tools, base.harness, policy.harness_of(base));
+    require_enforceable(tools, base, policy);
   }
   Environment names = request.env;
   names.insert(base.env.begin(), base.env.end());

@@ -20,6 +20,7 @@ struct RunRequest {
   std::vector<std::string> credentials;
   std::string model;
   std::optional<std::int64_t> max_tokens;
+  ServiceRequest services;
   ToolPolicy tools;
   std::string actor;
 };

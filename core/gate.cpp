@@ -18,6 +18,8 @@ Note note_of(const Decision& decision, const std::string& run) {
   put("path", decision.path);
   put("credentials", decision.credentials);
   put("model", decision.model);
+  put("service", decision.service);
+  put("action", decision.action);
   put("reason", decision.reason);
   put("detail", decision.detail);
   data["count"] = decision.count;
@@ -36,6 +38,25 @@ void Gate::record(const Identity& caller, const std::vector<Decision>& decisions
     parts_.store.runs().append(events);
     return true;
   });
+}
+
+HttpResponse Gate::serve(const Identity& caller, const HttpRequest& request, const Recorder& record) {
+  const std::string route = service_at(path_in(request.target));
+  const std::string subject = "the service '" + percent_encode(route.substr(0, 100), true) + "'";
+  if (!has_route(caller.grants.services, route)) throw Error(code::not_granted, "this run was not granted " + subject);
+  HttpRequest below = request;
+  below.target.erase(0, route.size() + 1);
+  try {
+    const auto service = services_.find(route);
+    if (service == services_.end()) throw Error(code::unavailable, "it is not among this host's `plugins.services`");
+    const auto quota = route == drive_route ? projects_.require(caller.project).quota.drive : std::nullopt;
+    return service->second->serve({caller.project, caller.run, caller.grants.services, quota, record}, below);
+  } catch (const std::exception& error) {
+    const auto* known = dynamic_cast<const Error*>(&error);
+    if (known != nullptr && known->code() != code::unavailable && known->code() != code::internal) throw;
+    if (!request.stop.stop_requested()) parts_.host.log(LogLevel::warning, subject + ": " + error.what());
+    throw Error(code::unavailable, subject + " has failed; the host's log says why");
+  }
 }
 
 std::vector<Gate::Budget> Gate::budgets(const Identity& caller) {

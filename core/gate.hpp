@@ -5,14 +5,16 @@
 
 #include "core/callers.hpp"
 #include "core/projects.hpp"
+#include "core/services.hpp"
 
 namespace sandmoat::core {
 
-/// Answers the gateway: who is calling and what they may still spend. Keeps the record of what it decided.
+/// Answers the gateway: who is calling, what they may still spend, and which services they may use. Keeps the record of
+/// what it decided.
 class Gate : public Gatekeeper {
  public:
-  Gate(const Parts& parts, Callers& callers, Projects& projects)
-      : parts_(parts), callers_(callers), projects_(projects) {}
+  Gate(const Parts& parts, Callers& callers, Projects& projects, const Services& services)
+      : parts_(parts), callers_(callers), projects_(projects), services_(services) {}
 
   std::optional<Identity> identify(const std::string& address, const std::string& key) override {
     return callers_.identify(address, key);
@@ -22,6 +24,7 @@ class Gate : public Gatekeeper {
   bool reserve(const Identity& caller, std::int64_t tokens) override;
   void release(const Identity& caller, std::int64_t tokens) override;
   void spend(const Identity& caller, const Spending& spending) override;
+  HttpResponse serve(const Identity& caller, const HttpRequest& request, const Recorder& record) override;
 
   /// Stores the spending that the store could not take earlier. False if it still cannot.
   bool catch_up();
@@ -44,6 +47,7 @@ class Gate : public Gatekeeper {
   const Parts& parts_;
   Callers& callers_;
   Projects& projects_;
+  const Services& services_;
   std::mutex mutex_;
   std::deque<Debt> debts_;
   std::mutex reserving_;

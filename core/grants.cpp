@@ -1,5 +1,7 @@
 #include "core/grants.hpp"
 
+#include "core/services.hpp"
+
 namespace sandmoat::core {
 namespace {
 
@@ -19,16 +21,33 @@ bool is_within(const Rule& rule, std::uint16_t port, const Rule& bound) {
          std::ranges::all_of(rule.paths, [&](const auto& pattern) { return path_is_within(pattern, bound); });
 }
 
-Error above_ceiling(const std::string& what, const std::string& key, const Project& project) {
-  return {code::forbidden, what + " is not within `ceiling." + key + "` of the project " + project.id};
-}
-
 // The ceiling comes first, so that a project cannot find out which names exist beyond it.
 void require_named(const std::string& kind, const std::string& name, const Project& project,
                    std::vector<std::string> Ceiling::* permitted, bool exists, const Policy& policy) {
   if (project.ceiling && std::ranges::count(*project.ceiling.*permitted, name) == 0) {
     throw above_ceiling("the " + kind + " '" + name + "'", kind + "s", project);
   }
+  require_configured(kind, name, exists, policy);
+}
+
+// `connector:NAME` or `connector:NAME:TOOL`. Models get tools under names of these characters alone.
+void require_connector_tool(const std::string& name, const Policy& policy) {
+  const std::string rest = name.substr(name.find(':') + 1);
+  const std::string connector = rest.substr(0, rest.find(':'));
+  const std::string tool = connector == rest ? "any" : lower(rest.substr(connector.size() + 1));
+  if (tool.empty() || tool.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") != std::string::npos) {
+    throw Error(code::invalid, "in '" + name + "', write _ for all but letters, digits and dashes in the tool's name");
+  }
+  if (!policy.connectors.contains(connector)) require_configured("connector", connector, false, policy);
+}
+
+}  // namespace
+
+Error above_ceiling(const std::string& what, const std::string& key, const Project& project) {
+  return {code::forbidden, what + " is not within `ceiling." + key + "` of the project " + project.id};
+}
+
+void require_configured(const std::string& kind, const std::string& name, bool exists, const Policy& policy) {
   const std::string table = kind + "s." + name;
   if (const auto cause = policy.unreadable.find(table); cause != policy.unreadable.end()) {
     throw Error(code::invalid, cause->second);
@@ -37,8 +56,6 @@ void require_named(const std::string& kind, const std::string& name, const Proje
     throw Error(code::invalid, "there is no " + kind + " '" + name + "': the configuration has no `[" + table + "]`");
   }
 }
-
-}  // namespace
 
 bool is_within(const Rule& rule, const std::vector<Rule>& bounds) {
   const auto on = [&](std::uint16_t port) {
@@ -63,13 +80,14 @@ void require_grantable(const Run& run, const Project& project, const Policy& pol
   if (!run.model.empty()) {
     require_named("model", run.model, project, &Ceiling::models, policy.models.contains(run.model), policy);
   }
+  require_servable(run.services, project, policy);
   if (project.quota.tokens_per_run && run.max_tokens > project.quota.tokens_per_run) {
     throw Error(code::over_quota, "`max_tokens` is more than the project " + project.id + "'s `tokens_per_run`");
   }
 }
 
 Grants grants_of(const Run& run, const Policy& policy) {
-  Grants grants{.allow = run.template_allow};
+  Grants grants{.allow = run.template_allow, .services = service_grants(run.services, policy)};
   grants.allow.insert(grants.allow.end(), run.allow.begin(), run.allow.end());
   for (const auto& name : run.credentials) {
     if (policy.credentials.contains(name)) grants.credentials.push_back(policy.credentials.at(name));
@@ -86,12 +104,18 @@ std::vector<Model> models_for(const Project& project, const Policy& policy) {
   return models;
 }
 
-void require_enforceable(const ToolPolicy& tools, const std::string& harness, const HarnessTraits& traits) {
+void require_enforceable(const ToolPolicy& tools, const Template& base, const Policy& policy) {
+  const std::string& harness = base.harness;
+  const HarnessTraits traits = policy.harness_of(base);
   if (!tools.empty() && traits.tools.empty()) {
     throw Error(code::unsupported, "`tools` cannot be enforced: " + harness + " has no tool policy");
   }
   for (const auto& [name, action] : tools) {
     if (name == "*" || std::ranges::count(traits.tools, name) > 0) continue;
+    if (name.starts_with("connector:") && std::ranges::count(traits.tools, "connector") > 0) {
+      require_connector_tool(name, policy);
+      continue;
+    }
     std::string known = "*";
     for (const auto& tool : traits.tools) known += ", " + tool;
     throw Error(code::invalid, harness + " has no tool '" + name + "'; a policy can name " + known);
@@ -100,7 +124,8 @@ void require_enforceable(const ToolPolicy& tools, const std::string& harness, co
 
 ToolAction action_for(const ToolPolicy& tools, const std::vector<std::string>& names) {
   ToolAction strictest = names.empty() && !tools.empty() ? ToolAction::deny : ToolAction::allow;
-  for (const auto& name : names) {
+  for (std::string name : names) {
+    while (!tools.contains(name) && name.find(':') != std::string::npos) name.erase(name.rfind(':'));
     const auto entry = tools.find(tools.contains(name) ? name : "*");
     if (entry == tools.end() || entry->second == "allow") continue;
     strictest = std::max(strictest, entry->second == "ask" ? ToolAction::ask : ToolAction::deny);

@@ -12,7 +12,12 @@ bool is_within(const Rule& rule, const std::vector<Rule>& bounds);
 /// Throws, naming the entry, unless each of `allow` is within the project's ceiling or among `held`.
 void require_allowed(const std::vector<Rule>& allow, const Project& project, const std::vector<Rule>& held);
 
-/// Throws unless the run's allow-list, credentials, model and budget can be given to it.
+Error above_ceiling(const std::string& what, const std::string& key, const Project& project);
+
+/// Throws unless the credential, model or connector `exists`, and its secret could be read.
+void require_configured(const std::string& kind, const std::string& name, bool exists, const Policy& policy);
+
+/// Throws unless the run's allow-list, credentials, model, budget and services can be given to it.
 void require_grantable(const Run& run, const Project& project, const Policy& policy);
 
 /// The run's grants, with the secrets as they are now. One that has left the configuration is left out.
@@ -21,10 +26,11 @@ Grants grants_of(const Run& run, const Policy& policy);
 /// The configured models that the project's runs may have.
 std::vector<Model> models_for(const Project& project, const Policy& policy);
 
-/// Throws unless the harness has every tool that `tools` names.
-void require_enforceable(const ToolPolicy& tools, const std::string& harness, const HarnessTraits& traits);
+/// Throws unless the template's harness has every tool that `tools` names.
+void require_enforceable(const ToolPolicy& tools, const Template& base, const Policy& policy);
 
-/// The strictest that `tools` says of any of `names`. What it does not name is allowed.
+/// The strictest that `tools` says of any of `names`. For `a:b:c` it may speak of that, `a:b`, `a` or
+/// `*`, and the first of those counts. What it does not name is allowed.
 ToolAction action_for(const ToolPolicy& tools, const std::vector<std::string>& names);
 
 }  // namespace sandmoat::core

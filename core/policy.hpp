@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -42,6 +43,14 @@ enum class ToolAction : std::uint8_t { allow, ask, deny };  ///< From the most l
 /// The name of an action, by that of a tool or by `*` for all others.
 using ToolPolicy = std::map<std::string, std::string>;
 
+/// The services that a run asks for, and then has.
+struct ServiceRequest {
+  DriveGrant drive;
+  std::vector<std::string> connectors;  ///< Each is `NAME` or `NAME:TOOL`.
+  bool search = false;
+  std::vector<std::string> others;
+};
+
 struct HarnessTraits {
   bool uses_model = false;
   std::vector<std::string> tools;
@@ -66,6 +75,7 @@ struct Quota {
   std::optional<std::int64_t> memory;
   std::optional<std::int64_t> tokens_per_run;
   std::optional<std::int64_t> tokens_per_day;
+  std::optional<std::int64_t> drive;  ///< Bytes. The drive has a bound of its own for a project with none.
 };
 
 /// What one run of a project may ask for. A limit that is missing stays at the template's.
@@ -78,6 +88,7 @@ struct Ceiling {
   std::vector<std::string> connectors;
   std::string drive = "none";
   bool search = false;
+  std::vector<std::string> services;
 };
 
 struct Project {
@@ -105,6 +116,8 @@ struct Policy {
   std::map<std::string, Project> projects;
   std::map<std::string, Credential> credentials;
   std::map<std::string, Model> models;
+  std::map<std::string, Connector> connectors;
+  std::set<std::string> services;  ///< The routes at which this host has one.
   /// Why a secret could not be read, by its table, such as "models.default". Only a run that asks for it fails.
   std::map<std::string, std::string> unreadable;
   IdentityPolicy identity;

@@ -14,6 +14,7 @@ struct document::Members<Quota> {
     member("memory", quota.memory);
     member("tokens_per_run", quota.tokens_per_run);
     member("tokens_per_day", quota.tokens_per_day);
+    member("drive", quota.drive);
   }
 };
 
@@ -28,6 +29,7 @@ struct document::Members<Ceiling> {
     member("connectors", ceiling.connectors);
     member("drive", ceiling.drive);
     member("search", ceiling.search);
+    member("services", ceiling.services);
   }
 };
 
@@ -78,7 +80,8 @@ Json describe(const Project& project) {
             {"cpu", cores(quota.cpu_millis)},
             {"memory", write(quota.memory)},
             {"tokens_per_run", write(quota.tokens_per_run)},
-            {"tokens_per_day", write(quota.tokens_per_day)}}},
+            {"tokens_per_day", write(quota.tokens_per_day)},
+            {"drive", write(quota.drive)}}},
           {"ceiling", ceiling}};
 }
 

@@ -56,6 +56,11 @@ struct document::Members<Run> {
     member("credentials", run.credentials);
     member("model", run.model);
     member("max_tokens", run.max_tokens);
+    member("drive", run.services.drive.access);
+    member("drive_prefix", run.services.drive.prefix);
+    member("connectors", run.services.connectors);
+    member("search", run.services.search);
+    member("services", run.services.others);
     member("tools", run.tools);
     member("template_tools", run.template_tools);
     member("created_by", run.created_by);

@@ -70,7 +70,9 @@ Run Runs::update(const std::string& id, const Change& change, const std::string&
   const Project& project = *found;
   Run after = amend(before, change.limits, project, *parts_.policy.get(), parts_.runtime, now);
   if (change.allow) {
-    require_allowed(*change.allow, project, grants_of(before, Policy()).allow);
+    std::vector<Rule> held = before.allow;
+    held.insert(held.end(), before.template_allow.begin(), before.template_allow.end());
+    require_allowed(*change.allow, project, held);
     after.allow = *change.allow;
   }
 

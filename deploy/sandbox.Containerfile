@@ -16,7 +16,7 @@ FROM ${PARTS} AS parts
 
 FROM ${BASE}
 RUN apt-get -q update && apt-get -q install -y --no-install-recommends \
-      ca-certificates curl git python3 python3-pip ripgrep && \
+      ca-certificates curl git python3 python3-pip rclone ripgrep && \
     rm -rf /var/lib/apt/lists/* && \
     useradd --uid 1000 --user-group --create-home --shell /bin/bash agent
 COPY --from=parts /opencode /usr/local/bin/opencode

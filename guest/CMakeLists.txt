@@ -11,9 +11,13 @@ add_library(sandmoat_tunnels STATIC wire/tunnels.cpp)
 target_link_libraries(sandmoat_tunnels PUBLIC sandmoat_wire)
 set_target_properties(sandmoat_tunnels PROPERTIES SANDMOAT_STATIC ON)
 
+find_library(STATIC_VTERM libvterm.a REQUIRED)
 sandmoat_add_static_helper(sandmoat-guest cgroup.cpp connection.cpp door.cpp main.cpp pod.cpp probe.cpp process.cpp
-                           relay.cpp sidecar.cpp spawn.cpp)
-target_link_libraries(sandmoat-guest PRIVATE sandmoat_tunnels Boost::headers ${STATIC_SSL} ${STATIC_CRYPTO})
+                           relay.cpp sidecar.cpp spawn.cpp
+                           commands/browser.cpp commands/commands.cpp commands/connectors.cpp commands/gateway.cpp
+                           commands/keeper.cpp commands/screen.cpp commands/services.cpp commands/terminal.cpp)
+target_link_libraries(sandmoat-guest PRIVATE sandmoat_tunnels Boost::headers nlohmann_json::nlohmann_json ${STATIC_SSL}
+                                             ${STATIC_CRYPTO} ${STATIC_VTERM})
 # OpenSSL refers to name lookups and dlopen, about which glibc warns in a static program. The guest calls neither.
 foreach(unused dlopen getaddrinfo gethostbyname)
   target_link_options(sandmoat-guest PRIVATE -Wl,--wrap=${unused} -Wl,--defsym=__wrap_${unused}=abort)

@@ -6,6 +6,7 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
 
+#include "guest/commands/commands.hpp"
 #include "guest/connection.hpp"
 #include "guest/door.hpp"
 #include "guest/pod.hpp"
@@ -126,6 +127,7 @@ void run(const std::vector<std::string>& words) {
 }  // namespace sandmoat::guest
 
 int main(int argc, char** argv) {
+  if (const auto status = sandmoat::guest::commands::run({argv, argv + argc})) return *status;
   try {
     sandmoat::guest::run({argv, argv + argc});
     return 0;

@@ -9,6 +9,8 @@
 #include <filesystem>
 #include <thread>
 
+#include <sandmoat/runtime.hpp>
+
 #include "guest/cgroup.hpp"
 #include "guest/door.hpp"
 
@@ -27,6 +29,8 @@ fs::path own_folder() { return fs::read_symlink("/proc/self/exe").parent_path();
 void install(const std::string& files, const std::string& folder, const std::string& volume) {
   ::umask(022);
   fs::copy_file("/proc/self/exe", folder + "/guest");
+  fs::create_directory(folder + "/bin");
+  for (const char* name : guest_commands) fs::create_symlink("../guest", folder + "/bin/" + name);
   for (const char* name : filters) fs::copy_file(own_folder() / name, fs::path(folder) / name);
   // The kubelet keeps a ConfigMap's files behind this link.
   fs::copy(fs::canonical(files + "/..data"), folder, fs::copy_options::recursive);

@@ -6,24 +6,25 @@ find_package(tomlplusplus REQUIRED)
 find_library(PROMETHEUS_LIBRARY prometheus-cpp-core REQUIRED)
 
 add_library(sandmoat_host STATIC
-  api/api.cpp api/call.cpp api/events.cpp api/files.cpp api/operations.cpp api/present.cpp api/processes.cpp
-  api/idempotency.cpp api/peers.cpp api/projects.cpp api/runs.cpp api/turns.cpp
-  config/agent.cpp config/config.cpp config/gateway.cpp config/placement.cpp config/plugins.cpp
+  api/api.cpp api/call.cpp api/drive.cpp api/events.cpp api/files.cpp api/idempotency.cpp api/operations.cpp
+  api/peers.cpp api/present.cpp api/processes.cpp api/projects.cpp api/runs.cpp api/turns.cpp
+  config/agent.cpp config/config.cpp config/gateway.cpp config/placement.cpp config/plugins.cpp config/services.cpp
   input/field.cpp input/quantity.cpp input/rules.cpp input/shapes.cpp input/text.cpp input/toml.cpp
   sandbox/approvals.cpp sandbox/commands.cpp sandbox/guest_client.cpp sandbox/link.cpp sandbox/support.cpp
   sandbox/proof.cpp sandbox/turns.cpp sandbox/workloads.cpp
-  engine.cpp exits.cpp state_folder.cpp tasks.cpp telemetry.cpp)
+  engine.cpp exits.cpp services.cpp state_folder.cpp tasks.cpp telemetry.cpp)
 target_link_libraries(sandmoat_host PUBLIC sandmoat_core sandmoat_wire Threads::Threads
                                     PRIVATE spdlog::spdlog tomlplusplus::tomlplusplus ${PROMETHEUS_LIBRARY})
 
 add_executable(sandmoat main.cpp
   cli/administration.cpp cli/agent.cpp cli/attach.cpp cli/changes.cpp cli/checks.cpp cli/client.cpp cli/conversation.cpp
-  cli/copy.cpp cli/errand.cpp cli/options.cpp cli/records.cpp cli/refusals.cpp cli/requests.cpp cli/run.cpp cli/serve.cpp
-  cli/terminal.cpp)
+  cli/copy.cpp cli/drive.cpp cli/errand.cpp cli/options.cpp cli/records.cpp cli/refusals.cpp cli/requests.cpp
+  cli/run.cpp cli/serve.cpp cli/terminal.cpp)
 target_link_libraries(sandmoat PRIVATE sandmoat_host)
 set_target_properties(sandmoat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
-add_library(http MODULE modules/http_body.cpp modules/http_client.cpp modules/http_server.cpp modules/http_tls.cpp)
+add_library(http MODULE modules/http_body.cpp modules/http_call.cpp modules/http_client.cpp modules/http_outbound.cpp
+                        modules/http_server.cpp modules/http_tls.cpp)
 target_link_libraries(http PRIVATE sandmoat_wire Poco::Net Poco::NetSSL OpenSSL::SSL Threads::Threads)
 add_library(tar MODULE modules/tar.cpp)
 target_link_libraries(tar PRIVATE sandmoat_wire LibArchive::LibArchive)

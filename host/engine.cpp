@@ -36,6 +36,7 @@ Engine::Engine(const Config& config, const std::string& peer_address)
       store_(open_store(config, host_)),
       runtime_(config.runtime.create<Runtime>(host_)),
       durable_(config.runtime.plugin.can("durable")),
+      services_(config, host_),
       tasks_([this](const std::string& error) { host_.log(LogLevel::error, error); }),
       journal_(store_->runs(), host_, [this](const Event& event) { observe(event); }),
       workloads_({std::bind_front(&Engine::connect, this), host_, store_->runs(), harnesses_, runs_, journal_, tasks_,
@@ -109,9 +110,14 @@ void Engine::reload(const Config& config) {
   core::Policy policy = config.policy;
   policy.identity = policy_->identity;  // Living sandboxes were built for it.
   policy.durable = durable_;
+  policy.services.clear();
+  for (const auto& [route, service] : services()) policy.services.insert(route);
   policy.remote = host_.sandboxes_are_remote();
   check_templates(policy, config.file, *runtime_);
   for (const auto& [name, harness] : harnesses_) policy.harnesses[name].files = harness->files();
+  if (const std::string browser = helper_dir() + "/agent-browser"; !policy.remote && ::access(browser.c_str(), X_OK) == 0) {
+    policy.files["agent-browser"] = browser;
+  }
   exits_.set_trust(policy);
   policy_.set(std::move(policy));
 }

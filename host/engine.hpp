@@ -11,6 +11,7 @@
 #include "host/event_hub.hpp"
 #include "host/exits.hpp"
 #include "host/sandbox/workloads.hpp"
+#include "host/services.hpp"
 #include "host/tasks.hpp"
 #include "host/telemetry.hpp"
 
@@ -70,6 +71,7 @@ class Engine : private RuntimeListener {
   core::Pool& pool() { return pool_; }
   core::Journal& journal() { return journal_; }
   Workloads& workloads() { return workloads_; }
+  [[nodiscard]] const core::Services& services() const { return services_.by_route(); }
   EventHub& hub() { return hub_; }
   /// As `Exits::control`.
   Authority& authority() { return exits_.control(); }
@@ -89,6 +91,7 @@ class Engine : private RuntimeListener {
   std::unique_ptr<Store> store_;
   std::unique_ptr<Runtime> runtime_;
   bool durable_;
+  RunningServices services_;
   std::map<std::string, std::unique_ptr<Harness>> harnesses_;
   std::mutex reloading_;
   std::mutex closing_;
@@ -103,7 +106,7 @@ class Engine : private RuntimeListener {
   core::Broker broker_{parts_};
   core::Callers callers_{parts_, [this](const std::string& run) { exits_.revoked(run); },
                          [this](const std::string& run) { exits_.changed(run); }};
-  core::Gate gate_{parts_, callers_, projects_};
+  core::Gate gate_{parts_, callers_, projects_, services()};
   core::Pool pool_{parts_, projects_};
   core::Runs runs_{parts_, projects_, broker_, callers_, pool_};
   Exits exits_;

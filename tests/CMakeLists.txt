@@ -10,9 +10,10 @@ add_executable(unit-tests
   fuzz/targets.cpp fuzz/targets_test.cpp
   guest/output_test.cpp guest/protocol_test.cpp guest/tree_test.cpp guest/tunnels_test.cpp
   host/authority_test.cpp host/guest_client_test.cpp host/input_test.cpp
-  plugins/cgroups_test.cpp plugins/egress_test.cpp plugins/k8s_test.cpp plugins/sqlite_store_test.cpp)
-target_link_libraries(unit-tests PRIVATE sandmoat_host authority egress_judge k8s_objects local_runtime_cgroups
-                                         sqlite_database
+  plugins/cgroups_test.cpp plugins/drive_test.cpp plugins/egress_test.cpp plugins/k8s_test.cpp
+  plugins/sqlite_store_test.cpp)
+target_link_libraries(unit-tests PRIVATE sandmoat_host authority drive_text egress_judge k8s_objects
+                                         local_runtime_cgroups sqlite_database
                                          GTest::gmock_main ${RAPIDCHECK_LIBRARY})
 
 target_link_options(unit-tests PRIVATE -Wl,--wrap=getrandom)
@@ -22,6 +23,7 @@ set_source_files_properties(core/world.cpp PROPERTIES COMPILE_OPTIONS -O1)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fixtures)
 sandmoat_add_plugin(harness-http fixtures/harness_http.cpp)
 sandmoat_add_plugin(runtime-durable fixtures/runtime_durable.cpp)
+sandmoat_add_plugin(service-mirror fixtures/service_mirror.cpp)
 add_library(fake-network MODULE fixtures/fake_network.cpp)
 set_target_properties(fake-network PROPERTIES PREFIX "" SANDMOAT_STATIC ON)
 foreach(flaw later_major later_minor other_library no_descriptor throws wrong_object)

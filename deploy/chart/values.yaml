@@ -44,6 +44,9 @@ service:
   port: 443
   annotations: {}
 
+# Of each host's scratch volume. A drive's index can take about twice `index_text` of it for each project.
+stateSize: 8Gi
+
 # For the host's Pods, as in their spec. Secrets that `config` names come through `env` or `envFrom`.
 env: []
 envFrom: []

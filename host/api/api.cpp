@@ -1,11 +1,12 @@
 #include "host/api/api.hpp"
 
+#include <sandmoat/streams.hpp>
+
 #include "core/secrets.hpp"
 #include "host/api/call.hpp"
 #include "host/api/peers.hpp"
 #include "host/input/text.hpp"
 #include "host/modules/http.hpp"
-#include "host/streams.hpp"
 
 namespace sandmoat::host {
 namespace {
@@ -17,7 +18,7 @@ const std::vector<Route>& routes() {
   static const std::vector<Route> all = [] {
     std::vector<Route> joined;
     for (const auto& group : {run_routes(), process_routes(), file_routes(), turn_routes(), event_routes(),
-                              project_routes(), operation_routes()}) {
+                              project_routes(), drive_routes(), operation_routes()}) {
       joined.insert(joined.end(), group.begin(), group.end());
     }
     return joined;

@@ -1,7 +1,8 @@
 #include "host/api/call.hpp"
 
+#include <sandmoat/streams.hpp>
+
 #include "host/input/text.hpp"
-#include "host/streams.hpp"
 
 namespace sandmoat::host {
 namespace {
@@ -16,6 +17,7 @@ constexpr std::array problems{
     Problem{code::invalid, 400, "Bad Request"},
     Problem{code::unauthorized, 401, "Unauthorized"},
     Problem{code::forbidden, 403, "Forbidden"},
+    Problem{code::not_granted, 403, "Forbidden"},
     Problem{code::not_found, 404, "Not Found"},
     Problem{code::method_not_allowed, 405, "Method Not Allowed"},
     Problem{code::conflict, 409, "Conflict"},
@@ -35,21 +37,13 @@ constexpr std::array problems{
 
 }  // namespace
 
-std::string Call::header(const std::string& name) const {
-  const auto found = request.headers.find(name);
-  return found == request.headers.end() ? "" : found->second;
-}
+std::string Call::header(const std::string& name) const { return value_of(request.headers, name); }
 
 std::string Call::raw_body() const {
-  const auto within_limit = [](std::size_t size) {
-    if (size > max_json_body) throw Error(code::too_large, "the body is larger than 8MiB");
-  };
-  within_limit(static_cast<std::size_t>(whole_number(header("content-length")).value_or(0)));
-  std::string json;
-  if (request.body != nullptr) {
-    for_each_piece(*request.body, [&](std::string_view piece) { within_limit(json.append(piece).size()); });
+  if (whole_number(header("content-length")) > max_body_mebibytes * MiB) {
+    throw Error(code::too_large, "the body is larger than 8MiB");
   }
-  return json;
+  return read_all(request.body, max_body_mebibytes, "the body");
 }
 
 Field Call::body(const std::vector<std::string_view>& keys) const {
@@ -114,17 +108,8 @@ Call::Inside Call::working() const {
   return inside;
 }
 
-HttpResponse text_response(std::string text, const char* content_type) {
-  const std::size_t length = text.size();
-  HttpResponse response = stream_response(std::make_unique<StringReader>(std::move(text)), content_type);
-  response.length = length;
-  return response;
-}
-
 HttpResponse json_response(const Json& body, int status) {
-  HttpResponse response = text_response(to_text(body) + "\n", "application/json");
-  response.status = status;
-  return response;
+  return text_response(to_text(body) + "\n", "application/json", status);
 }
 
 HttpResponse stream_response(std::unique_ptr<Reader> body, const char* content_type) {

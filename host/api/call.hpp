@@ -13,7 +13,7 @@ namespace sandmoat::host {
 
 /// One request that has found its route.
 struct Call {
-  static constexpr std::size_t max_json_body = 8 * MiB;
+  static constexpr std::int64_t max_body_mebibytes = 8;
 
   Engine& engine;
   const HttpRequest& request;
@@ -87,9 +87,9 @@ std::vector<Route> file_routes();
 std::vector<Route> turn_routes();
 std::vector<Route> event_routes();
 std::vector<Route> project_routes();
+std::vector<Route> drive_routes();
 std::vector<Route> operation_routes();
 
-HttpResponse text_response(std::string text, const char* content_type);
 HttpResponse json_response(const Json& body, int status = 200);
 HttpResponse stream_response(std::unique_ptr<Reader> body, const char* content_type);
 HttpResponse list_response(Json items, std::optional<std::int64_t> next = std::nullopt);

@@ -1,7 +1,8 @@
+#include <sandmoat/streams.hpp>
+
 #include "host/api/call.hpp"
 #include "host/api/present.hpp"
 #include "host/input/text.hpp"
-#include "host/streams.hpp"
 
 namespace sandmoat::host {
 namespace {

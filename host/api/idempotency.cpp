@@ -1,8 +1,9 @@
 #include "host/api/idempotency.hpp"
 
+#include <sandmoat/streams.hpp>
+
 #include "core/secrets.hpp"
 #include "host/api/call.hpp"
-#include "host/streams.hpp"
 
 namespace sandmoat::host {
 

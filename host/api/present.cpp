@@ -1,5 +1,6 @@
 #include "host/api/present.hpp"
 
+#include "core/services.hpp"
 #include "host/input/text.hpp"
 
 namespace sandmoat::host {
@@ -29,6 +30,10 @@ Json present(const core::Run& run) {
       {"credentials", credentials},
       {"model", or_null(run.model)},
       {"max_tokens", number_or_null(run.max_tokens)},
+      {"drive", core::text_of(run.services.drive)},
+      {"connectors", run.services.connectors},
+      {"search", run.services.search},
+      {"services", run.services.others},
       {"tools", run.tools},
       {"template_tools", run.template_tools},
       {"limits",

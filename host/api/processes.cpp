@@ -1,10 +1,11 @@
 #include <csignal>
 #include <future>
 
+#include <sandmoat/streams.hpp>
+
 #include "host/api/call.hpp"
 #include "host/input/shapes.hpp"
 #include "host/input/text.hpp"
-#include "host/streams.hpp"
 
 namespace sandmoat::host {
 namespace {
@@ -70,7 +71,7 @@ HttpResponse exec(const Call& call) {
   Launch launch = read_launch(body, call);
   launch.foreground = true;
   const bool base64 = body["encoding"].choice({"text", "base64"}) == "base64";
-  std::string input = body["stdin"].bytes(Call::max_json_body).value_or("");
+  std::string input = body["stdin"].bytes(Call::max_body_mebibytes * MiB).value_or("");
   if (base64) {
     auto decoded = from_base64(input);
     if (!decoded) body["stdin"].fail("must be padded base64, as `encoding` says");

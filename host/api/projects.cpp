@@ -60,6 +60,12 @@ HttpResponse update_project(const Call& call) {
 }
 
 HttpResponse delete_project(const Call& call) {
+  // The next project of this name would get what was left.
+  const core::Project project = call.engine.projects().require(project_id(call));
+  for (const auto& [route, service] : call.engine.services()) {
+    if (project.declared || project.id == core::default_name || !service->holds_data(project.id)) continue;
+    throw Error(code::conflict, "the project '" + project.id + "' still has data in /" + route + "; remove that first");
+  }
   call.engine.projects().remove(project_id(call), call.caller.actor);
   return no_content();
 }

@@ -20,12 +20,7 @@ Json present_with_usage(const Call& call, core::Run run) {
 
 core::RunRequest read_request(const Call& call) {
   const Field body = call.body({"project", "task", "agent", "template", "env", "labels", "allow", "credentials",
-                                "model", "drive", "connectors", "search", "tools", "max_tokens", "limits"});
-  for (const char* grant : {"drive", "connectors", "search"}) {
-    if (!body[grant].is_blank()) {
-      body[grant].fail("cannot be granted: this sandmoat has no such service", code::unsupported);
-    }
-  }
+                                "model", "drive", "connectors", "search", "services", "tools", "max_tokens", "limits"});
   const std::string usual = call.caller.is_admin() ? core::default_name : call.caller.project;
   return {.id = call.new_run,
           .project = call.own_project(body["project"].name().value_or(usual)),
@@ -39,6 +34,7 @@ core::RunRequest read_request(const Call& call) {
           .credentials = read_names(body["credentials"]),
           .model = body["model"].name().value_or(""),
           .max_tokens = body["max_tokens"].integer(0, max_count),
+          .services = read_service_request(body),
           .tools = read_tools(body["tools"]),
           .actor = call.caller.actor};
 }

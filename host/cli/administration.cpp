@@ -8,13 +8,6 @@
 namespace sandmoat::host::cli {
 namespace {
 
-std::string project_path(const std::string& id) {
-  if (!is_dns_label(id)) {
-    throw Error(code::invalid, quote(id) + " is not a project's id: use lower-case letters, digits and inner dashes");
-  }
-  return "/v1/projects/" + id;
-}
-
 std::string keys_path(const Options& options) {
   return project_path(options.value("--project").value_or("default")) + "/keys";
 }
@@ -49,7 +42,7 @@ Json project_request(const Options& options) {
 std::string bounds(const Json& object) {
   Json set = Json::object();
   for (const auto& item : object.items()) {
-    const bool size = item.key() == "memory" || item.key() == "disk";
+    const bool size = item.key() == "memory" || item.key() == "disk" || item.key() == "drive";
     if (!item.value().is_null()) set[item.key()] = size ? Json(format_size(item.value())) : item.value();
   }
   return listed(set);
@@ -71,15 +64,6 @@ int print_items(const Options& options, const Json& items, const Row& heading,
   for (const Json& item : items) rows.push_back(row(item));
   print_table(rows);
   return 0;
-}
-
-Json all_items(const Client& client, const std::string& target) {
-  Json items = Json::array();
-  client.for_each_item(target, [&](const Json& item) {
-    items.push_back(item);
-    return true;
-  });
-  return items;
 }
 
 std::function<Row(const Json&)> columns(const Row& names) {
@@ -118,7 +102,7 @@ int project_show_command(const Options& options) {
 }
 
 int project_list_command(const Options& options) {
-  return print_projects(options, all_items(Client(options, Reach::either), "/v1/projects"));
+  return print_projects(options, Client(options, Reach::either).all_items("/v1/projects"));
 }
 
 int project_delete_command(const Options& options) {
@@ -139,7 +123,7 @@ int key_create_command(const Options& options) {
 }
 
 int key_list_command(const Options& options) {
-  return print_items(options, all_items(Client(options, Reach::either), keys_path(options)),
+  return print_items(options, Client(options, Reach::either).all_items(keys_path(options)),
                      {"ID", "CREATED", "EXPIRES", "NAME"}, columns({"id", "created_at", "expires_at", "name"}));
 }
 
@@ -149,7 +133,7 @@ int key_revoke_command(const Options& options) {
 }
 
 int pool_list_command(const Options& options) {
-  return print_items(options, all_items(Client(options, Reach::server), "/v1/pools"),
+  return print_items(options, Client(options, Reach::server).all_items("/v1/pools"),
                      {"PROJECT", "TEMPLATE", "SIZE", "READY", "ERROR"},
                      columns({"project", "template", "size", "ready", "error"}));
 }

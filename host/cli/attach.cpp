@@ -5,7 +5,7 @@
 #include <csignal>
 #include <future>
 
-#include "host/streams.hpp"
+#include <sandmoat/streams.hpp>
 
 namespace sandmoat::host::cli {
 namespace {

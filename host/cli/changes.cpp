@@ -7,10 +7,11 @@
 #include <filesystem>
 #include <fstream>
 
+#include <sandmoat/streams.hpp>
+
 #include "guest/tree/writer.hpp"
 #include "host/cli/terminal.hpp"
 #include "host/input/text.hpp"
-#include "host/streams.hpp"
 
 namespace sandmoat::host::cli {
 namespace {

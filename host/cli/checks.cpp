@@ -14,11 +14,13 @@ using Verdict = Finding::Verdict;
 std::vector<core::LoadedPlugin> plugins_in_use(const Config& config) {
   std::vector<core::LoadedPlugin> plugins{config.runtime.plugin, config.store.plugin, config.egress.plugin};
   for (const auto& [name, harness] : config.harnesses) plugins.push_back(harness.plugin);
+  for (const auto& [route, service] : config.services) plugins.push_back(service.plugin);
   return plugins;
 }
 
 Json describe(const core::LoadedPlugin& plugin, bool in_use) {
-  constexpr std::array types{"boolean", "integer", "text", "path", "size", "duration", "secret", "texts", "paths"};
+  constexpr std::array types{"boolean",  "integer", "text",  "path",  "size",
+                             "duration", "secret",  "texts", "paths", "url"};
   const Descriptor& about = *plugin.descriptor;
   Json settings = Json::array();
   for (const Setting& setting : about.settings) {
@@ -118,6 +120,7 @@ int config_check_command(const Options& options) {
   check_templates(config.policy, config.file, *runtime);
   config.egress.create<Egress>(host);
   for (const auto& [name, harness] : config.harnesses) harness.create<Harness>(host);
+  for (const auto& [route, service] : config.services) service.create<Service>(host);
   for (const auto& [name, given] :
        {std::pair{"control", config.control_ca}, {"interception", config.interception_ca}}) {
     if (given) load_module<IdentityModule>().open_authority(given, name, host);
@@ -146,6 +149,11 @@ int config_check_command(const Options& options) {
     for (const auto& [name, model] : config.policy.models) {
       models[name] = {{"host", model.url.server.text()}, {"model", or_null(model.model)}};
     }
+    Json connectors = Json::object();
+    for (const auto& [name, connector] : config.policy.connectors) {
+      connectors[name] = {{"host", connector.url.server.text()},
+                          {"tools", connector.tools ? Json(*connector.tools) : Json()}};
+    }
     const Json file = config.file.empty() ? Json() : Json(config.file);
     print(to_text({{"file", file},
                    {"state_dir", config.state_dir},
@@ -159,7 +167,8 @@ int config_check_command(const Options& options) {
                    {"warm_pool", {{"size", config.policy.pool.size}, {"projects", config.policy.pool.projects}}},
                    {"projects", projects},
                    {"credentials", credentials},
-                   {"models", models}},
+                   {"models", models},
+                   {"connectors", connectors}},
                   2) +
           "\n");
   } else {

@@ -1,11 +1,12 @@
 #include "host/cli/client.hpp"
 
+#include <sandmoat/streams.hpp>
+
 #include "host/api/api.hpp"
 #include "host/cli/terminal.hpp"
 #include "host/config/install.hpp"
 #include "host/input/text.hpp"
 #include "host/state_folder.hpp"
-#include "host/streams.hpp"
 
 namespace sandmoat::host::cli {
 namespace {
@@ -118,6 +119,15 @@ void Client::for_each_item(const std::string& target, const std::function<bool(c
   }
 }
 
+Json Client::all_items(const std::string& target) const {
+  Json items = Json::array();
+  for_each_item(target, [&](const Json& item) {
+    items.push_back(item);
+    return true;
+  });
+  return items;
+}
+
 void Client::follow(const std::string& target, const std::function<bool(const Json&)>& take) const {
   HttpRequest request{.method = "GET", .target = target, .headers = {{"accept", "text/event-stream"}}};
   std::string buffer(64 * KiB, '\0');
@@ -150,6 +160,13 @@ void Client::follow(const std::string& target, const std::function<bool(const Js
 std::string run_path(const std::string& id) {
   if (!is_dns_label(id)) throw Error(code::invalid, quote(id) + " is not a run's id; `sandmoat ls` lists them");
   return "/v1/runs/" + id;
+}
+
+std::string project_path(const std::string& id) {
+  if (!is_dns_label(id)) {
+    throw Error(code::invalid, quote(id) + " is not a project's id: use lower-case letters, digits and inner dashes");
+  }
+  return "/v1/projects/" + id;
 }
 
 std::string with_query(const std::string& target, const std::string& name, const std::string& value) {

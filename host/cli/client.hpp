@@ -32,6 +32,7 @@ class Client : public Interface {
             const std::stop_token& stop = {}) const;
   /// Passes each item of a list, page after page, until `take` returns false.
   void for_each_item(const std::string& target, const std::function<bool(const Json&)>& take) const;
+  [[nodiscard]] Json all_items(const std::string& target) const;
   /// Passes each server-sent event until the stream ends or `take` returns false. A broken stream is resumed.
   void follow(const std::string& target, const std::function<bool(const Json&)>& take) const;
 
@@ -45,6 +46,8 @@ class Client : public Interface {
 
 /// `/v1/runs/ID`.
 std::string run_path(const std::string& id);
+/// `/v1/projects/ID`.
+std::string project_path(const std::string& id);
 
 /// Adds a query parameter.
 std::string with_query(const std::string& target, const std::string& name, const std::string& value);

@@ -3,13 +3,14 @@
 #include <filesystem>
 #include <set>
 
+#include <sandmoat/streams.hpp>
+
 #include "guest/tree/walker.hpp"
 #include "guest/tree/writer.hpp"
 #include "host/cli/attach.hpp"
 #include "host/config/install.hpp"
 #include "host/input/text.hpp"
 #include "host/modules/tar.hpp"
-#include "host/streams.hpp"
 
 namespace sandmoat::host::cli {
 namespace {
@@ -34,16 +35,6 @@ std::string in_workspace(const std::string& path) {
 std::string own_name(const std::string& source) {
   const fs::path path = fs::absolute(source).lexically_normal();
   return (path.has_filename() ? path : path.parent_path()).filename();
-}
-
-Input plan_input(const std::string& source, const std::string& destination, bool inside_it) {
-  checked(::access(source.c_str(), R_OK), source.empty() ? "''" : source);
-  const bool folder = fs::is_directory(source);
-  if (!folder && !fs::is_regular_file(source)) {
-    throw Error(code::invalid, source + " is " + tree::special_file + "; save it to a file, or pass it on stdin");
-  }
-  const std::string path = in_workspace(destination);
-  return {source, inside_it || (!folder && path.empty()) ? tree::join(path, own_name(source)) : path};
 }
 
 // The entries of an input. What cannot be read is an error, since the run would otherwise work on less than it was
@@ -123,8 +114,6 @@ bool is_folder_in_run(const Client& client, const RunPath& place) {
   }
 }
 
-bool means_contents(const std::string& path) { return path == "." || path.ends_with("/."); }
-
 void copy_from_run(const Client& client, const RunPath& from, const std::string& to, const std::stop_token& stop) {
   const std::string path = in_workspace(from.path);
   const std::string route = "/archive/" + percent_encode(path, true);
@@ -142,6 +131,18 @@ void copy_from_run(const Client& client, const RunPath& from, const std::string&
 }
 
 }  // namespace
+
+bool means_contents(const std::string& path) { return path == "." || path.ends_with("/."); }
+
+Input plan_input(const std::string& source, const std::string& destination, bool inside_it) {
+  checked(::access(source.c_str(), R_OK), source.empty() ? "''" : source);
+  const bool folder = fs::is_directory(source);
+  if (!folder && !fs::is_regular_file(source)) {
+    throw Error(code::invalid, source + " is " + tree::special_file + "; save it to a file, or pass it on stdin");
+  }
+  const std::string path = in_workspace(destination);
+  return {source, inside_it || (!folder && path.empty()) ? tree::join(path, own_name(source)) : path};
+}
 
 std::unique_ptr<tree::Source> walk_input(const Input& input) {
   const fs::path real = fs::canonical(input.source);

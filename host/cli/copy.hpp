@@ -16,6 +16,11 @@ struct Input {
   std::string destination;
 };
 
+/// Whether a path means what a folder holds, as `repo/.` does.
+bool means_contents(const std::string& path);
+/// Checks that `source` can be read. With `inside_it`, it goes into `destination` under its own name.
+Input plan_input(const std::string& source, const std::string& destination, bool inside_it);
+
 /// Reads the `--in` flags, and checks that each can be read, before there is a run.
 std::vector<Input> read_inputs(const Options& options);
 void copy_in(const Client& client, const std::string& run, const Input& input, const std::stop_token& stop);

@@ -83,6 +83,10 @@ class Flags {
     list("--credential", "NAME", "Grant a configured credential, and its hosts");
     value("--model", "NAME", "Grant a configured model");
     value("--max-tokens", "N", "The model's budget. Alone, it grants the model `default`");
+    value("--drive", "read|write[:PREFIX]", "Grant the project's drive, or one folder of it");
+    list("--connector", "NAME[:TOOL]", "Grant a configured MCP server, or one of its tools");
+    flag("--search", &Options::search, "Grant web search");
+    list("--service", "NAME", "Grant another service plugin");
     list("--tool", "NAME=allow|ask|deny", "The policy for one of the harness's tools, or with * for the rest");
     value("--disk", "SIZE", "For /workspace, /tmp and the home folder together");
     value("--pids", "N", "Processes and threads");
@@ -210,6 +214,27 @@ constexpr std::array subcommands{
                [](Flags& f) { f.words("KEY", 1, 1, "The key's id"); f.in_project(); f.client(); }},
     Subcommand{"pool list", "Show a server's warm pools", pool_list_command,
                [](Flags& f) { f.json(); f.client(); }},
+    Subcommand{"drive ls", "List a folder of a project's drive", drive_ls_command,
+               [](Flags& f) { f.words("PATH", 0, 1, "The folder"); f.in_project(); f.json(); f.client(); }},
+    Subcommand{"drive get", "Copy a file or folder from the drive", drive_get_command,
+               [](Flags& f) { f.words("FROM_TO", 1, 2, "Its path; then a local one, or - for stdout"); f.in_project(); f.client(); }},
+    Subcommand{"drive put", "Copy a file or folder to the drive", drive_put_command,
+               [](Flags& f) { f.words("FROM_TO", 1, 2, "A local path, or - for stdin; then one on the drive"); f.in_project(); f.client(); }},
+    Subcommand{"drive rm", "Remove a file or folder from the drive", drive_rm_command,
+               [](Flags& f) {
+                 f.words("PATH", 1, 1, "Its path, or / for all");
+                 f.flag("-r,--recursive", &Options::recursive, "Also a folder that is not empty");
+                 f.in_project(); f.client();
+               }},
+    Subcommand{"drive search", "Search the drive by name and content", drive_search_command,
+               [](Flags& f) {
+                 f.words("WORDS", 1, 100, "All must occur. Double quotes make a phrase, and a last * a prefix");
+                 f.value("--under", "PATH", "Only in this folder");
+                 f.value("--limit", "N", "How many at most. Default: 20");
+                 f.in_project(); f.json(); f.client();
+               }},
+    Subcommand{"drive usage", "Show how full the drive is", drive_usage_command,
+               [](Flags& f) { f.in_project(); f.json(); f.client(); }},
     Subcommand{"plugins list", "List the bundled and the configured plugins", plugins_list_command,
                [](Flags& f) { f.json(); f.config(); }},
     Subcommand{"config check", "Check the configuration, and start nothing", config_check_command,
@@ -305,6 +330,7 @@ Options parse_arguments(std::vector<std::string> arguments) {
   for (const auto& extra : app.remaining()) {
     if (extra != "--") throw Error(code::invalid, explain_extra(app, extra, command.tail));
   }
+  options.overrides.may_use_drive = options.overrides.purpose == Purpose::any || options.value("--drive");
   if (command.tail == Tail::required && options.command.empty()) {
     throw Error(code::invalid, "the command to run is missing; put it after `--`");
   }

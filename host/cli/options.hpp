@@ -36,6 +36,8 @@ struct Options {
   bool follow = false;
   bool interactive = false;
   bool deny = false;
+  bool search = false;
+  bool recursive = false;
 
   [[nodiscard]] std::optional<std::string> value(const std::string& flag) const {
     const auto found = values.find(flag);
@@ -72,6 +74,12 @@ int key_create_command(const Options& options);
 int key_list_command(const Options& options);
 int key_revoke_command(const Options& options);
 int pool_list_command(const Options& options);
+int drive_ls_command(const Options& options);
+int drive_get_command(const Options& options);
+int drive_put_command(const Options& options);
+int drive_rm_command(const Options& options);
+int drive_search_command(const Options& options);
+int drive_usage_command(const Options& options);
 int serve_command(const Options& options);
 int plugins_list_command(const Options& options);
 int config_check_command(const Options& options);

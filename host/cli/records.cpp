@@ -36,6 +36,9 @@ int print_run(const Json& run, bool json) {
     row(name, listed(run.at(name)));
   }
   for (const char* name : {"allow", "template_allow", "credentials"}) row(name, entries(run.at(name)));
+  if (run.at("drive") != "none") row("drive", run.at("drive"));
+  if (run.at("search") == true) row("search", "granted");
+  for (const char* name : {"connectors", "services"}) row(name, listed(run.at(name)));
   Json shown{
       {"cpu", limits.at("cpu")}, {"memory", size_text(limits.at("memory"))}, {"disk", size_text(limits.at("disk"))}};
   if (!limits.at("pids").is_null()) shown["pids"] = limits.at("pids");

@@ -20,6 +20,12 @@ struct Listing {
   }
 };
 
+std::string flag_for(const std::string& service) {
+  if (service.empty()) return "";
+  if (service.starts_with("services/")) return "--service";
+  return service == "connectors" ? "--connector" : "--" + service;
+}
+
 }  // namespace
 
 void report_refusals(const Client& client, const std::string& run) {
@@ -33,7 +39,8 @@ void report_refusals(const Client& client, const std::string& run) {
     } else if (data.contains("detail")) {
       const std::string detail = data.at("detail");
       const bool budget = data.value("reason", "") == "over_budget" && detail.ends_with("`max_tokens`");
-      others.add(detail + (budget ? "; raise it with --max-tokens" : ""));
+      const std::string flag = data.value("reason", "") == code::not_granted ? flag_for(data.value("service", "")) : "";
+      others.add(detail + (budget ? "; raise it with --max-tokens" : "") + (flag.empty() ? "" : "; see " + flag));
     }
     return !hosts.more && !others.more;
   });

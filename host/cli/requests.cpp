@@ -61,7 +61,11 @@ Json update_request(const Options& options) {
 
 Json create_request(const Options& options) {
   Json request = update_request(options);
-  request.update(take(options, {"template", "project", "task", "agent", "model"}));
+  request.update(take(options, {"template", "project", "task", "agent", "model", "drive"}));
+  request["connectors"] = options.list("--connector");
+  request["search"] = options.search;
+  request["services"] = options.list("--service");
+  read_service_request({request, {}});
   request["credentials"] = options.list("--credential");
   if (const auto budget = as_flags(take(options, {"max-tokens"}))["--max-tokens"].integer(0, max_count)) {
     request["max_tokens"] = *budget;

@@ -62,9 +62,10 @@ void reload(const Options& options, const Config& running, Engine& engine, Api& 
     api.set_admin_keys(keys);
     shown.take(config);
     if (needs_restart(running, config)) {
-      engine.telemetry().log(LogLevel::warning,
-                             "only keys, templates, projects, credentials, models and the pool are reloaded; the other "
-                             "changes need a restart");
+      engine.telemetry().log(
+          LogLevel::warning,
+          "only keys, templates, projects, credentials, models, connectors and the pool are reloaded; "
+          "the other changes need a restart");
     }
     engine.journal().append("", "", {"config.reloaded", Json::object()});
   } catch (const std::exception& error) {

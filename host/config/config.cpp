@@ -10,6 +10,7 @@
 #include "host/config/install.hpp"
 #include "host/config/placement.hpp"
 #include "host/config/plugins.hpp"
+#include "host/config/services.hpp"
 #include "host/input/rules.hpp"
 #include "host/input/shapes.hpp"
 #include "host/input/text.hpp"
@@ -52,14 +53,14 @@ Field read_document(const std::string& file) {
   if (text->size() > max_file) throw Error(code::too_large, "the configuration " + file + " is larger than 1MiB");
   Field root = parse_toml(*text, file);
   root.only({"state_dir", "accept", "server", "log", "runs", "plugins", "plugin", "templates", "identity", "ca",
-             "warm_pool", "projects", "egress", "credentials", "models"});
+             "warm_pool", "projects", "egress", "credentials", "models", "connectors"});
   root["server"].only({"listen", "admin_keys", "connection_timeout", "tls", "peer_address"});
   root["log"].only({"level", "format"});
   root["runs"].only({"guest_timeout", "idle_timeout", "approval_timeout", "retention"});
   root["identity"].only({"enabled", "cache", "lease"});
   root["ca"].only({"control", "interception"});
   root["warm_pool"].only({"enabled", "size", "projects"});
-  root["plugins"].only({"runtime", "store", "egress", "harness"});
+  root["plugins"].only({"runtime", "store", "egress", "harness", "services"});
   return root;
 }
 
@@ -130,11 +131,13 @@ core::HarnessTraits traits_of(const core::LoadedPlugin& harness) {
   return traits;
 }
 
-void read_plugins_and_templates(const Field& root, Purpose purpose, Config& config) {
+void read_plugins_and_templates(const Field& root, const Overrides& overrides, Config& config) {
+  const Purpose purpose = overrides.purpose;
   PluginReader reader(root["plugin"]);
   config.runtime = reader.read(root["plugins"]["runtime"], "local-runtime", Runtime::kind);
   config.store = reader.read(root["plugins"]["store"], "sqlite-store", Store::kind);
   config.egress = reader.read(root["plugins"]["egress"], "egress-proxy", Egress::kind);
+  read_services(root["plugins"]["services"], reader, overrides.may_use_drive, config);
   const auto harness_of = [&](const Field& choice) {
     ConfiguredPlugin harness =
         reader.read(choice, purpose == Purpose::agent ? "harness-opencode" : "harness-shell", Harness::kind);
@@ -247,7 +250,7 @@ Config load_config(const Overrides& overrides, Role role) {
     }
   }
   if (role != Role::client) {
-    read_plugins_and_templates(root, overrides.purpose, config);
+    read_plugins_and_templates(root, overrides, config);
     read_policy(root, role, config.policy);
     read_grantable(root, role, config.policy);
     config.network = read_network(root["egress"]);
@@ -263,8 +266,8 @@ Config load_config(const Overrides& overrides, Role role) {
 bool needs_restart(const Config& running, const Config& fresh) {
   const auto fixed = [](const Config& c) {
     return std::tie(c.state_dir, c.accept, c.log_level, c.log_format, c.listen, c.connection_timeout, c.guest_timeout,
-                    c.runtime, c.store, c.egress, c.harnesses, c.policy.identity, c.control_ca, c.interception_ca,
-                    c.network, c.peer_address);
+                    c.runtime, c.store, c.egress, c.harnesses, c.services, c.policy.identity, c.control_ca,
+                    c.interception_ca, c.network, c.peer_address);
   };
   return fixed(running) != fixed(fresh) || running.tls.has_value() != fresh.tls.has_value();
 }

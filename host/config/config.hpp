@@ -37,6 +37,7 @@ struct Overrides {
   std::string log_level;
   std::string log_format;
   Purpose purpose = Purpose::any;
+  bool may_use_drive = true;
 };
 
 struct Endpoint {
@@ -80,6 +81,7 @@ struct Config {
   ConfiguredPlugin store;
   ConfiguredPlugin egress;
   std::map<std::string, ConfiguredPlugin> harnesses;  ///< By the plugin's own name.
+  std::map<std::string, ConfiguredPlugin> services;   ///< By their routes.
   core::Policy policy;
 };
 

@@ -11,26 +11,6 @@ bool fits_a_header(std::string_view text) {
   return std::ranges::none_of(text, [](unsigned char c) { return c < ' ' || c == 0x7f; });
 }
 
-// No message shows the text, which may hold a password.
-Url read_url(const Field& field) {
-  const std::string text = field.required(field.text());
-  const std::size_t scheme = text.find("://");
-  Url url{.tls = lower(text.substr(0, scheme)) == "https"};
-  const std::string rest = scheme == std::string::npos ? "" : text.substr(scheme + 3);
-  const std::size_t query = std::min(rest.find('?'), rest.size());
-  const std::size_t path = std::min(rest.find('/'), query);
-  url.server = parse_host_port(rest.substr(0, path)).value_or(HostPort());
-  if ((!url.tls && lower(text.substr(0, scheme)) != "http") || url.server.host.empty() ||
-      !std::ranges::all_of(rest, [](char c) { return c > ' ' && c <= '~' && c != '#'; })) {
-    field.fail("must be a URL such as https://HOST[:PORT]/PATH, with no user name or password");
-  }
-  if (url.server.port == 0) url.server.port = url.tls ? 443 : 80;
-  url.path = rest.substr(path, query - path);
-  while (url.path.ends_with('/')) url.path.pop_back();
-  url.query = rest.substr(std::min(query + 1, rest.size()));
-  return url;
-}
-
 std::string read_host_alone(const std::string& text, const Field& where) {
   if (text.starts_with('.')) where.fail("must be written " + quote("*" + text));
   const Rule rule = read_host_pattern(text, where);
@@ -81,14 +61,11 @@ std::string read_header(const Field& field) {
   return name;
 }
 
-Credential read_credential(const Field& table, Role role, core::Policy& policy) {
-  table.only({"hosts", "header", "prefix", "username", "value", "plain_http"});
+// The keys that make a header of a secret. `section` is the table's parent.
+Credential read_secret_header(const Field& table, const std::string& section, Role role, core::Policy& policy) {
   Credential credential{.name = table.key(),
-                        .hosts = read_rules(table["hosts"]),
                         .header = read_header(table["header"]),
-                        .secrets = {read_secret(table["value"], "credentials." + table.key(), role, policy)},
-                        .plain_http = table["plain_http"].boolean().value_or(false)};
-  if (credential.hosts.empty()) table["hosts"].fail("is required: the hosts that the secret may go to");
+                        .secrets = {read_secret(table["value"], section + "." + table.key(), role, policy)}};
   if (!table["value"]) table["value"].fail("is required");
   std::string prefix = table["prefix"].text().value_or("");
   if (!fits_a_header(prefix)) table["prefix"].fail("must not hold a control character");
@@ -102,7 +79,49 @@ Credential read_credential(const Field& table, Role role, core::Policy& policy) 
   return credential;
 }
 
+Credential read_credential(const Field& table, Role role, core::Policy& policy) {
+  table.only({"hosts", "header", "prefix", "username", "value", "plain_http"});
+  std::vector<Rule> hosts = read_rules(table["hosts"]);
+  if (hosts.empty()) table["hosts"].fail("is required: the hosts that the secret may go to");
+  Credential credential = read_secret_header(table, "credentials", role, policy);
+  credential.hosts = std::move(hosts);
+  credential.plain_http = table["plain_http"].boolean().value_or(false);
+  return credential;
+}
+
+Connector read_connector(const Field& table, Role role, core::Policy& policy) {
+  table.only({"url", "header", "prefix", "username", "value", "tools"});
+  const bool keyed = table["value"] || table["header"] || table["prefix"] || table["username"];
+  const Credential credential = keyed ? read_secret_header(table, "connectors", role, policy) : Credential();
+  Connector connector{table.key(), read_url(table["url"]), credential.header, credential.value, credential.secrets};
+  if (keyed && !table["header"] && !table["prefix"] && !table["username"]) connector.value.insert(0, "Bearer ");
+  // Some servers redirect a path that lacks its last slash.
+  if (path_in(table["url"].text().value_or("")).ends_with('/')) connector.url.path += "/";
+  if (table["tools"]) connector.tools = table["tools"].texts(1000, 128);
+  return connector;
+}
+
 }  // namespace
+
+// No message shows the text, which may hold a password.
+Url read_url(const Field& field) {
+  const std::string text = field.required(field.text());
+  const std::size_t scheme = text.find("://");
+  Url url{.tls = lower(text.substr(0, scheme)) == "https"};
+  const std::string rest = scheme == std::string::npos ? "" : text.substr(scheme + 3);
+  const std::size_t query = std::min(rest.find('?'), rest.size());
+  const std::size_t path = std::min(rest.find('/'), query);
+  url.server = parse_host_port(rest.substr(0, path)).value_or(HostPort());
+  if ((!url.tls && lower(text.substr(0, scheme)) != "http") || url.server.host.empty() ||
+      !std::ranges::all_of(rest, [](char c) { return c > ' ' && c <= '~' && c != '#'; })) {
+    field.fail("must be a URL such as https://HOST[:PORT]/PATH, with no user name or password");
+  }
+  if (url.server.port == 0) url.server.port = url.tls ? 443 : 80;
+  url.path = rest.substr(path, query - path);
+  while (url.path.ends_with('/')) url.path.pop_back();
+  url.query = rest.substr(std::min(query + 1, rest.size()));
+  return url;
+}
 
 Model read_model(const Field& table, Role role, core::Policy& policy) {
   table.only({"api", "url", "model", "key", "provider_tools", "context_window", "max_output_tokens"});
@@ -170,6 +189,9 @@ void read_grantable(const Field& root, Role role, core::Policy& policy) {
   }
   for (const Field& table : root["models"].named_members(1000)) {
     policy.models[table.key()] = read_model(table, role, policy);
+  }
+  for (const Field& table : root["connectors"].named_members(1000)) {
+    policy.connectors[table.key()] = read_connector(table, role, policy);
   }
 }
 

@@ -6,11 +6,13 @@
 /// The tables that configure the gateway.
 namespace sandmoat::host {
 
+Url read_url(const Field& field);
+
 Network read_network(const Field& table);
 
 Model read_model(const Field& table, Role role, core::Policy& policy);
 
-/// Reads `[credentials]` and `[models]`.
+/// Reads `[credentials]`, `[models]` and `[connectors]`.
 void read_grantable(const Field& root, Role role, core::Policy& policy);
 
 }  // namespace sandmoat::host

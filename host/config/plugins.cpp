@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "host/config/gateway.hpp"
 #include "host/config/install.hpp"
 #include "host/input/text.hpp"
 
@@ -45,6 +46,8 @@ Settings::Value read_value(const Field& field, SettingType type) {
       return field.required(field.secret());
     case SettingType::texts:
       return field.texts(1000);
+    case SettingType::url:
+      return read_url(field);
     case SettingType::paths:
       break;
   }

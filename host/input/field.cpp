@@ -31,7 +31,6 @@ Field::Field(Json document, Origin origin)
 
 Field::operator bool() const { return value_ != nullptr && !value_->is_null(); }
 bool Field::is_text() const { return *this && value_->is_string(); }
-bool Field::is_blank() const { return !*this || value_->empty() || *value_ == false || *value_ == "none"; }
 
 Field Field::child(const Json* value, std::string path, std::string key) const {
   Field field = *this;

@@ -32,8 +32,6 @@ class Field {
   [[nodiscard]] bool is_text() const;
   /// It is there, even if as null.
   [[nodiscard]] bool is_given() const { return value_ != nullptr; }
-  /// Absent, false, "none", or an empty list or object.
-  [[nodiscard]] bool is_blank() const;
   [[nodiscard]] const std::string& key() const { return key_; }
   Field operator[](const std::string& key) const;
 

@@ -19,6 +19,9 @@ Labels read_labels(const Field& table);
 core::ToolPolicy read_tools(const Field& table);
 std::vector<std::string> read_names(const Field& list);
 
+/// Reads `drive`, `connectors`, `search` and `services`.
+core::ServiceRequest read_service_request(const Field& table);
+
 /// Lays `quota` and `ceiling` over the project, key by key. Null clears a key.
 void read_project(const Field& table, core::Project& project);
 

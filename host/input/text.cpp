@@ -25,8 +25,6 @@ std::string hex(char byte) {
   return {digits[value / 16U], digits[value % 16U]};
 }
 
-bool is_alphanumeric(char c) { return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
-
 std::size_t sequence_length(char lead) {
   const auto value = static_cast<unsigned char>(lead);
   if (value >= 0xf0) return 4;
@@ -67,13 +65,6 @@ std::vector<std::string> split(std::string_view text, char separator) {
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
   return Poco::cat(std::string(separator), parts.begin(), parts.end());
-}
-
-std::optional<std::int64_t> whole_number(std::string_view text) {
-  std::int64_t value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc() || end != text.end() || text.starts_with('-')) return std::nullopt;
-  return value;
 }
 
 std::string quote(std::string_view text) {
@@ -123,32 +114,6 @@ std::string nearest(std::string_view word, std::span<const std::string_view> opt
 std::string suggestion(std::string_view word, std::span<const std::string_view> options, const std::string& fallback) {
   const std::string best = nearest(word, options);
   return edit_distance(word.substr(0, 64), best) <= 2 ? "; the nearest is `" + best + "`" : fallback;
-}
-
-std::string percent_encode(std::string_view text, bool keep_slashes) {
-  const std::string_view kept = keep_slashes ? "-._~/" : "-._~";
-  std::string encoded;
-  for (const char c : text) {
-    encoded += is_alphanumeric(c) || kept.find(c) != std::string_view::npos ? std::string(1, c) : "%" + hex(c);
-  }
-  return encoded;
-}
-
-std::string percent_decode(std::string_view text) {
-  std::string decoded;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    auto byte = static_cast<unsigned char>(text[i]);
-    if (byte == '%') {
-      const std::string_view digits = text.substr(i + 1, 2);
-      if (digits.size() != 2 || std::from_chars(digits.begin(), digits.end(), byte, 16).ptr != digits.end()) {
-        throw Error(code::invalid, "the URL has a '%' that two hexadecimal digits do not follow");
-      }
-      i += 2;
-    }
-    if (byte == 0) throw Error(code::invalid, "the URL holds a NUL byte");
-    decoded += static_cast<char>(byte);
-  }
-  return decoded;
 }
 
 std::string to_base64(std::string_view bytes) {

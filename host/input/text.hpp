@@ -7,17 +7,13 @@
 #include <string_view>
 #include <vector>
 
-#include <sandmoat/rules.hpp>
-#include <sandmoat/types.hpp>
+#include <sandmoat/http.hpp>
 
 namespace sandmoat::host {
 
 std::string_view trim(std::string_view text);
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
-
-/// Digits only. Empty for anything else, or for more than fits.
-std::optional<std::int64_t> whole_number(std::string_view text);
 
 /// `text` in quotes for a message, cut short if it is long.
 std::string quote(std::string_view text);
@@ -36,11 +32,6 @@ std::string nearest(std::string_view word, std::span<const std::string_view> opt
 
 /// "; the nearest is `option`" if one is close enough to be what was meant, and otherwise `fallback`.
 std::string suggestion(std::string_view word, std::span<const std::string_view> options, const std::string& fallback);
-
-/// Escapes all but unreserved characters, and slashes if `keep_slashes`.
-std::string percent_encode(std::string_view text, bool keep_slashes = false);
-/// Throws for a broken escape or a NUL.
-std::string percent_decode(std::string_view text);
 
 std::string to_base64(std::string_view bytes);
 std::optional<std::string> from_base64(std::string_view text);

@@ -36,7 +36,7 @@ class HttpServer : public Interface {
   virtual void close() = 0;
 };
 
-/// HTTP between the API and its clients, by Poco.
+/// HTTP between the API and its clients, and from services to their servers, by Poco.
 struct HttpModule {
   static constexpr const char* file = "http.so";
   static constexpr const char* symbol = "sandmoat_http";
@@ -51,6 +51,7 @@ struct HttpModule {
   void (*check)(const KeyPair& pair);
   /// Sends requests to the server at `url`, with `key` unless that is empty.
   HttpHandler (*connect)(const std::string& url, const std::string& key, const Trust& trust);
+  std::unique_ptr<HttpClient> (*outbound)(const Network& network);
 };
 
 }  // namespace sandmoat::host

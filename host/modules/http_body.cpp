@@ -47,11 +47,17 @@ BodyReader::BodyReader(Poco::Net::HTTPSession& session, const Poco::Net::HTTPMes
   left_ = *size;
 }
 
+void BodyReader::last_until_close(const Poco::Net::HTTPMessage& message) {
+  until_close_ = !chunked_ && !message.hasContentLength();
+  if (until_close_) left_ = UINT64_MAX;
+}
+
 std::size_t BodyReader::read(std::span<char> buffer) {
   try {
     if (left_ == 0 && chunked_) next_chunk();
     if (left_ == 0) return 0;
     const int size = SessionAccess::read_from(session_, buffer.first(std::min<std::uint64_t>(buffer.size(), left_)));
+    if (size == 0 && until_close_) return 0;
     if (size <= 0) throw Error(code_, "the body was cut short");
     left_ -= static_cast<std::uint64_t>(size);
     return static_cast<std::size_t>(size);
@@ -123,6 +129,6 @@ Headers headers_of(const Poco::Net::HTTPMessage& message) {
 }  // namespace http
 
 extern "C" __attribute__((visibility("default")))
-const HttpModule sandmoat_http{SANDMOAT_VERSION, http::listen, http::check, http::connect};
+const HttpModule sandmoat_http{SANDMOAT_VERSION, http::listen, http::check, http::connect, http::outbound};
 
 }  // namespace sandmoat::host

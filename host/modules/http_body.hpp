@@ -17,6 +17,8 @@ class BodyReader : public Reader {
   /// `code` is that of the errors that it throws.
   BodyReader(Poco::Net::HTTPSession& session, const Poco::Net::HTTPMessage& message, const char* code);
 
+  /// For a response, which with neither a length nor chunks ends with its connection.
+  void last_until_close(const Poco::Net::HTTPMessage& message);
   std::size_t read(std::span<char> buffer) override;
   [[nodiscard]] bool finished() const { return left_ == 0 && !chunked_; }
 
@@ -28,6 +30,7 @@ class BodyReader : public Reader {
   const char* code_;
   bool chunked_ = false;  // And the last chunk is still to come.
   bool in_chunks_ = false;
+  bool until_close_ = false;
   std::uint64_t left_ = 0;
 };
 
@@ -40,5 +43,6 @@ Headers headers_of(const Poco::Net::HTTPMessage& message);
 std::unique_ptr<HttpServer> listen(const std::string& host, std::uint16_t port, Duration idle, Credentials credentials);
 void check(const KeyPair& pair);
 HttpHandler connect(const std::string& url, const std::string& key, const Trust& trust);
+std::unique_ptr<HttpClient> outbound(const Network& network);
 
 }  // namespace sandmoat::host::http

@@ -60,9 +60,9 @@ net::Context::Ptr server_context(Credentials& credentials) {
   return context;
 }
 
-net::Context::Ptr client_context(const std::string& authorities) {
+net::Context::Ptr client_context(const std::string& authorities, bool and_the_systems) {
   // The default mode skips names on loopback.
-  auto context = new_context(net::Context::TLS_CLIENT_USE, net::Context::VERIFY_STRICT, authorities.empty());
+  auto context = new_context(net::Context::TLS_CLIENT_USE, net::Context::VERIFY_STRICT, and_the_systems);
   if (authorities.empty()) return context;
   const std::vector<Certificate> given = certificates_in(authorities);
   if (given.empty()) throw Error(code::invalid, "the CA to trust is not a certificate as PEM");

@@ -7,8 +7,7 @@
 #include <archive_entry.h>
 
 #include <sandmoat/error.hpp>
-
-#include "host/streams.hpp"
+#include <sandmoat/streams.hpp>
 
 // The program never sets a locale, so libarchive passes names through as bytes.
 namespace sandmoat::host {

@@ -1,6 +1,6 @@
 #include "host/sandbox/guest_client.hpp"
 
-#include "host/streams.hpp"
+#include <sandmoat/streams.hpp>
 
 namespace sandmoat::host {
 namespace {

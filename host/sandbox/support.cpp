@@ -166,6 +166,13 @@ void point_at_gateway(Environment& env, const std::string& gateway, const Grants
                                    address + " -Dhttps.proxyPort=" + port + " -Dhttp.nonProxyHosts=localhost|" +
                                    address + " -Djavax.net.ssl.trustStore=" + inside(java_authorities));
 
+  if (grants.services.drive.access != DriveGrant::Access::none) {
+    // WebDAV cannot set a file's time, so rclone would compare sizes alone, and skip a change that kept the size.
+    env.insert({{"RCLONE_CONFIG", "/dev/null"},
+                {"RCLONE_CONFIG_DRIVE_TYPE", "webdav"},
+                {"RCLONE_CONFIG_DRIVE_URL", url + "/drive/"},
+                {"RCLONE_IGNORE_TIMES", "true"}});
+  }
   for (const Model& model : grants.models) {
     const bool openai = model.api == Model::Api::openai;
     // The clients insist on a key. The gateway replaces it.

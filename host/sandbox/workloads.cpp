@@ -15,11 +15,12 @@ std::string door_of(const Sandbox& sandbox) {
 wire::Configure settings_for(const Sandbox& sandbox, Environment env, const std::string& key, const Grants& grants) {
   point_at_gateway(env, door_of(sandbox), grants);
   if (!key.empty()) env["SANDMOAT_RUN_KEY"] = key;
-  env.insert({{"HOME", "/home/agent"},
-              {"USER", "agent"},
-              {"LOGNAME", "agent"},
-              {"LANG", "C.UTF-8"},
-              {"PATH", "/home/agent/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}});
+  env.insert(
+      {{"HOME", "/home/agent"},
+       {"USER", "agent"},
+       {"LOGNAME", "agent"},
+       {"LANG", "C.UTF-8"},
+       {"PATH", "/home/agent/.local/bin:/.sandmoat/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}});
   return {.env = std::move(env), .gateway = sandbox.has_sidecar ? "" : sandbox.gateway, .key = key};
 }
 
@@ -63,10 +64,13 @@ void Workloads::deliver(const std::string& sandbox, const std::string& bootstrap
 Workloads::Bound Workloads::bind(const core::Run& run, const Environment& env, const std::string& key,
                                  const std::stop_token& stop) {
   const auto workload = require(run.sandbox);
-  const wire::Configure settings =
-      settings_for(workload->sandbox, env, key, core::grants_of(run, *parts_.policy.get()));
+  const Grants grants = core::grants_of(run, *parts_.policy.get());
+  const wire::Configure settings = settings_for(workload->sandbox, env, key, grants);
   workload->guest->configure(settings, stop);
-  workload->session->bind({run.id, settings.env, run.model});
+  Binding binding{run.id, settings.env, run.model, grants.services.drive.access != DriveGrant::Access::none,
+                  grants.services.search};
+  for (const Connector& connector : grants.services.connectors) binding.connectors.push_back(connector.name);
+  workload->session->bind(binding);
   std::string saved_state = workload->session->saved_state();
   put_to_work(*workload, run);
   const std::scoped_lock lock(workload->key->mutex);

@@ -3,11 +3,11 @@ target_link_libraries(egress-proxy PRIVATE ${CMAKE_DL_LIBS})
 
 # All that reads and judges a sandbox's bytes. It touches no socket, so tests and fuzzers link it.
 add_library(egress_judge STATIC judge/addresses.cpp judge/answers.cpp judge/audit.cpp judge/hello.cpp judge/message.cpp
-                                judge/meter.cpp judge/model_request.cpp judge/request.cpp)
+                                judge/meter.cpp judge/model_request.cpp judge/request.cpp judge/service.cpp)
 target_include_directories(egress_judge PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/..)
 target_link_libraries(egress_judge PUBLIC Sandmoat::sdk PRIVATE Boost::headers nlohmann_json::nlohmann_json)
 
 add_library(gateway MODULE async.cpp channel.cpp connection.cpp dialer.cpp forward.cpp gateway.cpp
-                           model_route.cpp source.cpp tenant.cpp tls.cpp)
+                           model_route.cpp service_route.cpp source.cpp tenant.cpp tls.cpp)
 target_link_libraries(gateway PRIVATE egress_judge Boost::headers OpenSSL::SSL Threads::Threads)
 set_target_properties(gateway PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${SANDMOAT_HELPER_DIR})

@@ -1,5 +1,7 @@
 #include "async.hpp"
 
+#include <thread>
+
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/post.hpp>
 
@@ -35,10 +37,18 @@ Task<> Line::wait() {
   if (!waiting_.empty()) waiting_.front()->notify();
 }
 
-Task<> Io::offload(std::function<void()> work) {
+Task<> Io::offload(std::function<void()> work) { return offload_to(&run_blocking, std::move(work)); }
+
+Task<> Io::offload_alone(std::function<void()> work) {
+  std::jthread thread;
+  const Blocking start = [&](std::function<void()> whole) { thread = std::jthread(std::move(whole)); };
+  co_await offload_to(&start, std::move(work));
+}
+
+Task<> Io::offload_to(const Blocking* other_thread, std::function<void()> work) {
   Condition finished(*this);
   std::exception_ptr failure;
-  run_blocking([&] {
+  (*other_thread)([&] {
     try {
       work();
     } catch (...) {

@@ -39,6 +39,8 @@ struct Io {
   void spawn(Task<> task, std::function<void(const std::exception_ptr&)> done);
   /// Runs `work` on another thread, and throws what it throws.
   Task<> offload(std::function<void()> work);
+  /// The same on a thread of its own, for work that may take hours.
+  Task<> offload_alone(std::function<void()> work);
   Task<> sleep(Duration length);
   /// Runs both, and returns when both have ended. If either throws, it calls `abort`, and throws that in the end.
   Task<> together(Task<> one, Task<> other, std::function<void()> abort);
@@ -52,6 +54,8 @@ struct Io {
   Blocking run_blocking;
 
  private:
+  Task<> offload_to(const Blocking* other_thread, std::function<void()> work);
+
   std::optional<std::chrono::steady_clock::time_point> round_began_;
 };
 

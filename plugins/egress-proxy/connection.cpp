@@ -121,13 +121,18 @@ Task<> Connection::handle(Exchange* exchange) {
     co_await open_tunnel(exchange);
   } else if (target.path.starts_with(models_route)) {
     co_await call_model(this, exchange);
+  } else if (exchange->decision.service = service_at(exchange->decision.path); !exchange->decision.service.empty()) {
+    co_await call_service(this, exchange);
   } else {
     co_await describe_run(exchange);
   }
 }
 
 Task<> Connection::describe_run(Exchange* exchange) {
-  if (exchange->target.path != "/run") throw Error(code::not_found, "the gateway's routes are /run and /models/NAME/");
+  if (exchange->target.path != "/run") {
+    throw Error(code::not_found,
+                "the gateway's routes are /run, /models/NAME/, /drive/, /search, /connectors/NAME and /services/NAME");
+  }
   if (exchange->request.method != "GET") throw Error(code::method_not_allowed, "/run takes GET");
   const Identity caller = tenant->identity;
   std::optional<std::int64_t> left;
@@ -290,6 +295,7 @@ void Connection::sweep(Time now) {
 
 void Connection::close() {
   client.close();
+  closed.request_stop();
   if (upstream && !metering) upstream->close();
 }
 

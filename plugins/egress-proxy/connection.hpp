@@ -60,6 +60,7 @@ class Connection : public Interface {
   std::string upstream_key;  ///< Its name among the run's spare connections.
   std::shared_ptr<Tenant> tenant;
   bool metering = false;
+  std::stop_source closed;
 
  private:
   Task<> read_preamble();
@@ -98,5 +99,6 @@ void release_upstream(Connection& connection, const Message& response);
 
 Task<> forward(Connection* connection, Exchange* exchange);
 Task<> call_model(Connection* connection, Exchange* exchange);
+Task<> call_service(Connection* connection, Exchange* exchange);
 
 }  // namespace sandmoat::egress

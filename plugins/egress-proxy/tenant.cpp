@@ -8,6 +8,7 @@ namespace {
 constexpr std::size_t max_threads = 2;
 constexpr std::size_t max_lookups = 8;
 constexpr std::size_t max_model_calls = 16;
+constexpr std::size_t max_service_calls = 16;
 constexpr std::size_t max_spares = 32;
 constexpr std::size_t max_certificates = 32;
 constexpr std::chrono::hours certificate_use{1};
@@ -20,6 +21,7 @@ Tenant::Tenant(Shared& shared, Identity who)
       model_calls(shared.io, max_model_calls),
       large_body(shared.io, 1),
       budget_line(shared.io, 1),
+      service_calls(shared.io, max_service_calls),
       shared_(shared),
       threads_(shared.io, max_threads) {}
 

@@ -43,6 +43,7 @@ class Tenant {
   Semaphore model_calls;
   Semaphore large_body;
   Semaphore budget_line;
+  Semaphore service_calls;
 
  private:
   struct Spare {

@@ -12,7 +12,8 @@ using Json = nlohmann::json;
 
 /// The line to config/plugin/sandmoat.js, over OpenCode's stdin and stdout. Unlike its HTTP API, that needs no password
 /// which a host that takes the run over would have to know. Each message is a JSON object with a `type`.
-///   Orders:  bind {env, model}, prompt {turn, text}, verdict {request, allowed, message}, interrupt, ping
+///   Orders:  bind {env, model, drive, search, connectors}, prompt {turn, text}, verdict {request, allowed, message},
+///            interrupt, ping
 ///   Reports: ready, failed {text}, pong, and with their `turn`: pulse, delta {text}, message {text}, notice {text},
 ///            permit {request, call, tool, input}, tool {call, succeeded, output}, done {text, error}
 /// Every call throws `sandbox_failed` if OpenCode has exited, or does nothing for `patience`.

@@ -168,7 +168,7 @@ class OpenCode : public Harness {
 
   std::string home_;
   Duration patience_;
-  std::string binary_;  // On the host. Empty to take the image's.
+  std::string binary_;   // On the host. Empty to take the image's.
 };
 
 constexpr std::array settings{
@@ -178,9 +178,9 @@ constexpr std::array settings{
     Setting{"timeout", SettingType::duration,
             "Ends an OpenCode that gives no sign of life for this long. Default: 60s."},
 };
-constexpr std::array capabilities{"model",          "tool:bash",     "tool:edit",  "tool:glob",
-                                  "tool:grep",      "tool:read",     "tool:skill", "tool:task",
-                                  "tool:todowrite", "tool:webfetch", "tool:write"};
+constexpr std::array capabilities{"model",     "tool:bash",     "tool:browser",   "tool:connector", "tool:drive_search",
+                                  "tool:edit", "tool:glob",     "tool:grep",      "tool:read",      "tool:skill",
+                                  "tool:task", "tool:terminal", "tool:todowrite", "tool:webfetch",  "tool:write"};
 
 }  // namespace
 }  // namespace sandmoat::opencode

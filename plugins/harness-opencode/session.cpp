@@ -14,6 +14,17 @@ constexpr std::size_t max_call_id = 256;
 
 ProcessId process_in(const Json& saved) { return saved.at("process").get<ProcessId>(); }
 
+std::vector<std::string> governed_by(const std::string& tool) {
+  if (tool == "apply_patch") return {"edit", "write"};  // Some models get it in place of the two.
+  if (tool == "terminal_open" || tool == "terminal_type") return {"terminal", "bash"};
+  if (tool.starts_with("terminal_")) return {"terminal"};
+  // `mcp_NAME_TOOL`. A connector's name has no underscore.
+  if (const std::size_t end = tool.find('_', 4); tool.starts_with("mcp_") && end != std::string::npos) {
+    return {"connector:" + tool.substr(4, end - 4) + ":" + tool.substr(end + 1)};
+  }
+  return {tool.ends_with("_mcp_resource") || tool.starts_with("list_mcp_") ? "connector" : tool};
+}
+
 }  // namespace
 
 struct Session::Turn {
@@ -51,7 +62,13 @@ void Session::bind(const Binding& binding) {
   } else if (std::ranges::find(usable_, binding.model) == usable_.end()) {
     obstacle_ = "OpenCode needs the provider's name for the model, in `models." + binding.model + ".model`";
   }
-  bridge_.send({{"type", "bind"}, {"env", binding.env}, {"model", binding.model}}, {});
+  bridge_.send({{"type", "bind"},
+                {"env", binding.env},
+                {"model", binding.model},
+                {"drive", binding.drive},
+                {"search", binding.search},
+                {"connectors", binding.connectors}},
+               {});
 }
 
 TurnResult Session::run_turn(const std::string& prompt, TurnListener& listener, const std::stop_token& interrupt) {
@@ -108,11 +125,8 @@ void Session::permit(Turn& turn, const Json& request) {
   const std::string tool = text_in(request, "tool");
   if (turn.open_calls.size() == max_open_calls) throw Error(code::sandbox_failed, "OpenCode has 1000 tool calls open");
   turn.open_calls.insert(call);
-  // Some models get this one tool in place of the two.
-  const std::vector<std::string> governed_by =
-      tool == "apply_patch" ? std::vector<std::string>{"edit", "write"} : std::vector{tool};
   const Permission permission =
-      turn.listener.tool_started({call, tool, text_in(request, "input"), governed_by, turn.exited.get_token()});
+      turn.listener.tool_started({call, tool, text_in(request, "input"), governed_by(tool), turn.exited.get_token()});
   // In an interrupted turn the call gets no answer, or the model would be asked what to do about a refusal.
   if (permission.interrupted) return;
   bridge_.send({{"type", "verdict"},

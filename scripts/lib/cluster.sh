@@ -7,16 +7,7 @@ export PATH=$build/kubernetes/bin:$PATH:/usr/sbin
 
 # Debian has none of these, or only older ones.
 install_kubernetes() {
-  local wanted=("kubernetes-"{server,node,client}"=$kubernetes_version" kubernetes-helm etcd coredns)
-  [[ $(cat "$build/kubernetes/installed" 2>/dev/null) != "${wanted[*]}" ]] || return 0
-  if ! command -v micromamba >/dev/null; then
-    say "Kubernetes comes from conda-forge, so install micromamba"
-    exit 77
-  fi
-  say "installing Kubernetes $kubernetes_version in $build/kubernetes"
-  rm -rf "$build/kubernetes"
-  micromamba create --yes --quiet --prefix "$build/kubernetes" --override-channels --channel conda-forge "${wanted[@]}" >&2
-  echo "${wanted[*]}" >"$build/kubernetes/installed"
+  install_from_conda kubernetes "kubernetes-"{server,node,client}"=$kubernetes_version" kubernetes-helm etcd coredns || exit
 }
 
 # Installs what a node needs, and builds the images. Exits with 77 if this machine cannot be a node.
@@ -40,6 +31,6 @@ on_own_cluster() {
   export CLUSTER_DIR
   trap '"$root/tests/cluster/cluster.sh" down && rmdir "${CLUSTER_DIR%/*}"' EXIT
   "$cluster" up
-  for image in host sandbox; do "$cluster" load-image "$build/images/$image.tar" >/dev/null; done
+  for image in host sandbox browser; do "$cluster" load-image "$build/images/$image.tar" >/dev/null; done
   "$cluster" exec "$root/tests/cluster/inside" --node "$CLUSTER_DIR/admin.kubeconfig" "$@"
 }

@@ -8,8 +8,8 @@ build=${SANDMOAT_BUILD_DIR:-$root/build}
 build_packages=(
   g++ cmake ninja-build ccache bubblewrap uidmap
   libarchive-dev libboost1.81-dev libcli11-dev libpoco-dev libpq-dev libpsl-dev libseccomp-dev libspdlog-dev
-  libsqlite3-dev libssl-dev libtomlplusplus-dev libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev
-  python3
+  libsqlite3-dev libssl-dev libtomlplusplus-dev libvterm-dev libyaml-cpp-dev nlohmann-json3-dev
+  prometheus-cpp-dev python3
 )
 
 say() { printf 'sandmoat: %s\n' "$*" >&2; }
@@ -72,33 +72,69 @@ need_npm() {
   [[ -x /usr/bin/npm ]] || install_packages npm
 }
 
-install_eslint() {
-  local folder=$build/eslint wanted=(eslint@9.39.1 @eslint/js@9.39.1 globals@16.5.0)
-  [[ $(cat "$folder/installed" 2>/dev/null) != "${wanted[*]}" ]] || return 0
+# take_from_npm NAME PACKAGE VERSION FILE; takes one executable out of a package, and runs none of its scripts.
+take_from_npm() {
+  local target=$build/lib/sandmoat/$1
+  [[ ! -x $target || $(cat "$target.version" 2>/dev/null) != "$3" ]] || return 0
   need_npm
-  say "installing ESLint in $folder"
-  mkdir -p "$folder"
-  npm install --silent --ignore-scripts --no-audit --prefix "$folder" "${wanted[@]}" >&2
-  echo "${wanted[*]}" >"$folder/installed"
+  say "installing $1 $3"
+  (
+    scratch=$(mktemp -d "$build/npm.XXXXXX") && trap 'rm -rf "$scratch"' EXIT && cd "$scratch" &&
+      npm pack --silent "$2@$3" </dev/null >/dev/null && tar -xf ./*.tgz "package/$4" &&
+      chmod 755 "package/$4" && mv "package/$4" "$target" && echo "$3" >"$target.version"
+  ) || die "could not install $1"
 }
 
-# Takes OpenCode's executable out of npm's package for this processor, and runs none of that package's scripts.
-install_opencode() {
-  local package target=$build/lib/sandmoat/opencode
-  install_packages git ripgrep
-  [[ ! -x $target || $(cat "$target.version" 2>/dev/null) != "$opencode_version" ]] || return 0
+processor() {
   case $(uname -m) in
-  x86_64) grep -qw avx2 /proc/cpuinfo && package=opencode-linux-x64 || package=opencode-linux-x64-baseline ;;
-  aarch64) package=opencode-linux-arm64 ;;
-  *) die "OpenCode has no build for $(uname -m)" ;;
+  x86_64) echo x64 ;;
+  aarch64) echo arm64 ;;
+  *) die "OpenCode and agent-browser have no build for $(uname -m)" ;;
   esac
+}
+
+install_opencode() {
+  local package
+  install_packages git ripgrep
+  package=opencode-linux-$(processor)
+  [[ $package != *-x64 ]] || grep -qw avx2 /proc/cpuinfo || package+=-baseline
+  take_from_npm opencode "$package" "$opencode_version" bin/opencode
+}
+
+install_agent_browser() { take_from_npm agent-browser agent-browser 0.41.2 "bin/agent-browser-linux-$(processor)"; }
+
+# install_from_conda NAME PACKAGE...; into that folder of the build. Returns 77 without micromamba.
+install_from_conda() {
+  [[ $(cat "$build/$1/installed" 2>/dev/null) != "${*:2}" ]] || return 0
+  if ! command -v micromamba >/dev/null; then
+    say "$1 comes from conda-forge, so install micromamba"
+    return 77
+  fi
+  say "installing ${*:2} in $build/$1"
+  rm -rf "${build:?}/$1"
+  micromamba create --yes --quiet --prefix "$build/$1" --override-channels --channel conda-forge "${@:2}" >&2 ||
+    die "could not install $1"
+  echo "${*:2}" >"$build/$1/installed"
+}
+
+# install_from_npm FOLDER PACKAGE...; without their scripts.
+install_from_npm() {
+  [[ $(cat "$1/installed" 2>/dev/null) != "${*:2}" ]] || return 0
   need_npm
-  say "installing OpenCode $opencode_version"
-  (
-    scratch=$(mktemp -d "$build/opencode.XXXXXX") && trap 'rm -rf "$scratch"' EXIT && cd "$scratch" &&
-      npm pack --silent "$package@$opencode_version" </dev/null >/dev/null && tar -xf ./*.tgz package/bin/opencode &&
-      chmod 755 package/bin/opencode && mv package/bin/opencode "$target" && echo "$opencode_version" >"$target.version"
-  ) || die "could not install OpenCode"
+  say "installing ${*:2} in $1"
+  (umask 022 && mkdir -p "$1" && npm install --silent --ignore-scripts --no-audit --prefix "$1" "${@:2}" >&2) ||
+    die "could not install ${*:2}"
+  echo "${*:2}" >"$1/installed"
+}
+
+install_eslint() { install_from_npm "$build/eslint" eslint@9.39.1 @eslint/js@9.39.1 globals@16.5.0; }
+install_seaweedfs() { install_from_conda seaweedfs seaweedfs=4.18; }
+
+# What the agent's tools are tested with.
+install_tool_peers() {
+  install_packages chromium fonts-dejavu-core libnss3-tools rclone
+  install_agent_browser
+  install_from_npm "$build/tests/mcp" @modelcontextprotocol/server-everything@2026.8.31
 }
 
 # The tools and libraries that the tests run inside sandboxes.

@@ -127,7 +127,8 @@ class Node : public Host, public Runtime, public Workloads, public Executor {
   Broker broker{parts};
   Callers callers{parts, [this](const std::string& run) { denied.push_back(run); },
                   [this](const std::string& run) { changed.push_back(run); }};
-  Gate gate{parts, callers, projects};
+  Services services;
+  Gate gate{parts, callers, projects, services};
   Pool pool{parts, projects};
   Runs runs{parts, projects, broker, callers, pool};
 

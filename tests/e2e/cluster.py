@@ -12,9 +12,8 @@ import subprocess
 import tomllib
 
 import kube
-from support import NODE, ON_NODE, ROOT, Api, Sandmoat, eventually, proc
+from support import NODE, ON_NODE, ROOT, VERSION, Api, Sandmoat, as_toml, eventually, proc
 
-VERSION = re.search(r"sandmoat VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]
 HOST_IMAGE = os.environ.get("SANDMOAT_TEST_HOST_IMAGE", f"localhost/sandmoat-host:{VERSION}")
 SANDBOX_IMAGE = os.environ.get("SANDMOAT_TEST_SANDBOX_IMAGE", f"localhost/sandmoat-sandbox:{VERSION}")
 SMALL_REQUESTS = {"cpu_request_percent": 1, "memory_request_percent": 1}  # One small node takes every test's Pods.
@@ -26,12 +25,6 @@ def merged(below, above):
     if not isinstance(below, dict) or not isinstance(above, dict):
         return above
     return below | {key: merged(below.get(key), value) for key, value in above.items()}
-
-
-def as_toml(value):
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(key)} = {as_toml(member)}" for key, member in value.items()) + "}"
-    return "[" + ", ".join(map(as_toml, value)) + "]" if isinstance(value, list) else json.dumps(value)
 
 
 def namespaces_of(prefix):

@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 from outside import Outside, make_certificates
+from peers import S3, Everything
 from postgres import Postgres
 from support import NODE, ON_NODE, Sandmoat
 
@@ -20,6 +21,21 @@ def pytest_configure(config):
 @pytest.fixture(scope="session")
 def postgres(certificates):
     started = Postgres(certificates, NODE if ON_NODE else "127.0.0.1")
+    yield started
+    started.close()
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    started = S3(tmp_path_factory.mktemp("s3"), NODE if ON_NODE else "127.0.0.1")
+    yield started
+    started.close()
+    shutil.rmtree(started.folder)
+
+
+@pytest.fixture(scope="session")
+def everything(tmp_path_factory):
+    started = Everything(tmp_path_factory.mktemp("everything"))
     yield started
     started.close()
 

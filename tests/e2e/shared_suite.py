@@ -8,6 +8,11 @@ LOCAL_ONLY = {
         test_configuration test_postgres test_takeover
         test_a_bad_setting_names_its_cause_and_shows_no_secret
         test_an_entry_that_is_too_wide_is_refused_wherever_it_is_given
+        test_the_quota_holds_under_uploads_at_once_and_across_hosts
+        test_search_is_ranked_current_and_takes_no_operator
+        test_text_that_the_index_has_no_room_for_is_owned_up_to
+        test_a_bad_request_to_the_drive_names_its_cause
+        test_a_gibibyte_goes_through_the_drive_in_flat_memory
     """,
     "it is about how the local runtime builds a sandbox; test_k8s_pods.py has the boundaries of a Pod": """
         test_is_neither_root_nor_the_caller_on_the_host
@@ -59,7 +64,7 @@ LOCAL_ONLY = {
 }
 # These count what the host has, and other tests have used the chart's before.
 NEED_A_NEW_HOST = """
-    test_projects
+    test_projects test_drive
     test_lists_are_filtered_and_paged
     test_a_bad_request_names_its_cause_and_makes_no_run
     test_the_life_of_a_run

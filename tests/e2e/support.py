@@ -18,11 +18,13 @@ BUILD = Path(os.environ.get("SANDMOAT_BUILD_DIR", ROOT / "build"))
 PROGRAM = BUILD / "bin/sandmoat"
 FIXTURES = BUILD / "tests/fixtures"
 OPENAPI = json.loads((ROOT / "host/api/openapi.json").read_text())
+VERSION = re.search(r"sandmoat VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]
 IS_ROOT = os.geteuid() == 0
 ON_NODE = bool(os.environ.get("SANDMOAT_TEST_ON_NODE"))  # Of the test cluster.
 NODE = "10.244.0.1"
 SHORT_DEADLINE = "20s" if ON_NODE else "2s"  # It includes the start.
 DEFAULT_PIDS = None if ON_NODE else 512
+BROWSER_TEMPLATE = f'[templates.default]\nimage = "localhost/sandmoat-browser:{VERSION}"\n' if ON_NODE else ""
 MiB = 1024 * 1024
 
 
@@ -33,6 +35,12 @@ def eventually(check, seconds=30):
         assert time.monotonic() < end, "it never happened"
         time.sleep(0.01)
     return result
+
+
+def as_toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(key)} = {as_toml(member)}" for key, member in value.items()) + "}"
+    return "[" + ", ".join(map(as_toml, value)) + "]" if isinstance(value, list) else json.dumps(value)
 
 
 def proc(pid, name):

@@ -181,6 +181,9 @@ def test_plugins_list_and_doctor(sandmoat):
         "egress-proxy": "egress",
         "harness-opencode": "harness",
         "harness-shell": "harness",
+        "drive": "service",
+        "mcp-connectors": "service",
+        "web-search": "service",
     }
     assert {item["subject"]: item["verdict"] for item in sandmoat.json("doctor")["items"]}["sandbox"] == "ok"
     sandmoat.configure('[plugin.local-runtime]\nbubblewrap = "/nowhere"')

@@ -8,7 +8,7 @@ import threading
 
 import kube
 import pytest
-from cluster import WithRelease, pod_of
+from cluster import Replica, WithRelease, pod_of
 from outside import SECRET, Handler, Origin, curl
 from scripted_model import bash, provide, script
 from support import NODE, eventually
@@ -198,3 +198,17 @@ def test_the_host_has_only_the_rights_that_it_needs(install):
         assert eventually(lambda: (now := run.get())["state"] == "deleted" and now, 90)["end_reason"] == "sandbox_lost"
         eventually(lambda: not kube.get("namespaces", "", release.namespace), 90)
         assert json.loads(release.create().sh("echo 1")) == 1
+
+
+@pytest.mark.xdist_group("s3")
+def test_replicas_share_a_drive_in_a_bucket(install, s3):
+    config = {"plugins": {"services": ["drive"]}, "plugin": {"drive": s3.new_settings()}}
+    env = [{"name": name, "value": value} for name, value in s3.env.items()]
+    with install({"replicas": 2, "config": config, "env": env}) as release:
+        release.create(drive="write").sh("for n in $(seq 30); do echo word$n >out/$n; done; rclone copy out drive:")
+        for pod in release.hosts():
+            found = Replica(release, pod).get("/v1/projects/default/drive/?search=word*&limit=100")
+            assert (len(found["items"]), found["complete"]) == (30, True)
+        assert release.create(drive="read").sh("rclone cat drive:17") == "word17\n"
+        with pytest.raises(AssertionError, match="would die with its Pod"):
+            release.upgrade({"config": {"plugin": {"drive": {"bucket": ""}}}})

@@ -7,17 +7,18 @@ import signal
 import pytest
 from outside import PUBLIC, SECRET, decisions
 from scripted_model import bash, history, provide, script
-from support import eventually, proc, processes_of
+from support import BROWSER_TEMPLATE, eventually, proc, processes_of
 
 pytestmark = pytest.mark.agent
 
 
-def serve(outside, api="openai", pool=False, identity=False, more=""):
+def serve(outside, api="openai", pool=False, identity=False, more="", services=()):
     provide(outside)
     server = outside.serve(
         f"""
 [plugins]
 harness = "harness-opencode"
+services = {json.dumps(services)}
 [warm_pool]
 enabled = {json.dumps(pool)}
 size = 1
@@ -240,3 +241,55 @@ def test_a_pooled_opencode_that_has_died_is_not_claimed(outside):
     run = server.create()
     assert [event["data"]["check"] for event in run.events("claim.rejected")] == ["harness"]
     assert answer(run, {"say": "Here."}) == "Here."
+
+
+@pytest.mark.parametrize("pool", [False, True], ids=["on-demand-key", "pooled-attested"])
+def test_each_tool_is_used_once(outside, everything, pool):
+    outside.routes["/search"] = lambda handler, request: handler.reply({"results": [{"url": "https://b.test/otter"}]})
+    more = f"""
+[plugin.web-search]
+provider = "searxng"
+url = "https://a.test"
+[connectors.all]
+url = "{everything.url}"
+[connectors.down]
+url = "http://127.0.0.1:1"
+{BROWSER_TEMPLATE}"""
+    server = serve(outside, pool=pool, identity=pool, more=more, services=["drive", "web-search", "mcp-connectors"])
+    policy = {"connector:all": "deny", "connector:all:echo": "allow"}
+    run = server.create(drive="write", search=True, connectors=["all:echo", "all:get-sum", "down"], tools=policy)
+    assert run.created["source"] == ("pool" if pool else "on_demand")
+    steps = [
+        ({"tool": "write", "filePath": "index.html", "content": "<h1>The moat is dry</h1>"}, ""),
+        ({"tool": "edit", "filePath": "index.html", "oldString": "dry", "newString": "deep"}, ""),
+        ({"tool": "read", "filePath": "index.html"}, "deep"),
+        (bash("rclone copy index.html drive:site; sandmoat-web-search otters; sandmoat-cli whoami"), "b.test/otter"),
+        ({"tool": "drive_search", "query": "moat"}, "site/index.html"),
+        ({"tool": "mcp_all_echo", "message": "hello"}, "Echo: hello"),
+        ({"tool": "terminal_open", "name": "web", "command": ""}, "$"),
+        (
+            {"tool": "terminal_type", "name": "web", "text": "python3 -m http.server", "keys": "Enter", "until": "8000"},
+            "Serving",
+        ),
+        ({"tool": "browser", "command": ["open", "http://127.0.0.1:8000/"]}, ""),
+        ({"tool": "browser", "command": ["get", "text", "h1"]}, "The moat is deep"),
+        ({"tool": "terminal_read", "name": "web", "until": ""}, "GET /"),
+        ({"tool": "terminal_close", "name": "web"}, ""),
+    ]
+    refused = [{"tool": "mcp_all_get-sum", "a": 1, "b": 2}, {"tool": "browser", "command": ["--executable-path=/bin/sh"]}]
+    turn = run.prompt(script(*(step for step, _ in steps), *refused))
+    assert finished(run, turn)["status"] == "succeeded"
+    results = events_of(run, turn, "tool.finished")
+    assert [one["succeeded"] for one in results] == [True] * len(steps) + [False] * 2, results
+    assert [(one, words) for one, (_, words) in zip(results, steps, strict=False) if words not in one["output"]] == []
+    assert "tool policy" in results[-2]["output"]
+    assert "the connector down cannot be used" in events_of(run, turn, "notice")[0]["text"]
+
+    def offered():
+        return {tool["function"]["name"] for tool in outside.requests[-1].json["tools"]}
+
+    assert {name for name in offered() if name.startswith("mcp_")} == {"mcp_all_echo", "mcp_all_get-sum"}
+    run.request("DELETE")
+    plain = server.create(tools={"bash": "deny"})
+    assert "tool policy" in answer(plain, {"tool": "terminal_open", "name": "t", "command": "touch /workspace/x"})
+    assert not offered() & {"drive_search", "mcp_all_echo"}

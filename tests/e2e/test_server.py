@@ -187,7 +187,7 @@ def test_events_stream_resume_and_end(server, run):
         ({"env": {"A": "b\0c"}}, 400, "NUL"),
         ({"template": "nope"}, 400, "no template 'nope'"),
         ({"project": "nope"}, 400, "no project 'nope'"),
-        ({"drive": "read"}, 422, "`drive` cannot be granted"),
+        ({"search": True}, 422, "`plugins.services`"),
         ({"tools": {"bash": "deny"}}, 422, "no tool policy"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

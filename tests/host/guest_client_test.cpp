@@ -1,6 +1,7 @@
 #include "host/sandbox/guest_client.hpp"
 
-#include "host/streams.hpp"
+#include <sandmoat/streams.hpp>
+
 #include "tests/support/helpers.hpp"
 
 // The guest here is a script of bytes, as one that the agent's code had taken over could send.

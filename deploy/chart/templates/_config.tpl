@@ -10,7 +10,7 @@ ca:
   interception: {certificate: /run/keys/interception.crt, key: {file: /run/keys/interception.key}}
 identity: {{ toJson .Values.identity }}
 warm_pool: {{ toJson .Values.warmPool }}
-plugins: {runtime: k8s-runtime, store: postgres-store}
+plugins: {runtime: k8s-runtime, store: postgres-store, services: []}
 plugin:
   postgres-store:
     url: {file: /run/database/url}
@@ -30,6 +30,9 @@ plugin:
 
 {{- define "sandmoat.config" -}}
 {{- $config := mergeOverwrite (include "sandmoat.usualConfig" . | fromYaml) (deepCopy .Values.config) -}}
+{{- if and (has "drive" $config.plugins.services) (not (dig "drive" "bucket" "" $config.plugin)) (not (dig "drive" "folder" "" $config.plugin)) }}
+{{- fail "a drive in the state folder would die with its Pod: give config.plugin.drive a bucket, or a folder in volumeMounts" }}
+{{- end }}
 {{- range $key, $value := $config }}
 {{- if not (kindIs "map" $value) }}
 {{ toRawJson $key }} = {{ include "sandmoat.value" $value }}

@@ -93,7 +93,7 @@ spec:
           secret:
             secretName: {{ .Values.database.existingSecret | default (printf "%s-database" .Release.Name) }}
             defaultMode: 288 # 0440
-        - {name: state, emptyDir: {sizeLimit: 256Mi}}
+        - {name: state, emptyDir: {sizeLimit: {{ .Values.stateSize | quote }}}}
         {{- with .Values.volumes }}{{ toYaml . | nindent 8 }}{{ end }}
 {{- if gt (int .Values.replicas) 1 }}
 ---

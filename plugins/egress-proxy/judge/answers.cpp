@@ -26,11 +26,14 @@ constexpr auto meanings = std::to_array<Meaning>({
     {code::over_budget, 402, true, "insufficient_quota", "billing_error"},
     {code::not_found, 404, false, "invalid_request_error", "not_found_error"},
     {code::method_not_allowed, 405, false, "invalid_request_error", "invalid_request_error"},
+    {code::conflict, 409, false, "invalid_request_error", "invalid_request_error"},
     {code::too_large, 413, true, "invalid_request_error", "request_too_large"},
+    {code::unsupported, 422, false, "invalid_request_error", "invalid_request_error"},
     {code::limit_reached, 429, true, "rate_limit_error", "rate_limit_error"},
     {reason::bad_gateway, 502, false, "server_error", "api_error"},
     {reason::disconnected, 400, false, "invalid_request_error", "invalid_request_error"},
     {code::unavailable, 503, false, "server_error", "api_error"},
+    {code::no_space, 507, true, "server_error", "api_error"},
 });
 constexpr Meaning forbidden{code::forbidden, 403, true, "permission_error", "permission_error"};
 
@@ -93,18 +96,30 @@ Answer describe(const Identity& caller, std::optional<std::int64_t> tokens_left)
                       {"api", model.api == Model::Api::openai ? "openai" : "anthropic"},
                       {"model", or_null(model.model)}});
   }
-  return answer(200, "OK", "application/json",
-                {{"id", caller.run},
-                 {"project", caller.project},
-                 {"task", or_null(caller.task)},
-                 {"agent", or_null(caller.agent)},
-                 {"sandbox", {{"name", caller.sandbox}, {"address", caller.address}}},
-                 {"identity", caller.attested ? "attested" : "key"},
-                 {"expires_at", format_time(caller.expires_at)},
-                 {"allow", rules_as<Json>(caller.grants.allow)},
-                 {"credentials", credentials},
-                 {"models", models},
-                 {"tokens_left", tokens_left ? Json(*tokens_left) : Json()}});
+  const ServiceGrants& services = caller.grants.services;
+  constexpr std::array accesses{"none", "read", "write"};
+  Json connectors = Json::array();
+  for (const Connector& connector : services.connectors) {
+    connectors.push_back({{"name", connector.name}, {"tools", connector.tools ? Json(*connector.tools) : Json()}});
+  }
+  return answer(
+      200, "OK", "application/json",
+      {{"id", caller.run},
+       {"project", caller.project},
+       {"task", or_null(caller.task)},
+       {"agent", or_null(caller.agent)},
+       {"sandbox", {{"name", caller.sandbox}, {"address", caller.address}}},
+       {"identity", caller.attested ? "attested" : "key"},
+       {"expires_at", format_time(caller.expires_at)},
+       {"allow", rules_as<Json>(caller.grants.allow)},
+       {"credentials", credentials},
+       {"models", models},
+       {"drive",
+        {{"access", accesses.at(static_cast<std::size_t>(services.drive.access))}, {"prefix", services.drive.prefix}}},
+       {"connectors", connectors},
+       {"search", services.search},
+       {"services", services.others},
+       {"tokens_left", tokens_left ? Json(*tokens_left) : Json()}});
 }
 
 }  // namespace sandmoat::egress

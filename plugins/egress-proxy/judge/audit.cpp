@@ -8,12 +8,13 @@ bool Audit::stands_alone(const Decision& decision, Time now) {
     alone_ = 0;
     seen_.clear();
   }
-  Key key{decision.allowed, decision.to.host, decision.to.port, decision.reason, decision.credentials, decision.model};
+  Key key{decision.allowed,     decision.to.host, decision.to.port, decision.reason,
+          decision.credentials, decision.model,   decision.service};
   const bool first = seen_.size() < most && seen_.insert(key).second;
   if (alone_++ < most || first) return true;
 
   if (counted_.empty()) summary_at_ = now + summary_interval;
-  if (counted_.size() >= most && !counted_.contains(key)) key = {decision.allowed, "", 0, decision.reason, {}, ""};
+  if (counted_.size() >= most && !counted_.contains(key)) key = {decision.allowed, "", 0, decision.reason, {}, "", ""};
   ++counted_[key];
   return false;
 }
@@ -21,12 +22,13 @@ bool Audit::stands_alone(const Decision& decision, Time now) {
 std::vector<Decision> Audit::take_summary() {
   std::vector<Decision> summary;
   for (const auto& [key, count] : std::exchange(counted_, {})) {
-    const auto& [allowed, host, port, reason, credentials, model] = key;
+    const auto& [allowed, host, port, reason, credentials, model, service] = key;
     summary.push_back({.allowed = allowed,
                        .to = {host, port},
                        .reason = reason,
                        .credentials = credentials,
                        .model = model,
+                       .service = service,
                        .count = count});
   }
   return summary;

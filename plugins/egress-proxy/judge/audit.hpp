@@ -21,7 +21,8 @@ class Audit {
   std::vector<Decision> take_summary();
 
  private:
-  using Key = std::tuple<bool, std::string, std::uint16_t, std::string, std::vector<std::string>, std::string>;
+  using Key =
+      std::tuple<bool, std::string, std::uint16_t, std::string, std::vector<std::string>, std::string, std::string>;
 
   Time minute_ends_;
   std::size_t alone_ = 0;

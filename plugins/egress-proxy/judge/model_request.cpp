@@ -209,7 +209,7 @@ void copy_fields(std::string& head, const Message& message, Names names) {
 const Model& find_model(const Grants& grants, std::string_view path) {
   const auto found = std::ranges::find(grants.models, name_in(path), &Model::name);
   if (found == grants.models.end()) {
-    throw Error(reason::not_granted, "this run was not granted that model; a run gets one with `--model NAME`");
+    throw Error(code::not_granted, "this run was not granted that model; a run gets one with `--model NAME`");
   }
   return *found;
 }

@@ -8,7 +8,6 @@ inline constexpr const char* outside_rule = "outside_rule";
 inline constexpr const char* private_address = "private_address";
 inline constexpr const char* plain_http = "plain_http";
 inline constexpr const char* host_mismatch = "host_mismatch";
-inline constexpr const char* not_granted = "not_granted";
 inline constexpr const char* not_inference = "not_inference";
 
 // These two are failures, and no refusals.

@@ -24,9 +24,9 @@ constexpr const char* empty_file = "/tmp/empty";
 constexpr const char* guest_path = "/.sandmoat/guest";
 
 // The parts of the host's /etc that installed programs need, and that say nothing about the host or its users.
-constexpr std::array shared_configuration{"alternatives", "fonts",        "ld.so.cache",    "matplotlibrc",
-                                          "mime.types",   "pki/ca-trust", "protocols",      "R",
-                                          "services",     "ssl/certs",    "ssl/openssl.cnf"};
+constexpr std::array shared_configuration{"alternatives", "chromium.d",     "fonts",     "ld.so.cache", "matplotlibrc",
+                                          "mime.types",   "pki/ca-trust",   "protocols", "R",           "services",
+                                          "ssl/certs",    "ssl/openssl.cnf"};
 constexpr std::array shared_prefixes{"ImageMagick-", "java-", "python3"};
 
 // They share one file system, so `disk` bounds them together.
@@ -102,6 +102,8 @@ void add_files(const Mounts& files) {
     S_ISDIR(status.st_mode) ? static_cast<void>(fs::create_directory(folder + name)) : make_file(folder + name);
     checked(::move_mount(mount.get(), "", AT_FDCWD, (folder + name).c_str(), MOVE_MOUNT_F_EMPTY_PATH), name);
   }
+  fs::create_directory(folder + "bin");
+  for (const char* name : guest_commands) fs::create_symlink("../guest", folder + "bin/" + name);
   // For the programs that no variable can point at a bundle, such as those on GnuTLS.
   const std::string system_bundle = inside("/etc/ssl/certs/ca-certificates.crt");
   if (fs::is_regular_file(fs::symlink_status(system_bundle))) bind(folder + ca_bundle, system_bundle);

@@ -8,6 +8,7 @@
 #include <sandmoat/fd.hpp>
 #include <sandmoat/plugin.hpp>
 #include <sandmoat/rules.hpp>
+#include <sandmoat/service.hpp>
 
 namespace sandmoat {
 
@@ -23,15 +24,6 @@ struct Credential {
   std::vector<std::string> secrets;  ///< The texts that must not come back to a sandbox.
   bool plain_http = false;           ///< It may be sent without TLS.
   bool operator==(const Credential&) const = default;
-};
-
-/// An http or https URL that the operator gave.
-struct Url {
-  bool tls = false;
-  HostPort server;    ///< Its port is never 0.
-  std::string path;   ///< With no trailing slash.
-  std::string query;  ///< With no question mark.
-  bool operator==(const Url&) const = default;
 };
 
 struct Model {
@@ -52,6 +44,7 @@ struct Grants {
   std::vector<Rule> allow;
   std::vector<Credential> credentials;  ///< Each admits its own hosts too.
   std::vector<Model> models;
+  ServiceGrants services;
   bool operator==(const Grants&) const = default;
 };
 
@@ -79,6 +72,8 @@ struct Decision {
   std::string detail;  ///< Why it was refused, or why the host could not be reached.
   std::vector<std::string> credentials;
   std::string model;
+  std::string service;     ///< Its route, such as "drive".
+  std::string action;      ///< As the service gave it to its `Recorder`.
   std::int64_t count = 1;  ///< More in the summary of a flood.
 };
 
@@ -88,6 +83,13 @@ struct Spending {
   Tokens tokens;
   bool estimated = false;  ///< The provider's own figures never came.
 };
+
+/// The route of the service that a path of the gateway's own leads to, such as "drive" or "services/NAME", or empty.
+inline std::string service_at(const std::string& path) {
+  const bool other = path.starts_with("/services/");
+  std::string route = path.substr(1, path.find('/', other ? std::strlen("/services/") : 1) - 1);
+  return other || route == "drive" || route == "search" || route == "connectors" ? route : "";
+}
 
 /// The core, as the gateway sees it. Its methods may wait for the store, so they must not be called on an event loop.
 class Gatekeeper : public Interface {
@@ -105,6 +107,9 @@ class Gatekeeper : public Interface {
   virtual void release(const Identity& caller, std::int64_t tokens) = 0;
   /// Never throws. It may follow the run's end.
   virtual void spend(const Identity& caller, const Spending& spending) = 0;
+  /// Has a service answer a request for one of the gateway's own paths, as `Service::serve` says. It takes as long as
+  /// that does. Throws `not_granted` unless the caller may use the service that `service_at` names.
+  virtual HttpResponse serve(const Identity& caller, const HttpRequest& request, const Recorder& record) = 0;
 };
 
 /// A certificate and its key, as PEM.

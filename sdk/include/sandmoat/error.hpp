@@ -13,6 +13,7 @@ namespace code {
 inline constexpr const char* invalid = "invalid_request";
 inline constexpr const char* unauthorized = "unauthorized";
 inline constexpr const char* forbidden = "forbidden";
+inline constexpr const char* not_granted = "not_granted";
 inline constexpr const char* not_found = "not_found";
 inline constexpr const char* method_not_allowed = "method_not_allowed";
 inline constexpr const char* conflict = "conflict";

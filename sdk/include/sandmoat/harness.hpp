@@ -33,8 +33,11 @@ struct Preparation {
 /// What a harness learns only when its sandbox is given to a run.
 struct Binding {
   std::string run;
-  Environment env;    ///< Processes started from now on have it already; a harness that was running does not.
-  std::string model;  ///< One of `Preparation::models`, or empty.
+  Environment env;     ///< Processes started from now on have it already; a harness that was running does not.
+  std::string model;   ///< One of `Preparation::models`, or empty.
+  bool drive = false;  ///< It has been granted the drive.
+  bool search = false;
+  std::vector<std::string> connectors;  ///< Each is an MCP server at `connectors/NAME` of SANDMOAT_GATEWAY.
 };
 
 struct ToolCall {
@@ -86,12 +89,12 @@ class HarnessSession : public Interface {
 
 /// Drives the program that does a run's turns, on stdio (`Guest::start`) or over HTTP (`Guest::dial`).
 /// With the capability "model", its runs get the model `default` unless they name another. Each capability "tool:NAME"
-/// is a tool that a policy may name.
+/// is a tool that a policy may name. With "tool:connector", so are `connector:NAME` and `connector:NAME:TOOL`.
 class Harness : public Plugin {
  public:
   static constexpr const char* kind = "harness";
 
-  /// What its sandboxes need from the host. The names `guest` and `support` are taken.
+  /// What its sandboxes need from the host. The names `agent-browser`, `bin`, `guest` and `support` are taken.
   [[nodiscard]] virtual Files files() const { return {}; }
   /// Starts and warms the harness, perhaps long before there is a run. `guest` outlives the session.
   virtual std::unique_ptr<HarnessSession> start(Guest& guest, const Preparation& preparation,

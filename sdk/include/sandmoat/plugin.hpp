@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <sandmoat/error.hpp>
+#include <sandmoat/http.hpp>
 #include <sandmoat/types.hpp>
 
 /// A plugin is trusted code in the host's process. It exports one descriptor, and is never unloaded.
@@ -64,6 +65,7 @@ enum class SettingType : std::uint8_t {
   secret,    ///< Text, read from `{ env = ... }` or `{ file = ... }`.
   texts,
   paths,
+  url,  ///< A `Url`.
 };
 
 /// One key of `[plugin.NAME]`. The host checks the table before the plugin starts.
@@ -75,7 +77,7 @@ struct Setting {
 };
 
 struct Settings {
-  using Value = std::variant<bool, std::int64_t, std::string, std::vector<std::string>>;
+  using Value = std::variant<bool, std::int64_t, std::string, std::vector<std::string>, Url>;
   std::map<std::string, Value> values;
 
   template <class T>

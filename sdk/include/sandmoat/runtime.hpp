@@ -22,7 +22,7 @@ struct Resources {
 /// The audience of the platform tokens that sidecars get, and the name in the broker's certificate.
 inline constexpr const char* broker_name = "broker.sandmoat.internal";
 
-/// The name in the certificate that hosts show to guests across a network, and to each other.
+/// The name in the certificate that hosts show to guests across a network.
 inline constexpr const char* host_name = "host.sandmoat.internal";
 
 /// The weaker mode in which a sandbox starts although it could reach `Sandbox::canary`.
@@ -61,6 +61,8 @@ struct Allowance {
 /// Where a sandbox has `SandboxSpec::files`, and the one among them with all the CAs that it should trust.
 inline constexpr const char* files_folder = "/.sandmoat";
 inline constexpr const char* ca_bundle = "support/ca-bundle.pem";
+/// A runtime puts the guest there too, as `guest`, and links to it under these names in the folder `bin`.
+inline constexpr std::array guest_commands{"agent-browser", "sandmoat-cli", "sandmoat-web-search"};
 
 struct SandboxSpec {
   std::string name;  ///< A DNS label that the core never uses twice.

@@ -6,11 +6,13 @@ import { dirname, resolve } from "node:path";
 import { createInterface } from "node:readline";
 
 import { stubModel } from "../stub-model.js";
+import { hiddenTools, hints, makeTools } from "../tools.js";
 
 const WORKSPACE = "/workspace";
 const MAX_TEXT = 256 * 1024 + 1; // One more than the host keeps, so that it sees the cut.
 const MAX_RETRIES = 4;
 const MAX_WAIT = 120;
+const CONNECTOR_TIMEOUT = 10 * 60 * 1000;
 const PACKAGES = { chat: "@ai-sdk/openai-compatible", responses: "@ai-sdk/openai", messages: "@ai-sdk/anthropic" };
 const PATHS = { bash: "workdir", glob: "path", grep: "path", read: "filePath", write: "filePath", edit: "filePath" };
 const SURROUNDINGS = `You are in a throwaway sandbox. The user's files are in ${WORKSPACE}. What you leave in \
@@ -56,6 +58,7 @@ const newSession = async () => (await data(client.session.create({ body: { title
 
 function ask(id, { name, model }, text) {
   const body = { model: { providerID: `sandmoat-${name}`, modelID: model }, parts: [{ type: "text", text }] };
+  body.tools = hiddenTools(binding);
   return data(client.session.prompt({ path: { id }, body }));
 }
 
@@ -97,10 +100,25 @@ function failureOf({ error, finish }) {
   return finish === "stop" ? undefined : `the model's answer ended early: ${finish ?? "it gave no reason"}`;
 }
 
+// One that is down is tried again at each turn.
+async function connect() {
+  const attach = async (connector) => {
+    const name = `mcp_${connector}`;
+    const url = `${binding.env.SANDMOAT_GATEWAY}/connectors/${connector}`;
+    const config = { type: "remote", url, oauth: false, timeout: CONNECTOR_TIMEOUT };
+    const { status, error } = (await data(client.mcp.add({ body: { name, config } })))[name];
+    if (status !== "connected") report("notice", { text: `the connector ${connector} cannot be used: ${error}` });
+  };
+  if (binding.connectors.length === 0) return;
+  const known = await data(client.mcp.status());
+  await Promise.all(binding.connectors.filter((name) => known[`mcp_${name}`]?.status !== "connected").map(attach));
+}
+
 async function runTurn(id, text) {
   const current = { id, texts: new Set(), calls: new Set(), unfinished: 0, stopped: false };
   let finish;
   current.over = new Promise((resolve) => (finish = resolve));
+  current.stopping = new Promise((resolve) => (current.wake = resolve));
   const earlier = turn;
   turn = current;
   const beat = setInterval(() => report("pulse"), pulse);
@@ -109,6 +127,7 @@ async function runTurn(id, text) {
     await earlier?.over;
     findInstructions();
     session ??= await newSession();
+    await Promise.race([connect(), current.stopping]);
     if (!current.stopped) {
       const { info, parts } = await ask(session, binding.model, text);
       result.text = parts.flatMap((part) => (part.type === "text" ? [part.text] : [])).join("\n");
@@ -129,6 +148,7 @@ async function runTurn(id, text) {
 async function stop(current) {
   if (!current || current.stopped) return;
   current.stopped = true;
+  current.wake();
   for (const settle of verdicts.values()) settle({ allowed: false, message: "The turn was interrupted." });
   while (!current.ended) {
     if (session) await client.session.abort({ path: { id: session } });
@@ -137,7 +157,7 @@ async function stop(current) {
 }
 
 function obey(order) {
-  if (order.type === "bind") binding = { env: order.env, model: models.find(({ name }) => name === order.model) };
+  if (order.type === "bind") binding = { ...order, model: models.find(({ name }) => name === order.model) };
   if (order.type === "verdict") verdicts.get(order.request)?.(order);
   if (order.type === "interrupt" || order.type === "prompt") stop(turn);
   if (order.type === "prompt") runTurn(order.turn, order.text);
@@ -249,6 +269,7 @@ export async function Sandmoat(input) {
       setTimeout(start);
     },
     event: async ({ event }) => follow(event),
+    tool: makeTools(() => binding.env),
     "tool.execute.before": permit,
     // A command gets the run's variables, and none of the server's.
     "shell.env": async (_, output) => {
@@ -257,7 +278,7 @@ export async function Sandmoat(input) {
     },
     "experimental.chat.system.transform": async (_, { system }) => {
       const here = /^( {2}(?:Working directory|Workspace root folder): ).*$/gm;
-      system[0] = `${system[0].replace(here, `$1${WORKSPACE}`)}\n${SURROUNDINGS}`;
+      system[0] = `${system[0].replace(here, `$1${WORKSPACE}`)}\n${SURROUNDINGS}${hints(binding)}`;
     },
   };
 }

@@ -4,9 +4,10 @@
 #include <string>
 #include <string_view>
 
+#include <sandmoat/fd.hpp>
 #include <sandmoat/types.hpp>
 
-namespace sandmoat::host {
+namespace sandmoat {
 
 /// A reader of what is made piece by piece.
 class PieceReader : public Reader {
@@ -43,6 +44,21 @@ class StringReader : public PieceReader {
   std::string text_;
 };
 
+/// Reads a descriptor that it does not own. Errors call it `name`.
+class FdReader : public Reader {
+ public:
+  FdReader(int fd, std::string name) : fd_(fd), name_(std::move(name)) {}
+
+  std::size_t read(std::span<char> buffer) override {
+    wait_for(fd_, POLLIN, -1);
+    return static_cast<std::size_t>(checked(::read(fd_, buffer.data(), buffer.size()), name_));
+  }
+
+ private:
+  int fd_;
+  std::string name_;
+};
+
 /// Calls `take` with each piece of `reader`, to its end.
 template <class Take>
 void for_each_piece(Reader& reader, Take take) {
@@ -53,4 +69,15 @@ void for_each_piece(Reader& reader, Take take) {
   }
 }
 
-}  // namespace sandmoat::host
+/// All of `reader`, which may be null. Throws `too_large`, about `what`, if that is more than `mebibytes`.
+inline std::string read_all(Reader* reader, std::size_t mebibytes, const std::string& what) {
+  std::string all;
+  if (reader == nullptr) return all;
+  for_each_piece(*reader, [&](std::string_view piece) {
+    if (all.append(piece).size() <= mebibytes * MiB) return;
+    throw Error(code::too_large, what + " is larger than " + std::to_string(mebibytes) + "MiB");
+  });
+  return all;
+}
+
+}  // namespace sandmoat

@@ -1,0 +1,75 @@
+// Stands before the real agent-browser on the path. Chromium reads none of the variables that point other programs at
+// the gateway and its CA.
+#include <spawn.h>
+#include <sys/file.h>
+#include <sys/wait.h>
+
+#include <filesystem>
+#include <sstream>
+
+#include <sandmoat/runtime.hpp>
+
+#include "guest/commands/commands.hpp"
+#include "guest/commands/gateway.hpp"
+
+namespace sandmoat::guest::commands {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string find_real_one() {
+  std::istringstream folders(variable("PATH") + ":" + files_folder);
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    std::string path = folder + "/agent-browser";
+    if (::access(path.c_str(), X_OK) == 0 && !fs::equivalent(path, "/proc/self/exe")) return path;
+  }
+  throw Error(code::not_found,
+              "this sandbox has no browser. It needs agent-browser, chromium and certutil, which the "
+              "image from deploy/browser.Containerfile has");
+}
+
+void certutil(const std::string& database, std::vector<std::string> words) {
+  words.insert(words.begin(), {"certutil", "-d", "sql:" + database});
+  pid_t child = 0;
+  int status = 0;
+  if (::posix_spawnp(&child, "certutil", nullptr, nullptr, as_argv(words).data(), environ) != 0) {
+    throw Error(code::not_found, "Chromium cannot trust the gateway without certutil, from libnss3-tools");
+  }
+  if (::waitpid(child, &status, 0) != child || status != 0) throw Error(code::unavailable, "certutil has failed");
+}
+
+void trust_the_gateway() {
+  const std::string database = variable("HOME") + "/.pki/nssdb";
+  fs::create_directories(database);
+  const Fd done(checked(::open((database + "/sandmoat").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600), database));
+  checked(::flock(done.get(), LOCK_EX), database);
+  if (::lseek(done.get(), 0, SEEK_END) > 0) return;
+  if (!fs::exists(database + "/cert9.db")) certutil(database, {"-N", "--empty-password"});
+  // It takes only a file's first certificate.
+  const std::string all = read_file(std::string(files_folder) + "/support/ca.pem", 128 * MiB).value_or("");
+  const std::string one = database + "/one.pem";
+  for (std::size_t start = 0, end = 0; start < all.size(); start = end) {
+    end = std::min(all.find("-----BEGIN", start + 1), all.size());
+    write_all(Fd(checked(::creat(one.c_str(), 0600), one)).get(), std::string_view(all).substr(start, end - start));
+    certutil(database, {"-A", "-t", "C,,", "-n", "sandmoat-" + std::to_string(start), "-i", one});
+  }
+  fs::remove(one);
+  write_all(done.get(), "done\n");
+}
+
+}  // namespace
+
+void become_browser(std::vector<std::string> words) {
+  words.front() = find_real_one();
+  trust_the_gateway();
+  ::setenv("AGENT_BROWSER_PROXY", variable("SANDMOAT_GATEWAY").c_str(), 0);
+  ::setenv("AGENT_BROWSER_PROXY_BYPASS", variable("NO_PROXY").c_str(), 0);
+  // Chromium's own sandbox needs user namespaces, which this one refuses.
+  const std::string more = variable("AGENT_BROWSER_ARGS");
+  if (!more.starts_with("--no-sandbox"))
+    ::setenv("AGENT_BROWSER_ARGS", ("--no-sandbox" + (more.empty() ? "" : "," + more)).c_str(), 1);
+  ::execv(words.front().c_str(), as_argv(words).data());
+  throw file_error(words.front(), errno);
+}
+
+}  // namespace sandmoat::guest::commands

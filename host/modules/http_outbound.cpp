@@ -1,0 +1,115 @@
+// The client that services use.
+#include <list>
+#include <mutex>
+
+#include <sandmoat/fd.hpp>
+
+#include "host/modules/http_call.hpp"
+#include "host/modules/http_tls.hpp"
+
+namespace sandmoat::host::http {
+namespace {
+
+namespace net = Poco::Net;
+using std::chrono::steady_clock;
+
+constexpr std::size_t max_spares = 32;
+// Shorter than servers keep an idle connection, so that a request seldom meets one that is closing.
+constexpr std::chrono::seconds spare_life{2};
+
+class Outbound : public HttpClient {
+ public:
+  explicit Outbound(Network network) : network_(std::move(network)), tls_(client_context(network_.authorities, true)) {}
+
+  HttpResponse send(const Url& url, const HttpRequest& request, Duration patience) override {
+    const std::string origin = (url.tls ? "https://" : "http://") + url.server.text();
+    const bool relayed = !url.tls && is_proxied(url.server);
+    net::HTTPRequest header(request.method, (relayed ? origin : "") + request.target, net::HTTPMessage::HTTP_1_1);
+    header.set("Host", url.authority());
+    header.set("User-Agent", "sandmoat/" SANDMOAT_VERSION);
+    if (relayed) authorize(header);
+    try {
+      auto kept = take_spare(origin);
+      net::StreamSocket socket = kept ? *kept : open(url, request.stop);
+      const Poco::Timespan limit(std::chrono::microseconds(patience).count());
+      socket.setReceiveTimeout(limit);
+      socket.setSendTimeout(limit);
+      auto call = std::make_unique<Call>(socket, request.stop,
+                                         [this, origin](const net::StreamSocket& spare) { keep(origin, spare); });
+      const net::HTTPResponse& response = call->exchange(header, request);
+      return {.status = response.getStatus(), .headers = headers_of(response), .body = std::move(call)};
+    } catch (const Poco::Exception& error) {
+      throw Error(code::unavailable, "cannot reach " + origin + ": " + error.displayText());
+    }
+  }
+
+ private:
+  struct Spare {
+    std::string origin;
+    net::StreamSocket socket;
+    steady_clock::time_point until;
+  };
+
+  [[nodiscard]] bool is_proxied(const HostPort& to) const {
+    const bool here =
+        to.host == "localhost" || to.host == "[::1]" || (is_address(to.host) && to.host.starts_with("127."));
+    return !network_.proxy.host.empty() && !here &&
+           std::ranges::none_of(network_.no_proxy, [&](const auto& pattern) { return host_matches(pattern, to.host); });
+  }
+
+  void authorize(net::HTTPRequest& header) const {
+    if (!network_.proxy_authorization.empty()) header.set("Proxy-Authorization", network_.proxy_authorization);
+  }
+
+  [[nodiscard]] net::StreamSocket reach(const HostPort& to) const {
+    const auto pin =
+        std::ranges::find_if(network_.pins, [&](const Pin& one) { return host_matches(one.host, to.host); });
+    return dial(pin != network_.pins.end() && !pin->bits ? pin->address : unbracketed(to.host), to.port);
+  }
+
+  net::StreamSocket open(const Url& url, const std::stop_token& stop) {
+    const bool proxied = is_proxied(url.server);
+    net::StreamSocket socket = reach(proxied ? network_.proxy : url.server);
+    if (!url.tls) return socket;
+    if (proxied) {
+      net::HTTPRequest header("CONNECT", url.server.text(), net::HTTPMessage::HTTP_1_1);
+      header.set("Host", url.server.text());
+      authorize(header);
+      socket.setReceiveTimeout(Poco::Timespan(30, 0));
+      Call call(socket, stop, [](const net::StreamSocket& /*left open*/) {});
+      if (const int status = call.exchange(header, {.method = "CONNECT"}).getStatus(); status != 200) {
+        throw Poco::IOException("the proxy answered " + std::to_string(status));
+      }
+    }
+    return secure(socket, tls_, unbracketed(url.server.host));
+  }
+
+  std::optional<net::StreamSocket> take_spare(const std::string& origin) {
+    const std::scoped_lock lock(mutex_);
+    spares_.remove_if([now = steady_clock::now()](const Spare& spare) {
+      return now >= spare.until || wait_for(spare.socket.impl()->sockfd(), POLLIN, 0);
+    });
+    const auto found = std::ranges::find(spares_, origin, &Spare::origin);
+    if (found == spares_.end()) return std::nullopt;
+    net::StreamSocket socket = found->socket;
+    spares_.erase(found);
+    return socket;
+  }
+
+  void keep(const std::string& origin, const net::StreamSocket& socket) {
+    const std::scoped_lock lock(mutex_);
+    spares_.push_front({origin, socket, steady_clock::now() + spare_life});
+    if (spares_.size() > max_spares) spares_.pop_back();
+  }
+
+  Network network_;
+  net::Context::Ptr tls_;
+  std::mutex mutex_;
+  std::list<Spare> spares_;  // Newest first.
+};
+
+}  // namespace
+
+std::unique_ptr<HttpClient> outbound(const Network& network) { return std::make_unique<Outbound>(network); }
+
+}  // namespace sandmoat::host::http

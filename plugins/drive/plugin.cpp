@@ -1,0 +1,131 @@
+#include <sys/stat.h>
+
+#include "common/digest.hpp"
+#include "file_reader.hpp"
+#include "paths.hpp"
+#include "requests.hpp"
+
+namespace sandmoat::drive {
+namespace {
+
+constexpr std::size_t max_idle_volumes = 64;
+
+Error bad_setting(const std::string& name, const std::string& problem) {
+  return {code::invalid, "`plugin.drive." + name + "` " + problem};
+}
+
+std::optional<Bucket> read_bucket(const Settings& settings) {
+  if (!settings.values.contains("bucket")) {
+    for (const char* name : {"endpoint", "region", "prefix", "access_key", "secret_key", "session_token"}) {
+      if (settings.values.contains(name)) throw bad_setting(name, "needs `bucket`");
+    }
+    return std::nullopt;
+  }
+  if (settings.values.contains("folder")) throw bad_setting("folder", "cannot go with `bucket`");
+  const auto word = [&](const char* name, const char* usual) {
+    if (usual == nullptr && !settings.values.contains(name)) throw bad_setting(name, "is required with `bucket`");
+    std::string text = settings.get<std::string>(name).value_or(usual != nullptr ? usual : "");
+    if (std::ranges::any_of(text, [](char c) { return c <= ' ' || c > '~'; })) {
+      throw bad_setting(name, "must be printable ASCII, with no space");
+    }
+    return text;
+  };
+  Bucket bucket{{},
+                word("bucket", nullptr),
+                word("prefix", ""),
+                word("region", "us-east-1"),
+                word("access_key", nullptr),
+                word("secret_key", nullptr),
+                word("session_token", "")};
+  if (bucket.prefix.ends_with('/')) bucket.prefix.pop_back();
+  if (bucket.prefix.size() > 128 || !fault_in(bucket.prefix).empty()) {
+    throw bad_setting("prefix", "must be a path of at most 128 bytes, such as sandmoat/drive");
+  }
+  if (canonical_host(bucket.name + ".x") != bucket.name + ".x")
+    throw bad_setting("bucket", "must be a bucket's name alone");
+  // Amazon's certificate does not cover a bucket with a dot in its name.
+  const bool named_host = !settings.values.contains("endpoint") && bucket.name.find('.') == std::string::npos;
+  const std::string amazon = (named_host ? bucket.name + "." : "") + "s3." + bucket.region + ".amazonaws.com";
+  bucket.server = settings.get<Url>("endpoint").value_or(Url{true, {amazon, 443}});
+  if (!named_host) bucket.server.path += "/" + bucket.name;
+  return bucket;
+}
+
+class Drive : public Service {
+ public:
+  Drive(Host& host, const Settings& settings)
+      : host_(host),
+        bucket_(read_bucket(settings)),
+        folder_(settings.get<std::string>("folder").value_or(host.state_dir() + "/drive")),
+        bounds_{settings.get<std::int64_t>("quota").value_or(10 * GiB),
+                settings.get<std::int64_t>("max_files").value_or(1'000'000)},
+        index_room_(settings.get<std::int64_t>("index_text").value_or(256 * MiB)) {
+    if (bounds_.entries < 1) throw bad_setting("max_files", "must be at least 1");
+  }
+
+  void start(HttpClient& client) override {
+    storage_ = bucket_ ? bucket_storage(*bucket_, client, host_, index_folder()) : folder_storage(folder_);
+  }
+
+  HttpResponse serve(const ServiceCall& call, const HttpRequest& request) override {
+    return answer(call, request, volume_of(call.project), {call.drive_quota.value_or(bounds_.bytes), bounds_.entries});
+  }
+
+  bool holds_data(const std::string& project) override {
+    const std::string root = project + "/files";
+    bool any = false;
+    storage_->walk(root, [&](const Entry& entry) { any = any || entry.path != root; });
+    return any;
+  }
+
+ private:
+  [[nodiscard]] std::string index_folder() const { return host_.state_dir() + "/drive-index"; }
+
+  std::shared_ptr<Volume> volume_of(const std::string& project) {
+    const std::scoped_lock lock(mutex_);
+    if (const auto known = volumes_.find(project); known != volumes_.end()) return known->second;
+    if (volumes_.size() >= max_idle_volumes)
+      std::erase_if(volumes_, [](const auto& one) { return one.second.use_count() == 1; });
+    if (::mkdir(index_folder().c_str(), 0700) < 0 && errno != EEXIST) stored(-1, index_folder());
+    const std::string place = digest::hex(digest::sha256(storage_->location())).substr(0, 12);
+    const std::string file = index_folder() + "/" + project + "." + place + ".1.db";
+    return volumes_[project] = std::make_shared<Volume>(host_, *storage_, project, file, index_room_);
+  }
+
+  Host& host_;
+  std::optional<Bucket> bucket_;
+  std::string folder_;
+  Bounds bounds_;
+  std::int64_t index_room_;
+  std::unique_ptr<Storage> storage_;
+  std::mutex mutex_;
+  std::map<std::string, std::shared_ptr<Volume>> volumes_;
+};
+
+constexpr std::array settings{
+    Setting{"folder", SettingType::path, "Where the files are. Default: `drive` in the state folder."},
+    Setting{"bucket", SettingType::text, "An S3 bucket, in place of the folder."},
+    Setting{"endpoint", SettingType::url, "The S3 server. Default: Amazon's for the region."},
+    Setting{"region", SettingType::text, "Default: us-east-1."},
+    Setting{"prefix", SettingType::text, "A folder of the bucket that holds it all."},
+    Setting{"access_key", SettingType::secret, "The id of the bucket's key."},
+    Setting{"secret_key", SettingType::secret, "That key."},
+    Setting{"session_token", SettingType::secret, "For a temporary key."},
+    Setting{"quota", SettingType::size, "For each project that has no `quota.drive`. Default: 10GiB."},
+    Setting{"max_files", SettingType::integer, "Files and folders, for each project. Default: 1000000."},
+    Setting{"index_text", SettingType::size, "How much of a project's text can be searched. Default: 256MiB."},
+};
+constexpr std::array capabilities{"drive"};
+
+}  // namespace
+}  // namespace sandmoat::drive
+
+const sandmoat::Descriptor sandmoat_plugin{
+    .kind = sandmoat::Service::kind,
+    .name = "drive",
+    .version = SANDMOAT_VERSION,
+    .summary = "A project's lasting files, in a folder or an S3 bucket, with search",
+    .settings = sandmoat::drive::settings,
+    .capabilities = sandmoat::drive::capabilities,
+    .create = sandmoat::construct<sandmoat::drive::Drive>,
+};

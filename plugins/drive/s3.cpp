@@ -1,0 +1,296 @@
+// Storage in an S3 bucket. A folder is an empty object in it, under a reserved name, since servers disagree on keys
+// that end in a slash.
+#include <thread>
+
+#include <Poco/DOM/AutoPtr.h>
+#include <Poco/DOM/DOMParser.h>
+#include <Poco/DOM/Document.h>
+#include <Poco/DateTimeFormat.h>
+#include <Poco/DateTimeParser.h>
+
+#include "common/digest.hpp"
+#include "file_reader.hpp"
+#include "paths.hpp"
+#include "signature.hpp"
+
+namespace sandmoat::drive {
+namespace {
+
+using namespace std::chrono_literals;
+using Node = Poco::XML::Node;
+using Parameters = std::map<std::string, std::string>;
+
+constexpr const char* keeper = ".sandmoat-folder";
+constexpr std::int64_t part_size = 8 * MiB;
+constexpr std::size_t max_parts = 10'000;
+constexpr int max_tries = 4;
+constexpr Duration patience = 60s;
+
+std::string text_at(const Node* node, const std::string& path) {
+  const Node* found = node->getNodeByPath(path);
+  return found != nullptr ? found->innerText() : "";
+}
+
+std::int64_t seconds_in(const std::string& format, const std::string& text) {
+  Poco::DateTime time;
+  int zone = 0;
+  return Poco::DateTimeParser::tryParse(format, text, time, zone) ? time.timestamp().epochTime() : 0;
+}
+
+std::string unquoted(std::string tag) {
+  std::erase(tag, '"');
+  return tag;
+}
+
+struct Request {
+  std::string method;
+  std::string key;  // Empty for the bucket.
+  Parameters parameters;
+  Headers headers;
+  std::stop_token stop;
+  std::function<std::unique_ptr<Reader>()> body;  // It is asked for at each try.
+  std::int64_t length = 0;
+  std::string hash = digest::sha256("");
+};
+
+class S3 : public Storage {
+ public:
+  S3(Bucket bucket, HttpClient& client, const Clock& clock, std::string scratch)
+      : bucket_(std::move(bucket)), client_(client), clock_(clock), scratch_(std::move(scratch)) {}
+
+  [[nodiscard]] std::string location() const override {
+    return bucket_.server.server.text() + "/" + bucket_.name + "/" + bucket_.prefix;
+  }
+
+  void walk(const std::string& key, const Visit& visit) override {
+    for_each_object(key, [&](Entry object) {
+      if (object.path.ends_with('/') || name_of(object.path) == keeper) {
+        object = {parent_of(object.path), true, 0, object.modified};
+      }
+      visit(object);
+    });
+  }
+
+  std::optional<Entry> find(const std::string& key) override {
+    const HttpResponse answer = send({"HEAD", key}, {404});
+    // SeaweedFS answers for its own folders too.
+    if (answer.status == 404 || value_of(answer.headers, "content-type").ends_with("unix-directory"))
+      return std::nullopt;
+    return Entry{key, false, whole_number(value_of(answer.headers, "content-length")).value_or(0),
+                 seconds_in(Poco::DateTimeFormat::HTTP_FORMAT, value_of(answer.headers, "last-modified")),
+                 unquoted(value_of(answer.headers, "etag"))};
+  }
+
+  std::unique_ptr<Reader> read(const Entry& file, std::int64_t first, std::int64_t length,
+                               const std::stop_token& stop) override {
+    if (length == 0) return std::make_unique<StringReader>("");
+    Request request{.method = "GET", .key = file.path, .stop = stop};
+    if (length < file.size) {
+      request.headers["range"] = "bytes=" + std::to_string(first) + "-" + std::to_string(first + length - 1);
+    }
+    HttpResponse answer = send(request, {404, 416});
+    const bool same = answer.status < 300 && unquoted(value_of(answer.headers, "etag")) == file.version &&
+                      whole_number(value_of(answer.headers, "content-length")) == length;
+    return same ? std::move(answer.body) : nullptr;
+  }
+
+  std::unique_ptr<Upload> upload(const std::string& key, bool /*lasting*/, const std::stop_token& stop) override {
+    return std::make_unique<Parts>(*this, key, stop);
+  }
+
+  void make_folder(const std::string& key) override { drain(send({"PUT", joined(key, keeper)})); }
+
+  void remove(const std::string& key, bool folder) override {
+    for (const std::string& object : objects_of(key, folder)) drain(send({"DELETE", object}, {404}));
+  }
+
+  // All are copied before any is removed, so a failure loses nothing.
+  void move(const std::string& from, const std::string& to, bool folder) override {
+    for (const std::string& object : objects_of(from, folder)) {
+      if (object.ends_with('/')) continue;
+      const std::string source = "/" + bucket_.name + "/" + percent_encode(whole_key(object), true);
+      ask({"PUT", to + object.substr(from.size()), {}, {{"x-amz-copy-source", source}}});
+    }
+    remove(from, folder);
+  }
+
+ private:
+  // One object, which is sent whole if it is no larger than a part.
+  class Parts : public Upload {
+   public:
+    Parts(S3& s3, std::string key, std::stop_token stop)
+        : s3_(s3),
+          key_(std::move(key)),
+          stop_(std::move(stop)),
+          spool_(stored(::open(s3.scratch_.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600), s3.scratch_)) {}
+    ~Parts() override {
+      try {
+        if (!id_.empty()) drain(s3_.send({"DELETE", key_, {{"uploadId", id_}}}));
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the bucket's own rule must remove it.
+      }
+    }
+
+    void write(std::string_view bytes) override {
+      while (!bytes.empty()) {
+        if (spooled_ == part_size) send_part();
+        const std::string_view piece = bytes.substr(0, static_cast<std::size_t>(part_size - spooled_));
+        write_stored(spool_, piece, s3_.scratch_);
+        hash_.add(piece);
+        spooled_ += std::ssize(piece);
+        bytes.remove_prefix(piece.size());
+      }
+    }
+
+    void prepare() override {
+      if (!id_.empty()) send_part();
+    }
+
+    std::string commit() override {
+      if (id_.empty()) return put({}, {});
+      const std::string list = "<CompleteMultipartUpload>" + parts_ + "</CompleteMultipartUpload>";
+      const auto answer = s3_.ask({.method = "POST",
+                                   .key = key_,
+                                   .parameters = {{"uploadId", id_}},
+                                   .body = [&] { return std::make_unique<StringReader>(list); },
+                                   .length = std::ssize(list),
+                                   .hash = digest::sha256(list)});
+      id_.clear();
+      return unquoted(text_at(answer, "//ETag"));
+    }
+
+   private:
+    std::string put(const Parameters& parameters, const std::stop_token& stop) {
+      const auto body = [this] {
+        return std::make_unique<FileReader>(Fd(::fcntl(spool_.get(), F_DUPFD_CLOEXEC, 0)), 0, spooled_);
+      };
+      const HttpResponse answer = s3_.send({"PUT", key_, parameters, {}, stop, body, spooled_, hash_.finish()});
+      drain(answer);
+      return unquoted(value_of(answer.headers, "etag"));
+    }
+
+    void send_part() {
+      if (++count_ > max_parts) throw Error(code::too_large, "a file in a bucket can have at most 78GiB");
+      if (id_.empty()) id_ = text_at(s3_.ask({"POST", key_, {{"uploads", ""}}}), "//UploadId");
+      if (id_.empty()) throw Error(code::unavailable, "the bucket did not start an upload");
+      const std::string number = std::to_string(count_);
+      const std::string tag = put({{"partNumber", number}, {"uploadId", id_}}, stop_);
+      parts_ += "<Part><PartNumber>" + number + "</PartNumber><ETag>\"" + tag + "\"</ETag></Part>";
+      stored(::lseek(spool_.get(), 0, SEEK_SET), s3_.scratch_);
+      spooled_ = 0;
+      hash_ = {};
+    }
+
+    S3& s3_;
+    std::string key_;
+    std::stop_token stop_;
+    Fd spool_;
+    std::int64_t spooled_ = 0;
+    digest::Sha256 hash_;
+    std::string id_;
+    std::size_t count_ = 0;
+    std::string parts_;
+  };
+
+  [[nodiscard]] std::string whole_key(const std::string& key) const { return joined(bucket_.prefix, key); }
+
+  static std::string drain(const HttpResponse& answer) {
+    try {
+      return read_all(answer.body.get(), 16, "its answer");
+    } catch (const Error& error) {
+      throw Error(code::unavailable, std::string("the bucket: ") + error.what());
+    }
+  }
+
+  static Poco::AutoPtr<Poco::XML::Document> parse(const std::string& text) {
+    try {
+      return Poco::XML::DOMParser().parseString(text.substr(std::min(text.find('<'), text.size())));
+    } catch (const Poco::Exception&) {
+      return Poco::makeAuto<Poco::XML::Document>();
+    }
+  }
+
+  [[nodiscard]] Error failure(const Request& request, int status, const Node* answer) const {
+    return {code::unavailable, "the bucket " + bucket_.name + " answered " + std::to_string(status) + " to " +
+                                   request.method + " /" + request.key + ": " + text_at(answer, "/Error/Code") + " " +
+                                   text_at(answer, "/Error/Message")};
+  }
+
+  HttpResponse send_once(const Request& request) {
+    HttpRequest made{request.method, bucket_.server.path, request.headers, nullptr, request.stop};
+    if (!request.key.empty()) made.target += "/" + percent_encode(whole_key(request.key), true);
+    if (made.target.empty()) made.target = "/";
+    for (char mark = '?'; const auto& [name, value] : request.parameters) {
+      made.target += std::exchange(mark, '&') + name + "=" + percent_encode(value);
+    }
+    sign(made, bucket_, digest::hex(request.hash), clock_.now());
+    if (request.method == "PUT" || request.method == "POST")
+      made.headers["content-length"] = std::to_string(request.length);
+    const std::unique_ptr<Reader> body = request.body ? request.body() : nullptr;
+    made.body = body.get();
+    return client_.send(bucket_.server, made, patience);
+  }
+
+  // Throws for a status that is neither a success nor `expected`.
+  HttpResponse send(const Request& request, const std::vector<int>& expected = {}) {
+    for (int tries = 1;; std::this_thread::sleep_for(100ms * (1U << tries++))) {
+      const bool last = tries == max_tries;
+      HttpResponse answer;
+      try {
+        answer = send_once(request);
+      } catch (const Error&) {
+        if (last || request.stop.stop_requested()) throw;
+        continue;
+      }
+      if (answer.status < 300 || std::ranges::count(expected, answer.status) > 0) return answer;
+      if (last || (answer.status < 500 && answer.status != 429))
+        throw failure(request, answer.status, parse(drain(answer)));
+    }
+  }
+
+  // A slow request can fail after its status has been sent.
+  Poco::AutoPtr<Poco::XML::Document> ask(const Request& request) {
+    auto answer = parse(drain(send(request)));
+    if (answer->documentElement() == nullptr || answer->getNodeByPath("/Error") != nullptr)
+      throw failure(request, 200, answer);
+    return answer;
+  }
+
+  void for_each_object(const std::string& folder, const std::function<void(Entry)>& visit) {
+    const std::size_t cut = whole_key(folder).size() - folder.size();
+    Parameters parameters{{"list-type", "2"}, {"prefix", whole_key(folder) + "/"}};
+    do {
+      const auto page = ask({"GET", "", parameters});
+      const Node* result = page->getNodeByPath("/ListBucketResult");
+      if (result == nullptr) throw Error(code::unavailable, "the bucket's answer is no list; is the endpoint right?");
+      for (const Node* item = result->firstChild(); item != nullptr; item = item->nextSibling()) {
+        const std::string key = item->nodeName() == "Contents" ? text_at(item, "Key") : "";
+        if (!key.starts_with(parameters["prefix"])) continue;
+        visit({key.substr(cut), false, whole_number(text_at(item, "Size")).value_or(0),
+               seconds_in("%Y-%m-%dT%H:%M:%S", text_at(item, "LastModified")), unquoted(text_at(item, "ETag"))});
+      }
+      parameters["continuation-token"] =
+          text_at(result, "IsTruncated") == "true" ? text_at(result, "NextContinuationToken") : "";
+    } while (!parameters["continuation-token"].empty());
+  }
+
+  std::vector<std::string> objects_of(const std::string& key, bool folder) {
+    if (!folder) return {key};
+    std::vector<std::string> keys;
+    for_each_object(key, [&](Entry object) { keys.push_back(std::move(object.path)); });
+    std::ranges::reverse(keys);
+    return keys;
+  }
+
+  Bucket bucket_;
+  HttpClient& client_;
+  const Clock& clock_;
+  std::string scratch_;
+};
+
+}  // namespace
+
+std::unique_ptr<Storage> bucket_storage(Bucket bucket, HttpClient& client, const Clock& clock, std::string scratch) {
+  return std::make_unique<S3>(std::move(bucket), client, clock, std::move(scratch));
+}
+
+}  // namespace sandmoat::drive

@@ -1,0 +1,54 @@
+#include <gtest/gtest.h>
+
+#include "common/digest.hpp"
+#include "drive/paths.hpp"
+#include "drive/signature.hpp"
+#include "drive/words.hpp"
+#include "tests/support/property.hpp"
+
+namespace sandmoat::drive {
+namespace {
+
+// The example of GET Object in Amazon's description of Signature Version 4.
+TEST(Drive, SignsAsAmazonDoes) {
+  using namespace std::chrono;
+  const Bucket bucket{.server = {true, {"examplebucket.s3.amazonaws.com", 443}},
+                      .region = "us-east-1",
+                      .access_key = "AKIAIOSFODNN7EXAMPLE",
+                      .secret_key = "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY"};
+  HttpRequest request{"GET", "/test.txt", {{"range", "bytes=0-9"}}};
+  sign(request, bucket, digest::hex(digest::sha256("")), sys_days(2013y / May / 24));
+  EXPECT_TRUE(request.headers.at("authorization")
+                  .ends_with("Signature=f0e8bdb87c964420e857bd35b5d6ed310bd44f0170aba48dd91039c6036bdb41"));
+}
+
+std::string made_of(const std::vector<std::string>& parts) {
+  std::string text;
+  for (const std::string& part : *rc::gen::container<std::vector<std::string>>(rc::gen::elementOf(parts))) text += part;
+  return text;
+}
+
+RC_GTEST_PROP(Drive, NoPathThatIsTakenLeavesItsFolder, ()) {
+    const std::string given = made_of({"/", "/a", ".", "..", "%2e", "%2F", "%00", "%", "%C0%AF", "b", "%E6%9D%B1"});
+    for (std::size_t end = 0; end <= std::min<std::size_t>(given.size(), 24); ++end) {
+      try {
+        const std::string path = read_path(given.substr(0, end));
+        for (const char* part : {"//", "/./", "/../"}) RC_ASSERT(path.empty() || ("/" + path + "/").find(part) == std::string::npos);
+        RC_ASSERT(read_path("/" + percent_encode(path, true)) == path);
+      } catch (const Error& error) {
+        RC_ASSERT(error.code() == code::invalid);
+      }
+    }
+}
+
+RC_GTEST_PROP(Drive, ASearchIsAlwaysQuotedTerms, ()) {
+    std::string expression = expression_for("x " + made_of({"\"", " ", "*", "OR", "(", ":", "東", "\xe6"}).substr(0, 200));
+    for (std::size_t end = 0; !expression.empty(); expression.erase(0, expression.find(' ', end) + 1)) {
+      end = expression.find('"', 1);
+      RC_ASSERT(expression.front() == '"' && end != std::string::npos);
+      RC_ASSERT(expression.substr(end).starts_with("\" ") || expression.substr(end).starts_with("\"* "));
+    }
+}
+
+}  // namespace
+}  // namespace sandmoat::drive
