@@ -149,7 +149,7 @@ int drive_put_command(const Options& options) {
         static_cast<void>(drive.client.send(
             {"PUT", drive.file(entry->path), {{"content-length", std::to_string(entry->size)}}, &bytes, stop}));
       } else if (entry->kind == tree::Kind::folder) {
-        drive.client.call("PUT", drive.folder(entry->path), {}, stop);
+        static_cast<void>(drive.client.send({.method = "PUT", .target = drive.folder(entry->path), .stop = stop}));
       } else if (entry->kind == tree::Kind::other && entry->target != tree::special_file) {
         throw Error(code::invalid, "cannot copy " + quote(entry->path) + ": " + entry->target);
       } else {

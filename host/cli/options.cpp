@@ -37,7 +37,7 @@ class Flags {
     app_.add_option(name, options_.words, help)
         ->required(least > 0)
         ->expected(std::max(least, 1), most)
-        ->allow_extra_args(false)
+        ->allow_extra_args(most > std::max(least, 1))
         ->type_name("");
   }
   void json() { flag("--json", &Options::json, "Print JSON"); }

@@ -40,6 +40,16 @@ void Database::run(const char* sql, const Values& values, const std::function<vo
   require(result == SQLITE_DONE ? SQLITE_OK : result);
 }
 
+void Database::add_search_function(const char* name, fts5_extension_function function) {
+  sqlite3_stmt* compiled = nullptr;
+  require(::sqlite3_prepare_v2(connection_.get(), "SELECT fts5(?)", -1, &compiled, nullptr));
+  fts5_api* api = nullptr;
+  ::sqlite3_bind_pointer(compiled, 1, static_cast<void*>(&api), "fts5_api_ptr", nullptr);
+  ::sqlite3_step(compiled);
+  require(::sqlite3_finalize(compiled));
+  require(api != nullptr ? api->xCreateFunction(api, name, nullptr, function, nullptr) : SQLITE_ERROR);
+}
+
 void Database::require(int result) const {
   if (result == SQLITE_OK) return;
   throw Error(code::unavailable, "the drive's index " + file_ + ": " + ::sqlite3_errmsg(connection_.get()) +

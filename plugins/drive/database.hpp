@@ -32,6 +32,8 @@ class Database {
   /// `sql` must be a literal, which `take` does not run again.
   void run(const char* sql, const Values& values = {}, const std::function<void(const Row&)>& take = {});
 
+  void add_search_function(const char* name, fts5_extension_function function);
+
  private:
   void require(int result) const;
 

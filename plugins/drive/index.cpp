@@ -39,9 +39,39 @@ std::pair<std::string, std::string> span_of(const std::string& folder) {
   return folder.empty() ? std::pair<std::string, std::string>("", "\xff") : std::pair(folder + "/", folder + "0");
 }
 
+// SQLite's own snippet() and highlight() take time with the square of the matches in a file.
+void excerpt(const Fts5ExtensionApi* api, Fts5Context* row, sqlite3_context* result, int /*count*/,
+             sqlite3_value** /*none*/) {
+  constexpr int body = 2;
+  struct Search {
+    int words_to_go = 0;
+    int offset = 0;
+  } search;
+  int matches = 0;
+  api->xInstCount(row, &matches);
+  for (int match = 0, column = 0; match < matches && column != body; ++match) {
+    int phrase = 0;
+    api->xInst(row, match, &phrase, &column, &search.words_to_go);
+    if (column != body) search.words_to_go = 0;
+  }
+  const char* text = nullptr;
+  int size = 0;
+  if (api->xColumnText(row, body, &text, &size) != SQLITE_OK || size == 0) return;
+  api->xTokenize(row, text, size, &search,
+                 [](void* state, int /*flags*/, const char* /*word*/, int /*size*/, int start, int /*end*/) {
+                   Search& found = *static_cast<Search*>(state);
+                   found.offset = start;
+                   return found.words_to_go-- > 0 ? SQLITE_OK : SQLITE_DONE;
+                 });
+  const std::string line = snippet_of({text, static_cast<std::size_t>(size)}, static_cast<std::size_t>(search.offset));
+  ::sqlite3_result_text64(result, line.data(), line.size(), SQLITE_TRANSIENT, SQLITE_UTF8);
+}
+
 }  // namespace
 
-Index::Index(const std::string& file, std::int64_t room) : database_(file, schema), room_(room) {}
+Index::Index(const std::string& file, std::int64_t room) : database_(file, schema), room_(room) {
+  database_.add_search_function("excerpt", excerpt);
+}
 
 std::string Index::fact(const std::string& name) {
   std::string value;
@@ -152,11 +182,10 @@ Found Index::search(const std::string& expression, const std::string& folder, st
       "SELECT path FROM words CROSS JOIN entries ON id = words.rowid WHERE words MATCH ? AND path >= ? AND path < ? "
       "ORDER BY bm25(words, 10, 2, 1), path LIMIT ?",
       {expression, first, end, limit}, [&](const Row& row) { found.hits.push_back({{row.text(0)}}); });
-  // SQLite's own snippet() takes time with the square of the matches in a file.
   for (Hit& hit : found.hits) {
     hit.file = find(hit.file.path).value_or(hit.file);
-    database_.run("SELECT highlight(words, 2, char(1), '') FROM words WHERE words MATCH ? AND rowid = ?",
-                  {expression, id_of(hit.file.path)}, [&](const Row& row) { hit.snippet = snippet_of(row.text(0)); });
+    database_.run("SELECT excerpt(words) FROM words WHERE words MATCH ? AND rowid = ?",
+                  {expression, id_of(hit.file.path)}, [&](const Row& row) { hit.snippet = row.text(0); });
   }
   database_.run("SELECT 1 FROM entries INDEXED BY unread WHERE text IS NULL AND path >= ? AND path < ? LIMIT 1",
                 {first, end}, [&](const Row& /*any*/) { found.complete = false; });

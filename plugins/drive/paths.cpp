@@ -25,6 +25,8 @@ bool is_plain_text(std::string_view text) {
 
 std::string fault_in(std::string_view path) {
   if (path.size() > max_path) return "is longer than 800 bytes";
+  // SeaweedFS reads it as a slash, as Windows does.
+  if (path.find('\\') != std::string_view::npos) return "holds a backslash";
   if (!is_plain_text(path)) return "is not UTF-8, or holds a control character";
   for (std::size_t start = 0, depth = 1; !path.empty() && start <= path.size(); ++depth) {
     const std::string_view name = path.substr(start, path.find('/', start) - start);

@@ -54,7 +54,8 @@ std::string expression_for(std::string_view query) {
       term += c;
       continue;
     }
-    if (!term.empty()) expression += "\"" + term + (term.ends_with('*') ? "\"* " : "\" ");
+    if (term.find_first_not_of(' ') != std::string::npos)
+      expression += "\"" + term + (term.ends_with('*') ? "\"* " : "\" ");
     term.clear();
     quoted = quoted != (c == '"');
   }
@@ -62,18 +63,16 @@ std::string expression_for(std::string_view query) {
   return expression;
 }
 
-std::string snippet_of(std::string_view highlighted) {
-  const std::size_t match = highlighted.find(match_mark);
-  const bool from_start = match == std::string_view::npos || match < before_match;
-  std::size_t first = from_start ? 0 : start_of_character(highlighted, match - before_match);
-  if (const std::size_t space = highlighted.find(' ', first); first > 0 && space < match) first = space;
-  const std::size_t end = start_of_character(highlighted, first + snippet_size);
+std::string snippet_of(std::string_view text, std::size_t match) {
+  std::size_t first = match < before_match ? 0 : start_of_character(text, match - before_match);
+  if (const std::size_t space = text.find(' ', first); first > 0 && space < match) first = space;
+  const std::size_t end = start_of_character(text, first + snippet_size);
   std::string line;
-  for (const char c : highlighted.substr(first, end - first)) {
-    if (c != match_mark && c != gap && (c != ' ' || (!line.empty() && line.back() != ' '))) line += c;
+  for (const char c : text.substr(first, end - first)) {
+    if (c != gap && (c != ' ' || (!line.empty() && line.back() != ' '))) line += c;
   }
   if (line.ends_with(' ')) line.pop_back();
-  return (first > 0 ? "..." : "") + line + (end < highlighted.size() ? "..." : "");
+  return (first > 0 ? "..." : "") + line + (end < text.size() ? "..." : "");
 }
 
 }  // namespace sandmoat::drive

@@ -15,7 +15,19 @@ from test_identity import query
 
 pytestmark = pytest.mark.services
 
-NAMES = ["a b.txt", "100%", "%41%2F", "#1?x=y&z", "a+b", "отчёт.md", "報告 📄.txt", "تقرير", "<i>'\"", "back\\slash", "-rf"]
+NAMES = [
+    "a b.txt",
+    "100%",
+    "%41%2F",
+    "#1?x=y&z",
+    "a+b",
+    "отчёт.md",
+    "報告 📄.txt",
+    "تقرير",
+    "<i>'\"",
+    "%2e%2e%2Fup",
+    "-rf",
+]
 PROJECTS = """
 [projects.red]
 quota = { drive = "20MiB" }
@@ -115,7 +127,13 @@ def test_rclone_copies_moves_and_removes_files_of_any_name(drive):
     # A change of the same size, within the same second.
     assert run.sh("for x in 1 2; do echo $x >f; rclone copy f drive:; done; rclone cat drive:f") == "2\n"
     run.sh("rclone copyto drive:f drive:b/g && rclone moveto drive:f 'drive:b/h %' && rclone purge 'drive:new #'")
-    assert run.sh("echo 3 | rclone rcat drive:b/i; rclone lsf -R drive:").split("\n") == ["b/", "b/g", "b/h %", "b/i", ""]
+    assert run.sh("echo 3 | rclone rcat drive:b/i; rclone lsf -R drive:").split("\n") == [
+        "b/",
+        "b/g",
+        "b/h %",
+        "b/i",
+        "",
+    ]
     assert json.loads(run.sh("rclone about --json drive:"))["used"] == 6
     run.sh("rclone sync out drive:b && rclone rmdir drive:b")
     assert server.get(url("")) == {"items": [], "next": None, "usage": {"bytes": 0, "entries": 0, "quota": 10240 * MiB}}
@@ -142,7 +160,9 @@ def test_a_run_is_held_to_its_grant(drive):
     assert writer.sh("rclone lsf -R drive:").split() == ["a/", "a/b/", "a/b/mine"]
     assert writer.sh("sandmoat-cli drive search word") == "a/b/mine\n    word\n"
     for method in ("GET", "PROPFIND", "PUT", "DELETE", "MOVE", "COPY"):
-        assert {dav(writer, method, path, to("a/b/x"))[0] for path in ("top", "a/bc/near", "a/missing")} == {403}, method
+        assert {dav(writer, method, path, to("a/b/x"))[0] for path in ("top", "a/bc/near", "a/missing")} == {403}, (
+            method
+        )
     assert {dav(writer, method, "a/b/mine", to("a/bc/x"))[0] for method in ("MOVE", "COPY")} == {403}
     assert {dav(writer, "DELETE", path)[0] for path in ("", "a/")} == {403}
     assert dav(writer, "MOVE", "a/b/mine", to("a/b/../x"))[0] == dav(writer, "GET", "a/b/..%2Fother")[0] == 400
@@ -161,7 +181,11 @@ def test_an_upload_that_fails_leaves_the_old_file_whole(drive):
 
     # rclone deletes what it has failed to replace.
     result = run.exec("head -c 21M /dev/zero >file; rclone copy --retries 2 file drive:")
-    assert (result["exit_code"] != 0, "quota" in result["stderr"], server.request("GET", old).body) == (True, True, b"old")
+    assert (result["exit_code"] != 0, "quota" in result["stderr"], server.request("GET", old).body) == (
+        True,
+        True,
+        b"old",
+    )
     assert "quota" in run.exec("cat file | sandmoat-cli drive put - file")["stderr"]
     assert "no_space" in [one["reason"] for one in decisions(run, "denied")]
     assert server.request("PUT", old, bytes(21 * MiB), status=507).json["code"] == "no_space"
@@ -186,15 +210,17 @@ def test_a_revoked_run_cannot_write(drive, identity):
     server = drive.serve(identity=identity)
     run = server.create(drive="write")
     run.sh("echo old >file; rclone copy file drive:")
-    under_way = run.spawn("(head -c 9M /dev/zero; read line) | sandmoat-cli drive put - file")
+    script = "(head -c 9M /dev/zero; read line) | sandmoat-cli drive put - file || echo cut; for method in PUT DELETE; "
+    under_way = run.spawn(
+        script + "do curl -so /dev/null -w '%{http_code} ' -X $method $SANDMOAT_GATEWAY/drive/file; done"
+    )
     eventually(drive.drafts)
     # As another host would, so that the sandbox lives on.
     query(drive.sandmoat, "UPDATE epochs SET state = 'revoked'")
     query(drive.sandmoat, "UPDATE runs SET document = json_set(document, '$.key_hash', '')")
     eventually(lambda: not drive.drafts())
     run.request("POST", under_way + "/stdin", b"\n")
-    assert run.get(under_way + "?wait=true")["exit_code"] == 1
-    assert {dav(run, method, "file")[0] for method in ("PUT", "DELETE", "GET")} == {403}
+    assert run.request("GET", under_way + "/stdout?follow=true").body == b"cut\n403 403 "
     assert server.request("GET", url("file")).body == b"old\n"
 
 
@@ -261,7 +287,10 @@ def test_files_that_came_by_other_means_are_listed_and_searched(drive, tmp_path)
     assert (listed(server), found(server, "number1099")) == (["deep"], ["deep/down/1099"])
     server.get(url("link/passwd"), status=404)
     first = server.get(url("deep/down/"))
-    assert (len(first["items"]), len(server.get(url("deep/down/") + "?cursor=" + first["next"])["items"])) == (1000, 100)
+    assert (len(first["items"]), len(server.get(url("deep/down/") + "?cursor=" + first["next"])["items"])) == (
+        1000,
+        100,
+    )
     assert server.create(drive="read").sh("rclone lsf drive:deep/down | wc -l") == "1100\n"
 
 
@@ -302,6 +331,7 @@ def test_a_bad_request_to_the_drive_names_its_cause(drive):
         ("PUT", "new/", 400, "takes no body"),
         ("PUT", "a//b", 400, "empty"),
         ("PUT", "line\nbreak", 400, "control character"),
+        ("PUT", "..\\..\\red", 400, "backslash"),
         ("PUT", b"\xff", 400, "UTF-8"),
         ("PUT", "n" * 256, 400, "255 bytes"),
         ("PUT", "n/" * 64 + "n", 400, "64 names"),
@@ -310,7 +340,12 @@ def test_a_bad_request_to_the_drive_names_its_cause(drive):
     ]:
         reply = server.request(method, url(path), b"x" if method == "PUT" else None, status=status)
         assert words in reply.json["detail"], path
-    for span, status, body in [("2-4", 206, b"234"), ("7-", 206, b"789"), ("-2", 206, b"89"), ("5-1", 200, b"0123456789")]:
+    for span, status, body in [
+        ("2-4", 206, b"234"),
+        ("7-", 206, b"789"),
+        ("-2", 206, b"89"),
+        ("5-1", 200, b"0123456789"),
+    ]:
         assert server.request("GET", url("folder/file"), headers={"Range": f"bytes={span}"}, status=status).body == body
     with server.open("GET", url("folder/file"), headers={"Range": "bytes=10-"}) as response:
         assert (response.status, response.headers["Content-Range"]) == (416, "bytes */10")
@@ -321,7 +356,10 @@ def test_a_bad_request_to_the_drive_names_its_cause(drive):
     server.request("DELETE", url("", "brief") + "?recursive=true")
     server.request("DELETE", "/v1/projects/brief")
     events = server.get("/v1/events?type=drive.changed&project=brief")["items"]
-    assert [(one["actor"], one["data"]["action"]) for one in events] == [("admin", "write /left"), ("admin", "delete /")]
+    assert [(one["actor"], one["data"]["action"]) for one in events] == [
+        ("admin", "write /left"),
+        ("admin", "delete /"),
+    ]
 
 
 def test_the_drive_from_the_command_line(drive):
