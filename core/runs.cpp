@@ -110,18 +110,31 @@ void Runs::begin_work(const std::string& id, Note note) {
   ++handle->work;
 }
 
-void Runs::finish_work(const std::string& id, Note note) {
+bool Runs::finish_work(const std::string& id, const Note& note) {
+  if (const Handle handle = held(id)) {
+    const std::scoped_lock lock(handle->mutex);
+    handle->last_used = parts_.host.now();
+    --handle->work;
+  }
+  return parts_.attempt(id, [&] { record_finish(id, note); });
+}
+
+void Runs::record_finish(const std::string& id, Note note) {
   const Handle handle = held(id);
   if (!handle) return;
   const std::scoped_lock lock(handle->mutex);
-  handle->last_used = parts_.host.now();
-  parts_.attempt(id, [&] {
-    if (--handle->work == 0 && !handle->run.ending) {
-      advance(*handle, Step::finish_work, {std::move(note)});
-    } else {
-      parts_.journal.append(handle->run.project, id, std::move(note));
-    }
-  });
+  if (handle->work == 0 && !handle->run.ending && handle->run.state == State::running) {
+    advance(*handle, Step::finish_work, {std::move(note)});
+  } else {
+    parts_.journal.append(handle->run.project, id, std::move(note));
+  }
+}
+
+bool Runs::goes_on(const std::string& id) {
+  const Handle handle = held(id);
+  if (const std::scoped_lock lock(mutex_); !handle || stopping_) return false;
+  const std::scoped_lock lock(handle->mutex);
+  return !handle->run.ending;
 }
 
 void Runs::try_record(const std::string& id, Note note) {

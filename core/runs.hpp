@@ -41,8 +41,12 @@ class Runs {
 
   /// A turn or a foreground command starts. The run is `running` while there is any.
   void begin_work(const std::string& id, Note note);
-  /// Never throws: the work is over whether or not the store can take the note.
-  void finish_work(const std::string& id, Note note);
+  /// Never throws: the work is over whether or not the store can take the note. False if it could not.
+  bool finish_work(const std::string& id, const Note& note);
+  /// Stores the note of work that is over, with the step to `idle` if that is due.
+  void record_finish(const std::string& id, Note note);
+  /// Whether this host drives the run, and neither is ending.
+  bool goes_on(const std::string& id);
   /// Records what has happened already, and so only logs it if the store fails.
   void try_record(const std::string& id, Note note);
 

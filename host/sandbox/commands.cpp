@@ -108,15 +108,11 @@ void Commands::watch(ProcessId process, const Launch& launch) {
     if (left_) return unwatch(process);
     note = failed(process, error);
   }
-  finish(process, launch, std::move(*note));
+  finish(process, launch, *note);
 }
 
-void Commands::finish(ProcessId process, const Launch& launch, core::Note note) {
-  if (launch.foreground) {
-    run_.runs.finish_work(run_.id, std::move(note));
-  } else {
-    run_.runs.try_record(run_.id, std::move(note));
-  }
+void Commands::finish(ProcessId process, const Launch& launch, const core::Note& note) {
+  run_.conclude(note, launch.foreground);
   unwatch(process);
 }
 

@@ -38,7 +38,7 @@ class Commands {
 
  private:
   void watch(ProcessId process, const Launch& launch);
-  void finish(ProcessId process, const Launch& launch, core::Note note);
+  void finish(ProcessId process, const Launch& launch, const core::Note& note);
   void unwatch(ProcessId process);
 
   RunContext run_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <thread>
 
 #include "core/runs.hpp"
 #include "host/sandbox/guest_client.hpp"
@@ -17,6 +18,27 @@ struct RunContext {
   core::Executor& executor;
 
   void record(core::Note note) const { journal.append(project, id, std::move(note)); }
+
+  /// Repeats `step` while the store is down and the run goes on. The sandbox keeps its output meanwhile.
+  void insist(const std::function<void()>& step) const {
+    for (;; std::this_thread::sleep_for(std::chrono::milliseconds(250))) {
+      try {
+        return step();
+      } catch (const Error& error) {
+        if (error.code() != code::unavailable || !runs.goes_on(id)) throw;
+      }
+    }
+  }
+
+  /// Records the end of a turn or command. `begun` says whether `begin_work` took it. Never throws.
+  void conclude(const core::Note& note, bool begun) const {
+    if (begun && runs.finish_work(id, note)) return;
+    try {
+      insist([&] { runs.record_finish(id, note); });
+    } catch (const Error&) {
+      runs.try_record(id, note);  // For the log.
+    }
+  }
 };
 
 }  // namespace sandmoat::host

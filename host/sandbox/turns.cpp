@@ -66,10 +66,10 @@ class Recorder : public TurnListener {
       truncated_ = true;
       return;
     }
-    core::Note note = core::Note(type, data, "agent", turn_).claimed();
+    const core::Note note = core::Note(type, data, "agent", turn_).claimed();
     bytes_ += note.event.data.size();
     ++events_;
-    run_.record(std::move(note));
+    run_.insist([&] { run_.record(note); });
   }
 
   const RunContext& run_;
@@ -114,7 +114,7 @@ void Turns::run(const Turn& turn) {
   bool begun = false;
   try {
     if (turn.interrupt.stop_requested()) throw Error(code::conflict, "it was interrupted before it started");
-    run_.runs.begin_work(run_.id, {"turn.started", Json::object(), core::host_actor, turn.id});
+    run_.insist([&] { run_.runs.begin_work(run_.id, {"turn.started", Json::object(), core::host_actor, turn.id}); });
     begun = true;
     result = session_->run_turn(turn.prompt, recorder, turn.interrupt.get_token());
   } catch (const std::exception& error) {
@@ -122,11 +122,7 @@ void Turns::run(const Turn& turn) {
     const bool stopped = turn.interrupt.stop_requested() || (known != nullptr && known->code() == code::run_ended);
     result = {.status = stopped ? TurnResult::Status::interrupted : TurnResult::Status::failed, .error = error.what()};
   }
-  if (begun) {
-    run_.runs.finish_work(run_.id, recorder.completed(result));
-  } else {
-    run_.runs.try_record(run_.id, recorder.completed(result));
-  }
+  run_.conclude(recorder.completed(result), begun);
 }
 
 std::optional<std::string> Turns::interrupt(const std::string& id, const std::string& actor) {

@@ -1,7 +1,7 @@
 """Two replicas of the chart on one PostgreSQL."""
 
 import signal
-import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import kube
@@ -86,21 +86,25 @@ def test_killing_a_replica_in_a_turn_loses_no_run_and_no_event(release, replicas
 
 def test_a_restart_of_postgresql_loses_nothing(release, replicas, database):
     runs = [replica.create() for replica in replicas]
-    restarted = threading.Event()
     for run in runs:
         run.sh("echo kept >file")
-    before = [run.events() for run in runs]
+    counting = [run.prompt("for n in $(seq 30); do echo $n; sleep 0.1; done") for run in runs]
+    waiting = [run.prompt("echo next") for run in runs]
+    before = [eventually(lambda run=run: run.events("message.delta")) and run.events() for run in runs]
     restarts = [pod["status"]["containerStatuses"][0]["restartCount"] for pod in release.hosts()]
     database.stop()
     try:
         replicas[0].get("/readyz", status=503)
-        restarted.wait(6)  # Longer than a host's lease.
+        time.sleep(6)  # Longer than a host's lease.
     finally:
         database.start()
     eventually(lambda: all(replica.answers() for replica in replicas))
-    restarted.wait(6)
-    for run, events in zip(runs, before, strict=True):
-        assert run.events() == events
+    time.sleep(6)
+    for run, events, *turns in zip(runs, before, counting, waiting, strict=True):
+        assert run.events()[: len(events)] == events
+        assert [run.get(turn + "?wait=true")["status"] for turn in turns] == ["succeeded"] * 2
+        said = "".join(event["data"]["text"] for event in run.events("message.delta")).split()
+        assert list(dict.fromkeys(said)) == [*map(str, range(1, 31)), "next"]
         assert (run.sh("cat file"), ask(run)["id"]) == ("kept\n", run.id)
     assert [pod["status"]["containerStatuses"][0]["restartCount"] for pod in release.hosts()] == restarts
 

@@ -80,6 +80,8 @@ def test_a_restart_loses_nothing_and_no_host_is_taken_for_dead(sandmoat, postgre
     runs = [first.create(), second.create()]
     for run in runs:
         run.sh("echo kept >file")
+    turn = runs[0].prompt("echo before; sleep 1; echo during")
+    eventually(lambda: runs[0].events("message.delta"))
     before = first.get("/v1/events")["items"]
     postgres.stop()
     try:
@@ -93,6 +95,9 @@ def test_a_restart_loses_nothing_and_no_host_is_taken_for_dead(sandmoat, postgre
     second.process.send_signal(signal.SIGCONT)
     assert first.get("/v1/events")["items"][: len(before)] == before
     assert [run.sh("cat file") for run in runs] == ["kept\n"] * 2
+    assert runs[0].get(turn + "?wait=true")["text"] == "before\nduring\n"
+    assert [event["data"]["text"] for event in runs[0].events("message.delta")] == ["before\n", "during\n"]
+    runs[0].reaches("idle")
 
 
 def test_a_kept_connection_that_has_died_fails_no_request(server, query):
