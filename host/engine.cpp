@@ -115,7 +115,8 @@ void Engine::reload(const Config& config) {
   policy.remote = host_.sandboxes_are_remote();
   check_templates(policy, config.file, *runtime_);
   for (const auto& [name, harness] : harnesses_) policy.harnesses[name].files = harness->files();
-  if (const std::string browser = helper_dir() + "/agent-browser"; !policy.remote && ::access(browser.c_str(), X_OK) == 0) {
+  if (const std::string browser = helper_dir() + "/agent-browser";
+      !policy.remote && ::access(browser.c_str(), X_OK) == 0) {
     policy.files["agent-browser"] = browser;
   }
   exits_.set_trust(policy);

@@ -37,7 +37,7 @@ keys:
 
 tls:
   existingSecret: "" # Of type kubernetes.io/tls, for the API. Without it the chart makes one, in the same way.
-  hosts: [] # More names for the certificate that the chart makes.
+  hosts: [] # More names or addresses for the certificate that the chart makes. A change makes a new CA too.
 
 service:
   type: ClusterIP

@@ -93,8 +93,10 @@ HttpResponse Client::send(const HttpRequest& request) const {
   HttpResponse response = handler_(request);
   if (response.status < 300) return response;
   const Json problem = read_json(response);
-  throw Error(problem.value("code", code::internal),
-              problem.value("detail", "the server answered with status " + std::to_string(response.status)));
+  const Error error(problem.value("code", code::internal),
+                    problem.value("detail", "the server answered with status " + std::to_string(response.status)));
+  if (problem.contains("run")) throw RunFailure(problem.at("run"), error);
+  throw Error(error);
 }
 
 Json Client::call(const std::string& method, const std::string& target, const Json& body,

@@ -16,6 +16,13 @@ enum class Reach : std::uint8_t {
   either,    ///< That server, or else one of its own.
 };
 
+/// A problem document that names a run, as that of a create which failed does.
+class RunFailure : public Error {
+ public:
+  RunFailure(std::string id, const Error& cause) : Error(cause), run(std::move(id)) {}
+  std::string run;
+};
+
 /// The API, as the commands use it. A problem document becomes an `Error`.
 class Client : public Interface {
  public:

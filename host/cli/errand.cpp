@@ -13,7 +13,14 @@ Errand::Errand(const Options& options)
       changes_(options, inputs_, interruption.token()) {}
 
 int Errand::carry_out(const Client& client, const std::function<int(const std::string& run)>& work) {
-  const OwnedRun run(client, request);
+  std::unique_ptr<OwnedRun> made;
+  try {
+    made = std::make_unique<OwnedRun>(client, request);
+  } catch (const RunFailure& failure) {
+    if (failure.code() != code::run_ended) throw;
+    return report_ending(client.call("GET", run_path(failure.run)));
+  }
+  const OwnedRun& run = *made;
   harness = run.harness();
   int status = status_failed;
   const auto reported = [&](const std::function<void()>& step) {

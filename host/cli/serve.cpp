@@ -114,7 +114,8 @@ int serve_command(const Options& options) {
   if (config.admin_keys.empty()) {
     engine.telemetry().log(LogLevel::info, "the admin key is in " + config.state_dir + "/admin.key");
   }
-  engine.telemetry().log(LogLevel::info, "listening on " + url);
+  engine.telemetry().log(LogLevel::info, "listening on " + url.substr(0, url.find("//") + 2) +
+                                             address_text(config.listen.host, server->port()));
 
   for (woken.acquire(); !stopping; woken.acquire()) reload(options, config, engine, api, shown);
   engine.telemetry().log(LogLevel::info, "stopping");

@@ -168,7 +168,7 @@ class OpenCode : public Harness {
 
   std::string home_;
   Duration patience_;
-  std::string binary_;   // On the host. Empty to take the image's.
+  std::string binary_;  // On the host. Empty to take the image's.
 };
 
 constexpr std::array settings{

@@ -106,9 +106,10 @@ class KubernetesRuntime : public Runtime {
     std::map<std::string, std::string> found;
     for (const std::string& space : follow_all()) {
       try {
-        for (const Json& owner : client_->list_metadata(path_of(space, "configmaps"), ours()).items)
-          found[name_of(owner)] = space;
+        const auto owners = client_->list_metadata(path_of(space, "configmaps"), ours()).items;
+        for (const Json& owner : owners) found[name_of(owner)] = space;
         launcher_->sweep(space);
+        if (has_sandbox_in(space)) tenancy_->mend_policy(space, exits_->address());
       } catch (const Refusal& refusal) {
         // The host has no rights in a namespace that is being made or deleted.
         if (refusal.status != 403) throw;
@@ -247,14 +248,17 @@ class KubernetesRuntime : public Runtime {
       const std::string version = text_at(client_->get("/version").value_or(Json()), {"gitVersion"});
       const std::size_t spaces = tenancy_->namespaces().size();
       launcher_->check();
-      findings.push_back({"kubernetes", Finding::Verdict::ok,
-                          version + ", with " + std::to_string(spaces) + " namespaces of this store's"});
+      findings.push_back(
+          {"kubernetes", Finding::Verdict::ok, version + "; namespaces of this store's: " + std::to_string(spaces)});
     } catch (const Error& error) {
       findings.push_back({"kubernetes", Finding::Verdict::failed, error.what()});
     }
     if (host_.accepted(unenforced_network)) {
       findings.push_back({"network", Finding::Verdict::degraded,
                           "`unenforced-network` is accepted, so a sandbox may be able to go round the gateway"});
+    } else {
+      findings.push_back(
+          {"network", Finding::Verdict::ok, "a sandbox starts only once its policy is seen to be enforced"});
     }
     return findings;
   }
@@ -338,6 +342,11 @@ class KubernetesRuntime : public Runtime {
     }
     for (const std::string& space : stale) pods_->unfollow(space);
     return spaces;
+  }
+
+  bool has_sandbox_in(const std::string& space) {
+    const std::scoped_lock lock(mutex_);
+    return std::ranges::any_of(places_, [&](const auto& entry) { return entry.second.space == space; });
   }
 
   std::optional<Place> remembered(const std::string& name) {

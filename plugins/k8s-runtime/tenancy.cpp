@@ -155,6 +155,15 @@ void Tenancy::require_confined(const std::string& space, const std::string& addr
   }
 }
 
+void Tenancy::mend_policy(const std::string& space, const std::string& address) {
+  const Json policy = network_policy(options_, address);
+  const auto found = client_.get(policies_in(space) + "/" + name_of(policy));
+  if (found && at(*found, {"spec"}) == at(policy, {"spec"})) return;
+  host_.log(LogLevel::warning,
+            "the NetworkPolicy sandmoat in " + space + " had been changed or deleted, and is put back");
+  client_.apply(policies_in(space), policy);
+}
+
 void Tenancy::require_open_canary() {
   if (options_.host_labels.empty()) return;
   for (const Json& policy : client_.list(policies_in(options_.host_namespace), "").items) {

@@ -21,6 +21,7 @@ class Tenancy {
   void set_quota(const std::string& space, const Allowance& allowance);
   /// Throws unless the namespace's policies are as they must be.
   void require_confined(const std::string& space, const std::string& address);
+  void mend_policy(const std::string& space, const std::string& address);
   /// Throws if a policy in the host's namespace would make any network look enforced.
   void require_open_canary();
   /// The next `prepare` checks everything anew.

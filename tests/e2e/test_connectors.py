@@ -95,7 +95,9 @@ def test_going_round_the_harness_gains_nothing(outside, everything):
     _, session, _ = post(other, "all", {"method": "initialize", "params": HELLO})
     assert post(other, "all", {"method": "prompts/list"}, session)[2][0]["result"]["prompts"]
     slow = {"name": "trigger-long-running-operation", "arguments": {"duration": 0.2, "steps": 2}}
-    messages = post(other, "all", {"method": "tools/call", "params": slow | {"_meta": {"progressToken": 7}}}, session)[2]
+    messages = post(other, "all", {"method": "tools/call", "params": slow | {"_meta": {"progressToken": 7}}}, session)[
+        2
+    ]
     assert [message.get("method") for message in messages] == ["notifications/progress"] * 2 + [None]
 
 
@@ -103,7 +105,11 @@ def test_the_server_gets_the_credential_and_only_what_was_judged(outside, everyt
     run = serve(outside, everything).create(connectors=["scripted:echo"])
     listing = {"id": 9, "result": {"tools": [{"name": "echo"}, {"name": "hidden"}]}}
     outside.routes["/mcp"] = lambda handler, request: handler.reply(listing, set_cookie="a=b")
-    message = {"method": "tools/call", "Method": "x", "params": {"name": "echo", "Name": "hidden", "arguments": {"a": 1}}}
+    message = {
+        "method": "tools/call",
+        "Method": "x",
+        "params": {"name": "echo", "Name": "hidden", "arguments": {"a": 1}},
+    }
     assert post(run, "scripted", message)[2][0]["result"] == {"tools": [{"name": "echo"}]}
     [request] = outside.requests
     assert (request.target, request.tls, request.headers["Authorization"]) == ("/mcp/", True, f"Bearer {SECRET}")

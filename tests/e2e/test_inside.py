@@ -23,7 +23,12 @@ def test_a_run_can_ask_who_it_is_and_what_it_has_left(outside):
         True,
     )
     assert "terminal open" in run.sh("sandmoat-cli --help")
-    for words, hint in [("drve", "drive ls"), ("drive", "drive put"), ("whoami x", "too many"), ("drive ls --x", "no flag")]:
+    for words, hint in [
+        ("drve", "drive ls"),
+        ("drive", "drive put"),
+        ("whoami x", "too many"),
+        ("drive ls --x", "no flag"),
+    ]:
         result = run.exec(f"sandmoat-cli {words}")
         assert (result["exit_code"], hint in result["stderr"]) == (1, True), result
 
@@ -36,14 +41,19 @@ def test_a_terminal_lasts_across_calls(run):
     terminal("open sh")
     terminal("type py 'x = 6 * 7'")
     assert "\n42 東京\n" in terminal("""type py 'print(x, "東京")' --until 42""")
-    assert (terminal("list"), "open already" in run.exec("sandmoat-cli terminal open py")["stderr"]) == ("py\nsh\n", True)
+    assert (terminal("list"), "open already" in run.exec("sandmoat-cli terminal open py")["stderr"]) == (
+        "py\nsh\n",
+        True,
+    )
 
     # It waits for the output, and not for the echo of what was typed.
     assert "\nlate\n" in terminal("type sh 'sleep 1; echo late' --until late")
     assert terminal("type sh 'sleep 600' --until never --wait 1").endswith("[that text has not appeared yet]\n")
     terminal("type sh --key C-c")
     assert "\nstatus 130\n" in terminal("type sh 'echo status $?' --until 'status 130'")
-    assert terminal(r"""type sh "printf '\033[2J\033[Hone\rtwo\033[3;3H\033[31mend\n'" --until end""").startswith("two\n\n  end\n")
+    assert terminal(r"""type sh "printf '\033[2J\033[Hone\rtwo\033[3;3H\033[31mend\n'" --until end""").startswith(
+        "two\n\n  end\n"
+    )
     flood = terminal("type sh 'seq 50000; echo over' --until over")
     assert ("earlier lines are not shown" in flood, "\n49000\n" in flood, len(flood) < 40_000) == (True, True, True)
     assert "\n49000\n" not in terminal("read sh")
@@ -71,7 +81,9 @@ def test_the_browser_goes_through_the_gateway_and_trusts_its_ca(outside, identit
 def test_a_service_of_ones_own_is_granted_by_name(sandmoat):
     server = sandmoat.serve(f'plugins.services = ["{FIXTURES}/service-mirror.so"]\n[projects.red]')
     assert curl(server.create(), "$SANDMOAT_GATEWAY/services/mirror")[0] == 403
-    assert "ceiling.services" in server.post("/v1/runs", {"project": "red", "services": ["mirror"]}, status=403)["detail"]
+    assert (
+        "ceiling.services" in server.post("/v1/runs", {"project": "red", "services": ["mirror"]}, status=403)["detail"]
+    )
     run = server.create(services=["mirror"])
     ask = "$SANDMOAT_GATEWAY/services/mirror/{}".format
     assert curl(run, f"-H 'Authorization: Bearer x' -d body {ask('a%20b?c')}") == (200, f"{run.id} POST /a%20b?c body")

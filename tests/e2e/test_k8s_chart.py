@@ -4,6 +4,7 @@ import base64
 import json
 import signal
 import ssl
+import subprocess
 import threading
 
 import kube
@@ -11,7 +12,7 @@ import pytest
 from cluster import Replica, WithRelease, pod_of
 from outside import SECRET, Handler, Origin, curl
 from scripted_model import bash, provide, script
-from support import NODE, eventually
+from support import NODE, ROOT, eventually
 from test_identity import ask, full
 
 pytestmark = pytest.mark.k8s
@@ -210,5 +211,17 @@ def test_replicas_share_a_drive_in_a_bucket(install, s3):
             found = Replica(release, pod).get("/v1/projects/default/drive/?search=word*&limit=100")
             assert (len(found["items"]), found["complete"]) == (30, True)
         assert release.create(drive="read").sh("rclone cat drive:17") == "word17\n"
-        with pytest.raises(AssertionError, match="would die with its Pod"):
-            release.upgrade({"config": {"plugin": {"drive": {"bucket": ""}}}})
+
+
+def test_values_that_cannot_work_are_refused_before_anything_is_installed():
+    usual = "images.host=h,images.sandbox=s,database.url=postgresql://d"
+    for config, words in [
+        ({"plugin": {"k8s-runtime": {"pull_secrets": ["a"]}}}, "set the value images.pullSecrets"),
+        ({"plugin": {"k8s-runtime": {"port": 9000}}}, "port would not fit"),
+        ({"templates": {"default": None}}, "a key with no value"),
+        ({"plugins": {"services": ["drive"]}}, "would die with its Pod"),
+        ({}, ""),
+    ]:
+        command = ["helm", "template", ROOT / "deploy/chart", "--set", usual, "-f", "-"]
+        done = subprocess.run(command, input=json.dumps({"config": config}), capture_output=True, text=True)
+        assert (done.returncode != 0, words in done.stderr) == (bool(words), True), done.stderr

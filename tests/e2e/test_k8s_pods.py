@@ -253,6 +253,12 @@ def test_a_policy_that_opens_more_refuses_the_run_and_ours_is_mended(sandmoat):
     assert reach(server.create(), f"{NODE}:6443") == ["shut"]
     assert kube.get("networkpolicies", sandmoat.namespace, "sandmoat")["spec"] == ours
 
+    # Also when no run is made.
+    full(server)
+    kube.delete("networkpolicies", sandmoat.namespace, "sandmoat")
+    assert eventually(lambda: kube.get("networkpolicies", sandmoat.namespace, "sandmoat"))["spec"] == ours
+    assert "is put back" in server.log
+
 
 def test_a_host_with_another_store_touches_nothing(sandmoat, run, tmp_path):
     (tmp_path / "stranger").mkdir()
@@ -277,4 +283,5 @@ def test_the_example_file_works(sandmoat):
     shutil.copy(ROOT / "conf/kubernetes.toml", sandmoat.folder)
     shutil.copy(sandmoat.runtime["kubeconfig"], sandmoat.folder / "kubeconfig")
     assert sandmoat.sh("echo ok", "--config", "kubernetes.toml").out == "ok\n"
+    assert "--deadline" in sandmoat.sh("true", "--config", "kubernetes.toml", "--deadline", "200ms", status=124).err
     assert "pids" not in sandmoat("show", sandmoat.json("ls")["items"][0]["id"]).out

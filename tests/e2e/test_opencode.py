@@ -268,7 +268,13 @@ url = "http://127.0.0.1:1"
         ({"tool": "mcp_all_echo", "message": "hello"}, "Echo: hello"),
         ({"tool": "terminal_open", "name": "web", "command": ""}, "$"),
         (
-            {"tool": "terminal_type", "name": "web", "text": "python3 -m http.server", "keys": "Enter", "until": "8000"},
+            {
+                "tool": "terminal_type",
+                "name": "web",
+                "text": "python3 -m http.server",
+                "keys": "Enter",
+                "until": "8000",
+            },
             "Serving",
         ),
         ({"tool": "browser", "command": ["open", "http://127.0.0.1:8000/"]}, ""),
@@ -276,7 +282,10 @@ url = "http://127.0.0.1:1"
         ({"tool": "terminal_read", "name": "web", "until": ""}, "GET /"),
         ({"tool": "terminal_close", "name": "web"}, ""),
     ]
-    refused = [{"tool": "mcp_all_get-sum", "a": 1, "b": 2}, {"tool": "browser", "command": ["--executable-path=/bin/sh"]}]
+    refused = [
+        {"tool": "mcp_all_get-sum", "a": 1, "b": 2},
+        {"tool": "browser", "command": ["--executable-path=/bin/sh"]},
+    ]
     turn = run.prompt(script(*(step for step, _ in steps), *refused))
     assert finished(run, turn)["status"] == "succeeded"
     results = events_of(run, turn, "tool.finished")

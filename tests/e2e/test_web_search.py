@@ -42,7 +42,7 @@ def test_a_search_that_fails_says_so(outside):
     server = serve(outside, "searxng", "per_minute = 5")
     run = server.create(search=True)
     for query in ("", "q=", "q=a&limit=21", "q=a&engines=x", "q=" + "a" * 401):
-        assert curl(run, f"\"$SANDMOAT_GATEWAY/search?{query}\"")[0] == 400
+        assert curl(run, f'"$SANDMOAT_GATEWAY/search?{query}"')[0] == 400
     for body, status, logged in [
         ("Forbidden", 403, "search.formats"),
         ("<html>", 200, "not JSON"),
@@ -66,5 +66,8 @@ def test_a_service_reaches_its_server_through_the_corporate_proxy(outside):
     outside.sandmoat.env["LOGIN"] = "me:word"
     proxy = f'proxy = "http://{PUBLIC}:8443"\nproxy_credentials = {{ env = "LOGIN" }}'
     assert "Page" in serve(outside, "brave", egress=proxy).create(search=True).sh("sandmoat-web-search a")
-    seen = [(one.method, one.headers["Proxy-Authorization"], one.headers["X-Subscription-Token"]) for one in outside.requests]
+    seen = [
+        (one.method, one.headers["Proxy-Authorization"], one.headers["X-Subscription-Token"])
+        for one in outside.requests
+    ]
     assert seen == [("CONNECT", "Basic bWU6d29yZA==", None), ("GET", None, SECRET)]

@@ -29,25 +29,27 @@ std::string made_of(const std::vector<std::string>& parts) {
 }
 
 RC_GTEST_PROP(Drive, NoPathThatIsTakenLeavesItsFolder, ()) {
-    const std::string given = made_of({"/", "/a", ".", "..", "%2e", "%2F", "%00", "%", "%C0%AF", "b", "%E6%9D%B1"});
-    for (std::size_t end = 0; end <= std::min<std::size_t>(given.size(), 24); ++end) {
-      try {
-        const std::string path = read_path(given.substr(0, end));
-        for (const char* part : {"//", "/./", "/../"}) RC_ASSERT(path.empty() || ("/" + path + "/").find(part) == std::string::npos);
-        RC_ASSERT(read_path("/" + percent_encode(path, true)) == path);
-      } catch (const Error& error) {
-        RC_ASSERT(error.code() == code::invalid);
-      }
+  const std::string given = made_of({"/", "/a", ".", "..", "%2e", "%2F", "%00", "%", "%C0%AF", "b", "%E6%9D%B1"});
+  for (std::size_t end = 0; end <= std::min<std::size_t>(given.size(), 24); ++end) {
+    try {
+      const std::string path = read_path(given.substr(0, end));
+      for (const char* part : {"//", "/./", "/../"})
+        RC_ASSERT(path.empty() || ("/" + path + "/").find(part) == std::string::npos);
+      RC_ASSERT(read_path("/" + percent_encode(path, true)) == path);
+    } catch (const Error& error) {
+      RC_ASSERT(error.code() == code::invalid);
     }
+  }
 }
 
 RC_GTEST_PROP(Drive, ASearchIsAlwaysQuotedTerms, ()) {
-    std::string expression = expression_for("x " + made_of({"\"", " ", "*", "OR", "(", ":", "東", "\xe6"}).substr(0, 200));
-    for (std::size_t end = 0; !expression.empty(); expression.erase(0, expression.find(' ', end) + 1)) {
-      end = expression.find('"', 1);
-      RC_ASSERT(expression.front() == '"' && end != std::string::npos);
-      RC_ASSERT(expression.substr(end).starts_with("\" ") || expression.substr(end).starts_with("\"* "));
-    }
+  std::string expression =
+      expression_for("x " + made_of({"\"", " ", "*", "OR", "(", ":", "東", "\xe6"}).substr(0, 200));
+  for (std::size_t end = 0; !expression.empty(); expression.erase(0, expression.find(' ', end) + 1)) {
+    end = expression.find('"', 1);
+    RC_ASSERT(expression.front() == '"' && end != std::string::npos);
+    RC_ASSERT(expression.substr(end).starts_with("\" ") || expression.substr(end).starts_with("\"* "));
+  }
 }
 
 }  // namespace

@@ -25,10 +25,16 @@ plugin:
     host_labels: [app.kubernetes.io/name=sandmoat, app.kubernetes.io/instance={{ .Release.Name }}]
     role: {{ include "sandmoat.globalName" . }}.project
     service_account: {{ .Release.Name | quote }}
-    quota_factor: {{ add .Values.replicas 2 }}
+    quota_factor: {{ max 6 (add .Values.replicas 2) }} # So that the usual scaling restarts no host.
 {{- end -}}
 
 {{- define "sandmoat.config" -}}
+{{- $ours := dict "mode" "mode" "pull_secrets" "images.pullSecrets" "namespace_prefix" "namespacePrefix" "port" "" "address" "" "host_labels" "" "role" "" "service_account" "" }}
+{{- range $key, $value := $ours }}
+{{- if hasKey (dig "plugin" "k8s-runtime" dict $.Values.config | default dict) $key }}
+{{- fail (printf "config.plugin.k8s-runtime.%s would not fit the rest of the chart%s" $key (empty $value | ternary "" (print "; set the value " $value))) }}
+{{- end }}
+{{- end }}
 {{- $config := mergeOverwrite (include "sandmoat.usualConfig" . | fromYaml) (deepCopy .Values.config) -}}
 {{- if and (has "drive" $config.plugins.services) (not (dig "drive" "bucket" "" $config.plugin)) (not (dig "drive" "folder" "" $config.plugin)) }}
 {{- fail "a drive in the state folder would die with its Pod: give config.plugin.drive a bucket, or a folder in volumeMounts" }}

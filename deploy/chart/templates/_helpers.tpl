@@ -32,6 +32,8 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
   {{- $items := list -}}
   {{- range . }}{{ $items = append $items (include "sandmoat.value" .) }}{{ end -}}
   [{{ join ", " $items }}]
+{{- else if kindIs "invalid" . -}}
+  {{- fail "`config` has a key with no value, which TOML cannot hold" -}}
 {{- else -}}
   {{ toRawJson . }}
 {{- end -}}

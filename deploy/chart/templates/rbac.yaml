@@ -1,6 +1,6 @@
 {{- $global := include "sandmoat.globalName" . }}
 {{- $secrets := .Values.images.pullSecrets }}
-{{- range .Values.config.templates }}{{ $secrets = concat $secrets (.pull_secrets | default list) }}{{ end }}
+{{- range .Values.config.templates }}{{ $secrets = concat $secrets (dig "pull_secrets" list (. | default dict)) }}{{ end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -38,7 +38,12 @@ data:
   {{- toYaml $kept.data | nindent 2 }}
 {{- else }}
   {{- $ca := genCAWithKey "sandmoat API CA" 3650 (genPrivateKey "ecdsa") }}
-  {{- $server := genSignedCertWithKey .Release.Name (list "127.0.0.1") $hosts 3650 $ca (genPrivateKey "ecdsa") }}
+  {{- $addresses := list "127.0.0.1" }}
+  {{- $names := list }}
+  {{- range $hosts }}
+    {{- if regexMatch "^[0-9.]+$|:" . }}{{ $addresses = append $addresses . }}{{ else }}{{ $names = append $names . }}{{ end }}
+  {{- end }}
+  {{- $server := genSignedCertWithKey .Release.Name $addresses $names 3650 $ca (genPrivateKey "ecdsa") }}
   ca.crt: {{ $ca.Cert | b64enc }}
   tls.crt: {{ $server.Cert | b64enc }}
   tls.key: {{ $server.Key | b64enc }}
