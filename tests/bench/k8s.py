@@ -41,7 +41,9 @@ def bare_pod(namespace: str, spec: kube.Object) -> Contender:
 
     def timed() -> float:
         name = next(names)
-        with kube.send("GET", kube.path("pods", namespace) + f"?watch=true&fieldSelector=metadata.name={name}") as news:
+        target = kube.path("pods", namespace) + f"?fieldSelector=metadata.name={name}"
+        version = kube.call("GET", target)["metadata"]["resourceVersion"]
+        with kube.send("GET", f"{target}&watch=true&resourceVersion={version}") as news:
             began = time.perf_counter()
             kube.create("pods", namespace, {"metadata": {"name": name}, "spec": spec})
             for event in map(json.loads, news):
