@@ -14,8 +14,8 @@ set_target_properties(sandmoat_tunnels PROPERTIES SANDMOAT_STATIC ON)
 find_library(STATIC_VTERM libvterm.a REQUIRED)
 sandmoat_add_static_helper(sandmoat-guest cgroup.cpp connection.cpp door.cpp main.cpp pod.cpp probe.cpp process.cpp
                            relay.cpp sidecar.cpp spawn.cpp
-                           commands/browser.cpp commands/commands.cpp commands/connectors.cpp commands/gateway.cpp
-                           commands/keeper.cpp commands/screen.cpp commands/services.cpp commands/terminal.cpp)
+                           commands/commands.cpp commands/connectors.cpp commands/gateway.cpp commands/keeper.cpp
+                           commands/screen.cpp commands/services.cpp commands/terminal.cpp commands/wrappers.cpp)
 target_link_libraries(sandmoat-guest PRIVATE sandmoat_tunnels Boost::headers nlohmann_json::nlohmann_json ${STATIC_SSL}
                                              ${STATIC_CRYPTO} ${STATIC_VTERM})
 # OpenSSL refers to name lookups and dlopen, about which glibc warns in a static program. The guest calls neither.

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/runtime.hpp>
 
 namespace sandmoat::guest::commands {
 namespace {
@@ -62,7 +62,8 @@ Arguments parse(const Command& command, std::span<const std::string> words) {
   };
   Arguments arguments;
   for (bool plain = false; !words.empty(); words = words.subspan(1)) {
-    const std::string& word = words.front();
+    const bool recursive = !plain && words.front() == "-r" && command.action == drive_rm;
+    const std::string word = recursive ? "--recursive" : words.front();
     const std::string flag = word.substr(0, word.find('='));
     if (plain || !word.starts_with("--")) {
       arguments.words.push_back(word);
@@ -120,9 +121,10 @@ std::string tame(std::string text, bool lines) {
 
 std::optional<int> run(const std::vector<std::string>& words) {
   const std::string program = words.empty() ? "" : words[0].substr(words[0].rfind('/') + 1);
-  if (program != "agent-browser" && program != "sandmoat-cli" && program != "sandmoat-web-search") return std::nullopt;
+  if (std::ranges::find(guest_commands, program) == guest_commands.end()) return std::nullopt;
   try {
     if (program == "agent-browser") become_browser(words);
+    if (program == "rclone") become_rclone(words);
     dispatch(program, std::span(words).subspan(1));
     return 0;
   } catch (const std::exception& error) {

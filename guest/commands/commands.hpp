@@ -51,5 +51,6 @@ void terminal_read(const Arguments& arguments);
 void terminal_close(const Arguments& arguments);
 void terminal_list(const Arguments& arguments);
 [[noreturn]] void become_browser(std::vector<std::string> words);
+[[noreturn]] void become_rclone(std::vector<std::string> words);
 
 }  // namespace sandmoat::guest::commands

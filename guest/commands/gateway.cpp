@@ -95,7 +95,8 @@ HttpResponse ask(const HttpRequest& request) {
   if (response.status < 300) return response;
   const std::string text = read_all(response.body.get(), 1, "the gateway's answer");
   const Json problem = Json::parse(text, nullptr, false);
-  const std::string fallback = "the answer was " + std::to_string(response.status) + " " + text;
+  const std::string fallback =
+      "the server behind " + path_in(request.target) + " answered " + std::to_string(response.status) + " " + text;
   if (!problem.is_object()) throw Error(code::unavailable, fallback);
   throw Error(problem.value("code", code::unavailable), problem.value("detail", fallback));
 }

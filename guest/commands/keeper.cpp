@@ -25,7 +25,8 @@ struct Client {
   bool waiting = false;
   bool typed = false;
   std::string until;
-  std::size_t seen_before = 0;  // How often that was there already, and in what was typed.
+  std::string heard;        // The output since, as far as it could still start that text.
+  std::size_t awaited = 0;  // How often it must yet come, counting the echo of what was typed.
   steady_clock::time_point since;
   steady_clock::time_point limit;
 };
@@ -75,7 +76,9 @@ class Keeper {
       const ssize_t size = ::read(master_.get(), buffer.data(), buffer.size());
       if (size < 0 && errno != EAGAIN) master_.reset();
       if (size <= 0) break;
-      screen_.show({buffer.data(), static_cast<std::size_t>(size)});
+      const std::string_view bytes(buffer.data(), static_cast<std::size_t>(size));
+      screen_.show(bytes);
+      listen(without_escapes(bytes));
       last_output_ = steady_clock::now();
     }
     if (exited) {
@@ -86,6 +89,30 @@ class Keeper {
         screen_.input.empty() ? 0 : ::write(master_.get(), screen_.input.data(), screen_.input.size());
     screen_.input.erase(0, written > 0 ? static_cast<std::size_t>(written) : 0);
     screen_.input.resize(std::min(screen_.input.size(), 2 * max_input));
+  }
+
+  // The screen will not do for this, since what was on it can be cleared or scroll away.
+  void listen(const std::string& output) {
+    for (Client& client : clients_) {
+      if (client.until.empty()) continue;
+      client.heard += output;
+      client.awaited -= std::min(client.awaited, count_in(client.heard, client.until));
+      client.heard.erase(0, client.heard.size() - std::min(client.heard.size(), client.until.size() - 1));
+    }
+  }
+
+  std::string without_escapes(std::string_view bytes) {
+    std::string text;
+    for (const char c : bytes) {
+      if (c == '\33' || (escape_ == '\33' && c == '[')) {
+        escape_ = c;
+      } else if (escape_ != 0) {
+        if (c >= (escape_ == '[' ? '@' : '0')) escape_ = 0;
+      } else if (c != '\r') {
+        text += c;
+      }
+    }
+    return text;
   }
 
   // False once it has gone or has its answer.
@@ -100,8 +127,7 @@ class Keeper {
     const auto now = steady_clock::now();
     const std::string text = screen_.text();
     const bool answered = last_output_ > client.since || (!client.typed && text != "\n");
-    const bool settled = client.until.empty() ? answered && now >= last_output_ + quiet
-                                              : count_in(text, client.until) > client.seen_before;
+    const bool settled = client.until.empty() ? answered && now >= last_output_ + quiet : client.awaited == 0;
     if (!settled && ending_.empty() && now < client.limit) return true;
     const bool missed = !settled && ending_.empty() && !client.until.empty();
     send_with_fd(client.socket.get(), "+" + text + ending_ + (missed ? "[that text has not appeared yet]\n" : ""), -1);
@@ -132,7 +158,8 @@ class Keeper {
     }
     client.waiting = true;
     client.until = fields[2];
-    if (client.typed) client.seen_before = count_in(screen_.text(), client.until) + count_in(fields[1], client.until);
+    client.awaited =
+        !client.typed && count_in(screen_.text(), client.until) > 0 ? 0 : 1 + count_in(fields[1], client.until);
     client.since = steady_clock::now();
     client.limit = client.since + Duration(whole_number(fields[3]).value_or(0));
     return true;
@@ -157,6 +184,7 @@ class Keeper {
   Fd master_;
   Screen screen_;
   std::string ending_;
+  char escape_ = 0;  // ESC or `[` while the output is within such a sequence.
   steady_clock::time_point last_output_;
   std::list<Client> clients_;
 };

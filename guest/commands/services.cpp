@@ -76,8 +76,9 @@ void budget(const Arguments& arguments) {
     const Json usage = get_json("/drive/?limit=1").at("usage");
     run["drive_bytes_left"] = std::max<std::int64_t>(usage.value("quota", 0L) - usage.value("bytes", 0L), 0);
   }
-  if (!arguments.has("--json") && run.at("tokens_left").is_null() && !run.at("models").empty())
-    run["tokens_left"] = "no limit";
+  if (!arguments.has("--json") && run.at("tokens_left").is_null()) {
+    run["tokens_left"] = run.at("models").empty() ? "it has no model" : "no limit";
+  }
   print_members(arguments, run, {"seconds_left", "tokens_left", "drive_bytes_left"});
 }
 
@@ -136,6 +137,9 @@ void drive_put(const Arguments& arguments) {
 }
 
 void drive_rm(const Arguments& arguments) {
+  // An empty path may come from a variable that was not set.
+  if (arguments.word(0) != "/" && drive_url(arguments.word(0)) == "/drive/")
+    throw Error(code::invalid, "name a file or a folder, or / for the whole drive");
   ask({"DELETE", drive_url(arguments.word(0)) + "?recursive=" + (arguments.has("--recursive") ? "true" : "false")});
 }
 

@@ -79,6 +79,19 @@ int copying(const Options& options, const std::function<void(const Drive&, Progr
   return interruption.status().value_or(0);
 }
 
+void put(const Drive& drive, const tree::Entry& entry, Reader& bytes, const std::stop_token& stop) {
+  if (entry.kind == tree::Kind::file) {
+    static_cast<void>(drive.client.send(
+        {"PUT", drive.file(entry.path), {{"content-length", std::to_string(entry.size)}}, &bytes, stop}));
+  } else if (entry.kind == tree::Kind::folder) {
+    static_cast<void>(drive.client.send({.method = "PUT", .target = drive.folder(entry.path), .stop = stop}));
+  } else if (entry.kind == tree::Kind::other && entry.target != tree::special_file) {
+    throw Error(code::invalid, entry.target);
+  } else {
+    say("not copied: " + quote(entry.path) + " is neither a file nor a folder");
+  }
+}
+
 std::string word(const Options& options, std::size_t index, const std::string& fallback = "") {
   return index < options.words.size() ? options.words[index] : fallback;
 }
@@ -123,6 +136,9 @@ int drive_search_command(const Options& options) {
 }
 
 int drive_rm_command(const Options& options) {
+  // An empty path may come from a variable that was not set.
+  if (word(options, 0) != "/" && Drive::path_in(word(options, 0)).empty())
+    throw Error(code::invalid, "name a file or a folder, or / for the whole drive");
   const Drive drive(options);
   drive.client.call("DELETE",
                     drive.file(Drive::path_in(word(options, 0))) + (options.recursive ? "?recursive=true" : ""));
@@ -143,19 +159,19 @@ int drive_put_command(const Options& options) {
     const std::string path = Drive::path_in(given);
     const bool inside_it = !means_contents(source) && (given.ends_with('/') || drive.is_folder(path));
     const auto entries = walk_input(plan_input(source, path, inside_it));
+    std::size_t failures = 0;
     while (const auto entry = entries->next()) {
-      Watched bytes(*entries, progress, stop);
-      if (entry->kind == tree::Kind::file) {
-        static_cast<void>(drive.client.send(
-            {"PUT", drive.file(entry->path), {{"content-length", std::to_string(entry->size)}}, &bytes, stop}));
-      } else if (entry->kind == tree::Kind::folder) {
-        static_cast<void>(drive.client.send({.method = "PUT", .target = drive.folder(entry->path), .stop = stop}));
-      } else if (entry->kind == tree::Kind::other && entry->target != tree::special_file) {
-        throw Error(code::invalid, "cannot copy " + quote(entry->path) + ": " + entry->target);
-      } else {
-        say("not copied: " + quote(entry->path) + " is neither a file nor a folder");
+      try {
+        Watched bytes(*entries, progress, stop);
+        put(drive, *entry, bytes, stop);
+      } catch (const Error& error) {
+        // One file with a bad name does not cost the others.
+        if (error.code() != code::invalid) throw Error(error.code(), quote(entry->path) + ": " + error.what());
+        say("not copied: " + quote(entry->path) + ": " + error.what());
+        ++failures;
       }
     }
+    if (failures > 0) throw Error(code::invalid, std::to_string(failures) + " of the files could not be copied");
   });
 }
 

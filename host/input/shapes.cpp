@@ -17,8 +17,9 @@ std::vector<std::string> read_connectors(const Field& list) {
   std::vector<std::string> entries;
   for (const Field& item : list.items(1000)) {
     std::string entry = item.required(item.text(63 + 1 + 128));
-    if (!is_dns_label(entry.substr(0, entry.find(':'))) || entry.ends_with(':') || printable(entry) != entry) {
-      item.fail("must be a connector's name, or NAME:TOOL, not " + quote(entry));
+    if (!is_dns_label(entry.substr(0, entry.find(':'))) || entry.ends_with(':') || printable(entry) != entry ||
+        entry.find_first_of(",*") != std::string::npos) {
+      item.fail("must be a connector's name, or NAME:TOOL for one tool, not " + quote(entry));
     }
     if (std::ranges::count(entries, entry) == 0) entries.push_back(std::move(entry));
   }
@@ -39,7 +40,8 @@ DriveGrant read_drive(const Field& field) {
     field.fail(std::string("has a prefix that is no folder's path: ") + error.what());
   }
   // An empty one may come from a variable that was not set, and would grant it all.
-  if (access != text && (grant.prefix.empty() || printable(prefix) != prefix)) {
+  if (access != text &&
+      (grant.prefix.empty() || printable(prefix) != prefix || prefix.find('\\') != std::string::npos)) {
     field.fail("must name a folder after its colon, not " + quote(prefix));
   }
   return grant;

@@ -171,7 +171,7 @@ void point_at_gateway(Environment& env, const std::string& gateway, const Grants
     env.insert({{"RCLONE_CONFIG", "/dev/null"},
                 {"RCLONE_CONFIG_DRIVE_TYPE", "webdav"},
                 {"RCLONE_CONFIG_DRIVE_URL", url + "/drive/"},
-                {"RCLONE_IGNORE_TIMES", "true"}});
+                {"RCLONE_IGNORE_TIMES", "TRUE"}});
   }
   for (const Model& model : grants.models) {
     const bool openai = model.api == Model::Api::openai;

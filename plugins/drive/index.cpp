@@ -20,7 +20,7 @@ CREATE TABLE IF NOT EXISTS entries (
   id INTEGER PRIMARY KEY, parent TEXT, text INTEGER);
 CREATE INDEX IF NOT EXISTS by_parent ON entries (parent, path);
 CREATE INDEX IF NOT EXISTS unread ON entries (path) WHERE text IS NULL;
-CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(name, parent, body, tokenize = 'porter unicode61 remove_diacritics 2');
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(name, parent, body, tokenize = 'unicode61 remove_diacritics 2');
 CREATE TABLE IF NOT EXISTS totals AS SELECT 0 AS bytes, 0 AS entries, 0 AS text;
 CREATE TRIGGER IF NOT EXISTS added AFTER INSERT ON entries BEGIN
   UPDATE totals SET bytes = bytes + new.size, entries = entries + 1, text = text + ifnull(new.text, 0);

@@ -40,6 +40,8 @@ std::string fault_in(std::string_view path) {
 }
 
 std::string read_path(std::string_view encoded) {
+  // rclone passes `drive:.` on as it is.
+  while (encoded.starts_with("/./") || encoded == "/.") encoded.remove_prefix(2);
   if (encoded.starts_with('/')) encoded.remove_prefix(1);
   if (encoded.size() > 1 && encoded.ends_with('/')) encoded.remove_suffix(1);
   std::string path = percent_decode(encoded);

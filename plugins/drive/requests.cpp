@@ -97,7 +97,9 @@ HttpResponse move_or_copy(const Asked& asked) {
   if (!is_within(to, asked.prefix())) throw outside(asked, to);
   asked.call.record(lower(asked.request.method) + " /" + asked.path + " to /" + to, "");
   bool taken = false;
-  if (lower(value_of(asked.request.headers, "overwrite")) == "f") {
+  // rclone 1.60 sends this with every copy, also when it means to replace a file.
+  const bool meant = asked.order.tidy_client.empty() || asked.request.method == "MOVE";
+  if (meant && lower(value_of(asked.request.headers, "overwrite")) == "f") {
     asked.volume->with_index(asked.order.stop, [&](Index& index) { taken = index.find(to).has_value(); });
   }
   if (taken) return {.status = 412};

@@ -1,6 +1,7 @@
 #include "words.hpp"
 
 #include <sandmoat/error.hpp>
+#include <sandmoat/rules.hpp>
 
 namespace sandmoat::drive {
 namespace {
@@ -24,6 +25,17 @@ bool starts_unspaced(std::string_view text) {
 std::size_t start_of_character(std::string_view text, std::size_t index) {
   while (index > 0 && index < text.size() && byte_at(text, index) / 64 == 2) --index;
   return index;
+}
+
+// A stemmer would find more forms, but no prefix that is longer than the stem.
+std::string forms_of(const std::string& term) {
+  const std::string quoted = "\"" + term + "\"";
+  const std::string word = lower(term);
+  if (word.size() < 3 || word.find_first_not_of("abcdefghijklmnopqrstuvwxyz") != std::string::npos) {
+    return term.ends_with('*') ? quoted + "*" : quoted;
+  }
+  return "(" + quoted + " OR \"" +
+         (word.size() > 3 && word.ends_with('s') ? word.substr(0, word.size() - 1) : word + "s") + "\")";
 }
 
 }  // namespace
@@ -55,7 +67,7 @@ std::string expression_for(std::string_view query) {
       continue;
     }
     if (term.find_first_not_of(' ') != std::string::npos)
-      expression += "\"" + term + (term.ends_with('*') ? "\"* " : "\" ");
+      expression += (expression.empty() ? "" : " AND ") + forms_of(term);
     term.clear();
     quoted = quoted != (c == '"');
   }

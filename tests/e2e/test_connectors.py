@@ -138,6 +138,7 @@ def test_a_connector_that_cannot_be_granted_fails_the_run(outside, everything):
         ({"project": "red", "connectors": ["missing"]}, 403, "ceiling.connectors"),
         ({"connectors": ["missing"]}, 400, "[connectors.missing]"),
         ({"connectors": ["few:get-env"]}, 400, "connectors.few.tools"),
+        ({"connectors": ["all:echo,get-sum"]}, 400, "for one tool"),
         ({"connectors": ["all:"]}, 400, "NAME:TOOL"),
         ({"drive": "read"}, 422, "plugins.services"),
         ({"search": True}, 422, "web-search"),

@@ -126,6 +126,8 @@ def test_rclone_copies_moves_and_removes_files_of_any_name(drive):
 
     # A change of the same size, within the same second.
     assert run.sh("for x in 1 2; do echo $x >f; rclone copy f drive:; done; rclone cat drive:f") == "2\n"
+    assert run.sh("touch -d +1hour f; echo 9 | rclone rcat drive:f; rclone copy -u drive:f .; cat f") == "2\n"
+    run.sh("rclone copy f drive:. && rclone copyto drive:f drive:b/g")
     run.sh("rclone copyto drive:f drive:b/g && rclone moveto drive:f 'drive:b/h %' && rclone purge 'drive:new #'")
     assert run.sh("echo 3 | rclone rcat drive:b/i; rclone lsf -R drive:").split("\n") == [
         "b/",
@@ -169,7 +171,7 @@ def test_a_run_is_held_to_its_grant(drive):
     newcomer = server.create(drive="write:not/yet")
     newcomer.sh("echo x >f; rclone copy f drive:not/yet/deeper")
     assert (listed(server), listed(server, "a/")) == (["a", "not", "top"], ["b", "bc", "other"])
-    for grant in ("all", "none:a", "write:", "write:/", "read:a/../b"):
+    for grant in ("all", "none:a", "write:", "write:/", "read:a/../b", "read:a\\b"):
         assert "`drive`" in server.post("/v1/runs", {"drive": grant}, status=400)["detail"]
 
 
@@ -257,6 +259,7 @@ def test_search_is_ranked_current_and_takes_no_operator(drive):
     files = {
         "once.txt": "filler " * 200 + "an Otter swam\n\tby " + "filler " * 200,
         "often.txt": "otters, otters, otters",
+        "plan.md": "deployment configuration",
         "zoo/otter.png": b"\x89PNG\0secret",
         "cjk.txt": "今日は東京に行きます。Crème brûlée",
         "flood.txt": "a " * (MiB // 2) + "beyond",
@@ -268,6 +271,7 @@ def test_search_is_ranked_current_and_takes_no_operator(drive):
     assert hit["snippet"].startswith("...filler") and " an Otter swam by filler" in hit["snippet"]
     assert server.get(url("") + "?search=" + quote("東京"))["items"][0]["snippet"] == files["cjk.txt"]
     expected = {"creme": ["cjk.txt"], "京東": [], '"swam otter"': [], '"otter swam': ["once.txt"], "a": ["flood.txt"]}
+    expected |= dict.fromkeys(["deploy*", "configurat*", "deployments"], ["plan.md"])
     expected |= dict.fromkeys(["secret", "beyond", "otter OR zoo", "name:otter", "NEAR(a b)", "'; --", "*", "^("], [])
     assert {words: found(server, words) for words in expected} == expected
     for words in ("", '" "', "x" * 257):
@@ -385,6 +389,11 @@ def test_the_drive_from_the_command_line(drive):
     assert sandmoat("drive", "search", "about", "отчёт").out == "in/отчёт.md\n    about отчёт.md\n"
     assert "empty/" in sandmoat("drive", "ls", "in").out
     assert "has no 'nothing'" in sandmoat.fails("drive", "get", "nothing")
+    assert "whole drive" in sandmoat.fails("drive", "rm", "-r", "")
+    (sandmoat.folder / "in/Icon\r").touch()
+    assert "not copied: 'odd/Icon" in sandmoat.fails("drive", "put", "in", "odd")
+    assert len(sandmoat.json("drive", "ls", "odd")["items"]) == len(NAMES) + 1
+    sandmoat.sh("! sandmoat-cli drive rm -r '' && sandmoat-cli drive rm -r odd", "--drive", "write")
     sandmoat("drive", "rm", "-r", "in")
     assert sandmoat("drive", "usage").out.startswith("0B of 10GiB")
 

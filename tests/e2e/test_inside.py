@@ -57,6 +57,8 @@ def test_a_terminal_lasts_across_calls(run):
     flood = terminal("type sh 'seq 50000; echo over' --until over")
     assert ("earlier lines are not shown" in flood, "\n49000\n" in flood, len(flood) < 40_000) == (True, True, True)
     assert "\n49000\n" not in terminal("read sh")
+    assert "not appeared" not in terminal("type sh 'clear; echo over' --until over")
+    assert terminal("""type py 'print("line\\n" * 9000)' --until '>>>'""").endswith("\n>>>\n")
     assert "no key" in run.exec("sandmoat-cli terminal type sh x --key Sideways")["stderr"]
 
     terminal("type py 'exit(3)'")

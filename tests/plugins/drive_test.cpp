@@ -1,3 +1,5 @@
+#include <regex>
+
 #include <gtest/gtest.h>
 
 #include "common/digest.hpp"
@@ -43,13 +45,9 @@ RC_GTEST_PROP(Drive, NoPathThatIsTakenLeavesItsFolder, ()) {
 }
 
 RC_GTEST_PROP(Drive, ASearchIsAlwaysQuotedTerms, ()) {
-  std::string expression =
-      expression_for("x " + made_of({"\"", " ", "*", "OR", "(", ":", "東", "\xe6"}).substr(0, 200));
-  for (std::size_t end = 0; !expression.empty(); expression.erase(0, expression.find(' ', end) + 1)) {
-    end = expression.find('"', 1);
-    RC_ASSERT(expression.front() == '"' && end != std::string::npos);
-    RC_ASSERT(expression.substr(end).starts_with("\" ") || expression.substr(end).starts_with("\"* "));
-  }
+  const std::string query = "x " + made_of({"\"", " ", "*", "NOT", "(", ":", "東", "\xe6"}).substr(0, 100);
+  const std::string shape = std::regex_replace(expression_for(query), std::regex("\"[^\"]+\""), "t");
+  RC_ASSERT(std::regex_match(shape, std::regex(R"(t( AND (t\*?|\(t OR t\)))*)")));
 }
 
 }  // namespace

@@ -27,16 +27,17 @@ export function makeTools(environment) {
       execute: ({ query }, context) => run("sandmoat-cli", ["drive", "search", "--", query], context),
     },
     terminal_open: {
-      description: "Opens a terminal that lasts across calls, for a REPL, a debugger or a server, and shows its screen.",
+      description: "Opens a terminal that lasts across calls, as for a REPL or a server, and shows its screen.",
       args: { name, command: text("A shell command to run there. Empty for a shell") },
-      execute: (input, context) => terminal("open", input, [], input.command ? ["sh", "-c", input.command] : [], context),
+      execute: (input, context) =>
+        terminal("open", input, [], input.command ? ["sh", "-c", input.command] : [], context),
     },
     terminal_type: {
       description: "Types text and then presses keys in an open terminal, and shows its screen.",
       args: {
         name,
         text: text("What to type. It may be empty"),
-        keys: text("Keys, with spaces between them: usually Enter; also C-c, C-d, Escape, Tab, Up, Down. It may be empty"),
+        keys: text("Keys with spaces between them, or none: usually Enter; also C-c, C-d, Escape, Tab, Up, Down"),
         until,
       },
       execute: (input, context) => {
@@ -78,7 +79,8 @@ export function hiddenTools(binding) {
 
 /** What the model is told of its grants. */
 export function hints(binding) {
-  const drive = " Files that must last go on the project's drive, which is `drive:` to rclone; see `sandmoat-cli drive`.";
+  const drive = " Files last on the project's drive, which is `drive:` to rclone; see `sandmoat-cli drive`.";
   const search = " `sandmoat-web-search WORDS` searches the web.";
-  return ` \`sandmoat-cli grants\` lists what you may reach.${binding?.drive ? drive : ""}${binding?.search ? search : ""}`;
+  const grants = " `sandmoat-cli grants` lists what you may reach.";
+  return grants + (binding?.drive ? drive : "") + (binding?.search ? search : "");
 }

@@ -62,7 +62,7 @@ struct Allowance {
 inline constexpr const char* files_folder = "/.sandmoat";
 inline constexpr const char* ca_bundle = "support/ca-bundle.pem";
 /// A runtime puts the guest there too, as `guest`, and links to it under these names in the folder `bin`.
-inline constexpr std::array guest_commands{"agent-browser", "sandmoat-cli", "sandmoat-web-search"};
+inline constexpr std::array guest_commands{"agent-browser", "rclone", "sandmoat-cli", "sandmoat-web-search"};
 
 struct SandboxSpec {
   std::string name;  ///< A DNS label that the core never uses twice.

@@ -1,5 +1,4 @@
-// Stands before the real agent-browser on the path. Chromium reads none of the variables that point other programs at
-// the gateway and its CA.
+// These stand before the real programs on the path, and fit them to the gateway.
 #include <spawn.h>
 #include <sys/file.h>
 #include <sys/wait.h>
@@ -17,15 +16,25 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string find_real_one() {
+std::string find_real(const std::string& name, const char* advice) {
   std::istringstream folders(variable("PATH") + ":" + files_folder);
   for (std::string folder; std::getline(folders, folder, ':');) {
-    std::string path = folder + "/agent-browser";
+    std::string path = fs::path(folder) / name;
     if (::access(path.c_str(), X_OK) == 0 && !fs::equivalent(path, "/proc/self/exe")) return path;
   }
-  throw Error(code::not_found,
-              "this sandbox has no browser. It needs agent-browser, chromium and certutil, which the "
-              "image from deploy/browser.Containerfile has");
+  throw Error(code::not_found, std::string("it is not installed in this sandbox. ") + advice);
+}
+
+[[noreturn]] void become(std::vector<std::string>& words) {
+  ::execv(words.front().c_str(), as_argv(words).data());
+  throw file_error(words.front(), errno);
+}
+
+// Whether it is a flag that tells rclone which files to skip.
+bool says_what_to_skip(const std::string& word) {
+  if (word.starts_with('-') && !word.starts_with("--")) return word.find_first_of("cu") != std::string::npos;
+  const std::string flag = word.substr(0, word.find('='));
+  return flag == "--update" || flag == "--size-only" || flag == "--checksum" || flag == "--immutable";
 }
 
 void certutil(const std::string& database, std::vector<std::string> words) {
@@ -59,8 +68,9 @@ void trust_the_gateway() {
 
 }  // namespace
 
+// Chromium reads none of the variables that point other programs at the gateway and its CA.
 void become_browser(std::vector<std::string> words) {
-  words.front() = find_real_one();
+  words.front() = find_real("agent-browser", "It is in the image from deploy/browser.Containerfile, with Chromium");
   trust_the_gateway();
   ::setenv("AGENT_BROWSER_PROXY", variable("SANDMOAT_GATEWAY").c_str(), 0);
   ::setenv("AGENT_BROWSER_PROXY_BYPASS", variable("NO_PROXY").c_str(), 0);
@@ -68,8 +78,21 @@ void become_browser(std::vector<std::string> words) {
   const std::string more = variable("AGENT_BROWSER_ARGS");
   if (!more.starts_with("--no-sandbox"))
     ::setenv("AGENT_BROWSER_ARGS", ("--no-sandbox" + (more.empty() ? "" : "," + more)).c_str(), 1);
-  ::execv(words.front().c_str(), as_argv(words).data());
-  throw file_error(words.front(), errno);
+  become(words);
+}
+
+// The host's RCLONE_IGNORE_TIMES, which it spells in capitals, is for the drive alone, and would win over the caller's
+// flags.
+void become_rclone(std::vector<std::string> words) {
+  words.front() = find_real("rclone", "`sandmoat-cli drive` copies single files");
+  const bool drive = std::ranges::any_of(words, [](const std::string& word) { return word.starts_with("drive:"); });
+  if (drive && variable("RCLONE_CONFIG_DRIVE_URL").empty()) {
+    write_all(STDERR_FILENO, "sandmoat: this run was not granted its project's drive; see --drive\n");
+  }
+  if (variable("RCLONE_IGNORE_TIMES") == "TRUE" && (!drive || std::ranges::any_of(words, says_what_to_skip))) {
+    ::unsetenv("RCLONE_IGNORE_TIMES");
+  }
+  become(words);
 }
 
 }  // namespace sandmoat::guest::commands
