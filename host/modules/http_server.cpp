@@ -175,6 +175,7 @@ class Server : public HttpServer {
  public:
   Server(const std::string& host, std::uint16_t port, Duration idle, Credentials credentials)
       : idle_(idle), credentials_(std::move(credentials)) {
+    // NOLINTNEXTLINE(cppcoreguidelines-slicing): Poco's sockets are handles, and TLS is in what they point to.
     if (credentials_) socket_ = net::SecureServerSocket(server_context(credentials_));
     // Poco's constructor would set SO_REUSEPORT, and a second server would then share the port without a word.
     socket_.bind(net::SocketAddress(host, port), true, false);
