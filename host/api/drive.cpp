@@ -36,11 +36,10 @@ HttpResponse pass_to_drive(const Call& call) {
 }  // namespace
 
 std::vector<Route> drive_routes() {
-  constexpr std::string_view pattern = "/v1/projects/{project}/drive/{path}";
   return {
-      {"GET", pattern, pass_to_drive, {"search", "limit", "cursor"}, Route::waits},
-      {"PUT", pattern, pass_to_drive, {}, Route::waits},
-      {"DELETE", pattern, pass_to_drive, {"recursive"}, Route::waits},
+      {"GET", "/v1/projects/{project}/drive/{path}", pass_to_drive, {"search", "limit", "cursor"}, Route::waits},
+      {"PUT", "/v1/projects/{project}/drive/{path}", pass_to_drive, {}, Route::waits},
+      {"DELETE", "/v1/projects/{project}/drive/{path}", pass_to_drive, {"recursive"}, Route::waits},
   };
 }
 

@@ -107,7 +107,10 @@ bool is_dns_label(std::string_view text) {
 
 std::string nearest(std::string_view word, std::span<const std::string_view> options) {
   const std::string wanted = lower(word.substr(0, 64));
-  const auto best = std::ranges::min_element(options, {}, [&](auto option) { return edit_distance(wanted, option); });
+  const auto best = std::ranges::min_element(options, {}, [&](auto option) {
+    const std::size_t edits = edit_distance(wanted, option);
+    return wanted.size() > 3 && option.starts_with(wanted) ? std::min<std::size_t>(edits, 2) : edits;
+  });
   return best == options.end() ? "" : std::string(*best);
 }
 

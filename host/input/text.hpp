@@ -27,7 +27,7 @@ std::size_t unfinished_utf8(std::string_view text);
 
 bool is_dns_label(std::string_view text);
 
-/// The option with the fewest edits from `word`.
+/// The option with the fewest edits from `word`. One that starts with it counts as two away at most.
 std::string nearest(std::string_view word, std::span<const std::string_view> options);
 
 /// "; the nearest is `option`" if one is close enough to be what was meant, and otherwise `fallback`.

@@ -61,7 +61,7 @@ def ask(run, **env):
 
 
 def sidecar_of(sandbox):
-    return next(pid for pid in processes_of(sandbox) if re.match(r"\S*guest\0(pod-)?sidecar", proc(pid, "cmdline")))
+    return next(pid for pid in processes_of(sandbox) if re.match(r"[^\0]*guest\0(pod-)?sidecar", proc(pid, "cmdline")))
 
 
 def query(sandmoat, sql, *values):
