@@ -128,10 +128,10 @@ def test_a_revocation_is_pushed_to_other_hosts(sandmoat, postgres, query):
         heard = pool.submit(query, "SET statement_timeout = 30000", "LISTEN sandmoat_runs", ended)
         eventually(lambda: query("SELECT pid FROM pg_stat_activity WHERE query LIKE 'DO %'"))
         other.request("DELETE")
-        assert f'with payload "{other.id}"' in heard.result()
+        assert f'with payload "!{other.id}"' in heard.result()
 
     # What a host does on hearing that. Its cache would not be renewed for 5 s, and the client gives up before.
     process = "/processes/" + run.post("/processes", {"argv": ["python3", "-c", HOLD.replace("(30)", "(4)")]})["id"]
     eventually(lambda: run.get(process)["stdout_bytes"])
-    query(f"UPDATE epochs SET state = 'revoked'; NOTIFY sandmoat_runs, '{run.id}'")
+    query(f"UPDATE epochs SET state = 'revoked'; NOTIFY sandmoat_runs, '!{run.id}'")
     assert run.request("GET", process + "/stdout?follow=true").body == b"open\nclosed\n403\n"
