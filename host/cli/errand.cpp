@@ -18,7 +18,9 @@ int Errand::carry_out(const Client& client, const std::function<int(const std::s
     made = std::make_unique<OwnedRun>(client, request);
   } catch (const RunFailure& failure) {
     if (failure.code() != code::run_ended) throw;
-    return report_ending(client.call("GET", run_path(failure.run)));
+    const Json ended = settled_run(client, failure.run, true);
+    if (ended.at("end_reason").is_null()) throw;
+    return report_ending(ended);
   }
   const OwnedRun& run = *made;
   harness = run.harness();
@@ -60,6 +62,15 @@ std::string limit_line(const std::string& limit, const Json& limits) {
     return "the run reached its limit of " + std::to_string(value) + " processes and threads; raise it with --pids";
   }
   return "the run filled its disk of " + format_size(value) + "; raise it with --disk";
+}
+
+Json settled_run(const Client& client, const std::string& id, bool broke) {
+  Json run = client.call("GET", run_path(id));
+  for (int tries = 0; broke && run.at("end_reason").is_null() && tries < 30; ++tries) {
+    ::usleep(static_cast<useconds_t>(tries + 1) * 15'000);
+    run = client.call("GET", run_path(id));
+  }
+  return run;
 }
 
 int report_ending(const Json& run) {

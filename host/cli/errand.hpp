@@ -64,4 +64,8 @@ std::string limit_line(const std::string& limit, const Json& limits);
 /// Says why a run ended beneath its work, and returns the exit status for that.
 int report_ending(const Json& run);
 
+/// The run's record, and if it `broke`, once that has its end or a few seconds have passed. A sandbox's connections
+/// break a moment before its run has ended, and Kubernetes takes seconds to say why.
+Json settled_run(const Client& client, const std::string& id, bool broke);
+
 }  // namespace sandmoat::host::cli

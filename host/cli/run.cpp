@@ -5,16 +5,6 @@
 namespace sandmoat::host::cli {
 namespace {
 
-// A sandbox's connections break a moment before its run has ended. Kubernetes takes seconds to say why.
-Json settled_run(const Client& client, const std::string& id, bool broke) {
-  Json run = client.call("GET", run_path(id));
-  for (int tries = 0; broke && run.at("end_reason").is_null() && tries < 30; ++tries) {
-    ::usleep(static_cast<useconds_t>(tries + 1) * 15'000);
-    run = client.call("GET", run_path(id));
-  }
-  return run;
-}
-
 // Does `work`, which gives a process's record, and returns the exit status. If that is not 0, says which limit was in
 // the way, unless the run had reached it `earlier`.
 int conclude(const Client& client, const std::string& id, const Json& earlier, const std::function<Json()>& work) {

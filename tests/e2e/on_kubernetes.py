@@ -34,6 +34,8 @@ def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=[item for item in items if not place_of(item)])
     items[:] = [item for item in items if place_of(item)]
     for item in items:
+        if item.get_closest_marker("agent"):  # Several OpenCodes at once would starve the other Pods.
+            item.add_marker(pytest.mark.xdist_group("agent"))
         if not ON_NODE and (place_of(item) != "chart" or looks_at_the_node(item)):
             item.add_marker(pytest.mark.skip(reason="it must run on the test cluster's own node"))
 

@@ -56,6 +56,9 @@ LOCAL_ONLY = {
         test_twenty_at_once_on_a_new_state_folder
         test_twenty_claims_at_once_on_a_pool_of_three
     """,
+    "its time limits are too short for a node that runs other tests at once": """
+        test_failures_are_reported_and_nobody_waits_for_ever
+    """,
     "it needs programs that the default image lacks": """
         test_pip_and_npm_install
         test_curl_wget_python_node_and_java_fetch
