@@ -113,7 +113,8 @@ def test_a_cluster_that_enforces_no_policy_is_noticed(install):
         assert "not enforced" in problem["detail"] and "unenforced-network" in problem["detail"]
         assert release.get("/v1/runs/" + problem["run"])["end_reason"] == "network_unenforced"
         assert "not enforced" in eventually(lambda: release.get("/v1/pools")["items"][0]["error"])
-        assert release.get("/v1/events?type=pool.state")["items"][0]["data"]["state"] == "deleted"
+        states = eventually(lambda: release.get("/v1/events?type=pool.state")["items"])
+        assert {event["data"]["state"] for event in states} == {"deleted"}
 
         release.upgrade({"accept": ["unenforced-network"]})
         full(release)
