@@ -8,6 +8,7 @@
 #include <Poco/URI.h>
 
 #include <sandmoat/fd.hpp>
+#include <sandmoat/http.hpp>
 
 #include "credentials.hpp"
 #include "pause.hpp"
@@ -39,17 +40,11 @@ struct Request {
 
 std::string text_of(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
-std::string encoded(const std::string& text) {
-  std::string result;
-  Poco::URI::encode(text, "&=+/?#%;", result);
-  return result;
-}
-
 }  // namespace
 
 Refusal::Refusal(int status_, const Json& answer, const std::string& request)
     : Error(status_ >= 500 || status_ == 429 || status_ == 401 ? code::unavailable : code::sandbox_failed,
-            "Kubernetes answered " + std::to_string(status_) + " to " + request.substr(0, request.find('?')) + ": " +
+            "Kubernetes answered " + std::to_string(status_) + " to " + path_in(request) + ": " +
                 text_at(answer, {"message"})),
       status(status_),
       reason(text_at(answer, {"reason"})) {}
@@ -91,7 +86,7 @@ class Client::Transport {
     std::string next;
     for (int restarts = 0;;) {
       const std::string target = collection + "?limit=" + std::to_string(page_size) + "&" + query +
-                                 (next.empty() ? "" : "&continue=" + encoded(next));
+                                 (next.empty() ? "" : "&continue=" + percent_encode(next));
       try {
         Json page = send({.method = "GET", .target = target, .accept = accept, .stop = stop});
         for (Json& item : page["items"]) all.items.push_back(std::move(item));
@@ -270,7 +265,7 @@ void Client::watch(const std::string& collection, const std::string& query, cons
   };
   const std::string target = collection +
                              "?watch=true&allowWatchBookmarks=true&timeoutSeconds=" + std::to_string(watch_seconds) +
-                             "&resourceVersion=" + encoded(version) + "&" + query;
+                             "&resourceVersion=" + percent_encode(version) + "&" + query;
   transport_->send({.method = "GET", .target = target, .stop = stop, .follow = follow});
   if (failure)
     throw Refusal(at(*failure, {"code"}).is_number() ? failure->at("code").get<int>() : 500, *failure, "GET " + target);
