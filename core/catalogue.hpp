@@ -28,7 +28,8 @@ struct LoadedPlugin {
   std::unique_ptr<Kind> create(Host& host, const Settings& settings) const {
     std::unique_ptr<Plugin> plugin = create_any(host, settings);
     if (dynamic_cast<Kind*>(plugin.get()) == nullptr) {
-      throw Error(code::invalid, "the plugin " + name() + " did not make a " + Kind::kind + ", as it said it would");
+      throw Error(code::invalid,
+                  "the plugin " + name() + " did not make a " + descriptor->kind + ", as it said it would");
     }
     return std::unique_ptr<Kind>(static_cast<Kind*>(plugin.release()));
   }

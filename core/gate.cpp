@@ -55,8 +55,10 @@ HttpResponse Gate::serve(const Identity& caller, const HttpRequest& request, con
     const auto* known = dynamic_cast<const Error*>(&error);
     if (known != nullptr && known->code() != code::unavailable && known->code() != code::internal) throw;
     if (!request.stop.stop_requested()) parts_.host.log(LogLevel::warning, subject + ": " + error.what());
-    throw Error(code::unavailable, subject + " has failed; the host's log says why");
+  } catch (...) {
+    parts_.host.log(LogLevel::warning, subject + ": " + no_exception().what());
   }
+  throw Error(code::unavailable, subject + " has failed; the host's log says why");
 }
 
 std::vector<Gate::Budget> Gate::budgets(const Identity& caller) {

@@ -10,6 +10,9 @@
 /// What the core needs from the program around it. It starts no thread and reads no clock of its own.
 namespace sandmoat::core {
 
+/// What stands in for anything that a plugin throws and that is no `std::exception`.
+inline Error no_exception() { return {code::internal, "a plugin threw something that is not an exception"}; }
+
 class Executor : public Interface {
  public:
   /// Runs `task` later, never inside this call. A task may block.
@@ -69,8 +72,10 @@ struct Parts {
       return true;
     } catch (const std::exception& error) {
       host.log(LogLevel::warning, subject + ": " + error.what());
-      return false;
+    } catch (...) {
+      host.log(LogLevel::warning, subject + ": " + no_exception().what());
     }
+    return false;
   }
 
   [[nodiscard]] std::optional<Usage> usage(const std::string& sandbox) const {

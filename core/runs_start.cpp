@@ -106,6 +106,9 @@ void Runs::start(const Handle& held) {
   } catch (const std::exception& error) {
     if (!lock) lock.lock();
     decide_end(*held, start_failure(error));
+  } catch (...) {
+    if (!lock) lock.lock();
+    decide_end(*held, start_failure(no_exception()));
   }
   if (const auto loss = held->loss; loss && loss->sandbox == held->run.sandbox) {
     decide_end(*held, {loss->reason, loss->detail});

@@ -1,56 +1,17 @@
 #include "holder.hpp"
 
-#include <spawn.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 
 #include <csignal>
 
 #include "machine.hpp"
+#include "spawn.hpp"
 #include "text.hpp"
 
 namespace sandmoat::local {
 namespace {
 
 constexpr int start_limit_ms = 60'000;
-
-int await_exit(idtype_t kind, int id) {
-  siginfo_t info{};
-  while (::waitid(kind, static_cast<id_t>(id), &info, WEXITED) < 0 && errno == EINTR) {
-  }
-  return info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
-}
-
-// Starts `command` with no environment and no terminal, and with `descriptors` as its 1, 2, 3 and so on.
-pid_t spawn(std::vector<std::string> command, const std::vector<int>& descriptors) {
-  posix_spawn_file_actions_t actions{};
-  posix_spawnattr_t attributes{};
-  ::posix_spawn_file_actions_init(&actions);
-  ::posix_spawnattr_init(&attributes);
-  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  // Each goes by way of a number above them all, so that none is overwritten before it has been copied.
-  const int count = static_cast<int>(descriptors.size());
-  const int spare = std::max(count, std::ranges::max(descriptors)) + 1;
-  int next = spare;
-  for (const int fd : descriptors) ::posix_spawn_file_actions_adddup2(&actions, fd, next++);
-  for (int i = 0; i < count; ++i) ::posix_spawn_file_actions_adddup2(&actions, spare + i, i + 1);
-  ::posix_spawn_file_actions_addclosefrom_np(&actions, count + 1);
-  sigset_t signals{};
-  ::sigemptyset(&signals);
-  ::posix_spawnattr_setsigmask(&attributes, &signals);
-  ::sigfillset(&signals);
-  ::posix_spawnattr_setsigdefault(&attributes, &signals);
-  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-
-  pid_t pid = 0;
-  std::array<char*, 1> no_environment{};
-  const int failure = ::posix_spawn(&pid, command.front().c_str(), &actions, &attributes, as_argv(command).data(),
-                                    no_environment.data());
-  ::posix_spawnattr_destroy(&attributes);
-  ::posix_spawn_file_actions_destroy(&actions);
-  if (failure != 0) throw Error(code::unavailable, "cannot start " + command.front() + ": " + errno_text(failure));
-  return pid;
-}
 
 std::string last_words(const Fd& errors) {
   std::string text(4096, '\0');

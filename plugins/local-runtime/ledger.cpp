@@ -51,7 +51,7 @@ std::vector<std::string> Ledger::names() const {
 }
 
 bool Ledger::lock(std::uint32_t address, short type) const {
-  const flock range{.l_type = type, .l_whence = SEEK_SET, .l_start = address, .l_len = 1};
+  const struct flock range{.l_type = type, .l_whence = SEEK_SET, .l_start = address, .l_len = 1};
   return ::fcntl(locks_.get(), F_OFD_SETLK, &range) == 0;
 }
 

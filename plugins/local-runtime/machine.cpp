@@ -4,6 +4,7 @@
 #include <sys/prctl.h>
 
 #include "holder/plan.hpp"
+#include "spawn.hpp"
 #include "text.hpp"
 
 namespace sandmoat::local {
@@ -13,14 +14,6 @@ using Verdict = Finding::Verdict;
 
 // Above what useradd and systemd hand out, and below 2^31, which some programs read as negative.
 constexpr std::int64_t default_first_id = 2'000'000'000;
-
-// The caller's PATH is not searched: these programs build the boundaries.
-std::string system_program(const std::string& name) {
-  for (const char* folder : {"/usr/bin/", "/usr/local/bin/", "/bin/", "/run/wrappers/bin/"}) {
-    if (::access((folder + name).c_str(), X_OK) == 0) return folder + name;
-  }
-  return "";
-}
 
 std::optional<std::string> account_of(std::int64_t uid) {
   passwd entry{};

@@ -5,6 +5,7 @@
 #include <sandmoat/runtime.hpp>
 
 #include "holder.hpp"
+#include "images.hpp"
 #include "ledger.hpp"
 #include "machine.hpp"
 #include "text.hpp"
@@ -39,7 +40,12 @@ void fill(const Fd& file, std::string_view text) {
 
 class LocalRuntime : public Runtime {
  public:
-  LocalRuntime(Host& host, Settings settings) : host_(host), settings_(std::move(settings)), tokens_(host) {}
+  LocalRuntime(Host& host, Settings settings)
+      : host_(host),
+        settings_(std::move(settings)),
+        tokens_(host),
+        images_(host.state_dir(),
+                settings_.get<std::vector<std::string>>("insecure_registries").value_or(std::vector<std::string>())) {}
   ~LocalRuntime() override { watcher_.stop(); }
 
   [[nodiscard]] Resources settle(const Resources& wanted) const override {
@@ -61,8 +67,14 @@ class LocalRuntime : public Runtime {
     watcher_.start();
   }
 
+  void fetch(const std::string& image, const Images::Progress& progress, const std::stop_token& stop) override {
+    if (!image.empty()) static_cast<void>(images_.get(image, progress, stop));
+  }
+
   Sandbox create(const SandboxSpec& spec, const std::stop_token& stop) override {
     machine_.require();
+    const auto log = [this](std::string_view line) { host_.log(LogLevel::info, line); };
+    const Image image = spec.image.empty() ? Image() : images_.get(spec.image, log, stop);
     const bool sidecar = spec.sidecar.has_value();
     const auto live = std::make_shared<Live>(host_);
     live->resources = settle(spec.resources);
@@ -79,11 +91,12 @@ class LocalRuntime : public Runtime {
                     .running = true,
                     .has_sidecar = sidecar,
                     .degraded = machine_.degraded,
-                    .labels = spec.labels};
+                    .labels = spec.labels,
+                    .env = image.env};
     live->sandbox = sandbox;
     Holder::Descriptors handed;
     try {
-      handed = live->holder.stage(plan(*live, spec), stop);
+      handed = live->holder.stage(plan(*live, spec, image), stop);
     } catch (const std::exception&) {
       ledger_->return_address(sandbox.address);
       throw;
@@ -179,12 +192,12 @@ class LocalRuntime : public Runtime {
         }));
   }
 
-  [[nodiscard]] Plan plan(const Live& live, const SandboxSpec& spec) const {
+  [[nodiscard]] Plan plan(const Live& live, const SandboxSpec& spec, const Image& image) const {
     const std::int64_t disk = live.resources.disk.value_or(0);
     Plan plan{.name = live.sandbox.name,
               .address = live.sandbox.address,
               .helper_dir = host_.helper_dir(),
-
+              .image = image.root,
               .bubblewrap = machine_.bubblewrap,
               .disk = std::to_string(disk),
               .inodes = std::to_string(std::max(disk / bytes_per_inode, least_inodes)),
@@ -234,6 +247,7 @@ class LocalRuntime : public Runtime {
   Machine machine_;
   std::unique_ptr<Ledger> ledger_;
   Tokens tokens_;
+  Images images_;
   Watcher watcher_;
   std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Live>> live_;
@@ -243,7 +257,10 @@ constexpr std::array settings{
     Setting{"bubblewrap", SettingType::path, "The bwrap program. Default: the system's."},
     Setting{"first_id", SettingType::integer,
             "As root: the first of three host ids for sandboxes. Default: 2000000000."},
+    Setting{"insecure_registries", SettingType::texts,
+            "Each HOST:PORT that images may come from without verified TLS."},
 };
+constexpr std::array capabilities{"image"};
 constexpr std::array weaker_modes{no_cgroup, shared_uid};
 
 }  // namespace
@@ -255,6 +272,7 @@ const sandmoat::Descriptor sandmoat_plugin{
     .version = SANDMOAT_VERSION,
     .summary = "Sandboxes on this machine, from namespaces, bubblewrap, seccomp and cgroups",
     .settings = sandmoat::local::settings,
+    .capabilities = sandmoat::local::capabilities,
     .weaker_modes = sandmoat::local::weaker_modes,
     .create = sandmoat::construct<sandmoat::local::LocalRuntime>,
 };

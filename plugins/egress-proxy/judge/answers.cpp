@@ -10,7 +10,7 @@
 namespace sandmoat::egress {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using Ordered = nlohmann::ordered_json;
 
 struct Meaning {
   std::string_view code;
@@ -42,21 +42,21 @@ const Meaning& meaning_of(const Error& error) {
   return found == meanings.end() ? forbidden : *found;
 }
 
-Answer answer(int status, std::string phrase, const char* type, const Json& body) {
+Answer answer(int status, std::string phrase, const char* type, const Ordered& body) {
   std::ranges::replace_if(phrase, [](char c) { return c < ' ' || c > '~'; }, '?');
   Answer made{"HTTP/1.1 " + std::to_string(status) + " " + phrase + "\r\n",
-              body.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"};
+              body.dump(-1, ' ', false, Ordered::error_handler_t::replace) + "\n"};
   append_field(made.head, "Content-Type", type);
   return made;
 }
 
-Answer failure(const Error& error, const char* type, const Json& body) {
+Answer failure(const Error& error, const char* type, const Ordered& body) {
   Answer made = answer(meaning_of(error).status, error.what(), type, body);
   append_field(made.head, "Sandmoat-Error", error.code());
   return made;
 }
 
-Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+Ordered or_null(const std::string& text) { return text.empty() ? Ordered() : Ordered(text); }
 
 std::string format_time(Time time) {
   const std::time_t seconds = std::chrono::system_clock::to_time_t(time);
@@ -70,7 +70,7 @@ std::string format_time(Time time) {
 bool is_refusal(const Error& error) { return meaning_of(error).refusal; }
 
 Answer problem(const Error& error, const HostPort& to) {
-  Json body{
+  Ordered body{
       {"type", "about:blank"}, {"status", meaning_of(error).status}, {"code", error.code()}, {"detail", error.what()}};
   if (!to.host.empty()) body.update({{"host", to.host}, {"port", to.port}});
   return failure(error, "application/problem+json", body);
@@ -79,18 +79,18 @@ Answer problem(const Error& error, const HostPort& to) {
 Answer provider_error(const Error& error, Model::Api api) {
   const Meaning& meaning = meaning_of(error);
   const std::string message = std::string("sandmoat: ") + error.what();
-  const Json openai{
+  const Ordered openai{
       {"error", {{"message", message}, {"type", meaning.openai}, {"param", nullptr}, {"code", error.code()}}}};
-  const Json anthropic{{"type", "error"}, {"error", {{"type", meaning.anthropic}, {"message", message}}}};
+  const Ordered anthropic{{"type", "error"}, {"error", {{"type", meaning.anthropic}, {"message", message}}}};
   return failure(error, "application/json", api == Model::Api::openai ? openai : anthropic);
 }
 
 Answer describe(const Identity& caller, std::optional<std::int64_t> tokens_left) {
-  Json credentials = Json::array();
+  Ordered credentials = Ordered::array();
   for (const Credential& credential : caller.grants.credentials) {
-    credentials.push_back({{"name", credential.name}, {"hosts", rules_as<Json>(credential.hosts)}});
+    credentials.push_back({{"name", credential.name}, {"hosts", rules_as<Ordered>(credential.hosts)}});
   }
-  Json models = Json::array();
+  Ordered models = Ordered::array();
   for (const Model& model : caller.grants.models) {
     models.push_back({{"name", model.name},
                       {"api", model.api == Model::Api::openai ? "openai" : "anthropic"},
@@ -98,9 +98,10 @@ Answer describe(const Identity& caller, std::optional<std::int64_t> tokens_left)
   }
   const ServiceGrants& services = caller.grants.services;
   constexpr std::array accesses{"none", "read", "write"};
-  Json connectors = Json::array();
+  Ordered connectors = Ordered::array();
   for (const Connector& connector : services.connectors) {
-    connectors.push_back({{"name", connector.name}, {"tools", connector.tools ? Json(*connector.tools) : Json()}});
+    connectors.push_back(
+        {{"name", connector.name}, {"tools", connector.tools ? Ordered(*connector.tools) : Ordered()}});
   }
   return answer(
       200, "OK", "application/json",
@@ -111,7 +112,7 @@ Answer describe(const Identity& caller, std::optional<std::int64_t> tokens_left)
        {"sandbox", {{"name", caller.sandbox}, {"address", caller.address}}},
        {"identity", caller.attested ? "attested" : "key"},
        {"expires_at", format_time(caller.expires_at)},
-       {"allow", rules_as<Json>(caller.grants.allow)},
+       {"allow", rules_as<Ordered>(caller.grants.allow)},
        {"credentials", credentials},
        {"models", models},
        {"drive",
@@ -119,7 +120,7 @@ Answer describe(const Identity& caller, std::optional<std::int64_t> tokens_left)
        {"connectors", connectors},
        {"search", services.search},
        {"services", services.others},
-       {"tokens_left", tokens_left ? Json(*tokens_left) : Json()}});
+       {"tokens_left", tokens_left ? Ordered(*tokens_left) : Ordered()}});
 }
 
 }  // namespace sandmoat::egress

@@ -18,7 +18,7 @@ constexpr std::int64_t usual_longest_output = 128'000;
 
 bool is_among(std::string_view name, Names names) { return std::ranges::find(names, name) != names.end(); }
 
-Error malformed(const std::string& problem) { return {code::invalid, "the request's body " + problem}; }
+Error bad_body(const std::string& problem) { return {code::invalid, "the request's body " + problem}; }
 
 // What the provider fetches or runs for a request goes round the allow-list.
 Error provider_tool(const std::string& what) {
@@ -47,7 +47,7 @@ class Inspector : public Json::json_sax_t {
     return true;
   }
   bool parse_error(std::size_t at, const std::string& /*token*/, const Json::exception& /*error*/) override {
-    throw malformed("is not JSON, from byte " + std::to_string(at));
+    throw bad_body("is not JSON, from byte " + std::to_string(at));
   }
 
   bool string(string_t& value) override {
@@ -80,7 +80,7 @@ class Inspector : public Json::json_sax_t {
            (is_among(top, {"response_format", "text", "output_config", "output_format"}) && up(0) == "schema");
   }
   bool enter() {
-    if (keys_.size() == max_depth) throw malformed("is nested more than 256 levels deep");
+    if (keys_.size() == max_depth) throw bad_body("is nested more than 256 levels deep");
     const bool data = holds_data();
     keys_.emplace_back();
     if (data && data_depth_ == 0) data_depth_ = keys_.size();
@@ -109,17 +109,17 @@ void add_member(Members& members, std::string_view text) {
   const std::size_t end = text.find('"', 1);
   const std::string_view name = text.substr(1, end - 1);
   if (name.size() > 64 || name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") != std::string_view::npos) {
-    throw malformed("has a key that is not lower-case letters, digits and `_`");
+    throw bad_body("has a key that is not lower-case letters, digits and `_`");
   }
   if (!members.emplace(name, trimmed(text.substr(text.find(':', end) + 1))).second) {
-    throw malformed("has the key `" + std::string(name) + "` twice");
+    throw bad_body("has the key `" + std::string(name) + "` twice");
   }
-  if (members.size() > max_members) throw malformed("has more than 256 keys");
+  if (members.size() > max_members) throw bad_body("has more than 256 keys");
 }
 
 // The text of each value of `object`, which is valid JSON.
 Members members_of(std::string_view object) {
-  if (!object.starts_with('{')) throw malformed("is not a JSON object");
+  if (!object.starts_with('{')) throw bad_body("is not a JSON object");
   Members members;
   std::size_t depth = 0;
   for (std::size_t i = 1, start = 1; i < object.size(); ++i) {
@@ -176,7 +176,7 @@ std::int64_t number_of(const Members& members, std::string_view name) {
   std::uint32_t number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
   if (error != std::errc() || end != text.end()) {
-    throw malformed("has a `" + std::string(name) + "` that is not a whole number");
+    throw bad_body("has a `" + std::string(name) + "` that is not a whole number");
   }
   return number;
 }
@@ -231,13 +231,13 @@ Target find_endpoint(const Model& model, const Message& request, const Target& t
 
 ModelRequest prepare_model_request(const Model& model, const Target& endpoint, std::string_view body) {
   // The parser would take a NUL for the end.
-  if (body.find('\0') != std::string_view::npos) throw malformed("holds a NUL byte");
+  if (body.find('\0') != std::string_view::npos) throw bad_body("holds a NUL byte");
   Inspector inspector(model.provider_tools);
   Json::sax_parse(body, &inspector);
   Members members = members_of(trimmed(body));
   refuse_other_services(members, model);
   const std::string_view stream = value_of(members, "stream");
-  if (!is_among(stream, {"true", "false", "null"})) throw malformed("has a `stream` that is not true or false");
+  if (!is_among(stream, {"true", "false", "null"})) throw bad_body("has a `stream` that is not true or false");
 
   ModelRequest prepared;
   const std::string name = Json(model.model).dump();

@@ -193,11 +193,12 @@ int hold(const Plan& plan, const Fd& mapped) {
     agent_filters = open_filters();
     sidecar_filters = open_filters();
     const Mounts mounts = open_files(plan);
+    const Fd image = open_image(plan);
     checked(::chdir("/"), "/");
     if (char byte = 0; ::read(mapped.get(), &byte, 1) != 1) return no_namespaces;
     become(plan, holder_uid);
     open_exit("gateway", gateway_port);
-    build_stage(plan, mounts);
+    build_stage(plan, mounts, image);
     if (!plan.sidecar.empty()) {
       open_exit("broker", broker_port);
       const std::vector<Fd> files = build_sidecar_stage();
@@ -206,7 +207,9 @@ int hold(const Plan& plan, const Fd& mapped) {
     hand_over("staged", -1);
   } catch (const std::exception& error) {
     complain(error);
-    return no_namespaces;
+    const auto* known = dynamic_cast<const Error*>(&error);
+    const bool bad_image = known != nullptr && (known->code() == code::invalid || known->code() == code::too_large);
+    return bad_image ? 1 : no_namespaces;
   }
   return supervise(plan, agent_filters, sidecar_filters);
 }

@@ -37,6 +37,7 @@ struct Plan {
   std::string name;
   std::string address;
   std::string helper_dir;
+  std::string image;  ///< A root folder. Empty for the host's system folders.
   std::string files;  ///< Each name and then its path, with `separator` after both.
   std::string bubblewrap;
   std::string disk;
@@ -52,8 +53,9 @@ struct Plan {
   std::vector<std::string> cgroups;
 
   std::vector<std::string*> members() {
-    return {&name,      &address,   &helper_dir, &files,         &bubblewrap,     &disk,           &inodes, &first_uid,
-            &first_gid, &newuidmap, &newgidmap,  &memory_rlimit, &process_rlimit, &cgroup_version, &sidecar};
+    return {&name,          &address,        &helper_dir,     &image,     &files,     &bubblewrap,
+            &disk,          &inodes,         &first_uid,      &first_gid, &newuidmap, &newgidmap,
+            &memory_rlimit, &process_rlimit, &cgroup_version, &sidecar};
   }
 };
 

@@ -20,6 +20,7 @@ namespace fs = std::filesystem;
 constexpr const char* stage = "/tmp";
 constexpr const char* root = "/tmp/root";
 constexpr const char* sidecar_root = "/tmp/sidecar";
+constexpr const char* image_root = "/tmp/image";
 constexpr const char* empty_file = "/tmp/empty";
 constexpr const char* guest_path = "/.sandmoat/guest";
 
@@ -28,6 +29,8 @@ constexpr std::array shared_configuration{"alternatives", "chromium.d",     "fon
                                           "mime.types",   "pki/ca-trust",   "protocols", "R",           "services",
                                           "ssl/certs",    "ssl/openssl.cnf"};
 constexpr std::array shared_prefixes{"ImageMagick-", "java-", "python3"};
+
+constexpr int max_image_entries = 1000;  // Each is a mount.
 
 // They share one file system, so `disk` bounds them together.
 constexpr std::array volumes{"/workspace", "/tmp", "/home/agent", "/dev/shm"};
@@ -82,8 +85,11 @@ void add_etc(const Plan& plan) {
   make_file(inside("/etc/group"), "agent:x:1000:\nnogroup:x:65534:\n");
   make_file(inside("/etc/hosts"), "127.0.0.1 localhost\n::1 localhost\n" + plan.address + " " + plan.name + "\n");
   make_file(inside("/etc/nsswitch.conf"), "passwd: files\ngroup: files\nhosts: files\n");
-  fs::create_symlink("../usr/lib/os-release", inside("/etc/os-release"));
   fs::create_symlink("../proc/self/mounts", inside("/etc/mtab"));
+}
+
+void add_host_configuration() {
+  fs::create_symlink("../usr/lib/os-release", inside("/etc/os-release"));
   for (const char* name : shared_configuration) share(std::string("/etc/") + name);
   for (const auto& entry : fs::directory_iterator("/etc")) {
     const std::string name = entry.path().filename();
@@ -91,6 +97,39 @@ void add_etc(const Plan& plan) {
       share(entry.path());
     }
   }
+}
+
+// Shows the image wherever the stage has nothing of its own. None of its links is followed, as here they would lead
+// into the host's files.
+void add_image(const Fd& image) {
+  fs::create_directory(image_root);
+  checked(::move_mount(image.get(), "", AT_FDCWD, image_root, MOVE_MOUNT_F_EMPTY_PATH), "cannot mount the image");
+  for (const std::string folder : {"/", "/etc/", "/home/"}) {
+    const fs::path source = image_root + folder.substr(0, folder.size() - 1);
+    if (!fs::is_directory(fs::symlink_status(source))) continue;
+    if (::access(source.c_str(), R_OK | X_OK) < 0 && errno == EACCES) {
+      throw Error(code::invalid, "the image's folder " + folder + " must be readable by all users");
+    }
+    int count = 0;
+    for (const auto& entry : fs::directory_iterator(source)) {
+      if (++count > max_image_entries) throw Error(code::too_large, "the image has over 1000 entries in " + folder);
+      const std::string path = folder + entry.path().filename().string();
+      const fs::file_status status = entry.symlink_status();
+      if (path == "/sys" || path == "/run" || fs::exists(fs::symlink_status(inside(path)))) continue;
+      if (fs::is_symlink(status)) fs::copy_symlink(entry, inside(path));
+      if (!fs::is_directory(status) && !fs::is_regular_file(status)) continue;
+      fs::is_directory(status) ? static_cast<void>(fs::create_directory(inside(path))) : make_file(inside(path));
+      bind(entry.path(), inside(path));
+    }
+  }
+}
+
+// For the programs that no variable can point at a bundle, such as those on GnuTLS.
+void replace_system_bundle() {
+  const std::string path = inside("/etc/ssl/certs/ca-certificates.crt");
+  std::error_code missing;
+  if (fs::canonical(path, missing) == path && fs::is_regular_file(path))
+    bind(inside(files_folder) + "/" + ca_bundle, path);
 }
 
 void add_files(const Mounts& files) {
@@ -104,9 +143,6 @@ void add_files(const Mounts& files) {
   }
   fs::create_directory(folder + "bin");
   for (const char* name : guest_commands) fs::create_symlink("../guest", folder + "bin/" + name);
-  // For the programs that no variable can point at a bundle, such as those on GnuTLS.
-  const std::string system_bundle = inside("/etc/ssl/certs/ca-certificates.crt");
-  if (fs::is_regular_file(fs::symlink_status(system_bundle))) bind(folder + ca_bundle, system_bundle);
 }
 
 // What both containers have in common. They share the holder's network namespace, and nothing else.
@@ -135,7 +171,13 @@ Mounts open_files(const Plan& plan) {
   return files;
 }
 
-void build_stage(const Plan& plan, const Mounts& files) {
+Fd open_image(const Plan& plan) {
+  if (plan.image.empty()) return {};
+  constexpr unsigned flags = OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE;
+  return Fd(checked(::open_tree(AT_FDCWD, plan.image.c_str(), flags), plan.image));
+}
+
+void build_stage(const Plan& plan, const Mounts& files, const Fd& image) {
   constexpr std::array devices{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"};
   constexpr std::array<std::pair<const char*, const char*>, 5> device_links{{{"/dev/fd", "/proc/self/fd"},
                                                                              {"/dev/stdin", "fd/0"},
@@ -152,13 +194,19 @@ void build_stage(const Plan& plan, const Mounts& files) {
   bind(root, root);
 
   // What is read-only.
-  add_system_folders();
   add_etc(plan);
   add_files(files);
   for (const char* folder : {"/proc", "/dev/pts"}) fs::create_directories(inside(folder));
   for (const char* folder : volumes) fs::create_directories(inside(folder));
   for (const char* device : devices) make_file(inside(device));
   for (const auto& [link, target] : device_links) fs::create_symlink(target, inside(link));
+  if (image) {
+    add_image(image);
+  } else {
+    add_system_folders();
+    add_host_configuration();
+  }
+  replace_system_bundle();
   restrict_mounts(root, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
 
   // Devices. All sandboxes draw on one stock of terminals, so each gets only a share.

@@ -14,8 +14,11 @@ using Mounts = std::vector<std::pair<std::string, Fd>>;
 /// The guest, from the working folder, and the plan's files, each by its name and as a detached mount.
 Mounts open_files(const Plan& plan);
 
+/// The plan's image as a detached mount, if it has one.
+Fd open_image(const Plan& plan);
+
 /// Mounts, in the holder's own namespace, all that the container is made from.
-void build_stage(const Plan& plan, const Mounts& files);
+void build_stage(const Plan& plan, const Mounts& files, const Fd& image);
 
 /// Mounts the sidecar's root: the guest and its private files, and nothing else. Returns those files, for writing.
 std::vector<Fd> build_sidecar_stage();

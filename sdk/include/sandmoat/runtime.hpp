@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -101,6 +102,7 @@ struct Sandbox {
   /// On a shared network: an address and port, at the gateway's address, that is known to be listening and that only
   /// the sandbox's own network policy keeps it from. Nothing runs in it until its guest has failed to reach this.
   std::string canary;
+  Environment env;  ///< The image's variables. The run's and the host's own are laid over them.
 };
 
 /// What the platform says of one of its tokens.
@@ -170,6 +172,10 @@ class Runtime : public Plugin {
   /// `config check`.
   virtual void start(RuntimeListener& listener) = 0;
 
+  /// Gets an image ahead of `create`, which has a time limit, and tells `progress` of it line by line. It is silent if
+  /// the image is there. It may be repeated, and `create` must work without it.
+  virtual void fetch(const std::string& /*image*/, const std::function<void(std::string_view)>& /*progress*/,
+                     const std::stop_token& /*stop*/) {}
   /// Returns once the guest can be reached; `inspect` and `review` must work before that, for the sidecar.
   /// If this throws, or the host dies meanwhile, `remove` follows.
   virtual Sandbox create(const SandboxSpec& spec, const std::stop_token& stop) = 0;
@@ -183,13 +189,14 @@ class Runtime : public Plugin {
   virtual std::optional<TokenReview> review(const std::string& token) = 0;
   /// Gives a pooled sandbox its run's labels, and its `SandboxSpec::backstop`. Throws if a boundary no longer holds.
   virtual void assign(const std::string& name, const Labels& labels, std::optional<Time> backstop) = 0;
-  /// Changes CPU and memory in place. If this throws, the old limits hold.
+  /// Changes CPU and memory in place. If this throws, the old limits hold. May be repeated.
   virtual void resize(const std::string& name, const Resources& resources) = 0;
   /// Comes before a resize, since the project's allowance may have grown since the last `create`.
   virtual void set_allowance(const std::string& /*project*/, const Allowance& /*allowance*/) {}
   /// Empty if it cannot tell. The guest's own figures are then used.
   virtual std::optional<Usage> usage(const std::string& name) = 0;
   /// Returns when its processes and volumes are gone. May be repeated, and may name what a dead host left.
+  /// It is no `Loss`.
   virtual void remove(const std::string& name) = 0;
   /// A new stream socket, connected to the guest program in that container. For "remote" it is a TCP socket that
   /// may still be connecting, and the host adds TLS. It does not wait for the sandbox.

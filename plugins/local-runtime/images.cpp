@@ -1,0 +1,153 @@
+#include "images.hpp"
+
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <csignal>
+#include <filesystem>
+#include <thread>
+
+#include <Poco/SHA2Engine.h>
+#include <nlohmann/json.hpp>
+
+#include "spawn.hpp"
+#include "text.hpp"
+
+namespace sandmoat::local {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t max_image_environment = 64 * KiB;
+constexpr std::size_t max_tool_line = 2000;
+
+Error bad_image(const std::string& name, const std::string& problem) {
+  return {code::sandbox_failed, "the image " + name + " " + problem};
+}
+
+// Passes on each line that the tool prints. Returns its last if it fails, and otherwise nothing.
+std::optional<std::string> run_tool(std::vector<std::string> command, const Images::Progress& progress,
+                                    const std::stop_token& stop) {
+  const std::string tool = command.front();
+  command.front() = system_program(tool);
+  if (command.front().empty()) throw Error(code::unsupported, "this image needs skopeo and umoci; install " + tool);
+  auto [lines, theirs] = make_pipe();
+  // The environment has the operator's proxy and registry login.
+  const pid_t pid = spawn(command, {theirs.get(), theirs.get()}, environ);
+  theirs.reset();
+  std::string last = tool + " failed";
+  {
+    const std::stop_callback on_stop(stop, [pid] { ::kill(-pid, SIGKILL); });
+    std::string line;
+    for (char c = 0; wait_for(lines.get(), POLLIN, -1) && ::read(lines.get(), &c, 1) == 1;) {
+      if (c != '\n' && line.size() < max_tool_line) line += c;
+      if (c == '\n' && !line.empty()) last = std::exchange(line, {});
+      if (c == '\n' && last.starts_with("Copying ")) progress(last);
+    }
+  }
+  const int status = await_exit(P_PID, pid);
+  if (stop.stop_requested()) throw Error(code::unavailable, "the image was not fetched in time");
+  return status == 0 ? std::nullopt : std::optional(last);
+}
+
+// An image may have folders that their owner cannot write to.
+void discard(const fs::path& tree) {
+  std::error_code ignored;
+  for (fs::recursive_directory_iterator entry(tree, ignored); entry != end(entry); entry.increment(ignored)) {
+    if (!fs::is_directory(entry->symlink_status(ignored))) continue;
+    fs::permissions(*entry, fs::perms::owner_all, fs::perm_options::add, ignored);
+  }
+  fs::remove_all(tree, ignored);
+}
+
+Environment environment_in(const std::string& name, const std::string& bundle) {
+  const auto config = nlohmann::json::parse(contents(bundle + "/config.json"), nullptr, false);
+  if (!config.is_object()) throw bad_image(name, "is damaged; delete " + bundle);
+  Environment env;
+  std::size_t total = 0;
+  for (const std::string entry : config.at("process").at("env")) {
+    const std::size_t equals = entry.find('=');
+    total += entry.size();
+    if (equals == 0 || equals == std::string::npos || entry.find('\0') != std::string::npos) continue;
+    env[entry.substr(0, equals)] = entry.substr(equals + 1);
+  }
+  if (total > max_image_environment) throw bad_image(name, "has more than 64KiB of variables");
+  env.erase("TERM");  // umoci adds it, for a terminal that may not be there.
+  return env;
+}
+
+}  // namespace
+
+Image Images::get(const std::string& name, const Progress& progress, const std::stop_token& stop) const {
+  std::string identity = name;
+  if (name.starts_with('/')) {
+    struct stat status{};
+    if (::stat(name.c_str(), &status) < 0) throw bad_image(name, "cannot be read: " + errno_text(errno));
+    if (S_ISDIR(status.st_mode) && ::stat((name + "/index.json").c_str(), &status) < 0) return {name};
+    if (!S_ISREG(status.st_mode)) throw bad_image(name, "is neither a folder nor an archive");
+    for (const auto number : {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec}) {
+      identity += " " + std::to_string(number);
+    }
+  }
+  Poco::SHA2Engine hash;
+  hash.update(identity);
+  const std::string place = folder_ + "/" + Poco::DigestEngine::digestToHex(hash.digest()).substr(0, 32);
+  const auto is_there = [&] { return ::access(place.c_str(), F_OK) == 0; };
+  if (!is_there()) {
+    if (::mkdir(folder_.c_str(), 0700) < 0 && errno != EEXIST) checked(-1, folder_);
+    const Fd lock(checked(::open((place + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600), folder_));
+    for (bool told = false; ::flock(lock.get(), LOCK_EX | LOCK_NB) < 0; told = true) {
+      if (errno != EWOULDBLOCK) checked(-1, place + ".lock");
+      if (stop.stop_requested()) throw Error(code::unavailable, "the image " + name + " is still being fetched");
+      if (!told) progress("waiting for another fetch of " + name);
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    }
+    if (!is_there()) unpack(name, place, progress, stop);
+  }
+  return {place + "/rootfs", environment_in(name, place)};
+}
+
+void Images::unpack(const std::string& name, const std::string& into, const Progress& progress,
+                    const std::stop_token& stop) const {
+  // A host that was killed may have left a draft, and a tool that is still writing to it.
+  const std::string drafts = into + ".draft";
+  discard(drafts);
+  const std::shared_ptr<void> clean_up(nullptr, [&](void* /*nothing*/) { discard(drafts); });
+  ::mkdir(drafts.c_str(), 0700);
+  std::string draft = drafts + "/XXXXXX";
+  if (::mkdtemp(draft.data()) == nullptr) checked(-1, drafts);
+  if (draft.find(':') != std::string::npos) throw bad_image(name, "needs a state folder with no ':' in its path");
+  const std::string layout = draft + "/layout:image";
+  const auto copy_from = [&](const std::string& source, bool verify) {
+    std::vector<std::string> command{"skopeo", "--tmpdir", draft, "copy", "--remove-signatures", "--retry-times=2"};
+    if (!verify) command.emplace_back("--src-tls-verify=false");
+    command.insert(command.end(), {"--", source, "oci:" + layout});
+    return run_tool(command, progress, stop);
+  };
+
+  progress("fetching " + name);
+  std::optional<std::string> failure;
+  if (name.starts_with('/')) {
+    // skopeo would take what follows a colon in the path for a tag.
+    const std::string source = draft + "/source";
+    fs::create_symlink(name, source);
+    failure = copy_from((fs::is_directory(name) ? "oci:" : "oci-archive:") + source, true);
+    if (failure && !fs::is_directory(name) && !copy_from("docker-archive:" + source, true)) failure.reset();
+  } else {
+    failure = copy_from("docker://" + name, !contains(insecure_registries_, name.substr(0, name.find('/'))));
+  }
+  if (failure) throw bad_image(name, "cannot be fetched: " + *failure);
+
+  // Also under root: the files become the caller's, and no device is made.
+  progress("unpacking " + name);
+  const std::string bundle = draft + "/bundle";
+  failure = run_tool({"umoci", "unpack", "--rootless", "--image", layout, bundle}, progress, stop);
+  if (failure) throw bad_image(name, "cannot be unpacked: " + *failure);
+  checked(::chmod((bundle + "/rootfs").c_str(), 0755), bundle);
+  const Fd note(checked(::open((bundle + "/name").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600), bundle));
+  write_all(note.get(), name + "\n");
+  checked(::syncfs(note.get()), bundle);
+  checked(::rename(bundle.c_str(), into.c_str()), into);
+}
+
+}  // namespace sandmoat::local

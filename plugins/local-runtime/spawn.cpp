@@ -1,0 +1,56 @@
+#include "spawn.hpp"
+
+#include <spawn.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include <sandmoat/fd.hpp>
+
+namespace sandmoat::local {
+
+std::string system_program(const std::string& name) {
+  for (const char* folder : {"/usr/bin/", "/usr/local/bin/", "/bin/", "/run/wrappers/bin/"}) {
+    if (::access((folder + name).c_str(), X_OK) == 0) return folder + name;
+  }
+  return "";
+}
+
+int await_exit(idtype_t kind, int id) {
+  siginfo_t info{};
+  while (::waitid(kind, static_cast<id_t>(id), &info, WEXITED) < 0 && errno == EINTR) {
+  }
+  return info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
+}
+
+pid_t spawn(std::vector<std::string> command, const std::vector<int>& descriptors, char* const* environment) {
+  posix_spawn_file_actions_t actions{};
+  posix_spawnattr_t attributes{};
+  ::posix_spawn_file_actions_init(&actions);
+  ::posix_spawnattr_init(&attributes);
+  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  // Each goes by way of a number above them all, so that none is overwritten before it has been copied.
+  const int count = static_cast<int>(descriptors.size());
+  const int spare = std::max(count, std::ranges::max(descriptors)) + 1;
+  int next = spare;
+  for (const int fd : descriptors) ::posix_spawn_file_actions_adddup2(&actions, fd, next++);
+  for (int i = 0; i < count; ++i) ::posix_spawn_file_actions_adddup2(&actions, spare + i, i + 1);
+  ::posix_spawn_file_actions_addclosefrom_np(&actions, count + 1);
+  sigset_t signals{};
+  ::sigemptyset(&signals);
+  ::posix_spawnattr_setsigmask(&attributes, &signals);
+  ::sigfillset(&signals);
+  ::posix_spawnattr_setsigdefault(&attributes, &signals);
+  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+
+  pid_t pid = 0;
+  std::array<char*, 1> no_environment{};
+  const int failure = ::posix_spawn(&pid, command.front().c_str(), &actions, &attributes, as_argv(command).data(),
+                                    environment != nullptr ? environment : no_environment.data());
+  ::posix_spawnattr_destroy(&attributes);
+  ::posix_spawn_file_actions_destroy(&actions);
+  if (failure != 0) throw Error(code::unavailable, "cannot start " + command.front() + ": " + errno_text(failure));
+  return pid;
+}
+
+}  // namespace sandmoat::local

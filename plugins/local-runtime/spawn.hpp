@@ -1,0 +1,20 @@
+#pragma once
+
+#include <sys/wait.h>
+
+#include <string>
+#include <vector>
+
+namespace sandmoat::local {
+
+/// The path of a program in the system's folders, or empty. The caller's PATH is not searched, since these programs
+/// build the boundaries.
+std::string system_program(const std::string& name);
+
+/// Starts `command` in a session of its own, with `descriptors` as its 1, 2, 3 and so on. Null is no environment.
+pid_t spawn(std::vector<std::string> command, const std::vector<int>& descriptors, char* const* environment = nullptr);
+
+/// Waits for a child, and returns its status as a shell would.
+int await_exit(idtype_t kind, int id);
+
+}  // namespace sandmoat::local
