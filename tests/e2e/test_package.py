@@ -1,0 +1,153 @@
+"""What a stranger gets: the installed tree and its SDK, the Debian package, and a clone. tests/package/start sets up."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import BUILD, ROOT, VERSION, Sandmoat, eventually
+
+pytestmark = pytest.mark.package
+KINDS = ["runtime", "store", "egress", "harness", "service"]
+MAIN_JOB = ["--", "python3", "-c", "print(6 * 7)"]
+
+
+def call(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    call("cmake", "--install", BUILD, "--prefix", folder / "first", umask=0o022)
+    return (folder / "first").rename(folder / "moved here")
+
+
+@pytest.fixture
+def installed(prefix, tmp_path):
+    program = Sandmoat(tmp_path, prefix / "bin/sandmoat")
+    yield program
+    program.close()
+
+
+def build_plugin(installed, kind, *change):
+    """Runs the commands that `plugins new` prints, but for the last. Returns the library, and that command."""
+    name = f"my-{kind}"
+    said = installed("plugins", "new", kind, name).out
+    if change:
+        source = installed.folder / name / "plugin.cpp"
+        assert change[0] in source.read_text()
+        source.write_text(source.read_text().replace(*change))
+    configure, build, test = re.findall(r"^  (c(?:make|test) .*)", said, re.M)
+    call("sh", "-ec", f"{configure}; {build}", cwd=installed.folder, env=installed.env)
+    return installed.folder / name / f"build/{name}.so", test
+
+
+def test_a_plugin_of_each_kind_is_made_built_checked_and_used(installed):
+    libraries = {}
+    for kind in KINDS:
+        libraries[kind], test = build_plugin(installed, kind)
+        assert "100% tests passed" in call("sh", "-c", test, cwd=installed.folder, env=installed.env)
+    for path in installed.folder.glob("my-*/build/CMakeFiles/*.dir/*.d"):
+        assert str(ROOT) not in path.read_text(), "it must need nothing from the checkout"
+
+    chosen = "".join(f'{kind} = "{libraries[kind]}"\n' for kind in KINDS[:-1])
+    server = installed.serve(
+        f"""identity.enabled = true
+        plugin.my-service.greeting = "Ahoy"
+        [plugins]
+        {chosen}services = ["{libraries["service"]}"]"""
+    )
+    run = server.create(services=["my-service"])
+    turn = run.prompt("curl -s $SANDMOAT_GATEWAY/services/my-service")
+    assert eventually(lambda: run.get(turn)["text"]) == f"Ahoy, {run.id} of default\n"
+    assert f"{run.id} is live at" in server.log
+    assert b"sandmoat_my_connections_total 1" in server.request("GET", "/metrics").body
+    assert "max_memory" in server.post("/v1/runs", {"limits": {"memory": "9GiB"}}, status=422)["detail"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "right", "wrong", "promise"),
+    [
+        (
+            "store",
+            "if (!inner_.activate(live)) return false;",
+            'Epoch twin = live; twin.address += " "; if (!inner_.activate(live)) return inner_.activate(twin);',
+            "one address has at most one live epoch",
+        ),
+        (
+            "runtime",
+            "return inner_->create(spec, stop);",
+            "SandboxSpec lax = spec; lax.resources.memory = GiB; return inner_->create(lax, stop);",
+            "the memory limit holds",
+        ),
+        ("egress", "inner_->revoked(run);", "", "`revoked` closes a run's connections, and may be repeated"),
+        ("harness", "!permission.allowed", "permission.interrupted", "a tool that is refused does not run"),
+        (
+            "service",
+            'call.record("greet", "");',
+            'try { call.record("greet", ""); } catch (...) {}',
+            "a request that cannot be recorded has no effect",
+        ),
+    ],
+    ids=lambda value: value if value in KINDS else "",
+)
+def test_a_faulty_plugin_fails_its_suite(installed, kind, right, wrong, promise):
+    library, _ = build_plugin(installed, kind, right, wrong)
+    report = json.loads(installed("plugins", "check", library, "--json", status=1).out)
+    assert [item["promise"] for item in report["items"] if not item["kept"]] == [promise]
+
+
+def test_the_tree_has_its_manual_examples_and_completions(prefix):
+    page = subprocess.run(["man", "--warnings", "-l", prefix / "share/man/man1/sandmoat.1"], capture_output=True)
+    assert (page.stderr, b"plugins check" in page.stdout, b"--memory SIZE" in page.stdout) == (b"", True, True)
+    assert (prefix / "share/doc/sandmoat/conf/laptop.toml").is_file()
+    assert not (prefix / "lib/sandmoat/opencode").exists()
+    for line, offered in {"plu": "plugins", "plugins c": "check", "run --im": "--image", "run -- --im": ""}.items():
+        script = f'. "$1"; COMP_WORDS=(sandmoat {line}) COMP_CWORD={len(line.split())}; _sandmoat; echo ${{COMPREPLY[*]}}'
+        bash = prefix / "share/bash-completion/completions/sandmoat"
+        assert call("bash", "-c", script, "bash", bash).strip() == offered
+        if "-- " not in line:
+            fish = prefix / "share/fish/vendor_completions.d/sandmoat.fish"
+            completed = call("fish", "--no-config", "-c", f"source $argv[1]; complete -C 'sandmoat {line}'", fish)
+            assert completed.split() == [offered]
+
+
+def in_clean_root(script):
+    """A chroot cannot have user namespaces, so this pivots."""
+    enter = """mount --bind "$0" "$0" && cd "$0" && mount -t proc proc proc && mount --rbind /dev dev
+        mount --rbind /sys sys && mkdir -p old && pivot_root . old && umount -l /old && exec sh -ec "$1" """
+    env = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/root"}
+    return call("unshare", "--mount", "sh", "-ec", enter, BUILD / "package/root", script, env=env)
+
+
+def test_the_package_runs_the_main_job_in_a_clean_debian_root():
+    assert in_clean_root("! command -v g++; sandmoat run -- python3 -c 'print(6 * 7)'") == "42\n"
+    assert in_clean_root("ldd /usr/lib/sandmoat/*.so /usr/lib/sandmoat/plugins/*.so | grep -c 'not found' || :") == "0\n"
+    # The service's account has ids for its sandboxes. Only systemd would give it a cgroup.
+    as_service = """install -d -o sandmoat -m 700 /var/lib/sandmoat; cd /; setpriv --reuid sandmoat --regid sandmoat \
+        --init-groups --reset-env sandmoat run --accept no-cgroup -- id -u"""
+    assert in_clean_root(as_service) == "1000\n"
+    root = BUILD / "package/root"
+    verified = subprocess.run(
+        ["systemd-analyze", "verify", "--man=no", "--recursive-errors=no", f"--root={root}", "sandmoat.service"],
+        capture_output=True,
+        text=True,
+    )
+    assert (verified.returncode, verified.stderr) == (0, "")
+    assert f"Version: {VERSION}" in in_clean_root("dpkg --status sandmoat")
+    assert in_clean_root("dpkg --purge sandmoat >/dev/null; ls -d /usr/lib/sandmoat /var/lib/sandmoat || :") == (
+        "/var/lib/sandmoat\n"
+    )
+
+
+def test_a_clone_runs_the_main_job(tmp_path):
+    call("git", "-c", "safe.directory=*", "clone", "--quiet", f"file://{ROOT}", tmp_path / "clone")
+    env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "CCACHE_DIR": str(Path.home() / ".cache/ccache")}
+    assert call("scripts/run", *MAIN_JOB, cwd=tmp_path / "clone", env=env) == "42\n"
+    shutil.rmtree(tmp_path)
