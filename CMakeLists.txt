@@ -12,6 +12,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+# Most of the time goes into library headers, so a target's files are compiled in batches. Names in their unnamed
+# namespaces must therefore differ.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 9)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
@@ -20,6 +24,8 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG -D_FORTIFY_SOURCE=2")
 add_compile_definitions(_GLIBCXX_ASSERTIONS SANDMOAT_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -fstack-protector-strong
                     -fstack-clash-protection -ffunction-sections -fdata-sections)
+# In a batch no file is the main one, so GCC takes local types for those of a header.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 # GCC 12 reports overlapping copies and overruns that do not exist in std::string's own code (GCC bug 105329).
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 add_link_options(-Wl,--as-needed -Wl,--gc-sections -Wl,-z,relro -Wl,-z,now)
@@ -59,6 +65,7 @@ add_subdirectory(guest)
 add_subdirectory(plugins)
 add_subdirectory(core)
 add_subdirectory(host)
+add_subdirectory(deploy)
 if(SANDMOAT_TESTS)
   add_subdirectory(tests)
 endif()

@@ -37,6 +37,8 @@ void Tasks::guarded(const std::function<void()>& task) {
     task();
   } catch (const std::exception& error) {
     on_error_(error.what());
+  } catch (...) {
+    on_error_(core::no_exception().what());
   }
 }
 

@@ -201,6 +201,8 @@ HttpResponse Api::answer(const HttpRequest& request, const Caller* known, bool p
   } catch (const std::exception& error) {
     engine_.telemetry().log(LogLevel::error, route + ": " + error.what());
     response = problem_response({code::internal, std::string("an unexpected failure: ") + error.what()});
+  } catch (...) {
+    response = problem_response(core::no_exception());
   }
   // A browser must never take a sandbox's bytes for a page of this origin.
   response.headers["x-content-type-options"] = "nosniff";

@@ -38,7 +38,7 @@ ProcessId process_of(const Call& call) {
   return static_cast<ProcessId>(*number);
 }
 
-Json present(const ProcessStatus& status, const Call::Inside& inside) {
+Json present_process(const ProcessStatus& status, const Call::Inside& inside) {
   return {{"id", process_name(status.id)},
           {"argv", status.argv},
           {"terminal", status.terminal},
@@ -115,7 +115,7 @@ HttpResponse start_process(const Call& call) {
   }
   const Call::Inside inside = call.working();
   const ProcessStatus status = inside.workload->commands->launch(launch);
-  HttpResponse response = json_response(present(status, inside), 201);
+  HttpResponse response = json_response(present_process(status, inside), 201);
   response.headers["location"] = "/v1/runs/" + inside.run.id + "/processes/" + process_name(status.id);
   return response;
 }
@@ -123,7 +123,7 @@ HttpResponse start_process(const Call& call) {
 HttpResponse list_processes(const Call& call) {
   const Call::Inside inside = call.readable();
   Json items = Json::array();
-  for (const ProcessStatus& status : inside.guest().list()) items.push_back(present(status, inside));
+  for (const ProcessStatus& status : inside.guest().list()) items.push_back(present_process(status, inside));
   return list_response(std::move(items));
 }
 
@@ -131,7 +131,7 @@ HttpResponse get_process(const Call& call) {
   const Call::Inside inside = call.readable();
   const ProcessId process = process_of(call);
   const bool wait = call.flag("wait", false);
-  return json_response(present(
+  return json_response(present_process(
       wait ? inside.workload->commands->wait(process, call.request.stop) : inside.guest().inspect(process), inside));
 }
 

@@ -19,8 +19,7 @@ std::vector<core::LoadedPlugin> plugins_in_use(const Config& config) {
 }
 
 Json describe(const core::LoadedPlugin& plugin, bool in_use) {
-  constexpr std::array types{"boolean",  "integer", "text",  "path",  "size",
-                             "duration", "secret",  "texts", "paths", "url"};
+  constexpr std::array types{"boolean", "integer", "text", "path", "size", "duration", "secret", "texts", "url"};
   const Descriptor& about = *plugin.descriptor;
   Json settings = Json::array();
   for (const Setting& setting : about.settings) {

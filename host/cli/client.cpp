@@ -52,6 +52,9 @@ Client::Client(const Options& options, Reach reach, const std::function<void(Con
   if (!url.empty() && !options.overrides.accept.empty()) {
     throw Error(code::invalid, "`--accept` is the choice of the server's operator, so it cannot go with a server");
   }
+  if (!url.empty() && !options.overrides.image.empty()) {
+    throw Error(code::invalid, "a server's images are its operator's choice; use `--template` in place of `--image`");
+  }
   // Only the server on this state folder is ever given its admin key unasked.
   if (url.empty() ? reach != Reach::embedded : key.empty()) {
     const std::string state_dir = load_config(options.overrides, Role::client).state_dir;
@@ -88,6 +91,14 @@ void Client::embed(const Config& config) {
 }
 
 Client::~Client() = default;
+
+void Client::fetch_image(const Json& request, const std::stop_token& stop) const {
+  if (!embedded_) return;
+  const auto policy = embedded_->engine.policy();
+  const auto base = policy->templates.find(request.value("template", core::default_name));
+  if (base == policy->templates.end() || base->second.image.empty()) return;
+  embedded_->engine.runtime().fetch(base->second.image, say, stop);
+}
 
 HttpResponse Client::send(const HttpRequest& request) const {
   HttpResponse response = handler_(request);

@@ -33,6 +33,8 @@ class Client : public Interface {
   ~Client() override;
 
   [[nodiscard]] bool is_embedded() const { return embedded_ != nullptr; }
+  /// Has a host of its own get the image for a run that is made with `request`, and shows how that goes.
+  void fetch_image(const Json& request, const std::stop_token& stop) const;
   [[nodiscard]] HttpResponse send(const HttpRequest& request) const;
   /// Null for an answer without a body.
   Json call(const std::string& method, const std::string& target, const Json& body = {},

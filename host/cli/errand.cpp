@@ -15,6 +15,12 @@ Errand::Errand(const Options& options)
 int Errand::carry_out(const Client& client, const std::function<int(const std::string& run)>& work) {
   std::unique_ptr<OwnedRun> made;
   try {
+    client.fetch_image(request, interruption.token());
+  } catch (const Error&) {
+    if (const auto status = interruption.status()) return *status;
+    throw;
+  }
+  try {
     made = std::make_unique<OwnedRun>(client, request);
   } catch (const RunFailure& failure) {
     if (failure.code() != code::run_ended) throw;

@@ -42,8 +42,9 @@ class Flags {
   }
   void json() { flag("--json", &Options::json, "Print JSON"); }
 
+  void config_file() { setting("--config", &Overrides::config, "FILE", "The configuration file [SANDMOAT_CONFIG]"); }
   void config() {
-    setting("--config", &Overrides::config, "FILE", "The configuration file [SANDMOAT_CONFIG]");
+    config_file();
     setting("--state-dir", &Overrides::state_dir, "DIR", "The state folder [SANDMOAT_STATE_DIR]");
   }
   void client() {
@@ -57,6 +58,10 @@ class Flags {
         ->check(CLI::IsMember({"debug", "info", "warning", "error"}).description(""));
     setting("--log-format", &Overrides::log_format, "FORMAT", "text or json")
         ->check(CLI::IsMember({"text", "json"}).description(""));
+  }
+  void image() {
+    setting("--image", &Overrides::image, "IMAGE", "A registry reference, or the ./path of an archive or a root folder")
+        ->check([](const std::string& text) { return text.empty() ? "it is empty" : ""; });
   }
   void purpose(Purpose value) { options_.overrides.purpose = value; }
   void listen() {
@@ -130,7 +135,7 @@ struct Subcommand {
 // clang-format off
 constexpr std::array subcommands{
     Subcommand{"run", "Run one command in a new sandbox, then delete it", run_command,
-               [](Flags& f) { f.creation(); f.results(); f.streams(); f.client(); f.host(); f.purpose(Purpose::command); },
+               [](Flags& f) { f.creation(); f.image(); f.results(); f.streams(); f.client(); f.host(); f.purpose(Purpose::command); },
                Tail::required},
     Subcommand{"agent", "Have an agent do one task in a new sandbox, then delete it", agent_command,
                [](Flags& f) {
@@ -138,7 +143,7 @@ constexpr std::array subcommands{
                  f.flag("-i,--interactive", &Options::interactive, "Go on with each line of stdin as a further prompt");
                  f.value("--model-url", "URL", "A model server. --model is then that server's name for the model");
                  f.value("--model-api", "API", "That server's format: openai, the default, or anthropic");
-                 f.creation(); f.results(); f.json(); f.client(); f.host(); f.purpose(Purpose::agent);
+                 f.creation(); f.image(); f.results(); f.json(); f.client(); f.host(); f.purpose(Purpose::agent);
                }},
     Subcommand{"serve", "Run the host as a server", serve_command,
                [](Flags& f) { f.listen(); f.config(); f.host(); }},
@@ -237,10 +242,20 @@ constexpr std::array subcommands{
                [](Flags& f) { f.in_project(); f.json(); f.client(); }},
     Subcommand{"plugins list", "List the bundled and the configured plugins", plugins_list_command,
                [](Flags& f) { f.json(); f.config(); }},
+    Subcommand{"plugins new", "Write a small working plugin into ./NAME", plugins_new_command,
+               [](Flags& f) { f.words("KIND_NAME", 2, 2, "runtime, store, egress, harness or service; then its name"); }},
+    Subcommand{"plugins check", "Check that a plugin keeps the promises of its kind", plugins_check_command,
+               [](Flags& f) {
+                 f.words("LIBRARY", 1, 1, "Its path, or a bundled plugin's name");
+                 f.json(); f.config_file(); f.host();
+               }},
     Subcommand{"config check", "Check the configuration, and start nothing", config_check_command,
                [](Flags& f) { f.json(); f.config(); }},
     Subcommand{"doctor", "Check that this machine can give a sandbox its boundaries", doctor_command,
                [](Flags& f) { f.json(); f.config(); f.host(); }},
+    Subcommand{"completion", "Print a shell's completions", completion_command,
+               [](Flags& f) { f.words("SHELL", 1, 1, "bash, zsh or fish"); }},
+    Subcommand{"manual", "Print the manual page, for `man -l -`", manual_command, [](Flags& /*f*/) {}},
 };
 // clang-format on
 
@@ -292,6 +307,24 @@ std::string explain_extra(const CLI::App& app, const std::string& extra, Tail ta
 }
 
 }  // namespace
+
+std::vector<CommandHelp> describe_commands() {
+  std::vector<CommandHelp> all;
+  for (const Subcommand& command : subcommands) {
+    Options unused;
+    CLI::App app;
+    app.set_help_flag();
+    Flags flags(app, unused);
+    command.declare(flags);
+    CommandHelp& help = all.emplace_back(CommandHelp{std::string(command.name), command.summary});
+    for (const CLI::Option* option : app.get_options()) {
+      help.flags.push_back(
+          {split(option->get_name(true, true), ','), option->get_type_name(), option->get_description()});
+    }
+    if (command.tail != Tail::none) help.flags.push_back({{"-- COMMAND..."}, "", "The command and its arguments"});
+  }
+  return all;
+}
 
 Options parse_arguments(std::vector<std::string> arguments) {
   const std::string first = arguments.empty() ? "" : arguments.front();

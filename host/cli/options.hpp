@@ -52,6 +52,20 @@ struct Options {
 /// Has no action if it printed the help or the version. Throws for a wrong call.
 Options parse_arguments(std::vector<std::string> arguments);
 
+struct FlagHelp {
+  std::vector<std::string> names;  ///< The long one comes last. An argument's has no dashes.
+  std::string value;
+  std::string help;
+};
+
+struct CommandHelp {
+  std::string name;
+  std::string summary;
+  std::vector<FlagHelp> flags;
+};
+
+std::vector<CommandHelp> describe_commands();
+
 int run_command(const Options& options);
 int agent_command(const Options& options);
 int approve_command(const Options& options);
@@ -82,6 +96,10 @@ int drive_search_command(const Options& options);
 int drive_usage_command(const Options& options);
 int serve_command(const Options& options);
 int plugins_list_command(const Options& options);
+int plugins_new_command(const Options& options);
+int plugins_check_command(const Options& options);
+int completion_command(const Options& options);
+int manual_command(const Options& options);
 int config_check_command(const Options& options);
 int doctor_command(const Options& options);
 

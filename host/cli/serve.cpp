@@ -17,16 +17,12 @@ std::vector<std::string> admin_keys(const Config& config, const std::string& sta
   return config.admin_keys.empty() ? std::vector{generated_admin_key(state_dir)} : config.admin_keys;
 }
 
-std::string address_text(const std::string& host, std::uint16_t port) {
-  return (host.find(':') == std::string::npos ? host : "[" + host + "]") + ":" + std::to_string(port);
-}
-
 // Where a client on this machine reaches the server.
 std::string local_url(const Config& config, std::uint16_t port) {
   std::string host = config.listen.host;
   if (host == "0.0.0.0") host = "127.0.0.1";
   if (host == "::") host = "::1";
-  return (config.tls ? "https://" : "http://") + address_text(host, port);
+  return (config.tls ? "https://" : "http://") + Endpoint{host, port}.text();
 }
 
 // The API's certificate and key, which a reload replaces.
@@ -52,6 +48,21 @@ void require_boundaries(Engine& engine) {
     if (finding.verdict == Finding::Verdict::failed) throw Error(code::unsupported, finding.detail);
     if (finding.verdict == Finding::Verdict::degraded) engine.telemetry().log(LogLevel::warning, finding.detail);
   }
+}
+
+// In the background, so that the runs of other templates need not wait.
+std::jthread fetch_images(Engine& engine) {
+  return std::jthread([&engine, policy = engine.policy()](const std::stop_token& stop) {
+    const auto log = [&](std::string_view line) { engine.telemetry().log(LogLevel::info, line); };
+    for (const auto& [name, base] : policy->templates) {
+      try {
+        if (!base.image.empty()) engine.runtime().fetch(base.image, log, stop);
+      } catch (const std::exception& error) {
+        if (!stop.stop_requested())
+          engine.telemetry().log(LogLevel::error, "`templates." + name + "`: " + error.what());
+      }
+    }
+  });
 }
 
 void reload(const Options& options, const Config& running, Engine& engine, Api& api, Shown& shown) {
@@ -90,7 +101,7 @@ int serve_command(const Options& options) {
   if (const auto& at = config.peer_address) {
     bound = http.listen(at->host, at->port, config.connection_timeout, [&] { return to_peers(); });
   }
-  Engine engine(config, config.peer_address ? address_text(config.peer_address->host, bound->port()) : "");
+  Engine engine(config, config.peer_address ? Endpoint{config.peer_address->host, bound->port()}.text() : "");
   require_boundaries(engine);
   Api api(engine, bound != nullptr);
   const auto peers = std::move(bound);  // It calls the API, so it must go first.
@@ -115,9 +126,14 @@ int serve_command(const Options& options) {
     engine.telemetry().log(LogLevel::info, "the admin key is in " + config.state_dir + "/admin.key");
   }
   engine.telemetry().log(LogLevel::info, "listening on " + url.substr(0, url.find("//") + 2) +
-                                             address_text(config.listen.host, server->port()));
+                                             Endpoint{config.listen.host, server->port()}.text());
 
-  for (woken.acquire(); !stopping; woken.acquire()) reload(options, config, engine, api, shown);
+  while (true) {
+    const std::jthread fetching = fetch_images(engine);
+    woken.acquire();
+    if (stopping) break;
+    reload(options, config, engine, api, shown);
+  }
   engine.telemetry().log(LogLevel::info, "stopping");
   announcement.reset();
   if (peers) {

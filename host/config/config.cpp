@@ -4,9 +4,12 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include <nlohmann/json.hpp>
+
 #include <sandmoat/harness.hpp>
 
 #include "host/config/gateway.hpp"
+#include "host/config/image.hpp"
 #include "host/config/install.hpp"
 #include "host/config/placement.hpp"
 #include "host/config/plugins.hpp"
@@ -62,16 +65,6 @@ Field read_document(const std::string& file) {
   root["warm_pool"].only({"enabled", "size", "projects"});
   root["plugins"].only({"runtime", "store", "egress", "harness", "services"});
   return root;
-}
-
-std::optional<Endpoint> parse_endpoint(const std::string& text) {
-  const std::size_t colon = text.rfind(':');
-  if (colon == std::string::npos || colon == 0) return std::nullopt;
-  std::string host = text.substr(0, colon);
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  const auto port = whole_number(text.substr(colon + 1));
-  if (!port || *port > 65535 || host.find('/') != std::string::npos) return std::nullopt;
-  return Endpoint{host, static_cast<std::uint16_t>(*port)};
 }
 
 Endpoint read_listen(const Field& field, const std::string& flag) {
@@ -135,6 +128,16 @@ void read_plugins_and_templates(const Field& root, const Overrides& overrides, C
   const Purpose purpose = overrides.purpose;
   PluginReader reader(root["plugin"]);
   config.runtime = reader.read(root["plugins"]["runtime"], "local-runtime", Runtime::kind);
+  if (!overrides.examined.empty()) {
+    config.examined = reader.read({}, overrides.examined, "");
+    if (config.examined.plugin.descriptor->kind == std::string_view(Runtime::kind)) config.runtime = config.examined;
+  }
+  const auto image_in = [&](const Field& field) {
+    if (field && !config.runtime.plugin.can("image")) {
+      field.fail("is not supported by the runtime " + config.runtime.plugin.name(), code::unsupported);
+    }
+    return read_image(field);
+  };
   config.store = reader.read(root["plugins"]["store"], "sqlite-store", Store::kind);
   config.egress = reader.read(root["plugins"]["egress"], "egress-proxy", Egress::kind);
   read_services(root["plugins"]["services"], reader, overrides.may_use_drive, config);
@@ -157,11 +160,7 @@ void read_plugins_and_templates(const Field& root, const Overrides& overrides, C
   for (const Field& table : root["templates"].named_members(1000)) {
     table.only({"image", "harness", "env", "cpu", "memory", "disk", "pids", "deadline", "allow", "tools",
                 "runtime_class", "node_selector", "tolerations", "pull_secrets"});
-
-    if (table["image"] && !config.runtime.plugin.can("image")) {
-      table["image"].fail("is not supported by the runtime " + config.runtime.plugin.name(), code::unsupported);
-    }
-    config.policy.templates[table.key()] = {.image = table["image"].text().value_or(""),
+    config.policy.templates[table.key()] = {.image = image_in(table["image"]),
                                             .harness = table["harness"] ? harness_of(table["harness"]) : usual,
                                             .env = read_env(table["env"]),
                                             .limits = read_limits(table),
@@ -169,6 +168,10 @@ void read_plugins_and_templates(const Field& root, const Overrides& overrides, C
                                             .tools = read_tools(table["tools"]),
                                             .placement = read_placement(table, config.runtime.plugin)};
     if (purpose == Purpose::command) config.policy.templates[table.key()].tools.clear();
+  }
+  if (!overrides.image.empty()) {
+    const std::string image = image_in(Field({{"--image", overrides.image}}, {})["--image"]);
+    for (auto& [name, base] : config.policy.templates) base.image = image;
   }
   reader.check_other_tables();
 }
@@ -215,6 +218,16 @@ void read_policy(const Field& root, Role role, core::Policy& policy) {
 }
 
 }  // namespace
+
+std::optional<Endpoint> parse_endpoint(const std::string& text) {
+  const std::size_t colon = text.rfind(':');
+  if (colon == std::string::npos || colon == 0) return std::nullopt;
+  std::string host = text.substr(0, colon);
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  const auto port = whole_number(text.substr(colon + 1));
+  if (!port || *port > 65535 || host.find('/') != std::string::npos) return std::nullopt;
+  return Endpoint{host, static_cast<std::uint16_t>(*port)};
+}
 
 std::string variable(const char* name) {
   const char* value = std::getenv(name);

@@ -36,6 +36,8 @@ struct Overrides {
   std::vector<std::string> accept;
   std::string log_level;
   std::string log_format;
+  std::string image;     ///< For every template.
+  std::string examined;  ///< A plugin of any kind that is to be checked, as in a `PluginChoice`.
   Purpose purpose = Purpose::any;
   bool may_use_drive = true;
 };
@@ -44,7 +46,13 @@ struct Endpoint {
   std::string host;
   std::uint16_t port = 0;
   bool operator==(const Endpoint&) const = default;
+  [[nodiscard]] std::string text() const {
+    return (host.find(':') == std::string::npos ? host : "[" + host + "]") + ":" + std::to_string(port);
+  }
 };
+
+/// Reads HOST:PORT, where the port may be 0.
+std::optional<Endpoint> parse_endpoint(const std::string& text);
 
 /// A plugin that is loaded and whose settings are checked, but that has not been started.
 struct ConfiguredPlugin {
@@ -82,6 +90,7 @@ struct Config {
   ConfiguredPlugin egress;
   std::map<std::string, ConfiguredPlugin> harnesses;  ///< By the plugin's own name.
   std::map<std::string, ConfiguredPlugin> services;   ///< By their routes.
+  ConfiguredPlugin examined;  ///< As `Overrides::examined` names it. If it is a runtime, it is also `runtime`.
   core::Policy policy;
 };
 

@@ -47,13 +47,9 @@ Settings::Value read_value(const Field& field, SettingType type) {
     case SettingType::texts:
       return field.texts(1000);
     case SettingType::url:
-      return read_url(field);
-    case SettingType::paths:
       break;
   }
-  std::vector<std::string> paths;
-  for (const Field& item : field.items(1000)) paths.push_back(item.required(item.path()));
-  return paths;
+  return read_url(field);
 }
 
 void check_keys(const Field& table, const Descriptor& plugin) {

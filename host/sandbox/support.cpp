@@ -6,8 +6,6 @@
 
 #include <Poco/SHA1Engine.h>
 
-#include <sandmoat/runtime.hpp>
-
 #include "core/secrets.hpp"
 #include "host/config/config.hpp"
 #include "host/config/install.hpp"
@@ -179,6 +177,25 @@ void point_at_gateway(Environment& env, const std::string& gateway, const Grants
     env.emplace(openai ? "OPENAI_API_KEY" : "ANTHROPIC_API_KEY", "sandmoat");
     env.emplace(openai ? "OPENAI_BASE_URL" : "ANTHROPIC_BASE_URL", route_to(model, gateway).url);
   }
+}
+
+std::string door_of(const Sandbox& sandbox) {
+  return sandbox.has_sidecar ? sandbox.gateway : "127.0.0.1:" + std::to_string(wire::relay_port);
+}
+
+wire::Configure settings_for(const Sandbox& sandbox, Environment env, const std::string& key, const Grants& grants) {
+  point_at_gateway(env, door_of(sandbox), grants);
+  if (!key.empty()) env["SANDMOAT_RUN_KEY"] = key;
+  const std::string path = sandbox.env.contains("PATH")
+                               ? sandbox.env.at("PATH")
+                               : "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+  env.insert({{"HOME", "/home/agent"},
+              {"USER", "agent"},
+              {"LOGNAME", "agent"},
+              {"PATH", "/home/agent/.local/bin:/.sandmoat/bin:" + path}});
+  env.insert(sandbox.env.begin(), sandbox.env.end());
+  env.emplace("LANG", "C.UTF-8");
+  return {.env = std::move(env), .gateway = sandbox.has_sidecar ? "" : sandbox.gateway, .key = key};
 }
 
 }  // namespace sandmoat::host

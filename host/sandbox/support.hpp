@@ -4,6 +4,9 @@
 #include <string_view>
 
 #include <sandmoat/harness.hpp>
+#include <sandmoat/runtime.hpp>
+
+#include "guest/wire/protocol.hpp"
 
 /// The files and variables that make ordinary tools in a sandbox use the gateway, and trust it.
 namespace sandmoat::host {
@@ -22,5 +25,11 @@ ModelRoute route_to(const Model& model, const std::string& gateway);
 
 /// Adds the variables for the gateway at `gateway`, which is an address and a port. Those that `env` has stay.
 void point_at_gateway(Environment& env, const std::string& gateway, const Grants& grants);
+
+/// Where the agent's code finds the gateway.
+std::string door_of(const Sandbox& sandbox);
+
+/// What a guest is told: `env`, over the gateway's variables, over the image's.
+wire::Configure settings_for(const Sandbox& sandbox, Environment env, const std::string& key, const Grants& grants);
 
 }  // namespace sandmoat::host

@@ -121,6 +121,8 @@ void Turns::run(const Turn& turn) {
     const auto* known = dynamic_cast<const Error*>(&error);
     const bool stopped = turn.interrupt.stop_requested() || (known != nullptr && known->code() == code::run_ended);
     result = {.status = stopped ? TurnResult::Status::interrupted : TurnResult::Status::failed, .error = error.what()};
+  } catch (...) {
+    result = {.error = core::no_exception().what()};
   }
   run_.conclude(recorder.completed(result), begun);
 }

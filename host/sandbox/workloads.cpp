@@ -5,26 +5,6 @@
 #include "host/sandbox/support.hpp"
 
 namespace sandmoat::host {
-namespace {
-
-// Where the agent's code finds the gateway.
-std::string door_of(const Sandbox& sandbox) {
-  return sandbox.has_sidecar ? sandbox.gateway : "127.0.0.1:" + std::to_string(wire::relay_port);
-}
-
-wire::Configure settings_for(const Sandbox& sandbox, Environment env, const std::string& key, const Grants& grants) {
-  point_at_gateway(env, door_of(sandbox), grants);
-  if (!key.empty()) env["SANDMOAT_RUN_KEY"] = key;
-  env.insert(
-      {{"HOME", "/home/agent"},
-       {"USER", "agent"},
-       {"LOGNAME", "agent"},
-       {"LANG", "C.UTF-8"},
-       {"PATH", "/home/agent/.local/bin:/.sandmoat/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}});
-  return {.env = std::move(env), .gateway = sandbox.has_sidecar ? "" : sandbox.gateway, .key = key};
-}
-
-}  // namespace
 
 std::unique_ptr<GuestClient> Workloads::client(const std::string& sandbox, Container container,
                                                const std::shared_ptr<GuestKey>& key) const {

@@ -1,8 +1,10 @@
-"""Runs clang-tidy on each file of a build, except those that have passed it exactly as they are now."""
+"""Runs clang-tidy on each file or batch of a build, except those that have passed it exactly as they are now."""
 
 import hashlib
 import json
 import os
+import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -27,7 +29,8 @@ def fingerprint(command: str, inputs: list[Path]) -> str:
     """It leaves out where the checkout lies, so that clones share results."""
     digest = hashlib.sha256(command.replace(str(ROOT), "").encode())
     for path in map(Path, map(os.path.normpath, inputs)):
-        digest.update(path.read_bytes() if path.is_relative_to(ROOT) else str(path.stat().st_mtime_ns).encode())
+        ours = path.is_relative_to(ROOT) or path.parent.name == "Unity"
+        digest.update(path.read_bytes().replace(bytes(ROOT), b"") if ours else str(path.stat().st_mtime_ns).encode())
     return digest.hexdigest()
 
 
@@ -35,13 +38,19 @@ def main(build: Path) -> int:
     inputs = inputs_by_object(build)
     version = output(TIDY, "--version")
     units: dict[str, Path] = {}
+    flags: dict[str, list[str]] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         read = inputs[entry["command"].split(" -o ")[1].split(" -c ")[0].strip('"')]
+        flags[entry["file"]] = shlex.split(entry["command"].split(" -o ")[0])[1:]
         units[entry["file"]] = PASSED / fingerprint(version + entry["command"], [ROOT / ".clang-tidy", *read])
     PASSED.mkdir(parents=True, exist_ok=True)
 
     def passes(file: str) -> bool:
-        result = subprocess.run([TIDY, "--quiet", "-p", build, file], capture_output=True, text=True)
+        command: list[str | Path] = [TIDY, "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
+        # The analyzer looks into the sources of a batch only if the batch has this name.
+        batch = Path(file).with_name(f"UnifiedSource-{Path(file).name}")
+        source = shutil.copy(file, batch) if batch.parent.name == "Unity" else file
+        result = subprocess.run([*command, source, "--", *flags[file]], capture_output=True, text=True)
         if result.returncode == 0:
             units[file].touch()
         else:

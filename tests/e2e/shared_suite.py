@@ -5,7 +5,7 @@ import re
 
 LOCAL_ONLY = {
     "it is about no runtime, or brings its own": """
-        test_configuration test_postgres test_takeover
+        test_configuration test_images test_package test_plugins test_postgres test_takeover
         test_a_bad_setting_names_its_cause_and_shows_no_secret
         test_an_entry_that_is_too_wide_is_refused_wherever_it_is_given
         test_the_quota_holds_under_uploads_at_once_and_across_hosts

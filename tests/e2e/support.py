@@ -94,18 +94,18 @@ def with_mounts(script):
 
 
 def make_tar(*members):
-    """Each member is a name and either contents or the attributes of its TarInfo."""
+    """Each member is a name and its contents, the attributes of its TarInfo, or both."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for name, content in members:
-            info = tarfile.TarInfo(name)
-            if isinstance(content, bytes):
-                info.size = len(content)
-                archive.addfile(info, io.BytesIO(content))
-            else:
-                for attribute, value in content.items():
-                    setattr(info, attribute, value)
-                archive.addfile(info)
+        for name, *parts in members:
+            info, content = tarfile.TarInfo(name), None
+            for part in parts:
+                if isinstance(part, bytes):
+                    info.size, content = len(part), io.BytesIO(part)
+                else:
+                    for attribute, value in part.items():
+                        setattr(info, attribute, value)
+            archive.addfile(info, content)
     return buffer.getvalue()
 
 
@@ -119,8 +119,9 @@ class Sandmoat:
 
     gateway, broker = "127.0.0.1:15001", "127.0.0.1:15002"  # As its sandboxes reach them.
 
-    def __init__(self, folder):
+    def __init__(self, folder, program=PROGRAM):
         self.folder = folder
+        self.program = program
         self.home = folder / "home"
         self.home.mkdir()
         self.state = self.home / ".local/state/sandmoat"
@@ -137,7 +138,7 @@ class Sandmoat:
 
     def start(self, *arguments, prefix=(), env=None, **options):
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-        command = [*prefix, PROGRAM, *arguments]
+        command = [*prefix, self.program, *arguments]
         self.started.append(subprocess.Popen(command, env=self.env | (env or {}), cwd=self.folder, **options))
         return self.started[-1]
 

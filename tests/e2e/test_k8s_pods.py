@@ -285,3 +285,9 @@ def test_the_example_file_works(sandmoat):
     assert sandmoat.sh("echo ok", "--config", "kubernetes.toml").out == "ok\n"
     assert "--deadline" in sandmoat.sh("true", "--config", "kubernetes.toml", "--deadline", "200ms", status=124).err
     assert "pids" not in sandmoat("show", sandmoat.json("ls")["items"][0]["id"]).out
+
+
+def test_the_runtime_passes_its_conformance_suite(sandmoat):
+    process = sandmoat.start("plugins", "check", "k8s-runtime")
+    out, err = (text.decode() for text in process.communicate(timeout=900))
+    assert (process.returncode, out.splitlines()[-1:]) == (0, ["k8s-runtime kept all 18 promises"]), out + err

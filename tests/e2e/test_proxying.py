@@ -214,16 +214,19 @@ def test_one_sandbox_cannot_use_up_anothers_connections(outside, identity):
 FLOOD = """
 import os, socket, threading
 address = os.environ["SANDMOAT_GATEWAY"].removeprefix("http://").split(":")
+started = threading.Event()
 def drain(one):
     while one.recv(1 << 20):
         pass
 def fill(one):
+    started.wait()
     while True:
         one.sendall(b"GET http://xa.test/ HTTP/1.1\\r\\nHost: xa.test\\r\\n\\r\\n" * 2000)
 for one in [socket.create_connection(address) for _ in range(100)]:
     for work in (drain, fill):
         threading.Thread(target=work, args=[one]).start()
 print("flooding", flush=True)
+started.set()
 """
 
 

@@ -38,7 +38,7 @@ struct HttpRequest {
 struct HttpResponse {
   int status = 200;
   Headers headers;
-  std::unique_ptr<Reader> body;
+  std::unique_ptr<Reader> body;         ///< Null for none. It may be read later, on another thread.
   std::optional<std::uint64_t> length;  ///< Where it is known beforehand.
 };
 

@@ -14,8 +14,14 @@
 #include <sandmoat/http.hpp>
 #include <sandmoat/types.hpp>
 
-/// A plugin is trusted code in the host's process. It exports one descriptor, and is never unloaded.
-/// Unless a method says otherwise, it may be called from any thread, may block, and reports failure by `Error`.
+/// A plugin is trusted code in the host's process: it can read every secret, and its crash is the host's. It exports
+/// one descriptor, and is never unloaded. Unless a method says otherwise:
+/// - Threads: it is called from any thread, by several at once, and may block. The same goes for the host's methods.
+/// - Ownership: an argument that is a reference or a view lasts only for the call. The host owns what it is returned,
+///   and destroys a plugin after the last call to it. The destructor ends the plugin's own threads.
+/// - Errors: it fails by throwing `Error`. Any other `std::exception` counts as one with the code `internal`.
+/// - Retries: `unavailable` means that the same call may work later. The host repeats only reads, and what "may be
+///   repeated".
 namespace sandmoat {
 
 inline constexpr std::uint32_t sdk_major = 1;  ///< Must equal the host's.
@@ -64,7 +70,6 @@ enum class SettingType : std::uint8_t {
   duration,  ///< An integer of milliseconds.
   secret,    ///< Text, read from `{ env = ... }` or `{ file = ... }`.
   texts,
-  paths,
   url,  ///< A `Url`.
 };
 
@@ -106,6 +111,7 @@ struct Descriptor {
   std::span<const Setting> settings;
   std::span<const char* const> capabilities;  ///< A request that needs one which is not here is refused.
   std::span<const char* const> weaker_modes;  ///< The names that an operator may `accept`.
+  /// Called once for each host in a process, with settings that have the declared types.
   std::unique_ptr<Plugin> (*create)(Host& host, const Settings& settings) = nullptr;
 };
 

@@ -10,7 +10,8 @@
 #include <sandmoat/plugin.hpp>
 
 /// Each operation of a store is atomic, and what it wrote survives the host's death once it has returned. One that
-/// throws may have taken effect all the same.
+/// throws may have taken effect all the same, so the core reads before it writes again. A store that cannot be reached
+/// throws `unavailable`, and works again by itself once it can be. Texts are kept byte for byte, and hold no NUL.
 namespace sandmoat {
 
 /// A run, as a store sees it: the fields that it must search by, and a document that it only keeps.
@@ -104,6 +105,7 @@ class RunStore : public Interface {
   /// Whether any host that has published is alive.
   virtual bool has_server() = 0;
 
+  /// Throws if the id is taken. Wherever events are written, each gets its `seq`.
   virtual void insert(const RunRecord& run, std::span<Event> events, const Admission& admission) = 0;
   /// False, with nothing written, if the stored run is missing or belongs to another host than `run.host`.
   [[nodiscard]] virtual bool update(const RunRecord& run, std::span<Event> events, const Admission& admission) = 0;
@@ -201,6 +203,7 @@ class Store : public Plugin {
  public:
   static constexpr const char* kind = "store";
 
+  /// These three live as long as the store.
   virtual RunStore& runs() = 0;
   virtual EpochStore& epochs() = 0;
   virtual ProjectStore& projects() = 0;

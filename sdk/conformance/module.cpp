@@ -1,0 +1,44 @@
+#include <filesystem>
+#include <set>
+
+#include <sandmoat/harness.hpp>
+#include <sandmoat/store.hpp>
+
+#include "tools.hpp"
+
+namespace sandmoat::conformance {
+namespace {
+
+void examine(Examiner& examiner) {
+  const Descriptor& about = examiner.descriptor();
+  const std::map<std::string, void (*)(Examiner&)> suites{{Runtime::kind, examine_runtime},
+                                                          {Store::kind, examine_store},
+                                                          {Egress::kind, examine_egress},
+                                                          {Harness::kind, examine_harness},
+                                                          {Service::kind, examine_service}};
+  const bool described = examiner.promise("its descriptor has a known kind, and settings with names and help", [&] {
+    require(suites.contains(about.kind), std::string("there is no kind '") + about.kind + "'");
+    std::set<std::string> names;
+    for (const Setting& setting : about.settings) {
+      require(names.insert(setting.name).second, std::string(setting.name) + " is declared twice");
+      require(*setting.help != '\0', std::string(setting.name) + " has no help");
+    }
+  });
+  if (!described) return;
+  const bool made = examiner.promise("it can be made and destroyed again and again", [&] {
+    for (int i = 0; i < 3; ++i) examiner.create();
+  });
+  if (!made) return;
+  if (about.kind != std::string_view(Store::kind)) {
+    examiner.promise("it writes no file before it is started", [&] {
+      require(std::filesystem::is_empty(examiner.host().state_dir()), "the state folder is not empty");
+    });
+  }
+  suites.at(about.kind)(examiner);
+}
+
+}  // namespace
+}  // namespace sandmoat::conformance
+
+extern "C" __attribute__((visibility("default")))
+const sandmoat::conformance::Module sandmoat_conformance{SANDMOAT_VERSION, sandmoat::conformance::examine};

@@ -1,0 +1,287 @@
+#include <set>
+
+#include <sandmoat/store.hpp>
+
+#include "tools.hpp"
+
+namespace sandmoat::conformance {
+namespace {
+
+// Long ago, so that a host which later uses the same store prunes what is left.
+constexpr Time then{std::chrono::days(400)};
+constexpr const char* odd_text = "'; DROP TABLE runs; -- \"$1\" ?1 %_ \\ \xc3\xa9";
+constexpr const char* odd_json = R"({"b": "'$1 é\\", "a": 1.0})";
+
+RunRecord new_run(const std::string& project, const std::string& host = "check-host") {
+  return {.id = unique("check"),
+          .project = project,
+          .host = host,
+          .state = "ready",
+          .document = odd_json,
+          .cpu_millis = 100,
+          .memory = 1000,
+          .created_at = then};
+}
+
+std::vector<Event> new_events(const RunRecord& run, std::size_t count = 1) {
+  return {
+      count,
+      Event{.time = then, .type = "check", .project = run.project, .run = run.id, .actor = odd_text, .data = odd_json}};
+}
+
+RunRecord add_run(RunStore& runs, RunRecord run) {
+  auto events = new_events(run);
+  runs.insert(run, events, {});
+  return run;
+}
+
+void examine_runs(Examiner& examiner, RunStore& runs) {
+  examiner.promise("a run and its events come back byte for byte", [&] {
+    const RunRecord run = add_run(runs, new_run(unique("check")));
+    const RunRecord found = present(runs.find(run.id), "the run");
+    require(found.document == run.document && found.project == run.project && found.host == run.host &&
+                found.state == run.state && !found.finished,
+            "the run differs");
+    const auto events = runs.events({.run = run.id});
+    require(events.size() == 1 && events[0].actor == odd_text && events[0].data == odd_json && events[0].time == then,
+            "its event differs");
+    require(!runs.find(odd_text), "it found a run that never was");
+  });
+  examiner.promise("of many inserts of one id, one succeeds, and the others write nothing", [&] {
+    const RunRecord run = new_run(unique("check"));
+    const int done = at_once(crowd, [&](int) { return failure_of([&] { add_run(runs, run); }).empty(); });
+    require(done == 1, std::to_string(done) + " succeeded");
+    require(runs.events({.run = run.id}).size() == 1, "a failed insert left its event");
+  });
+  examiner.promise("only a run's own host can update it", [&] {
+    RunRecord run = add_run(runs, new_run(unique("check")));
+    RunRecord stolen = run;
+    stolen.host = "another";
+    auto events = new_events(run);
+    require(!runs.update(stolen, events, {}) && runs.events({.run = run.id}).size() == 1, "another host wrote");
+    run.state = "idle";
+    require(runs.update(run, events, {}) && present(runs.find(run.id), "the run").state == "idle", "its own could not");
+    require(!runs.update(new_run(run.project), {}, {}), "it updated a run that never was");
+  });
+  examiner.promise("a quota holds under inserts at once", [&] {
+    const std::string project = unique("check");
+    const auto check = [](const Load& load) {
+      require(load.cpu_millis == 100 * load.runs && load.memory == 1000 * load.runs && load.started == load.runs,
+              "the load does not add up");
+      if (load.runs >= 3) throw Error(code::over_quota, "no more than three");
+    };
+    const int done = at_once(
+        crowd, [&](int) { return failure_of([&] { runs.insert(new_run(project), {}, {then - 1h, check}); }).empty(); });
+    require(done == 3 && runs.list({.project = project}).size() == 3, std::to_string(done) + " got in, and not 3");
+  });
+  examiner.promise("runs are listed newest first, in pages, by state and by label", [&] {
+    const std::string project = unique("check");
+    RunRecord marked = new_run(project);
+    marked.labels = {{"a", odd_text}, {"b", "2"}};
+    marked.state = "idle";
+    const std::array made{add_run(runs, marked), add_run(runs, new_run(project)), add_run(runs, new_run(project))};
+    const auto page = runs.list({.project = project, .limit = 2});
+    require(page.size() == 2 && page[0].id == made[2].id && page[1].id == made[1].id, "the first page is wrong");
+    for (RunQuery query : {RunQuery{.before = page[1].position}, {.states = {"idle"}}, {.labels = marked.labels}}) {
+      query.project = project;
+      const auto found = runs.list(query);
+      require(found.size() == 1 && found[0].id == marked.id, "a cursor, a state or a label selects wrongly");
+    }
+    require(runs.list({.labels = {{"a", odd_text}, {"b", "3"}}}).empty(), "one label of two was enough");
+  });
+  examiner.promise("a reader who follows `seq` misses none of the events that are appended at once", [&] {
+    const RunRecord run = add_run(runs, new_run(unique("check")));
+    constexpr std::size_t expected = 1 + (crowd - 1) * 20;
+    std::size_t seen = 0;
+    std::int64_t after = 0;
+    const auto read_on = [&] {
+      for (const Event& event : runs.events({.run = run.id, .after = after, .limit = 7})) {
+        require(event.seq > std::exchange(after, event.seq), "they are out of order");
+        ++seen;
+      }
+      return seen >= expected;
+    };
+    at_once(crowd, [&](int i) {
+      for (int round = 0; i > 0 && round < 10; ++round) {
+        auto events = new_events(run, 2);
+        runs.append(events);
+        require(events[0].seq > 0 && events[1].seq > events[0].seq, "`append` did not set `seq`");
+      }
+      return i > 0 || eventually(read_on);
+    });
+    require(seen == expected, "it saw " + std::to_string(seen) + " of " + std::to_string(expected));
+  });
+  examiner.promise("tokens that are spent at once all count", [&] {
+    const RunRecord run = add_run(runs, new_run(unique("check")));
+    at_once(crowd, [&](int) { return runs.spend(run.project, run.id, then, {2, 3}, {}), true; });
+    require(runs.update(run, {}, {}), "the run could not be updated");
+    require(present(runs.find(run.id), "the run").tokens.total() == 5L * crowd, "the run's sum is wrong");
+    require(runs.spent(run.project, then) == 5L * crowd && runs.spent(run.project, then + 24h) == 0,
+            "a day's is wrong");
+  });
+  examiner.promise("a reservation lasts until it is undone, which may be repeated", [&] {
+    const std::string sandbox = unique("check");
+    const auto count = [&] { return std::ranges::count(runs.reservations(), sandbox, &Reservation::sandbox); };
+    runs.reserve({sandbox, "check-host", "check", "default"});
+    require(count() == 1, "it is not listed");
+    for (int i = 0; i < 2; ++i) runs.unreserve({sandbox});
+    require(count() == 0, "it is still listed");
+  });
+}
+
+void examine_epochs(Examiner& examiner, Store& store) {
+  EpochStore& epochs = store.epochs();
+  // Opens one, and returns it as it would be once live.
+  const auto open_at = [&](const std::string& address) {
+    const RunRecord run = add_run(store.runs(), new_run("check"));
+    Epoch epoch{.bootstrap_hash = unique("hash"),
+                .run = run.id,
+                .project = run.project,
+                .sandbox = run.id,
+                .expires_at = then + 1min};
+    epochs.open(epoch);
+    epoch.state = Epoch::State::live;
+    epoch.uid = unique("uid");
+    epoch.address = address;
+    epoch.token_hash = unique("token");
+    return epoch;
+  };
+  examiner.promise("one address has at most one live epoch", [&] {
+    for (int round = 0; round < 5; ++round) {
+      const std::string address = unique("address");
+      std::vector<Epoch> rivals(crowd);
+      for (Epoch& rival : rivals) rival = open_at(address);
+      const int won = at_once(crowd, [&](int i) { return epochs.activate(rivals.at(std::size_t(i))); });
+      const auto live = std::ranges::count_if(rivals, [&](const Epoch& rival) {
+        return present(epochs.find(rival.bootstrap_hash), "an epoch").state == Epoch::State::live;
+      });
+      require(won == 1 && live == 1, std::to_string(std::max<long>(won, live)) + " became live at one address");
+      require(present(epochs.live_at(address), "the live epoch").state == Epoch::State::live, "`live_at` is wrong");
+    }
+  });
+  examiner.promise("a bootstrap value works once", [&] {
+    const Epoch epoch = open_at("");
+    const int won = at_once(crowd, [&](int) {
+      Epoch copy = epoch;
+      copy.address = unique("address");
+      copy.token_hash = unique("token");
+      return epochs.activate(copy);
+    });
+    require(won == 1, "it worked " + std::to_string(won) + " times");
+  });
+  examiner.promise("a lease is renewed only with its token, from its address and in time", [&] {
+    const Epoch epoch = open_at(unique("address"));
+    require(epochs.activate(epoch), "it did not become live");
+    require(!epochs.renew("another", epoch.address, then, then + 1h), "another token renewed it");
+    require(!epochs.renew(epoch.token_hash, "another", then, then + 1h), "another address renewed it");
+    require(!epochs.renew(epoch.token_hash, epoch.address, then + 2min, then + 1h), "it was renewed too late");
+    require(epochs.renew(epoch.token_hash, epoch.address, then, then + 1h), "a good renewal was refused");
+    require(present(epochs.live_at(epoch.address), "the epoch").expires_at == then + 1h, "the lease is not longer");
+  });
+  examiner.promise("a revoked epoch never comes back, and frees its address", [&] {
+    const Epoch live = open_at(unique("address"));
+    const Epoch pending = open_at(unique("address"));
+    require(epochs.activate(live) && !epochs.last_revocation(live.address), "it did not start out live");
+    for (const Epoch& epoch : {live, pending, live}) {
+      epochs.revoke(epoch.run, then);
+      require(!epochs.activate(epoch) && !epochs.renew(epoch.token_hash, epoch.address, then, then + 1h) &&
+                  !epochs.live_at(epoch.address),
+              "it came back");
+    }
+    require(epochs.last_revocation(live.address) == then, "`last_revocation` does not have it");
+    require(epochs.activate(open_at(live.address)), "its address cannot be used again");
+  });
+}
+
+void examine_projects(Examiner& examiner, ProjectStore& projects) {
+  const auto numbered = [](int i) { return "{\"n\":" + std::to_string(i) + "}"; };
+  examiner.promise("of many swaps of a project from one document, one succeeds, and its keys go with it", [&] {
+    const std::string id = unique("check");
+    std::string stored;
+    for (int round = 0; round < 2; ++round) {
+      const int won =
+          at_once(crowd, [&](int i) { return projects.swap({id, numbered(round * crowd + i)}, stored, {}); });
+      require(won == 1, std::to_string(won) + " succeeded");
+      stored = present(projects.find(id), "the project").document;
+    }
+    const std::array keys{KeyRecord{unique("key"), id, odd_text, unique("hash"), then},
+                          KeyRecord{unique("key"), id, "", unique("hash"), then, then + 1h}};
+    for (const KeyRecord& key : keys) projects.add_key(key, {});
+    require(projects.keys(id).size() == 2 && present(projects.find_key(keys[0].hash), "a key").name == odd_text &&
+                present(projects.find_key(keys[1].hash), "a key").expires_at == then + 1h,
+            "the keys differ");
+    require(!projects.remove_key("another", keys[0].id, {}), "another project removed a key");
+    require(projects.remove_key(id, keys[0].id, {}) && !projects.find_key(keys[0].hash), "a key was not removed");
+    require(projects.swap({id, ""}, stored, {}) && !projects.find(id), "it was not deleted");
+    require(!projects.find_key(keys[1].hash), "a key outlived its project");
+  });
+  examiner.promise("of many swaps of a receipt, one succeeds", [&] {
+    const std::string id = unique("check");
+    const int won = at_once(crowd, [&](int i) { return projects.swap_receipt({id, numbered(i), then + 1h}, ""); });
+    require(won == 1 && projects.find_receipt(id), std::to_string(won) + " succeeded");
+  });
+}
+
+void examine_hosts(Examiner& examiner, Store& store) {
+  examiner.promise("what one instance wrote, the next reads, under the same id", [&] {
+    const RunRecord run = add_run(make<Store>(examiner)->runs(), new_run(unique("check")));
+    const auto next = make<Store>(examiner);
+    require(next->runs().find(run.id).has_value(), "the run is lost");
+    require(!store.id().empty() && next->id() == store.id(), "the id differs");
+  });
+  examiner.promise("a living host keeps its runs, and a dead host's go to one heir", [&] {
+    std::array<std::unique_ptr<Store>, 3> stores;
+    std::array<std::string, 3> hosts;
+    for (std::size_t i = 0; i < stores.size(); ++i) {
+      (stores.at(i) = make<Store>(examiner))->runs().join(hosts.at(i) = unique("host"));
+    }
+    stores[2]->runs().publish(hosts[2], "127.0.0.1:1");
+    const RunRecord run = add_run(stores[2]->runs(), new_run(unique("check"), hosts[2]));
+    RunStore& first = stores[0]->runs();
+    const auto owner = [&] { return present(first.find(run.id), "the run").host; };
+    first.adopt_orphans(hosts[0]);
+    require(first.is_alive(hosts[2]) && owner() == hosts[2], "a living host was taken for dead");
+    require(first.has_server() && first.address_of(hosts[2]) == "127.0.0.1:1", "what it published is not seen");
+    stores[2].reset();
+    require(eventually([&] { return !first.is_alive(hosts[2]); }, 90s), "a dead host is taken for alive");
+    const int heirs =
+        at_once(2, [&](int i) { return stores.at(std::size_t(i))->runs().adopt_orphans(hosts.at(std::size_t(i))); });
+    require(heirs == 1 && owner() != hosts[2], std::to_string(heirs) + " hosts adopted the run");
+  });
+}
+
+}  // namespace
+
+void examine_store(Examiner& examiner) {
+  std::unique_ptr<Store> store;
+  const bool opened = examiner.promise("it opens", [&] { (store = make<Store>(examiner))->check(); });
+  if (!opened) return;
+  const auto foreign = [](const RunRecord& run) { return run.document != odd_json; };
+  if (std::ranges::any_of(store->runs().list({}), foreign) || store->runs().has_server()) {
+    throw Error(code::conflict, "this store is in use, and the check would take its runs over; give it an empty one");
+  }
+  examine_runs(examiner, store->runs());
+  examine_epochs(examiner, *store);
+  examine_projects(examiner, store->projects());
+  examine_hosts(examiner, *store);
+  examiner.promise("`prune` takes old finished runs with their events, and no others", [&] {
+    RunStore& runs = store->runs();
+    const auto finished = [&](Time at) {
+      RunRecord run = add_run(runs, new_run(unique("check")));
+      run.finished = true;
+      run.ended_at = at;
+      require(runs.update(run, {}, {}), "a run could not be finished");
+      return run.id;
+    };
+    const std::string old = finished(then);
+    const std::string recent = finished(then + 2h);
+    const std::string living = add_run(runs, new_run(unique("check"))).id;
+    const auto is_gone = [&] { return store->prune(then + 1h, then + 1h), !runs.find(old); };
+    require(eventually(is_gone) && runs.events({.run = old}).empty(), "an old run or its event stayed");
+    for (const auto& id : {recent, living}) {
+      require(runs.find(id) && runs.events({.run = id}).size() == 1, "it took a run or an event that is not due");
+    }
+  });
+}
+
+}  // namespace sandmoat::conformance
