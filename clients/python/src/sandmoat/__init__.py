@@ -1,0 +1,39 @@
+"""The client of a sandmoat server.
+
+with Sandmoat() as client, client.run() as run:
+    print(run.exec("python3 -c 'print(6 * 7)'").stdout)
+"""
+
+from ._async.client import AsyncSandmoat
+from ._async.process import AsyncProcess
+from ._async.run import AsyncRun
+from ._errors import ApiError, CommandFailed, SandmoatError, Unreachable
+from ._records import Approval, Event, ExecResult, FileInfo, ProcessInfo, RunInfo, Turn
+from ._requests import CommandOptions, Limits, Rule, RunOptions
+from ._sync.client import Sandmoat
+from ._sync.process import Process
+from ._sync.run import Run
+
+__all__ = [
+    "ApiError",
+    "Approval",
+    "AsyncProcess",
+    "AsyncRun",
+    "AsyncSandmoat",
+    "CommandFailed",
+    "CommandOptions",
+    "Event",
+    "ExecResult",
+    "FileInfo",
+    "Limits",
+    "Process",
+    "ProcessInfo",
+    "Rule",
+    "Run",
+    "RunInfo",
+    "RunOptions",
+    "Sandmoat",
+    "SandmoatError",
+    "Turn",
+    "Unreachable",
+]

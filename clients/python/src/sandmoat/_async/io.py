@@ -1,0 +1,34 @@
+"""All that differs between the two clients. The rest of `_sync` is generated from this folder."""
+
+import asyncio
+import inspect
+from asyncio import sleep
+from asyncio import to_thread as offload
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing as closing
+from typing import TypeVar
+
+from httpx import AsyncHTTPTransport as Transport
+
+__all__ = ["Answer", "Transport", "closing", "offload", "settle", "sleep", "to_the_end"]
+
+T = TypeVar("T")
+Answer = T | Awaitable[T]
+
+
+async def settle(answer: Answer[T]) -> T:
+    return await answer if inspect.isawaitable(answer) else answer
+
+
+async def to_the_end(work: Callable[[], Awaitable[object]]) -> None:
+    """Holds a cancellation back until the work is done."""
+    task = asyncio.ensure_future(work())
+    cancelled = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    task.result()
+    if cancelled:
+        raise cancelled

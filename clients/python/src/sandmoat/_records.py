@@ -1,0 +1,128 @@
+"""What the API answers with. Members that a later server adds are ignored."""
+
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class Record:
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> Self:
+        def member(name: str, kind: object) -> Any:
+            is_time = kind in (datetime, datetime | None) and value[name] is not None
+            return datetime.fromisoformat(value[name]) if is_time else value[name]
+
+        return cls(**{field.name: member(field.name, field.type) for field in fields(cls)})
+
+
+@dataclass(frozen=True)
+class RunInfo(Record):
+    id: str
+    project: str
+    state: str
+    source: str
+    task: str | None
+    agent: str | None
+    template: str
+    harness: str
+    identity: str
+    labels: dict[str, str]
+    env: list[str]
+    allow: list[dict[str, Any]]
+    template_allow: list[dict[str, Any]]
+    credentials: list[dict[str, str]]
+    model: str | None
+    max_tokens: int | None
+    drive: str
+    connectors: list[str]
+    search: bool
+    services: list[str]
+    tools: dict[str, str]
+    template_tools: dict[str, str]
+    limits: dict[str, Any]
+    sandbox: dict[str, Any]
+    usage: dict[str, Any]
+    degraded: list[str]
+    end_reason: str | None
+    end_detail: str | None
+    created_by: str
+    created_at: datetime
+    expires_at: datetime
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True)
+class ExecResult:
+    exit_code: int
+    stdout_bytes: bytes
+    stderr_bytes: bytes
+    timed_out: bool
+    truncated: bool
+
+    @property
+    def stdout(self) -> str:
+        return self.stdout_bytes.decode(errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        return self.stderr_bytes.decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class ProcessInfo(Record):
+    id: str
+    argv: list[str]
+    running: bool
+    exit_code: int | None
+    signal: int | None
+    timed_out: bool
+
+
+@dataclass(frozen=True)
+class FileInfo(Record):
+    name: str
+    type: str
+    size: int
+    modified: datetime
+
+
+@dataclass(frozen=True)
+class Turn(Record):
+    id: str
+    run: str
+    status: str
+    prompt: str | None
+    text: str | None
+    error: str | None
+    exit_code: int | None
+    truncated: bool
+    created_at: datetime | None
+    started_at: datetime | None
+    completed_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Approval(Record):
+    """A tool call that waits. `approval` is its id."""
+
+    approval: str
+    call: str
+    tool: str
+    input: str
+    expires_at: datetime
+
+
+@dataclass(frozen=True)
+class Event(Record):
+    """With the `origin` "sandbox", `data` is the word of untrusted code."""
+
+    seq: int
+    time: datetime
+    type: str
+    project: str | None
+    run: str | None
+    turn: str | None
+    actor: str
+    origin: str
+    data: dict[str, Any]

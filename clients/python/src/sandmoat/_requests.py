@@ -1,0 +1,69 @@
+"""The parts of requests. Sizes and durations are numbers of bytes and seconds, or text such as "256MiB" and "90s"."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NotRequired, TypedDict
+from urllib.parse import quote
+
+# Text is a script for `sh -c`. Give a list wherever a part of it is somebody else's.
+Command = str | Sequence[str]
+
+
+class Limits(TypedDict, total=False):
+    cpu: float | str
+    memory: int | str
+    disk: int | str
+    pids: int
+    deadline: float | str
+
+
+class Rule(TypedDict):
+    host: str
+    methods: NotRequired[Sequence[str]]
+    paths: NotRequired[Sequence[str]]
+
+
+class RunOptions(TypedDict, total=False):
+    project: str
+    template: str
+    task: str
+    agent: str
+    labels: dict[str, str]
+    env: dict[str, str]
+    limits: Limits
+    allow: Sequence[str | Rule]
+    credentials: Sequence[str]
+    model: str
+    max_tokens: int
+    drive: str
+    connectors: Sequence[str]
+    search: bool
+    services: Sequence[str]
+    tools: dict[str, Literal["allow", "ask", "deny"]]
+
+
+class CommandOptions(TypedDict, total=False):
+    env: dict[str, str]
+    cwd: str
+    timeout: float | str
+
+
+def launch(command: Command, options: CommandOptions) -> dict[str, Any]:
+    return {"argv": ["sh", "-c", command] if isinstance(command, str) else list(command), **options}
+
+
+def as_bytes(data: bytes | str) -> bytes:
+    return data.encode() if isinstance(data, str) else data
+
+
+def segment(name: str) -> str:
+    # httpx resolves dots, so they could lead a call to another route.
+    if name in ("", ".", ".."):
+        raise ValueError(f"{name!r} cannot be an id, or a part of a path")
+    return quote(name, safe="", errors="surrogateescape")
+
+
+def workspace_path(path: str) -> str:
+    inside = (path + "/").removeprefix("/workspace/") if path else ""
+    if inside.startswith("/"):
+        raise ValueError(f"{path!r} is outside /workspace")
+    return "/".join(segment(name) for name in inside.split("/") if name not in ("", "."))
