@@ -1,0 +1,110 @@
+// The public API, with a key that lasts as long as the tab. It is never a cookie, which other ports would be sent.
+import { find } from "./dom.js";
+
+/**
+ * @typedef {{host: string, methods?: string[], paths?: string[]}} Rule
+ * @typedef {{id: string, project: string, state: string, source: string, task: ?string, template: string,
+ *   harness: string, identity: string, allow: Rule[], template_allow: Rule[], max_tokens: ?number, model: ?string,
+ *   limits: {cpu: number, memory: number}, degraded: string[], end_reason: ?string, end_detail: ?string,
+ *   usage: {cpu_seconds: number, memory_peak: number, input_tokens: number, output_tokens: number,
+ *     limits_reached: string[]}, created_at: string, expires_at: string}} Run
+ * @typedef {{seq: number, time: string, type: string, turn: ?string, actor: string, data: any}} RunEvent
+ */
+
+export class Refusal extends Error {
+  /** @param {number} status @param {string} detail */
+  constructor(status, detail) {
+    super(detail);
+    this.status = status;
+  }
+}
+
+export const hasKey = () => sessionStorage.getItem("key") !== null;
+
+/** @param {?string} key */
+export function setKey(key) {
+  if (key === null) sessionStorage.removeItem("key");
+  else sessionStorage.setItem("key", key);
+  dispatchEvent(new HashChangeEvent("hashchange"));
+}
+
+/** @param {string} path @param {RequestInit & {headers?: Record<string, string>}} options */
+export async function send(path, options = {}) {
+  const headers = { Authorization: `Bearer ${sessionStorage.getItem("key")}`, ...options.headers };
+  const response = await fetch(`v1/${path}`, { ...options, headers, credentials: "omit" });
+  if (response.ok) return response;
+  if (response.status === 401 && hasKey()) setKey(null);
+  const problem = await response.json().catch(() => ({}));
+  throw new Refusal(response.status, problem.detail ?? `the server answered with status ${response.status}`);
+}
+
+/** @param {string} method @param {string} path @param {object} [body] @returns {Promise<any>} */
+export async function call(method, path, body) {
+  const response = await send(path, { method, body: body && JSON.stringify(body) });
+  return response.status === 204 ? null : response.json();
+}
+
+/** @param {string} path @returns {Promise<any[]>} */
+export async function all(path) {
+  const items = [];
+  for (let cursor = "0"; cursor !== null; ) {
+    const page = await call("GET", `${path}?limit=1000&cursor=${cursor}`);
+    items.push(...page.items);
+    cursor = page.next;
+  }
+  return items;
+}
+
+/** Does `step` again and again until it gives true, through outages too. A refusal ends that.
+ * @param {AbortSignal} signal @param {number} pause @param {() => Promise<boolean | void>} step */
+export async function repeat(signal, pause, step) {
+  while (!signal.aborted) {
+    try {
+      const done = await step();
+      find("#offline").textContent = "";
+      if (done) return;
+    } catch (error) {
+      if (signal.aborted) return;
+      if (error instanceof Refusal && error.status < 500 && error.status !== 429) throw error;
+      find("#offline").textContent = "The server does not answer, so this may be out of date. Trying again.";
+    }
+    do await new Promise((resolve) => setTimeout(resolve, pause));
+    while (document.hidden && !signal.aborted);
+  }
+}
+
+/** Reads a stream to its end, and gives true. It lets go while the tab is hidden, since all tabs share six connections.
+ * @param {string} path @param {Record<string, string>} headers @param {AbortSignal} signal
+ * @param {(piece: Uint8Array) => void} take */
+export async function read(path, headers, signal, take) {
+  const hidden = new AbortController();
+  const either = AbortSignal.any([signal, hidden.signal]);
+  document.addEventListener("visibilitychange", () => document.hidden && hidden.abort(), { signal: either });
+  try {
+    const reader = (await send(path, { headers, signal: either })).body?.getReader();
+    find("#offline").textContent = "";
+    for (let piece; (piece = (await reader?.read())?.value); ) take(piece);
+    return true;
+  } catch (error) {
+    if (!hidden.signal.aborted) throw error;
+    return false;
+  } finally {
+    hidden.abort();
+  }
+}
+
+/** @param {string} path @param {AbortSignal} signal @param {(events: RunEvent[]) => void} take */
+export function follow(path, signal, take) {
+  let seq = 0;
+  return repeat(signal, 1000, () => {
+    const decoder = new TextDecoder();
+    let rest = "";
+    return read(`${path}?limit=1000`, { Accept: "text/event-stream", "Last-Event-ID": `${seq}` }, signal, (piece) => {
+      const lines = (rest + decoder.decode(piece, { stream: true })).split("\n");
+      rest = lines.pop() ?? "";
+      const events = lines.filter((line) => line.startsWith("data: ")).map((line) => JSON.parse(line.slice(6)));
+      seq = events.at(-1)?.seq ?? seq;
+      take(events);
+    });
+  });
+}

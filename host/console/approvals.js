@@ -1,0 +1,62 @@
+import { call } from "./api.js";
+import { button, h, visible } from "./dom.js";
+import { time } from "./format.js";
+
+/** A tool's input, with the values of a JSON object unquoted, so that a script reads as it will run.
+ * @param {string} input */
+export function readable(input) {
+  try {
+    const parsed = JSON.parse(input);
+    if (JSON.stringify(parsed) !== input || input[0] !== "{") return visible(input); // Nothing may be left out.
+    const show = (/** @type {unknown} */ value) =>
+      typeof value === "string" ? value.replaceAll("\n", "\n    ") : JSON.stringify(value);
+    return visible(Object.entries(parsed).map(([name, value]) => `${show(name)}: ${show(value)}`).join("\n"));
+  } catch {
+    return visible(input);
+  }
+}
+
+/** The tool calls that wait for a person. */
+export class Approvals {
+  element = h("div", { class: "stack", "aria-live": "polite" });
+  /** @type {Map<string, HTMLElement>} */
+  #waiting = new Map();
+
+  /** @param {string} path @param {HTMLElement} next Gets the focus after an answer. */
+  constructor(path, next) {
+    this.path = path;
+    this.next = next;
+  }
+
+  /** @param {import("./api.js").RunEvent[]} events */
+  take(events) {
+    for (const { type, data } of events) {
+      if (type === "approval.requested") this.#add(data);
+      if (type === "approval.resolved") this.#remove(data.approval);
+      if (type === "turn.completed") [...this.#waiting.keys()].forEach((id) => this.#remove(id));
+    }
+  }
+
+  /** @param {{approval: string, tool: string, input: string, expires_at: string}} asked */
+  #add({ approval, tool, input, expires_at: expiry }) {
+    const answer = (/** @type {string} */ decision) => () =>
+      call("POST", `${this.path}/approvals/${approval}`, { decision });
+    const until = h("span", { class: "soft" }, "Denied if not answered by ", time(expiry));
+    const choices = [button("Approve", answer("allow"), { class: "primary" }), button("Deny", answer("deny"))];
+    const shown = h("section", { class: "ask", "aria-label": "Approval" },
+      h("h2", { tabindex: "-1" }, `The agent asks to use ${visible(tool)}`),
+      h("pre", { tabindex: "0" }, readable(input)),
+      h("div", { class: "row" }, ...choices, until));
+    this.#waiting.set(approval, shown);
+    this.element.append(shown);
+  }
+
+  /** The focus goes to a heading, so that a second Enter approves nothing. @param {string} id */
+  #remove(id) {
+    const shown = this.#waiting.get(id);
+    const focused = shown?.contains(document.activeElement);
+    shown?.remove();
+    this.#waiting.delete(id);
+    if (focused) (this.element.querySelector("h2") ?? this.next.querySelector("h2"))?.focus();
+  }
+}

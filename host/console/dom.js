@@ -1,0 +1,114 @@
+// Every node is made here, and text goes in as text. The page's policy forbids the ways that parse HTML.
+
+/** @typedef {Node | string | null | false} Child */
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Record<string, string>} attributes
+ * @param {Child[]} children
+ */
+export function h(tag, attributes = {}, ...children) {
+  const element = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children.filter((child) => child !== null && child !== false));
+  return element;
+}
+
+/** @param {string} selector */
+export const find = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector));
+
+/** Shows the characters that could hide text or reorder it. @param {string} text */
+export function visible(text) {
+  const escape = (/** @type {string} */ one) => `\\u{${one.codePointAt(0)?.toString(16)}}`;
+  return text.replaceAll("\r\n", "\n").replace(/(?![\n\t\u200d])[\p{Cc}\p{Cf}]/gu, escape);
+}
+
+/** @param {unknown} error */
+export function report(error) {
+  if (error instanceof DOMException && error.name === "AbortError") return;
+  find("#alert").hidden = false;
+  find("#alert span").textContent = visible(error instanceof Error ? error.message : String(error));
+}
+
+/** A control stays enabled while it is busy, since it would lose the focus otherwise.
+ * @param {HTMLElement} control @param {() => unknown} action */
+async function perform(control, action) {
+  if (control.ariaBusy === "true") return;
+  control.ariaBusy = "true";
+  find("#alert").hidden = true;
+  try {
+    await action();
+  } catch (error) {
+    report(error);
+  }
+  control.ariaBusy = "false";
+}
+
+/** @param {string} label @param {() => unknown} action @param {Record<string, string>} attributes */
+export function button(label, action, attributes = {}) {
+  const element = h("button", { type: "button", ...attributes }, label);
+  element.addEventListener("click", () => perform(element, action));
+  return element;
+}
+
+/** @param {string} label @param {() => unknown} action @param {Child[]} children */
+export function form(label, action, ...children) {
+  const submit = h("button", { class: "primary" }, label);
+  const element = h("form", {}, ...children, h("div", { class: "row" }, submit));
+  element.addEventListener("submit", (event) => {
+    event.preventDefault();
+    perform(submit, action);
+  });
+  element.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) element.requestSubmit();
+  });
+  return element;
+}
+
+/** @param {string} label @param {HTMLElement} control */
+export const field = (label, control) => h("label", {}, h("span", {}, label), control);
+
+/** @param {string} title @param {Child[]} children */
+export const card = (title, ...children) =>
+  h("section", { "aria-label": title }, h("h2", { tabindex: "-1" }, title), ...children);
+
+/** @param {string[]} headings @param {HTMLElement} body */
+export const table = (headings, body) =>
+  h("table", {}, h("thead", {}, h("tr", {}, ...headings.map((text) => h("th", { scope: "col" }, text)))), body);
+
+/** @param {Child[]} cells */
+export const row = (...cells) => h("tr", {}, ...cells.map((cell) => h("td", {}, cell)));
+
+/** @param {HTMLSelectElement} select @param {string[]} names @param {string} chosen */
+export function offer(select, names, chosen = "default") {
+  select.replaceChildren(...names.map((name) => h("option", {}, name)));
+  if (names.includes(chosen)) select.value = chosen;
+}
+
+/** Replaces what has changed. The focus stays on the control with the same `data-key`.
+ * @param {HTMLElement} parent @param {HTMLElement[]} children */
+export function refill(parent, children) {
+  const old = [...parent.children];
+  if (old.length === children.length && old.every((child, index) => child.isEqualNode(children[index]))) return;
+  const key = parent.contains(document.activeElement) && document.activeElement?.getAttribute("data-key");
+  parent.replaceChildren(...children);
+  if (!key) return;
+  const again = parent.querySelector(`[data-key="${CSS.escape(key)}"]`) ?? parent.closest("section")?.firstElementChild;
+  if (again instanceof HTMLElement) again.focus({ preventScroll: true });
+}
+
+/** @param {string} question @param {string} label @returns {Promise<boolean>} */
+export function confirmed(question, label) {
+  const choices = [h("button", {}, "Cancel"), h("button", { value: "yes", class: "bad" }, label)];
+  const inside = h("form", { method: "dialog" }, h("p", {}, question), h("div", { class: "row" }, ...choices));
+  const dialog = h("dialog", { "aria-label": label }, inside);
+  document.body.append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => {
+      dialog.remove();
+      resolve(dialog.returnValue === "yes");
+    });
+  });
+}
