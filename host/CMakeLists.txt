@@ -6,8 +6,9 @@ find_package(tomlplusplus REQUIRED)
 find_library(PROMETHEUS_LIBRARY prometheus-cpp-core REQUIRED)
 
 add_library(sandmoat_host STATIC
-  api/api.cpp api/call.cpp api/drive.cpp api/events.cpp api/files.cpp api/idempotency.cpp api/operations.cpp
-  api/peers.cpp api/present.cpp api/processes.cpp api/projects.cpp api/runs.cpp api/turns.cpp
+  api/api.cpp api/call.cpp api/console.cpp api/drive.cpp api/events.cpp api/files.cpp api/idempotency.cpp
+  api/operations.cpp api/peers.cpp api/ports.cpp api/present.cpp api/processes.cpp api/projects.cpp api/runs.cpp
+  api/turns.cpp
   config/agent.cpp config/config.cpp config/gateway.cpp config/placement.cpp config/plugins.cpp config/services.cpp
   input/field.cpp input/quantity.cpp input/rules.cpp input/shapes.cpp input/text.cpp input/toml.cpp
   sandbox/approvals.cpp sandbox/commands.cpp sandbox/guest_client.cpp sandbox/link.cpp sandbox/support.cpp
@@ -18,13 +19,14 @@ target_link_libraries(sandmoat_host PUBLIC sandmoat_core sandmoat_wire Threads::
 
 add_executable(sandmoat main.cpp
   cli/administration.cpp cli/agent.cpp cli/attach.cpp cli/changes.cpp cli/checks.cpp cli/client.cpp cli/conversation.cpp
-  cli/copy.cpp cli/drive.cpp cli/errand.cpp cli/examine.cpp cli/manual.cpp cli/options.cpp cli/records.cpp
-  cli/refusals.cpp cli/requests.cpp cli/run.cpp cli/scaffold.cpp cli/serve.cpp cli/terminal.cpp)
+  cli/copy.cpp cli/drive.cpp cli/errand.cpp cli/examine.cpp cli/forward.cpp cli/manual.cpp cli/options.cpp
+  cli/records.cpp cli/refusals.cpp cli/requests.cpp cli/run.cpp cli/scaffold.cpp cli/serve.cpp cli/terminal.cpp
+  cli/mcp/content.cpp cli/mcp/server.cpp cli/mcp/tools.cpp cli/mcp/workplace.cpp)
 target_link_libraries(sandmoat PRIVATE sandmoat_host)
 set_target_properties(sandmoat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 add_library(http MODULE modules/http_body.cpp modules/http_call.cpp modules/http_client.cpp modules/http_outbound.cpp
-                        modules/http_server.cpp modules/http_tls.cpp)
+                        modules/http_server.cpp modules/http_tls.cpp modules/websocket.cpp)
 target_link_libraries(http PRIVATE sandmoat_wire Poco::Net Poco::NetSSL OpenSSL::SSL Threads::Threads)
 add_library(tar MODULE modules/tar.cpp)
 target_link_libraries(tar PRIVATE sandmoat_wire LibArchive::LibArchive)
@@ -38,4 +40,8 @@ target_link_libraries(suffixes PRIVATE sandmoat_wire ${PSL_LIBRARY})
 set_target_properties(http identity suffixes tar PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${SANDMOAT_HELPER_DIR})
 
 configure_file(api/openapi.json ${SANDMOAT_HELPER_DIR}/openapi.json COPYONLY NO_SOURCE_PERMISSIONS)
+file(GLOB console RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} console/*.js console/*.css console/*.svg)
+foreach(file console/index.html ${console})
+  configure_file(${file} ${SANDMOAT_HELPER_DIR}/${file} COPYONLY NO_SOURCE_PERMISSIONS)
+endforeach()
 configure_file(sandbox/node-proxy.js ${SANDMOAT_HELPER_DIR}/node-proxy.js COPYONLY NO_SOURCE_PERMISSIONS)

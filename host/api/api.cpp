@@ -17,8 +17,8 @@ constexpr std::size_t max_query_parameters = 100;
 const std::vector<Route>& routes() {
   static const std::vector<Route> all = [] {
     std::vector<Route> joined;
-    for (const auto& group : {run_routes(), process_routes(), file_routes(), turn_routes(), event_routes(),
-                              project_routes(), drive_routes(), operation_routes()}) {
+    for (const auto& group : {run_routes(), process_routes(), file_routes(), port_routes(), turn_routes(),
+                              event_routes(), project_routes(), drive_routes(), operation_routes(), console_routes()}) {
       joined.insert(joined.end(), group.begin(), group.end());
     }
     return joined;
@@ -26,7 +26,10 @@ const std::vector<Route>& routes() {
   return all;
 }
 
-bool is_open(std::string_view path) { return path == "/healthz" || path == "/readyz" || path == "/openapi.json"; }
+bool is_open(std::string_view path) {
+  return path == "/healthz" || path == "/readyz" || path == "/openapi.json" || path == "/" ||
+         path.starts_with("/console/");
+}
 
 std::optional<std::map<std::string, std::string>> match(std::string_view pattern, std::string_view path) {
   std::map<std::string, std::string> params;
@@ -64,27 +67,37 @@ std::multimap<std::string, std::string> parse_query(std::string text, const Rout
 }
 
 // A stream, in either direction, does not outlast its caller's key.
-class KeyChecked : public Reader {
+class KeyChecked : public Stream {
  public:
   KeyChecked(Reader* bytes, std::function<void()> check_key) : bytes_(bytes), check_key_(std::move(check_key)) {}
 
   std::size_t read(std::span<char> buffer) override {
     const std::size_t size = bytes_->read(buffer);
-    if (const Time now = system_now(); now >= next_check_) {
-      check_key_();
-      next_check_ = now + std::chrono::seconds(1);
-    }
+    check();
     return size;
   }
+  // For a connection alone.
+  void write(std::string_view bytes) override {
+    check();
+    dynamic_cast<Stream&>(*bytes_).write(bytes);
+  }
+  void close_write() override { dynamic_cast<Stream&>(*bytes_).close_write(); }
 
  private:
+  void check() {
+    const Time now = system_now();
+    if (now < next_check_.load()) return;
+    check_key_();
+    next_check_ = now + std::chrono::seconds(1);
+  }
+
   Reader* bytes_;
   std::function<void()> check_key_;
-  Time next_check_ = system_now() + std::chrono::seconds(1);
+  std::atomic<Time> next_check_{system_now() + std::chrono::seconds(1)};
 };
 
 // Counts a request as waiting until the last byte of its answer has gone.
-class Waiting : public Reader {
+class Waiting : public Stream {
  public:
   explicit Waiting(std::atomic<int>& count) : count_(count) {
     if (++count_ <= max_waiting) return;
@@ -94,6 +107,8 @@ class Waiting : public Reader {
   ~Waiting() override { --count_; }
 
   std::size_t read(std::span<char> buffer) override { return checked_->read(buffer); }
+  void write(std::string_view bytes) override { checked_->write(bytes); }
+  void close_write() override { checked_->close_write(); }
   void carry(std::unique_ptr<Reader> body, std::shared_ptr<void> in_use, std::function<void()> check_key) {
     body_ = std::move(body);
     checked_ = std::make_unique<KeyChecked>(body_.get(), std::move(check_key));
@@ -103,7 +118,7 @@ class Waiting : public Reader {
  private:
   std::atomic<int>& count_;
   std::unique_ptr<Reader> body_;
-  std::unique_ptr<Reader> checked_;
+  std::unique_ptr<Stream> checked_;
   std::shared_ptr<void> in_use_;
 };
 
@@ -206,7 +221,7 @@ HttpResponse Api::answer(const HttpRequest& request, const Caller* known, bool p
   }
   // A browser must never take a sandbox's bytes for a page of this origin.
   response.headers["x-content-type-options"] = "nosniff";
-  response.headers["content-security-policy"] = "default-src 'none'; sandbox";
+  if (route != "GET /") response.headers["content-security-policy"] = "default-src 'none'; sandbox";
   response.headers["cache-control"] = "no-store";
   if (known == nullptr && !passed_on) {
     engine_.telemetry().count("api_requests", {{"route", route}, {"status", std::to_string(response.status)}});

@@ -84,11 +84,13 @@ struct Route {
 std::vector<Route> run_routes();
 std::vector<Route> process_routes();
 std::vector<Route> file_routes();
+std::vector<Route> port_routes();
 std::vector<Route> turn_routes();
 std::vector<Route> event_routes();
 std::vector<Route> project_routes();
 std::vector<Route> drive_routes();
 std::vector<Route> operation_routes();
+std::vector<Route> console_routes();
 
 HttpResponse json_response(const Json& body, int status = 200);
 HttpResponse stream_response(std::unique_ptr<Reader> body, const char* content_type);

@@ -22,7 +22,8 @@ HttpResponse pass(const Call& call, const std::string& host, const std::string& 
   const Trust trust{call.engine.policy()->trust, peer_name(host)};
   HttpResponse response = load_module<HttpModule>().connect("https://" + address, "", trust)(request);
   if (const auto length = response.headers.extract("content-length")) response.length = whole_number(length.mapped());
-  if (!response.length && !response.headers.contains("transfer-encoding")) response.body.reset();
+  if (response.status != 101 && !response.length && !response.headers.contains("transfer-encoding"))
+    response.body.reset();
   for (const char* name : {"connection", "transfer-encoding", "date"}) response.headers.erase(name);
   return response;
 }

@@ -14,12 +14,14 @@ constexpr std::size_t max_exec_output = 8 * MiB;
 constexpr std::size_t max_argv_bytes = 1 * MiB;
 
 Launch read_launch(const Field& body, const Call& call) {
-  Launch launch{.command = {.argv = body["argv"].texts(10'000, max_argument),
-                            .env = read_env(body["env"]),
-                            .cwd = body["cwd"].text().value_or(""),
-                            .merge_stderr = body["merge_stderr"].boolean().value_or(false)},
-                .timeout = body["timeout"].duration(Duration(1), core::longest_life),
-                .actor = call.caller.actor};
+  // Member by member: GCC 12 destroys a nested initializer twice if one that follows it throws.
+  Launch launch;
+  launch.command.argv = body["argv"].texts(10'000, max_argument);
+  launch.command.env = read_env(body["env"]);
+  launch.command.cwd = body["cwd"].text().value_or("");
+  launch.command.merge_stderr = body["merge_stderr"].boolean().value_or(false);
+  launch.timeout = body["timeout"].duration(Duration(1), core::longest_life);
+  launch.actor = call.caller.actor;
   if (launch.command.argv.empty()) body["argv"].fail(R"(is required, such as ["ls", "-l"])");
   if (join(launch.command.argv, " ").size() > max_argv_bytes) {
     body["argv"].fail("is larger than 1MiB in all", code::too_large);

@@ -1,3 +1,4 @@
+#include "core/admission.hpp"
 #include "host/api/call.hpp"
 #include "host/input/shapes.hpp"
 #include "host/input/text.hpp"
@@ -100,6 +101,16 @@ HttpResponse revoke_key(const Call& call) {
   return no_content();
 }
 
+HttpResponse list_templates(const Call& call) {
+  const core::Project project = call.engine.projects().require(project_id(call));
+  const auto policy = call.engine.policy();
+  std::vector<Json> usable;
+  for (const auto& [name, base] : policy->templates) {
+    if (core::may_use(project, name)) usable.push_back({{"name", name}, {"harness", base.harness}});
+  }
+  return page_of(call, usable, std::identity());
+}
+
 HttpResponse list_pools(const Call& call) {
   auto pools = call.engine.pool().status();
   std::erase_if(pools, [&](const auto& pool) { return !call.caller.sees(pool.project); });
@@ -124,6 +135,7 @@ std::vector<Route> project_routes() {
       {"POST", "/v1/projects/{project}/keys", create_key, {}, Route::admin},
       {"GET", "/v1/projects/{project}/keys", list_keys, {"limit", "cursor"}, Route::admin},
       {"DELETE", "/v1/projects/{project}/keys/{key}", revoke_key, {}, Route::admin},
+      {"GET", "/v1/projects/{project}/templates", list_templates, {"limit", "cursor"}},
       {"GET", "/v1/pools", list_pools, {"limit", "cursor"}},
   };
 }

@@ -124,8 +124,9 @@ Json Client::call(const std::string& method, const std::string& target, const Js
   return read_json(send({method, target, {{"content-type", "application/json"}}, &reader, stop}));
 }
 
-void Client::for_each_item(const std::string& target, const std::function<bool(const Json&)>& take) const {
-  for (std::string page = target;;) {
+void Client::for_each_item(const std::string& target, const std::function<bool(const Json&)>& take,
+                           const std::string& cursor) const {
+  for (std::string page = cursor.empty() ? target : with_query(target, "cursor", cursor);;) {
     const Json list = call("GET", page);
     if (!std::ranges::all_of(list.at("items"), take) || list.at("next").is_null()) return;
     page = with_query(target, "cursor", list.at("next"));
@@ -139,6 +140,12 @@ Json Client::all_items(const std::string& target) const {
     return true;
   });
   return items;
+}
+
+// An admin key sees `default` and perhaps more, and a project's key its own alone.
+std::string Client::own_project() const {
+  const Json projects = call("GET", "/v1/projects?limit=2").at("items");
+  return projects.size() == 1 ? projects.front().at("id").get<std::string>() : core::default_name;
 }
 
 void Client::follow(const std::string& target, const std::function<bool(const Json&)>& take) const {

@@ -23,14 +23,6 @@ void require_going(const std::stop_token& stop) {
   if (stop.stop_requested()) throw Error(code::unavailable, "interrupted");
 }
 
-std::string in_workspace(const std::string& path) {
-  if (path == workspace || path.starts_with(std::string(workspace) + "/")) {
-    return tree::normalize("." + path.substr(workspace.size()));
-  }
-  if (path.starts_with('/')) throw Error(code::invalid, quote(path) + " is not within /workspace");
-  return tree::normalize(path);
-}
-
 // The last name as it was written, so that a link keeps its own; for "." and "..", that of the folder.
 std::string own_name(const std::string& source) {
   const fs::path path = fs::absolute(source).lexically_normal();
@@ -131,6 +123,14 @@ void copy_from_run(const Client& client, const RunPath& from, const std::string&
 }
 
 }  // namespace
+
+std::string in_workspace(const std::string& path) {
+  if (path == workspace || path.starts_with(std::string(workspace) + "/")) {
+    return tree::normalize("." + path.substr(workspace.size()));
+  }
+  if (path.starts_with('/')) throw Error(code::invalid, quote(path) + " is not within /workspace");
+  return tree::normalize(path);
+}
 
 bool means_contents(const std::string& path) { return path == "." || path.ends_with("/."); }
 

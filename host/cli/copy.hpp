@@ -16,6 +16,8 @@ struct Input {
   std::string destination;
 };
 
+/// A path as the API takes it, from /workspace. Throws for one that leaves that.
+std::string in_workspace(const std::string& path);
 /// Whether a path means what a folder holds, as `repo/.` does.
 bool means_contents(const std::string& path);
 /// Checks that `source` can be read. With `inside_it`, it goes into `destination` under its own name.

@@ -40,7 +40,10 @@ int Errand::carry_out(const Client& client, const std::function<int(const std::s
     }
   };
   reported([&] { status = work(run.id()); });
-  reported([&] { report_refusals(client, run.id()); });
+  reported([&] {
+    std::int64_t seen = 0;
+    std::ranges::for_each(describe_refusals(client, run.id(), seen), say);
+  });
   const bool compare = changes_.wanted() && copied_;
   if (!output_ && !compare) return status;
   // What was left running could change the files while they are read.
@@ -56,6 +59,11 @@ void Errand::copy_inputs(const Client& client, const std::string& run) {
   for (const Input& input : inputs_) copy_in(client, run, input, interruption.token());
   if (interruption.status()) throw Error(code::conflict, "interrupted");
   copied_ = true;
+}
+
+bool is_news(const Json& limit, const Json& earlier, int exit_code) {
+  const bool again = limit == "disk" || (limit == "memory" && exit_code == status_killed);
+  return again || std::ranges::find(earlier, limit) == earlier.end();
 }
 
 std::string limit_line(const std::string& limit, const Json& limits) {

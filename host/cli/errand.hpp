@@ -58,6 +58,8 @@ class Errand {
   bool copied_ = false;
 };
 
+/// Whether a limit that the run has reached may be why a command failed, given those that it had reached `earlier`.
+bool is_news(const Json& limit, const Json& earlier, int exit_code);
 /// What to tell the user about a limit that a run reached.
 std::string limit_line(const std::string& limit, const Json& limits);
 

@@ -145,6 +145,8 @@ constexpr std::array subcommands{
                  f.value("--model-api", "API", "That server's format: openai, the default, or anthropic");
                  f.creation(); f.image(); f.results(); f.json(); f.client(); f.host(); f.purpose(Purpose::agent);
                }},
+    Subcommand{"mcp", "Serve an agent a sandbox's tools, as an MCP server on stdio", mcp_command,
+               [](Flags& f) { f.creation(); f.image(); f.out(); f.client(); f.host(); f.purpose(Purpose::command); }},
     Subcommand{"serve", "Run the host as a server", serve_command,
                [](Flags& f) { f.listen(); f.config(); f.host(); }},
     Subcommand{"create", "Make a run on a server, and print its id", create_command,
@@ -173,6 +175,11 @@ constexpr std::array subcommands{
                }},
     Subcommand{"cp", "Copy a file or folder into or out of a living run", cp_command,
                [](Flags& f) { f.words("FROM_TO", 2, 2, "Two paths; the one in the run is RUN:PATH, from /workspace"); f.client(); }},
+    Subcommand{"forward", "Make a port of a living run reachable on 127.0.0.1", forward_command,
+               [](Flags& f) {
+                 f.run(); f.words("PORT", 1, 1, "The port inside, or LOCAL:PORT. A LOCAL of 0 takes a free one");
+                 f.json(); f.client();
+               }},
     Subcommand{"update", "Change a living run's limits or allow-list", update_command,
                [](Flags& f) { f.run(); f.changeable(); f.json(); f.client(); }},
     Subcommand{"end", "End a run", end_command,

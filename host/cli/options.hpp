@@ -76,6 +76,8 @@ int update_command(const Options& options);
 int end_command(const Options& options);
 int prompt_command(const Options& options);
 int cp_command(const Options& options);
+int forward_command(const Options& options);
+int mcp_command(const Options& options);
 int ls_command(const Options& options);
 int show_command(const Options& options);
 int events_command(const Options& options);

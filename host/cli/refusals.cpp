@@ -1,6 +1,5 @@
 #include "host/cli/refusals.hpp"
 
-#include "host/cli/terminal.hpp"
 #include "host/input/text.hpp"
 
 namespace sandmoat::host::cli {
@@ -28,10 +27,11 @@ std::string flag_for(const std::string& service) {
 
 }  // namespace
 
-void report_refusals(const Client& client, const std::string& run) {
+std::vector<std::string> describe_refusals(const Client& client, const std::string& run, std::int64_t& seen) {
   Listing hosts;
   Listing others;
-  client.for_each_item(run_path(run) + "/events?type=egress.denied&limit=1000", [&](const Json& event) {
+  const auto take = [&](const Json& event) {
+    seen = event.at("seq");
     const Json& data = event.at("data");
     const int port = data.value("port", 0);
     if (data.value("reason", "") == "not_allowed" && data.contains("host")) {
@@ -43,15 +43,19 @@ void report_refusals(const Client& client, const std::string& run) {
       others.add(detail + (budget ? "; raise it with --max-tokens" : "") + (flag.empty() ? "" : "; see " + flag));
     }
     return !hosts.more && !others.more;
-  });
+  };
+  client.for_each_item(run_path(run) + "/events?type=egress.denied&limit=1000", take, std::to_string(seen));
+  std::vector<std::string> lines;
   if (!hosts.items.empty()) {
     std::string flags;
     for (const auto& host : hosts.items) flags += " --allow " + (host.starts_with('[') ? "'" + host + "'" : host);
-    say("the gateway refused " + join(hosts.items, ", ") + "; to admit " + (hosts.items.size() == 1 ? "it" : "them") +
-        ", add" + flags);
+    lines.push_back("the gateway refused " + join(hosts.items, ", ") + "; to admit " +
+                    (hosts.items.size() == 1 ? "it" : "them") + ", add" + flags);
   }
-  for (const auto& detail : others.items) say("the gateway refused a request: " + detail);
-  if (hosts.more || others.more) say("it refused more; see `sandmoat events " + run + " --type egress.denied`");
+  for (const auto& detail : others.items) lines.push_back("the gateway refused a request: " + detail);
+  if (hosts.more || others.more)
+    lines.push_back("it refused more; see `sandmoat events " + run + " --type egress.denied`");
+  return lines;
 }
 
 }  // namespace sandmoat::host::cli

@@ -4,7 +4,7 @@
 
 namespace sandmoat::host::cli {
 
-/// Says on stderr what the gateway refused the run, and what would change that.
-void report_refusals(const Client& client, const std::string& run);
+/// What the gateway refused the run after the event `seen`, which moves on, and what would change that.
+std::vector<std::string> describe_refusals(const Client& client, const std::string& run, std::int64_t& seen);
 
 }  // namespace sandmoat::host::cli

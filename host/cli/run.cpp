@@ -28,8 +28,7 @@ int conclude(const Client& client, const std::string& id, const Json& earlier, c
   const Json run = settled_run(client, id, false);
   if (status == status_killed && !run.at("end_reason").is_null()) return report_ending(run);
   for (const Json& limit : run.at("usage").at("limits_reached")) {
-    const bool again = limit == "disk" || (limit == "memory" && status == status_killed);
-    if (again || std::ranges::find(earlier, limit) == earlier.end()) say(limit_line(limit, run.at("limits")));
+    if (is_news(limit, earlier, status)) say(limit_line(limit, run.at("limits")));
   }
   return status;
 }

@@ -10,6 +10,7 @@
 namespace sandmoat::host {
 
 /// Answers a request, in this process or across the network. It may be called from several threads at once.
+/// The body of a 101 is a `Stream`, which crosses the network as a WebSocket.
 using HttpHandler = std::function<HttpResponse(const HttpRequest&)>;
 
 /// The certificate chain and key that a server shows now. It is asked at each handshake.

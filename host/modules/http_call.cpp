@@ -68,6 +68,7 @@ const net::HTTPResponse& Call::exchange(net::HTTPRequest& header, const HttpRequ
   for (int interim = 0; interim == 0 || response_.getStatus() < 200; ++interim) {
     if (interim > max_interim_responses) throw Poco::IOException("it gave no final answer");
     receive_head();
+    if (response_.getStatus() == 101 && header.has("Sec-WebSocket-Key") && !keep_) return response_;
   }
   const int status = response_.getStatus();
   const bool tunnel = request.method == "CONNECT" && status == 200;

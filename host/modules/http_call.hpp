@@ -25,6 +25,8 @@ class Call : public Reader, private Poco::Net::HTTPSession {
   /// Returns the head of the final answer.
   const Poco::Net::HTTPResponse& exchange(Poco::Net::HTTPRequest& header, const HttpRequest& request);
   std::size_t read(std::span<char> buffer) override { return body_ ? body_->read(buffer) : 0; }
+  /// For what takes the connection over after a 101.
+  Poco::Net::HTTPSession& session() { return *this; }
 
  private:
   using HTTPSession::read;

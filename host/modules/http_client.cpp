@@ -3,6 +3,7 @@
 
 #include "host/modules/http_call.hpp"
 #include "host/modules/http_tls.hpp"
+#include "host/modules/websocket.hpp"
 
 namespace sandmoat::host::http {
 namespace {
@@ -21,6 +22,22 @@ Poco::URI parse_url(const std::string& text) {
   throw Error(code::invalid, "the server's URL must look like http://127.0.0.1:7800");
 }
 
+// A peer's request has its client's key, which `Call` puts in place of this one.
+void offer_websocket(net::HTTPRequest& header) {
+  header.set("Connection", "Upgrade");
+  header.set("Sec-WebSocket-Version", "13");
+  header.set("Sec-WebSocket-Key", WebSocket::new_key());
+}
+
+class UpgradedCall : public WebSocket {
+ public:
+  explicit UpgradedCall(std::unique_ptr<Call> call)
+      : WebSocket(call->session(), Side::client, forever), call_(std::move(call)) {}
+
+ private:
+  std::unique_ptr<Call> call_;
+};
+
 }  // namespace
 
 HttpHandler connect(const std::string& url_text, const std::string& key, const Trust& trust) {
@@ -36,11 +53,14 @@ HttpHandler connect(const std::string& url_text, const std::string& key, const T
     header.setHost(url.getHost(), url.getPort());
     header.setKeepAlive(false);
     if (!key.empty()) header.set("Authorization", "Bearer " + key);
+    if (request.headers.contains("upgrade")) offer_websocket(header);
     std::unique_ptr<Call> call;
     try {
       const net::StreamSocket socket = dial(url.getHost(), url.getPort());
       call = std::make_unique<Call>(tls ? secure(socket, tls, server_name) : socket, request.stop);
       const net::HTTPResponse& response = call->exchange(header, request);
+      if (response.getStatus() == 101)
+        return HttpResponse{.status = 101, .body = std::make_unique<UpgradedCall>(std::move(call))};
       return HttpResponse{.status = response.getStatus(), .headers = headers_of(response), .body = std::move(call)};
     } catch (const Poco::Exception& error) {
       const std::string message = "cannot reach the server at " + url_text + ": " + error.displayText();

@@ -19,6 +19,7 @@
 
 #include "host/modules/http_body.hpp"
 #include "host/modules/http_tls.hpp"
+#include "host/modules/websocket.hpp"
 
 namespace sandmoat::host::http {
 namespace {
@@ -115,6 +116,7 @@ class Exchange : public net::HTTPRequestHandler {
         ours.body = &broken.emplace(error);
       }
       const HttpResponse response = handler_(ours);
+      if (response.status == 101) return upgrade(request, dynamic_cast<Stream&>(*response.body));
       const bool read_all = body && body->finished();
       const bool keep_alive = wanted_alive && read_all && request.getVersion() == net::HTTPMessage::HTTP_1_1;
       respond(socket, request, response, keep_alive);
@@ -126,6 +128,15 @@ class Exchange : public net::HTTPRequestHandler {
   }
 
  private:
+  void upgrade(net::HTTPServerRequestImpl& request, Stream& inner) const {
+    const std::string accept = WebSocket::accept_for(request.get("Sec-WebSocket-Key"));
+    send_all(request.socket(),
+             "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+             "Sec-WebSocket-Accept: " +
+                 accept + "\r\n\r\n");
+    WebSocket(request.session(), WebSocket::Side::server, idle_).carry(inner);
+  }
+
   static void respond(net::StreamSocket& socket, const net::HTTPRequest& request, const HttpResponse& response,
                       bool keep_alive) {
     net::HTTPResponse header(net::HTTPMessage::HTTP_1_1, static_cast<net::HTTPResponse::HTTPStatus>(response.status));

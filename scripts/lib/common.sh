@@ -127,7 +127,7 @@ install_from_npm() {
   echo "${*:2}" >"$1/installed"
 }
 
-install_eslint() { install_from_npm "$build/eslint" eslint@9.39.1 @eslint/js@9.39.1 globals@16.5.0; }
+install_eslint() { install_from_npm "$build/eslint" eslint@9.39.1 @eslint/js@9.39.1 globals@16.5.0 typescript@7.1.2; }
 install_seaweedfs() { install_from_conda seaweedfs seaweedfs=4.18; }
 
 # What the agent's tools are tested with.

@@ -3,5 +3,7 @@ const globals = require("globals");
 module.exports = [
   { ignores: ["build*/"] },
   require("@eslint/js").configs.recommended,
-  { languageOptions: { globals: { ...globals.node, Bun: "readonly" } }, rules: { "max-len": ["error", 120] } },
+  { rules: { "max-len": ["error", 120] } },
+  { ignores: ["host/console/**"], languageOptions: { globals: { ...globals.node, Bun: "readonly" } } },
+  { files: ["host/console/*.js"], languageOptions: { globals: globals.browser } },
 ];

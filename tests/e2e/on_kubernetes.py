@@ -5,7 +5,7 @@ import zlib
 
 import pytest
 from cluster import Release, WithKubeconfig, WithRelease
-from shared_suite import looks_at_the_node, place_of
+from shared_suite import NEED_A_QUIET_NODE, looks_at_the_node, names, place_of
 from support import ON_NODE
 
 MODES = {"plain": (False, False), "pool": (False, True), "identity": (True, False), "identity+pool": (True, True)}
@@ -34,8 +34,8 @@ def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=[item for item in items if not place_of(item)])
     items[:] = [item for item in items if place_of(item)]
     for item in items:
-        if item.get_closest_marker("agent"):  # Several OpenCodes at once would starve the other Pods.
-            item.add_marker(pytest.mark.xdist_group("agent"))
+        if item.get_closest_marker("agent") or names(item, NEED_A_QUIET_NODE):
+            item.add_marker(pytest.mark.alone)
         if not ON_NODE and (place_of(item) != "chart" or looks_at_the_node(item)):
             item.add_marker(pytest.mark.skip(reason="it must run on the test cluster's own node"))
 

@@ -43,9 +43,9 @@ def raw(run, text):
 
 def curl(run, arguments):
     """The status, or that of the CONNECT if there is none, and the body."""
-    body, statuses = run.exec(f"curl -s -m 60 -w '\\n%{{http_code}} %{{http_connect}}' {arguments}")["stdout"].rsplit(
-        "\n", 1
-    )
+    result = run.exec(f"curl -sS -m 60 -w '\\n%{{http_code}} %{{http_connect}}' {arguments}")
+    print(result["stderr"], end="")  # For a failure's report.
+    body, statuses = result["stdout"].rsplit("\n", 1)
     status, connect = map(int, statuses.split())
     return status or connect, body
 
@@ -65,6 +65,13 @@ def make_certificates(folder):
         new = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name}"
         files = ["-keyout", f"{name}.key", "-out", f"{name}.pem"]
         subprocess.run([*new.split(), *files, *options], cwd=folder, check=True, capture_output=True)
+
+
+def make_api_certificate(stem):
+    """A self-signed one for 127.0.0.1, in STEM.pem and STEM.key."""
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=api -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*make.split(), "-keyout", f"{stem}.key", "-out", f"{stem}.pem"], check=True, capture_output=True)
+    return stem
 
 
 @dataclass

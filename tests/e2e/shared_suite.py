@@ -6,6 +6,7 @@ import re
 LOCAL_ONLY = {
     "it is about no runtime, or brings its own": """
         test_configuration test_images test_package test_plugins test_postgres test_takeover
+        test_a_wrong_port_is_named_before_any_server_is_asked
         test_a_bad_setting_names_its_cause_and_shows_no_secret
         test_an_entry_that_is_too_wide_is_refused_wherever_it_is_given
         test_the_quota_holds_under_uploads_at_once_and_across_hosts
@@ -73,6 +74,11 @@ NEED_A_NEW_HOST = """
     test_the_life_of_a_run
     test_only_its_own_terminal_drives_an_embedded_run
     test_nothing_is_left_for_the_next_run_or_on_the_host
+"""
+# These need a processor to themselves, as OpenCode does.
+NEED_A_QUIET_NODE = """
+    test_a_flood_of_requests_does_not_keep_a_thread_from_other_sandboxes
+    test_a_server_may_answer_before_it_has_the_whole_body
 """
 TOUCHES_ITS_HOST = re.compile(
     r"serve\(|outside|sandmoat\.(configure|state|started)|server\.(process|log|port|url)|\"ls\""

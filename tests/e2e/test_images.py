@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from support import eventually, make_tar
 
-TOOLS = "sh cat ls id touch grep env".split()
+TOOLS = ["sh", "cat", "ls", "id", "touch", "grep", "env"]
 FOLDER = {"type": tarfile.DIRTYPE, "mode": 0o755}
 
 

@@ -9,6 +9,7 @@ import pytest
 from cluster import Replica
 from postgres import Postgres
 from support import NODE, Run, eventually
+from test_forward import ECHO, exchange, open_websocket, serve_inside
 from test_identity import ask, full
 
 pytestmark = [pytest.mark.k8s, pytest.mark.xdist_group("replicas")]
@@ -48,6 +49,9 @@ def test_any_replica_serves_any_call_and_any_sandbox(release, replicas):
     assert run.get(run.prompt("wc -c <data") + "?wait=true")["text"] == f"{len(data)}\n"
     assert run.request("PATCH", body={"allow": ["a.test"]}).json["allow"] == [{"host": "a.test"}]
     assert run.get()["usage"]["memory_peak"] > 0
+    serve_inside(run, "-c", ECHO)
+    with open_websocket(run) as stream:
+        assert [exchange(stream, 0x82, text)[1] for text in (b"one", b"")] == [b"one", b"3"]
     for replica in replicas:
         assert ask(run, URL=f"http://{replica.pod['status']['podIP']}:7810/run", no_proxy="*")["id"] == run.id
     run.request("DELETE")

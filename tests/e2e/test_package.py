@@ -109,7 +109,9 @@ def test_the_tree_has_its_manual_examples_and_completions(prefix):
     assert (prefix / "share/doc/sandmoat/conf/laptop.toml").is_file()
     assert not (prefix / "lib/sandmoat/opencode").exists()
     for line, offered in {"plu": "plugins", "plugins c": "check", "run --im": "--image", "run -- --im": ""}.items():
-        script = f'. "$1"; COMP_WORDS=(sandmoat {line}) COMP_CWORD={len(line.split())}; _sandmoat; echo ${{COMPREPLY[*]}}'
+        script = (
+            f'. "$1"; COMP_WORDS=(sandmoat {line}) COMP_CWORD={len(line.split())}; _sandmoat; echo ${{COMPREPLY[*]}}'
+        )
         bash = prefix / "share/bash-completion/completions/sandmoat"
         assert call("bash", "-c", script, "bash", bash).strip() == offered
         if "-- " not in line:
@@ -128,7 +130,9 @@ def in_clean_root(script):
 
 def test_the_package_runs_the_main_job_in_a_clean_debian_root():
     assert in_clean_root("! command -v g++; sandmoat run -- python3 -c 'print(6 * 7)'") == "42\n"
-    assert in_clean_root("ldd /usr/lib/sandmoat/*.so /usr/lib/sandmoat/plugins/*.so | grep -c 'not found' || :") == "0\n"
+    assert (
+        in_clean_root("ldd /usr/lib/sandmoat/*.so /usr/lib/sandmoat/plugins/*.so | grep -c 'not found' || :") == "0\n"
+    )
     # The service's account has ids for its sandboxes. Only systemd would give it a cgroup.
     as_service = """install -d -o sandmoat -m 700 /var/lib/sandmoat; cd /; setpriv --reuid sandmoat --regid sandmoat \
         --init-groups --reset-env sandmoat run --accept no-cgroup -- id -u"""

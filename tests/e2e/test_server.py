@@ -11,6 +11,7 @@ import subprocess
 import threading
 
 import pytest
+from outside import make_api_certificate
 from support import (
     DEFAULT_PIDS,
     ON_NODE,
@@ -32,9 +33,9 @@ OPERATIONS = [(method.upper(), path) for path, methods in OPENAPI["paths"].items
 
 def test_every_call_needs_a_key(server, run):
     for method, path in OPERATIONS:
-        target = re.sub(r"{\w+}", "p1", path.replace("{run}", run.id))
+        target = re.sub(r"{\w+}", "p1", path.replace("{run}", run.id).replace("{file}", "main.js"))
         for key in ("", "wrong-" + server.key, server.key[:-1]):
-            is_open = path in ("/healthz", "/readyz", "/openapi.json")
+            is_open = path in ("/healthz", "/readyz", "/openapi.json", "/", "/console/{file}")
             server.request(method, target, key=key, status=200 if is_open else 401)
     assert run.get()["state"] == "ready"
 
@@ -352,10 +353,7 @@ def test_the_api_over_tls_and_a_new_certificate_on_sighup(sandmoat):
         return {"env": {"SANDMOAT_CA_FILE": f"{sandmoat.folder}/{name}.pem"}}
 
     for name in ("old", "new"):
-        make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=api -addext subjectAltName=IP:127.0.0.1"
-        subprocess.run(
-            f"{make} -keyout {name}.key -out {name}.pem".split(), cwd=sandmoat.folder, check=True, capture_output=True
-        )
+        make_api_certificate(sandmoat.folder / name)
     sandmoat.configure(config("old", "new"))
     assert "`server.tls` needs a certificate and its own key" in sandmoat.fails("config", "check")
     server = sandmoat.serve(config("old", "old"))

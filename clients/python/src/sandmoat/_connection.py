@@ -55,5 +55,9 @@ def settings(url: str | None, key: str | None, ca_file: str | None) -> tuple[dic
     probes = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
     for name in ("TCP_KEEPIDLE", "TCP_KEEPINTVL"):
         probes += [(socket.IPPROTO_TCP, getattr(socket, name), 10)] if hasattr(socket, name) else []
-    client = {"base_url": url, "headers": {"Authorization": f"Bearer {key}"}, "timeout": httpx.Timeout(None, connect=10)}
+    client = {
+        "base_url": url,
+        "headers": {"Authorization": f"Bearer {key}"},
+        "timeout": httpx.Timeout(None, connect=10),
+    }
     return client, {"verify": trust, "socket_options": probes, "limits": httpx.Limits(max_keepalive_connections=16)}

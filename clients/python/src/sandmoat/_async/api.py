@@ -104,7 +104,9 @@ class AsyncApi:
             except (httpx.TransportError, ApiError) as error:
                 await sleep(patience.pause_after(error))
 
-    async def events(self, target: str, params: dict[str, Any], after: int, follow: bool) -> AsyncGenerator[Event, None]:
+    async def events(
+        self, target: str, params: dict[str, Any], after: int, follow: bool
+    ) -> AsyncGenerator[Event, None]:
         params = {name: value for name, value in params.items() if value}
         if not follow:
             async for item in self.items(target, params | {"cursor": after, "limit": 1000}):

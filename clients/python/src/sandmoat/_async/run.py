@@ -84,18 +84,27 @@ class AsyncRun(AsyncFiles):
             raise CommandFailed(status.exit_code, status.timed_out)
 
     async def spawn(
-        self, command: Command, *, merge_stderr: bool = False, keep_output: bool = False, **options: Unpack[CommandOptions]
+        self,
+        command: Command,
+        *,
+        merge_stderr: bool = False,
+        keep_output: bool = False,
+        **options: Unpack[CommandOptions],
     ) -> AsyncProcess:
         """Starts a command in the background. Its oldest unread output is dropped, unless `keep_output` makes it wait."""
         more = {"merge_stderr": merge_stderr, "overflow": "wait" if keep_output else "drop"}
         return await self._start(launch(command, options) | more)
 
     async def _start(self, body: dict[str, Any]) -> AsyncProcess:
-        return AsyncProcess(self._api, self._path, (await self._api.call("POST", f"{self._path}/processes", body))["id"])
+        return AsyncProcess(
+            self._api, self._path, (await self._api.call("POST", f"{self._path}/processes", body))["id"]
+        )
 
     async def submit(self, text: str, *, idempotency_key: str | None = None) -> Turn:
         """Queues a prompt, and returns at once."""
-        return Turn.from_json(await self._api.call("POST", f"{self._path}/prompts", {"text": text}, key=idempotency_key))
+        return Turn.from_json(
+            await self._api.call("POST", f"{self._path}/prompts", {"text": text}, key=idempotency_key)
+        )
 
     async def turn(self, id: str, *, wait: bool = False) -> Turn:
         return Turn.from_json(await self._api.call("GET", f"{self._path}/turns/{segment(id)}", params={"wait": wait}))

@@ -100,7 +100,12 @@ class TaskWorkflow:
     @workflow.signal
     def prompt(self, text: Any = None) -> None:
         """Queues a further prompt."""
-        if not isinstance(text, str) or not text.strip() or "\0" in text or len(text.encode(errors="replace")) > 1 << 20:
+        if (
+            not isinstance(text, str)
+            or not text.strip()
+            or "\0" in text
+            or len(text.encode(errors="replace")) > 1 << 20
+        ):
             self._note("a prompt must be text of up to 1 MiB, and not empty")
         elif self._finishing or self._closed or self._taken == MAX_PROMPTS:
             self._note(f"a prompt came after the task's end, or its {MAX_PROMPTS}th")

@@ -1,0 +1,92 @@
+# Generated from _async/client.py by `scripts/lint --fix`.
+import uuid
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from typing import Any, Self, Unpack
+
+from .._errors import SandmoatError
+from .._records import Event, RunInfo
+from .._requests import RunOptions
+from .api import Api
+from .io import to_the_end
+from .run import Run
+
+
+class Sandmoat:
+    """A server: the one named, or that in SANDMOAT_URL, or the one on this user's state folder.
+
+    A call that gets no answer, or `unavailable`, is tried again for `retry_for` seconds.
+    """
+
+    def __init__(
+        self, url: str | None = None, key: str | None = None, *, ca_file: str | None = None, retry_for: float = 60
+    ) -> None:
+        self._api = Api(url, key, ca_file, retry_for)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._api.http.close()
+
+    @contextmanager
+    def run(self, **options: Unpack[RunOptions]) -> Generator[Run, None, None]:
+        """A new run for a `with` block, which always ends it."""
+        with self.create(**options) as run:
+            yield run
+
+    def create(self, *, idempotency_key: str | None = None, **options: Unpack[RunOptions]) -> Run:
+        """A new run that is ready. It lives until `end` or its deadline."""
+        key = idempotency_key or str(uuid.uuid4())
+
+        def ask() -> Run:
+            return self.attach((self._api.call("POST", "/v1/runs", options, key=key))["id"])
+
+        def undo() -> None:
+            with suppress(SandmoatError):
+                (ask()).end()
+
+        try:
+            return ask()
+        except Exception:
+            raise
+        except BaseException:
+            # The server goes on making the run, and only the same request can learn its id. Who chose the key can ask.
+            if idempotency_key is None:
+                to_the_end(undo)
+            raise
+
+    def attach(self, id: str) -> Run:
+        """A run that exists. This makes no call."""
+        return Run(self._api, id)
+
+    def runs(
+        self, *states: str, project: str | None = None, labels: dict[str, str] | None = None
+    ) -> Generator[RunInfo, None, None]:
+        """Newest first."""
+        wanted = {"state": states, "project": project, "label": [f"{k}={v}" for k, v in (labels or {}).items()]}
+        for item in self._api.items("/v1/runs", {name: value for name, value in wanted.items() if value}):
+            yield RunInfo.from_json(item)
+
+    def events(
+        self,
+        *types: str,
+        project: str | None = None,
+        host: str | None = None,
+        since: datetime | None = None,
+        after: int = 0,
+        follow: bool = False,
+    ) -> Generator[Event, None, None]:
+        """The audit trail across runs."""
+        wanted = {"type": types, "project": project, "host": host, "since": since and since.astimezone().isoformat()}
+        return self._api.events("/v1/events", wanted, after, follow)
+
+    def request(self, method: str, path: str, body: object = None) -> Any:
+        """Any other call that takes and gives JSON, such as `request("GET", "/v1/pools")`."""
+        if not path.startswith("/") or path.startswith("//"):
+            raise ValueError("the path must start with one slash, so that the key goes to this server alone")
+        return self._api.call(method.upper(), path, body)

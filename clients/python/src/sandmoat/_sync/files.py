@@ -1,0 +1,69 @@
+# Generated from _async/files.py by `scripts/lint --fix`.
+import io
+import os
+import tempfile
+from pathlib import Path
+
+from .. import _trees
+from .._records import FileInfo
+from .._requests import as_bytes, workspace_path
+from .api import Api
+from .io import offload
+
+IN_MEMORY = 256 * 1024 * 1024
+LocalPath = str | os.PathLike[str]
+
+
+class Files:
+    """A run's files. Paths start at /workspace."""
+
+    _api: Api
+    _path: str
+
+    def _file(self, path: str) -> str:
+        if not (inside := workspace_path(path)):
+            raise ValueError(f"{path!r} is the workspace itself")
+        return f"{self._path}/files/{inside}"
+
+    def write(self, path: str, data: bytes | str, *, executable: bool = False) -> None:
+        self._api.call("PUT", self._file(path), content=as_bytes(data), params={"executable": executable})
+
+    def read(self, path: str, *, max_bytes: int | None = IN_MEMORY) -> bytes:
+        self._api.save(self._file(path), contents := io.BytesIO(), max_bytes)
+        return contents.getvalue()
+
+    def read_text(self, path: str) -> str:
+        return (self.read(path)).decode(errors="replace")
+
+    def ls(self, path: str = "") -> list[FileInfo]:
+        target = f"{self._path}/files/{workspace_path(path)}".rstrip("/") + "/"
+        return [FileInfo.from_json(item) for item in self._api.items(target, {})]
+
+    def remove(self, path: str) -> None:
+        self._api.call("DELETE", self._file(path))
+
+    def upload(self, source: LocalPath, path: str | None = None) -> None:
+        """Copies a local file or folder to `path`, by default under its own name."""
+        name = Path(os.path.abspath(source)).name if path is None else path
+        workspace_path(name)
+        with tempfile.TemporaryFile() as tar:
+            offload(_trees.pack, Path(source), (name + "/").removeprefix("/workspace/").rstrip("/") or ".", tar)
+            self._api.call("PUT", f"{self._path}/archive/", content=tar)
+
+    def download(self, path: str, folder: LocalPath) -> list[Path]:
+        """Copies a file or folder into a local folder, under its own name. Returns the files written."""
+        return self._unpack(f"{self._path}/archive/{workspace_path(path)}", folder)
+
+    def artifacts(self, *, max_bytes: int | None = IN_MEMORY) -> dict[str, bytes]:
+        """The files in /workspace/out, by their paths there."""
+        with tempfile.TemporaryFile() as tar:
+            self._api.save(f"{self._path}/artifacts", tar, max_bytes)
+            return offload(_trees.read, tar)
+
+    def save_artifacts(self, folder: LocalPath) -> list[Path]:
+        return self._unpack(f"{self._path}/artifacts", folder)
+
+    def _unpack(self, target: str, folder: LocalPath) -> list[Path]:
+        with tempfile.TemporaryFile() as tar:
+            self._api.save(target, tar, None)
+            return offload(_trees.unpack, tar, Path(folder))

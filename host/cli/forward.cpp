@@ -1,0 +1,147 @@
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+#include <future>
+#include <list>
+
+#include <sandmoat/streams.hpp>
+
+#include "host/cli/errand.hpp"
+#include "host/input/text.hpp"
+
+namespace sandmoat::host::cli {
+namespace {
+
+constexpr std::size_t max_forwarded = 256;
+
+struct Ports {
+  std::uint16_t local = 0;
+  std::uint16_t inside = 0;
+};
+
+Ports read_ports(const std::string& text) {
+  const auto parts = split(text, ':');
+  const std::int64_t local = parts.empty() ? -1 : whole_number(parts.front()).value_or(-1);
+  const std::int64_t inside = parts.empty() ? -1 : whole_number(parts.back()).value_or(-1);
+  if (parts.size() > 2 || local < 0 || inside < 1 || std::max(local, inside) > UINT16_MAX) {
+    throw Error(code::invalid, quote(text) + " is not PORT or LOCAL:PORT, such as 8000 or 9000:8000");
+  }
+  return {static_cast<std::uint16_t>(local), static_cast<std::uint16_t>(inside)};
+}
+
+// Fills in a local port of 0.
+Fd listen_on_loopback(Ports& ports) {
+  Fd listener(checked(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket"));
+  const int on = 1;
+  ::setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  ::setsockopt(listener.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(ports.local), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  socklen_t size = sizeof address;
+  if (::bind(listener.get(), reinterpret_cast<sockaddr*>(&address), size) < 0 || ::listen(listener.get(), 128) < 0) {
+    throw Error(code::unavailable, "cannot listen on 127.0.0.1:" + std::to_string(ports.local) + ": " +
+                                       errno_text(errno) + "; 0:" + std::to_string(ports.inside) +
+                                       " takes a free port");
+  }
+  checked(::getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &size), "getsockname");
+  ports.local = ntohs(address.sin_port);
+  return listener;
+}
+
+// One local connection, joined to the port inside until either side is done.
+class Forwarded : public Interface {
+ public:
+  Forwarded(const Client& client, std::string target, Fd local)
+      : local_(std::move(local)),
+        work_(std::async(std::launch::async, [this, &client, route = std::move(target)] { join(client, route); })) {}
+  ~Forwarded() override {
+    hang_up();
+    work_.wait();
+  }
+
+  [[nodiscard]] bool is_done() const { return work_.wait_for(Duration(0)) == std::future_status::ready; }
+
+ private:
+  void hang_up() {
+    stop_.request_stop();
+    ::shutdown(local_.get(), SHUT_RDWR);
+  }
+
+  void join(const Client& client, const std::string& target) {
+    HttpResponse response;
+    std::jthread inward;
+    try {
+      response = client.send({"GET", target, {{"upgrade", "websocket"}}, nullptr, stop_.get_token()});
+      auto* inside = dynamic_cast<Stream*>(response.body.get());
+      if (inside == nullptr) throw Error(code::unavailable, "the server did not open a WebSocket");
+      inward = std::jthread([this, inside] { send_inward(*inside); });
+      for_each_piece(*inside, [&](std::string_view piece) {
+        if (write_all(local_.get(), piece) != 0) stop_.request_stop();
+      });
+      // Closing with input unread would reset the connection, and lose the end of the answer.
+      ::shutdown(local_.get(), SHUT_WR);
+      return;
+    } catch (const Error& error) {
+      if (!stop_.stop_requested()) say(error.what());
+    }
+    hang_up();
+  }
+
+  void send_inward(Stream& inside) {
+    bool listens = true;
+    try {
+      FdReader reader(local_.get(), "the local connection");
+      for_each_piece(reader, [&](std::string_view piece) {
+        try {
+          if (listens) inside.write(piece);
+        } catch (const Error&) {
+          listens = false;
+        }
+      });
+      if (listens) inside.close_write();
+    } catch (const Error&) {
+      stop_.request_stop();
+    }
+  }
+
+  Fd local_;
+  std::stop_source stop_;
+  std::future<void> work_;
+};
+
+}  // namespace
+
+int forward_command(const Options& options) {
+  Ports ports = read_ports(options.words.at(0));
+  const Interruption interruption;
+  const Client client(options, Reach::server);
+  const std::string run = run_path(options.run);
+  Json record = client.call("GET", run);
+  if (!record.at("end_reason").is_null()) return report_ending(record);
+  const Fd listener = listen_on_loopback(ports);
+  const std::string address = "127.0.0.1:" + std::to_string(ports.local);
+  print((options.json ? to_text({{"run", options.run}, {"port", ports.inside}, {"address", address}}) : address) +
+        "\n");
+  say("forwarding " + address + " to port " + std::to_string(ports.inside) + " of " + options.run + "; Ctrl-C stops");
+
+  std::list<Forwarded> connections;
+  for (auto looked = std::chrono::steady_clock::now(); !interruption.status();) {
+    connections.remove_if([](const Forwarded& connection) { return connection.is_done(); });
+    // At the limit, further connections wait to be accepted.
+    const bool has_room = connections.size() < max_forwarded;
+    if (wait_for(listener.get(), has_room ? POLLIN : 0, 100)) {
+      Fd local(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+      if (local) connections.emplace_back(client, run + "/ports/" + std::to_string(ports.inside), std::move(local));
+    }
+    if (std::chrono::steady_clock::now() < looked + std::chrono::seconds(1)) continue;
+    looked = std::chrono::steady_clock::now();
+    try {
+      record = client.call("GET", run, {}, interruption.token());
+    } catch (const Error& error) {
+      if (error.code() != code::unavailable) throw;  // A server that is away for a moment costs no listener.
+    }
+    if (!record.at("end_reason").is_null()) return report_ending(record);
+  }
+  return interruption.status().value_or(0);
+}
+
+}  // namespace sandmoat::host::cli

@@ -1,0 +1,90 @@
+#include "host/cli/mcp/workplace.hpp"
+
+#include "host/cli/refusals.hpp"
+#include "host/cli/requests.hpp"
+#include "host/input/text.hpp"
+
+namespace sandmoat::host::cli::mcp {
+
+Workplace::Workplace(const Options& options, const std::stop_token& stop)
+    : request_(create_request(options)),
+      inputs_(read_inputs(options)),
+      output_(open_output(options)),
+      client_(options, Reach::embedded) {
+  // A wrong key, project or template is for the operator to see now, and not for the agent later.
+  const std::string project =
+      request_.contains("project") ? request_.at("project").get<std::string>() : client_.own_project();
+  const std::string wanted = request_.value("template", core::default_name);
+  const Json templates = client_.all_items(project_path(project) + "/templates");
+  if (std::ranges::none_of(templates, [&](const Json& one) { return one.at("name") == wanted; })) {
+    throw Error(code::invalid, "the project '" + project + "' has no template " + quote(wanted) + "; see --template");
+  }
+  client_.fetch_image(request_, stop);
+}
+
+std::string Workplace::living_run(std::vector<std::string>& notes, const std::stop_token& stop) {
+  tend();
+  if (!run_) {
+    auto made = std::make_unique<OwnedRun>(client_, request_);
+    for (const Input& input : inputs_) copy_in(client_, made->id(), input, stop);
+    run_ = std::move(made);
+    refusals_seen_ = 0;
+    limits_seen_ = Json::array();
+  }
+  if (!last_ending_.empty()) {
+    notes.push_back("this is a new sandbox: the last one ended (" + std::exchange(last_ending_, "") +
+                    "), and its files and processes are gone");
+  }
+  return run_path(run_->id());
+}
+
+void Workplace::tend() {
+  if (!run_) return;
+  const Json record = client_.call("GET", run_path(run_->id()));
+  if (record.at("end_reason").is_null()) return;
+  last_ending_ = record.at("end_reason");
+  // Otherwise code could renew its budget by killing its sandbox.
+  if (request_.contains("max_tokens")) {
+    const Json& usage = record.at("usage");
+    const auto used = usage.at("input_tokens").get<std::int64_t>() + usage.at("output_tokens").get<std::int64_t>();
+    request_["max_tokens"] = std::max<std::int64_t>(request_.at("max_tokens").get<std::int64_t>() - used, 0);
+  }
+  leave();
+}
+
+bool Workplace::leave() {
+  const auto leaving = std::move(run_);
+  try {
+    if (leaving && output_) {
+      client_.call("DELETE", run_path(leaving->id()) + "/processes");
+      copy_artifacts(client_, leaving->id(), output_, {});
+    }
+  } catch (const Error& error) {
+    say(std::string("cannot save the artifacts: ") + error.what());
+    lost_artifacts_ = true;
+  }
+  return !lost_artifacts_;
+}
+
+std::vector<std::string> Workplace::obstacles(int exit_code) {
+  std::vector<std::string> lines = describe_refusals(client_, run_->id(), refusals_seen_);
+  if (exit_code == 0) return lines;
+  const Json record = client_.call("GET", run_path(run_->id()));
+  const Json& reached = record.at("usage").at("limits_reached");
+  for (const Json& limit : reached) {
+    if (is_news(limit, limits_seen_, exit_code)) lines.push_back(limit_line(limit, record.at("limits")));
+  }
+  limits_seen_ = reached;
+  if (!record.at("end_reason").is_null()) {
+    lines.push_back("the sandbox has ended (" + record.at("end_reason").get<std::string>() + ")");
+  }
+  return lines;
+}
+
+std::string Workplace::grants() const {
+  const auto hosts = request_.value("allow", std::vector<std::string>());
+  return "The network is closed, but for the hosts that the operator allowed" +
+         (hosts.empty() ? ", if any." : ", among them " + join(hosts, ", ") + ".");
+}
+
+}  // namespace sandmoat::host::cli::mcp
