@@ -25,7 +25,8 @@ async function show(page, place, signal) {
   const [first, ...rest] = place.split("/").map(decodeURIComponent);
   if (!hasKey()) return showSignIn(page);
   if (first === "drive") return showDrive(page, rest);
-  return first === "runs" && /^[a-z0-9-]+$/.test(rest[0] ?? "") ? showRun(page, rest[0], signal) : showRuns(page, signal);
+  if (first === "runs" && /^[a-z0-9-]+$/.test(rest[0] ?? "")) return showRun(page, rest[0], signal);
+  return showRuns(page, signal);
 }
 
 function route() {

@@ -118,7 +118,8 @@ export class Screen {
     /** @type {Record<string, number[]>} */
     const moves = {
       A: [x, y - count], B: [x, y + count], C: [x + count, y], D: [x - count, y], E: [0, y + count], F: [0, y - count],
-      G: [count - 1, y], d: [x, count - 1], H: [(numbers[1] || 1) - 1, count - 1], f: [(numbers[1] || 1) - 1, count - 1],
+      G: [count - 1, y], d: [x, count - 1],
+      H: [(numbers[1] || 1) - 1, count - 1], f: [(numbers[1] || 1) - 1, count - 1],
     };
     if (final in moves) this.#move(moves[final][0], moves[final][1]);
     if (final === "K" || final === "J") line.fill(BLANK, numbers[0] ? 0 : x, numbers[0] === 1 ? x + 1 : columns);

@@ -21,7 +21,7 @@ def blocking(source: Path, target: Path) -> str:
     text = f"# Generated from _async/{source.name} by `scripts/lint --fix`.\n" + source.read_text()
     for pattern, replacement in CHANGES.items():
         text = re.sub(pattern, replacement, text)
-    for step in (["check", "--fix-only"], ["format"]):
+    for step in (["check", "--fix-only", "--unsafe-fixes"], ["format"]):
         command = ["ruff", *step, "--quiet", "--stdin-filename", str(target), "-"]
         text = subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
     return text

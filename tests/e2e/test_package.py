@@ -1,4 +1,4 @@
-"""What a stranger gets: the installed tree and its SDK, the Debian package, and a clone. tests/package/start sets up."""
+"""What a stranger gets: the installed tree and its SDK, the .deb, and a clone. tests/package/start sets up."""
 
 import json
 import os

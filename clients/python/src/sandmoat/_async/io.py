@@ -6,14 +6,14 @@ from asyncio import sleep
 from asyncio import to_thread as offload
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing as closing
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from httpx import AsyncHTTPTransport as Transport
 
 __all__ = ["Answer", "Transport", "closing", "offload", "settle", "sleep", "to_the_end"]
 
 T = TypeVar("T")
-Answer = T | Awaitable[T]
+Answer: TypeAlias = T | Awaitable[T]
 
 
 async def settle(answer: Answer[T]) -> T:

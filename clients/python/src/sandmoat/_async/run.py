@@ -91,7 +91,7 @@ class AsyncRun(AsyncFiles):
         keep_output: bool = False,
         **options: Unpack[CommandOptions],
     ) -> AsyncProcess:
-        """Starts a command in the background. Its oldest unread output is dropped, unless `keep_output` makes it wait."""
+        """Starts a command in the background. Old unread output is dropped, unless `keep_output` makes it wait."""
         more = {"merge_stderr": merge_stderr, "overflow": "wait" if keep_output else "drop"}
         return await self._start(launch(command, options) | more)
 
@@ -117,7 +117,7 @@ class AsyncRun(AsyncFiles):
         on_event: Callable[[Event], Answer[object]] | None = None,
         idempotency_key: str | None = None,
     ) -> Turn:
-        """Runs a turn to its end. A tool call that asks runs only if `approve` returns True, or somebody else allows it."""
+        """Runs a turn to its end. A tool call that asks runs only if `approve` returns True, or another allows it."""
         turn = await self.submit(text, idempotency_key=idempotency_key)
         if approve or on_event:
             async with closing(self.events(turn=turn.id, follow=True)) as events:
@@ -157,5 +157,5 @@ class AsyncRun(AsyncFiles):
     def events(
         self, *types: str, turn: str | None = None, after: int = 0, follow: bool = False
     ) -> AsyncGenerator[Event, None]:
-        """Those with a `seq` above `after`. With `follow` it goes on until the run is deleted, with none lost or doubled."""
+        """Those with a `seq` above `after`. With `follow` it goes on until the run is deleted."""
         return self._api.events(f"{self._path}/events", {"type": types, "turn": turn}, after, follow)

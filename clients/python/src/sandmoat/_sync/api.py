@@ -86,8 +86,7 @@ class Api:
     def items(self, target: str, params: dict[str, Any]) -> Generator[dict[str, Any], None, None]:
         while True:
             page = self.call("GET", target, params=params)
-            for item in page["items"]:
-                yield item
+            yield from page["items"]
             if page["next"] is None:
                 return
             params = params | {"cursor": page["next"]}

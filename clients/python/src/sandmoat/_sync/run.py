@@ -75,8 +75,7 @@ class Run(Files):
         try:
             process.close_stdin()
             with closing(process.stdout()) as pieces:
-                for piece in pieces:
-                    yield piece
+                yield from pieces
             status = process.wait()
         finally:
             with suppress(SandmoatError, RuntimeError):  # The run may have ended, and the client been closed.
@@ -92,7 +91,7 @@ class Run(Files):
         keep_output: bool = False,
         **options: Unpack[CommandOptions],
     ) -> Process:
-        """Starts a command in the background. Its oldest unread output is dropped, unless `keep_output` makes it wait."""
+        """Starts a command in the background. Old unread output is dropped, unless `keep_output` makes it wait."""
         more = {"merge_stderr": merge_stderr, "overflow": "wait" if keep_output else "drop"}
         return self._start(launch(command, options) | more)
 
@@ -114,7 +113,7 @@ class Run(Files):
         on_event: Callable[[Event], Answer[object]] | None = None,
         idempotency_key: str | None = None,
     ) -> Turn:
-        """Runs a turn to its end. A tool call that asks runs only if `approve` returns True, or somebody else allows it."""
+        """Runs a turn to its end. A tool call that asks runs only if `approve` returns True, or another allows it."""
         turn = self.submit(text, idempotency_key=idempotency_key)
         if approve or on_event:
             with closing(self.events(turn=turn.id, follow=True)) as events:
@@ -154,5 +153,5 @@ class Run(Files):
     def events(
         self, *types: str, turn: str | None = None, after: int = 0, follow: bool = False
     ) -> Generator[Event, None, None]:
-        """Those with a `seq` above `after`. With `follow` it goes on until the run is deleted, with none lost or doubled."""
+        """Those with a `seq` above `after`. With `follow` it goes on until the run is deleted."""
         return self._api.events(f"{self._path}/events", {"type": types, "turn": turn}, after, follow)

@@ -19,7 +19,7 @@ ACTING: dict[str, Any] = {
     "heartbeat_timeout": timedelta(seconds=10),
     "retry_policy": RetryPolicy(maximum_interval=timedelta(seconds=30)),
 }
-REPEATABLE = ACTING | {"schedule_to_close_timeout": timedelta(hours=49)}
+REPEATABLE: dict[str, Any] = ACTING | {"schedule_to_close_timeout": timedelta(hours=49)}
 
 
 # Temporal's sandbox would import httpx anew for each run. This module does no I/O and reads no clock.
