@@ -177,5 +177,5 @@ def test_ctrl_c_ends_a_pull_and_leaves_no_draft(sandmoat):
         process = sandmoat.start("run", "--image", f"127.0.0.1:{silent.getsockname()[1]}/tiny", "--", "true")
         with silent.accept()[0]:
             process.send_signal(signal.SIGINT)
-            assert process.wait(30) == -signal.SIGINT
+            assert process.wait(30) == 128 + signal.SIGINT
     assert [path.suffix for path in (sandmoat.state / "images").iterdir()] == [".lock"]

@@ -47,7 +47,8 @@ void mount_new(const char* type, const std::string& path, unsigned long flags, c
   checked(::mount(type, path.c_str(), type, MS_NOSUID | flags, options.c_str()), what);
 }
 
-void bind(const std::string& source, const std::string& target) {
+// Named `bind`, a call with strings would go to std::bind and do nothing.
+void bind_mount(const std::string& source, const std::string& target) {
   checked(::mount(source.c_str(), target.c_str(), nullptr, MS_BIND | MS_REC, nullptr), source);
 }
 
@@ -65,7 +66,7 @@ void share(const std::string& path) {
   const fs::path target = inside(path);
   fs::create_directories(fs::is_directory(status) ? target : target.parent_path());
   if (!fs::is_directory(status)) make_file(target);
-  bind(path, target);
+  bind_mount(path, target);
 }
 
 void add_system_folders() {
@@ -119,7 +120,7 @@ void add_image(const Fd& image) {
       if (fs::is_symlink(status)) fs::copy_symlink(entry, inside(path));
       if (!fs::is_directory(status) && !fs::is_regular_file(status)) continue;
       fs::is_directory(status) ? static_cast<void>(fs::create_directory(inside(path))) : make_file(inside(path));
-      bind(entry.path(), inside(path));
+      bind_mount(entry.path(), inside(path));
     }
   }
 }
@@ -129,7 +130,7 @@ void replace_system_bundle() {
   const std::string path = inside("/etc/ssl/certs/ca-certificates.crt");
   std::error_code missing;
   if (fs::canonical(path, missing) == path && fs::is_regular_file(path))
-    bind(inside(files_folder) + "/" + ca_bundle, path);
+    bind_mount(inside(files_folder) + "/" + ca_bundle, path);
 }
 
 void add_files(const Mounts& files) {
@@ -191,7 +192,7 @@ void build_stage(const Plan& plan, const Mounts& files, const Fd& image) {
   make_file(empty_file);
   fs::create_directory(volume);
   fs::create_directory(root);
-  bind(root, root);
+  bind_mount(root, root);
 
   // What is read-only.
   add_etc(plan);
@@ -210,7 +211,7 @@ void build_stage(const Plan& plan, const Mounts& files, const Fd& image) {
   restrict_mounts(root, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
 
   // Devices. All sandboxes draw on one stock of terminals, so each gets only a share.
-  for (const char* device : devices) bind(device, inside(device));
+  for (const char* device : devices) bind_mount(device, inside(device));
   mount_new("devpts", inside("/dev/pts"), MS_NOEXEC, "newinstance,ptmxmode=0666,mode=620,max=64");
 
   // What is writable.
@@ -219,7 +220,7 @@ void build_stage(const Plan& plan, const Mounts& files, const Fd& image) {
     const std::string path = volume + "/" + fs::path(mount_point).filename().string();
     checked(::mkdir(path.c_str(), 0700), path);
     checked(::chown(path.c_str(), agent_uid, agent_uid), path);
-    bind(path, inside(mount_point));
+    bind_mount(path, inside(mount_point));
   }
 }
 
@@ -234,8 +235,8 @@ std::vector<Fd> build_sidecar_stage() {
     if (::fchown(files.back().get(), sidecar_uid, sidecar_uid) < 0 && errno != EINVAL) checked(-1, path);
   }
   make_file(folder + "/guest");
-  bind(folder, folder);
-  bind(inside(guest_path), folder + "/guest");
+  bind_mount(folder, folder);
+  bind_mount(inside(guest_path), folder + "/guest");
   restrict_mounts(folder, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
   return files;
 }
