@@ -146,7 +146,8 @@ def test_an_archive_that_changes_is_unpacked_again(sandmoat):
 def test_an_images_links_lead_nowhere_on_the_host(sandmoat, trap):
     (sandmoat.folder / "private").mkdir()
     null = {"type": tarfile.CHRTYPE, "devmajor": 1, "devminor": 5, "mode": 0o666}
-    layer = make_tar((trap, link("/etc")), ("zero", null), ("out", link(sandmoat.folder / "private")), ("out/x", b""))
+    bait = link("/etc/passwd-" if trap == "etc/passwd" else "/etc")
+    layer = make_tar((trap, bait), ("zero", null), ("out", link(sandmoat.folder / "private")), ("out/x", b""))
     image = make_layout(sandmoat.folder / "image", layer)
     script = "touch /workspace/a ~/b && ! ls /etc/shadow /usr/shadow /home/shadow 2>/dev/null | grep . && cat /zero"
     assert sandmoat.sh(f"{script} && id && grep CapEff /proc/self/status", "--image", image).out == (
