@@ -10,8 +10,19 @@
 /// What the core needs from the program around it. It starts no thread and reads no clock of its own.
 namespace sandmoat::core {
 
-/// What stands in for anything that a plugin throws and that is no `std::exception`.
-inline Error no_exception() { return {code::internal, "a plugin threw something that is not an exception"}; }
+/// Nothing handles it, so a simulation can throw it to kill a host at any step.
+struct Crash {};
+
+/// Within `catch (...)`: what stands in for anything that a plugin throws and that is no `std::exception`.
+inline Error no_exception() {
+  try {
+    throw;
+  } catch (const Crash&) {
+    throw;
+  } catch (...) {
+    return {code::internal, "a plugin threw something that is not an exception"};
+  }
+}
 
 class Executor : public Interface {
  public:

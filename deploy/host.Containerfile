@@ -15,7 +15,7 @@ FROM ${PARTS} AS parts
 
 FROM ${BASE}
 RUN apt-get -q update && apt-get -q install -y --no-install-recommends \
-      ca-certificates libarchive13 libpocodatapostgresql80 libpocodatasqlite80 libpoconetssl80 \
+      ca-certificates libarchive13 libpoconetssl80 libpocoxml80 libpq5 libsqlite3-0 \
       libprometheus-cpp-core1.0 libpsl5 libspdlog1.10 libtomlplusplus3 libyaml-cpp0.7 && \
     rm -rf /var/lib/apt/lists/* && \
     useradd --uid 10000 --user-group --no-create-home --shell /usr/sbin/nologin sandmoat

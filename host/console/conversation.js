@@ -89,7 +89,8 @@ export class Conversation {
       shown?.append(h("pre", {}, visible(tail(data.output))));
       if (!data.succeeded) shown?.firstElementChild?.prepend(h("span", { class: "bad" }, "failed "));
     } else if (type === "approval.resolved") {
-      this.#note(`${data.decision === "allow" ? "Approved" : "Denied"} by ${actor} (${data.reason})`);
+      const why = data.reason === "answered" ? "" : ` (${data.reason})`;
+      this.#note(`${data.decision === "allow" ? "Approved" : "Denied"} by ${actor}${why}`);
     } else if (type === "command.started") {
       const what = data.terminal ? "opened a terminal" : `ran ${data.argv.join(" ").slice(0, 300)}`;
       this.#note(`${actor} ${what}`);

@@ -19,13 +19,14 @@ struct RunContext {
 
   void record(core::Note note) const { journal.append(project, id, std::move(note)); }
 
-  /// Repeats `step` while the store is down and the run goes on. The sandbox keeps its output meanwhile.
+  /// Repeats `step` while the store is down or full and the run goes on. The sandbox keeps its output meanwhile.
   void insist(const std::function<void()>& step) const {
     for (;; std::this_thread::sleep_for(std::chrono::milliseconds(250))) {
       try {
         return step();
       } catch (const Error& error) {
-        if (error.code() != code::unavailable || !runs.goes_on(id)) throw;
+        const bool passing = error.code() == code::unavailable || error.code() == code::no_space;
+        if (!passing || !runs.goes_on(id)) throw;
       }
     }
   }

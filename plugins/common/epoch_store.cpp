@@ -47,7 +47,7 @@ class SqlEpochStore : public EpochStore {
 
   std::optional<Time> last_revocation(const std::string& address) override {
     const Query query("SELECT COALESCE(MAX(revoked_at), 0) FROM epochs WHERE address = ?", {address});
-    return database_.select(query, 1, [](const Row& row) { return row.optional_time(0); }).at(0);
+    return database_.select(query, [](const Row& row) { return row.optional_time(0); }).at(0);
   }
 
  private:
@@ -61,7 +61,7 @@ class SqlEpochStore : public EpochStore {
         "SELECT bootstrap_hash, run, project, sandbox, state, expires_at, uid, address, token_hash FROM epochs WHERE " +
             condition,
         {value});
-    return first(database_.select(query, 9, [](const Row& row) {
+    return first(database_.select(query, [](const Row& row) {
       return Epoch{row.text(0), row.text(1), row.text(2), row.text(3), state_of(row.text(4)),
                    row.time(5), row.text(6), row.text(7), row.text(8)};
     }));

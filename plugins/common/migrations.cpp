@@ -20,8 +20,8 @@ std::vector<Migration> schema(const Database& database) {
                "CREATE INDEX runs_by_start ON runs (created_at)",
                "CREATE INDEX runs_unfinished ON runs (position) WHERE finished = 0",
                "CREATE TABLE run_labels (run TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL,"
-               " PRIMARY KEY (run, name))",
-               "CREATE INDEX run_labels_by_value ON run_labels (name, value)",
+               " run_position BIGINT NOT NULL, PRIMARY KEY (run, name))",
+               "CREATE INDEX run_labels_by_value ON run_labels (name, value, run_position)",
                "CREATE TABLE events (seq " + serial +
                    ", time BIGINT NOT NULL, type TEXT NOT NULL, project TEXT NOT NULL, run TEXT NOT NULL,"
                    " turn TEXT NOT NULL, actor TEXT NOT NULL, origin TEXT NOT NULL, host TEXT NOT NULL, data TEXT NOT "
@@ -51,7 +51,7 @@ std::vector<Migration> schema(const Database& database) {
 }
 
 std::int64_t require_readable(Connection& connection, std::int64_t known) {
-  const auto rows = connection.select(Query("SELECT format, oldest_reader, oldest_release FROM sandmoat_format"), 3);
+  const auto rows = connection.select(Query("SELECT format, oldest_reader, oldest_release FROM sandmoat_format"));
   if (rows.size() != 1) throw Error(code::unavailable, "the store does not say which format it has");
   if (rows[0].integer(1) > known) {
     throw Error(code::unavailable, "the store has format " + rows[0].text(0) + ", which needs sandmoat " +

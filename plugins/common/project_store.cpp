@@ -5,7 +5,7 @@ namespace {
 
 // Deletes the row `id` of `table` if its document is `expected`, or with none expected makes sure that it is absent.
 bool take(Connection& connection, const std::string& table, const std::string& id, const std::string& expected) {
-  if (expected.empty()) return connection.select(Query("SELECT id FROM " + table + " WHERE id = ?", {id}), 1).empty();
+  if (expected.empty()) return connection.select(Query("SELECT id FROM " + table + " WHERE id = ?", {id})).empty();
   return connection.execute(Query("DELETE FROM " + table + " WHERE id = ? AND document = ?", {id, expected})) == 1;
 }
 
@@ -56,7 +56,7 @@ class SqlProjectStore : public ProjectStore {
   std::optional<Receipt> find_receipt(const std::string& id) override {
     const Query query("SELECT id, document, expires_at FROM receipts WHERE id = ?", {id});
     return first(
-        database_.select(query, 3, [](const Row& row) { return Receipt{row.text(0), row.text(1), row.time(2)}; }));
+        database_.select(query, [](const Row& row) { return Receipt{row.text(0), row.text(1), row.time(2)}; }));
   }
 
  private:
@@ -70,14 +70,14 @@ class SqlProjectStore : public ProjectStore {
   }
 
   std::vector<ProjectRecord> projects(const std::string& clause, std::vector<Value> values) {
-    return database_.select(Query("SELECT id, document FROM projects " + clause, std::move(values)), 2,
+    return database_.select(Query("SELECT id, document FROM projects " + clause, std::move(values)),
                             [](const Row& row) { return ProjectRecord{row.text(0), row.text(1)}; });
   }
 
   std::vector<KeyRecord> keys_where(const std::string& condition, const std::string& value) {
     const Query query("SELECT id, project, name, hash, created_at, expires_at FROM api_keys WHERE " + condition,
                       {value});
-    return database_.select(query, 6, [](const Row& row) {
+    return database_.select(query, [](const Row& row) {
       return KeyRecord{row.text(0), row.text(1), row.text(2), row.text(3), row.time(4), row.optional_time(5)};
     });
   }

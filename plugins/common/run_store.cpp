@@ -15,7 +15,7 @@ void admit(Connection& connection, const RunRecord& run, const Admission& admiss
       // `project || ''` keeps the planner off the index of all that the project ever ran.
       " FROM runs WHERE finished = 0 AND ended_at = 0 AND project || '' = ? AND id <> ?",
       {stored(admission.since), run.project, run.id, run.project, run.id});
-  const Row load = connection.select(query, 4).at(0);
+  const Row load = connection.select(query).at(0);
   admission.check({load.integer(0), load.integer(1), load.integer(2), load.integer(3)});
 }
 
@@ -42,12 +42,12 @@ class SqlRunStore : public RunStore {
   }
 
   std::string address_of(const std::string& host) override {
-    return first(database_.select(Query("SELECT address FROM host_addresses WHERE host = ?", {host}), 1, first_text))
+    return first(database_.select(Query("SELECT address FROM host_addresses WHERE host = ?", {host}), first_text))
         .value_or("");
   }
 
   bool has_server() override {
-    const auto servers = database_.select(Query("SELECT host FROM host_addresses"), 1, first_text);
+    const auto servers = database_.select(Query("SELECT host FROM host_addresses"), first_text);
     return std::ranges::any_of(servers, [&](const std::string& host) { return is_alive(host); });
   }
 
@@ -60,7 +60,9 @@ class SqlRunStore : public RunStore {
           {run.id, run.project, run.host, run.state, run.finished ? 1 : 0, run.cpu_millis, run.memory,
            stored(run.created_at), stored(run.ended_at), run.document}));
       for (const auto& [name, value] : run.labels) {
-        connection.execute(Query("INSERT INTO run_labels (run, name, value) VALUES (?, ?, ?)", {run.id, name, value}));
+        connection.execute(Query(
+            "INSERT INTO run_labels (run, name, value, run_position) SELECT id, ?, ?, position FROM runs WHERE id = ?",
+            {name, value, run.id}));
       }
       insert_events(connection, events);
     });
@@ -83,16 +85,26 @@ class SqlRunStore : public RunStore {
     return ours;
   }
 
-  std::optional<RunRecord> find(const std::string& id) override { return first(fetch(runs_where("id = ?", {id}))); }
+  std::optional<RunRecord> find(const std::string& id) override {
+    return first(fetch(runs_in("runs WHERE id = ?", {id})));
+  }
 
   std::vector<RunRecord> list(const RunQuery& query) override {
-    Query select = runs_where(query.unfinished ? "finished = 0" : "1 = 1");
+    // Whichever index leads is read newest first, and only as far as the page goes.
+    const bool by_label = !query.unfinished && !query.labels.empty();
+    const std::string position = by_label ? "run_position" : "position";
+    auto label = query.labels.begin();
+    Query select = by_label
+                       ? runs_in("run_labels CROSS JOIN runs WHERE position = run_position AND name = ? AND value = ?",
+                                 {label->first, label->second})
+                       : runs_in(query.unfinished ? "runs WHERE finished = 0" : "runs WHERE 1 = 1");
     select.add_equal(query.unfinished ? "project || ''" : "project", query.project).add_in("state", query.states);
-    if (query.before > 0) select.add(" AND position < ?", {query.before});
-    for (const auto& [name, value] : query.labels) {
-      select.add(" AND id IN (SELECT run FROM run_labels WHERE name = ? AND value = ?)", {name, value});
+    if (query.before > 0) select.add(" AND " + position + " < ?", {query.before});
+    for (std::advance(label, by_label ? 1 : 0); label != query.labels.end(); ++label) {
+      select.add(" AND EXISTS (SELECT 1 FROM run_labels WHERE run = id AND name = ? AND value || '' = ?)",
+                 {label->first, label->second});
     }
-    return fetch(select.add(" ORDER BY position DESC LIMIT ?", {query.limit}));
+    return fetch(select.add(" ORDER BY " + position + " DESC LIMIT ?", {query.limit}));
   }
 
   void append(std::span<Event> events) override {
@@ -109,7 +121,7 @@ class SqlRunStore : public RunStore {
     select.add_equal("host", query.host).add_in("type", query.types);
     if (query.since) select.add(" AND time >= ?", {stored(query.since)});
     if (query.until) select.add(" AND time < ?", {stored(query.until)});
-    return database_.select(select.add(" ORDER BY seq LIMIT ?", {query.limit}), 10, [](const Row& row) {
+    return database_.select(select.add(" ORDER BY seq LIMIT ?", {query.limit}), [](const Row& row) {
       return Event{row.integer(0), row.time(1), row.text(2), row.text(3), row.text(4),
                    row.text(5),    row.text(6), row.text(7), row.text(8), row.text(9)};
     });
@@ -134,7 +146,7 @@ class SqlRunStore : public RunStore {
 
   std::int64_t spent(const std::string& project, Time day) override {
     const Query query("SELECT tokens FROM daily_tokens WHERE project = ? AND day = ?", {project, stored(day)});
-    return first(database_.select(query, 1, [](const Row& row) { return row.integer(0); })).value_or(0);
+    return first(database_.select(query, [](const Row& row) { return row.integer(0); })).value_or(0);
   }
 
   void reserve(const Reservation& reservation) override {
@@ -152,27 +164,26 @@ class SqlRunStore : public RunStore {
   }
 
   std::vector<Reservation> reservations() override {
-    return database_.select(Query("SELECT sandbox, host, project, template FROM reservations"), 4, [](const Row& row) {
+    return database_.select(Query("SELECT sandbox, host, project, template FROM reservations"), [](const Row& row) {
       return Reservation{row.text(0), row.text(1), row.text(2), row.text(3)};
     });
   }
 
  private:
   std::vector<std::string> dead_among(const char* hosts, const std::string& self) {
-    auto dead = database_.select(Query(hosts), 1, first_text);
+    auto dead = database_.select(Query(hosts), first_text);
     std::erase_if(dead, [&](const std::string& other) { return other == self || is_alive(other); });
     return dead;
   }
 
-  static Query runs_where(const std::string& condition, std::vector<Value> values = {}) {
+  static Query runs_in(const std::string& source, std::vector<Value> values = {}) {
     return Query(
-        "SELECT id, project, host, state, finished, document, position, input_tokens, output_tokens FROM runs WHERE " +
-            condition,
+        "SELECT id, project, host, state, finished, document, position, input_tokens, output_tokens FROM " + source,
         std::move(values));
   }
 
   std::vector<RunRecord> fetch(const Query& query) {
-    return database_.select(query, 9, [](const Row& row) {
+    return database_.select(query, [](const Row& row) {
       return RunRecord{row.text(0),         row.text(1), row.text(2),    row.text(3),
                        row.integer(4) != 0, row.text(5), row.integer(6), {row.integer(7), row.integer(8)}};
     });
@@ -192,7 +203,7 @@ void insert_events(Connection& connection, std::span<Event> events) {
         " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING seq",
         {stored(event.time), event.type, event.project, event.run, event.turn, event.actor, event.origin, event.host,
          event.data});
-    event.seq = connection.select(query, 1).at(0).integer(0);
+    event.seq = connection.select(query).at(0).integer(0);
   }
 }
 

@@ -1,18 +1,8 @@
 #include "common/sql.hpp"
 
-#include <Poco/Data/Session.h>
+#include <utility>
 
 namespace sandmoat::sql {
-namespace {
-
-void bind(Poco::Data::Statement& statement, const Query& query) {
-  statement << query.sql();
-  for (const Value& value : query.values()) {
-    std::visit([&](const auto& held) { statement.addBind(Poco::Data::Keywords::useRef(held)); }, value);
-  }
-}
-
-}  // namespace
 
 Query& Query::add(const std::string& sql, std::vector<Value> values) {
   // PostgreSQL takes only $n. SQLite numbers those by first appearance, which is the same while they count up.
@@ -41,31 +31,12 @@ Query& Query::add_equal(const std::string& column, const std::string& value) {
   return value.empty() ? *this : add(" AND " + column + " = ?", {value});
 }
 
-Connection::Connection(const std::string& connector, const std::string& address)
-    : session_(std::make_unique<Poco::Data::Session>(connector, address)) {
-  session_->setFeature("forceEmptyString", true);
-}
-Connection::Connection(Connection&&) noexcept = default;
-Connection& Connection::operator=(Connection&&) noexcept = default;
-Connection::~Connection() = default;
-
-std::size_t Connection::execute(const Query& query) {
-  Poco::Data::Statement statement(*session_);
-  bind(statement, query);
-  return statement.execute();
-}
-
-std::vector<Row> Connection::select(const Query& query, std::size_t columns) {
-  Poco::Data::Statement statement(*session_);
-  bind(statement, query);
-  std::vector<std::vector<std::string>> by_column(columns);
-  for (auto& column : by_column) statement.addExtract(Poco::Data::Keywords::into(column));
-  statement.execute();
-  std::vector<Row> rows(by_column.front().size());
-  for (auto& column : by_column) {
-    for (std::size_t i = 0; i < rows.size(); ++i) rows[i].columns.push_back(std::move(column.at(i)));
+Duration timeout_in(const Settings& settings, const std::string& plugin) {
+  const Duration timeout(settings.get<std::int64_t>("timeout").value_or(30'000));
+  if (timeout < std::chrono::seconds(1) || timeout > std::chrono::hours(1)) {
+    throw Error(code::invalid, "`plugin." + plugin + ".timeout` must be from 1s to 1h");
   }
-  return rows;
+  return timeout;
 }
 
 }  // namespace sandmoat::sql

@@ -10,10 +10,6 @@
 
 #include <sandmoat/plugin.hpp>
 
-namespace Poco::Data {
-class Session;
-}
-
 namespace sandmoat::sql {
 
 using Value = std::variant<std::int64_t, std::string>;
@@ -52,24 +48,25 @@ class Query {
 };
 
 /// One connection, used by one thread at a time.
-class Connection {
+class Connection : public Interface {
  public:
-  Connection(const std::string& connector, const std::string& address);
-  Connection(Connection&&) noexcept;
-  Connection& operator=(Connection&&) noexcept;
-  Connection(const Connection&) = delete;
-  Connection& operator=(const Connection&) = delete;
-  ~Connection();
-
   /// Returns how many rows it changed.
-  std::size_t execute(const Query& query);
+  std::size_t execute(const Query& query) { return run(query).changed; }
   std::size_t execute(const std::string& sql) { return execute(Query(sql)); }
-  std::vector<Row> select(const Query& query, std::size_t columns);
-  Poco::Data::Session& session() { return *session_; }
+  std::vector<Row> select(const Query& query) { return run(query).rows; }
 
- private:
-  std::unique_ptr<Poco::Data::Session> session_;
+ protected:
+  struct Outcome {
+    std::vector<Row> rows;
+    std::size_t changed = 0;
+  };
+  virtual Outcome run(const Query& query) = 0;
 };
+
+/// The `timeout` among a store's settings.
+Duration timeout_in(const Settings& settings, const std::string& plugin);
+inline constexpr Setting timeout_setting{"timeout", SettingType::duration,
+                                         "How long a call may wait for the database. Default: 30s."};
 
 /// What differs between databases.
 class Database : public Interface {
@@ -93,10 +90,10 @@ class Database : public Interface {
 
   /// One query, with `convert` applied to each row.
   template <class Convert>
-  auto select(const Query& query, std::size_t columns, Convert convert) {
+  auto select(const Query& query, Convert convert) {
     std::vector<std::invoke_result_t<Convert, const Row&>> found;
     read([&](Connection& connection) {
-      for (const Row& row : connection.select(query, columns)) found.push_back(convert(row));
+      for (const Row& row : connection.select(query)) found.push_back(convert(row));
     });
     return found;
   }

@@ -21,7 +21,7 @@ void SqlStore::check() {
 
 std::string SqlStore::id() {
   const Query query("SELECT id FROM store");
-  const auto read = [&] { return first(database_->select(query, 1, [](const Row& row) { return row.text(0); })); };
+  const auto read = [&] { return first(database_->select(query, [](const Row& row) { return row.text(0); })); };
   if (const auto made = read()) return *made;
   std::random_device random;
   const std::string fresh = "store-" + std::to_string(random()) + "-" + std::to_string(random());
@@ -36,7 +36,7 @@ void SqlStore::prune(Time before, Time now) {
       " UNION ALL SELECT '' WHERE EXISTS (SELECT 1 FROM receipts WHERE expires_at <= ?)"
       " OR (SELECT time FROM events WHERE run = '' ORDER BY seq LIMIT 1) < ?",
       {stored(before), stored(before), stored(now), stored(before)});
-  auto runs = database_->select(due, 1, [](const Row& row) { return row.text(0); });
+  auto runs = database_->select(due, [](const Row& row) { return row.text(0); });
   if (runs.empty()) return;
   std::erase(runs, "");
   database_->write([&](Connection& connection) {

@@ -1,23 +1,15 @@
 #include "address.hpp"
 
 #include <libpq-fe.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 
-#include <algorithm>
-#include <map>
 #include <memory>
+
+#include <sandmoat/error.hpp>
 
 namespace sandmoat::postgres {
 namespace {
 
 Error bad(const std::string& problem) { return {code::invalid, "`plugin.postgres-store.url` " + problem}; }
-
-std::string escaped(const std::string& text, std::string_view special) {
-  std::string result;
-  for (const char c : text) result += (special.find(c) == std::string_view::npos ? "" : "\\") + std::string(1, c);
-  return result;
-}
 
 std::map<std::string, std::string> parse(const std::string& given) {
   char* message = nullptr;
@@ -40,8 +32,8 @@ std::map<std::string, std::string> parse(const std::string& given) {
 
 }  // namespace
 
-Address::Address(const std::string& given) {
-  auto options = parse(given);
+Address::Address(const std::string& given, Duration longest_statement)
+    : options(parse(given)), timeout(longest_statement) {
   options["client_encoding"] = "UTF8";
   // A server that has vanished must show as an error within seconds, and not when TCP gives up.
   options.insert({{"application_name", "sandmoat"},
@@ -49,24 +41,6 @@ Address::Address(const std::string& given) {
                   {"tcp_user_timeout", "10000"},
                   {"keepalives_idle", "5"},
                   {"keepalives_interval", "2"}});
-  for (const auto& [key, value] : options) add(key, value);
-}
-
-void Address::add(const std::string& key, const std::string& value) {
-  std::string written = value;
-  std::string name = key;
-  if (key == "options") std::ranges::replace(written, ' ', '\t');  // The server splits at either.
-  if (key == "password" && value.find(' ') != std::string::npos) {
-    password_file_.reset(checked(::memfd_create("password", MFD_CLOEXEC), "memfd_create"));
-    checked(::fchmod(password_file_.get(), 0600), "fchmod");
-    write_all(password_file_.get(), "*:*:*:*:" + escaped(value, "\\:") + "\n");
-    name = "passfile";
-    written = "/proc/self/fd/" + std::to_string(password_file_.get());
-  }
-  if (written.find(' ') != std::string::npos) {
-    throw bad("has a space in its `" + key + "`, where only a password or `options` can have one");
-  }
-  text_ += (text_.empty() ? "" : " ") + name + "='" + escaped(written, "\\'") + "'";
 }
 
 }  // namespace sandmoat::postgres

@@ -1,23 +1,19 @@
 #pragma once
 
+#include <map>
 #include <string>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/types.hpp>
 
 namespace sandmoat::postgres {
 
-/// A URL or a connection string as libpq reads them, rewritten for Poco, which takes no URL and splits at every space.
-/// No error shows any of it, since it may hold a password.
-class Address {
- public:
-  explicit Address(const std::string& given);
-  [[nodiscard]] const std::string& text() const { return text_; }
+/// A server, from a URL or a connection string as libpq reads them. No error shows any of that, since it may hold a
+/// password.
+struct Address {
+  Address(const std::string& given, Duration longest_statement);
 
- private:
-  void add(const std::string& key, const std::string& value);
-
-  std::string text_;
-  Fd password_file_;
+  std::map<std::string, std::string> options;
+  Duration timeout;
 };
 
 }  // namespace sandmoat::postgres

@@ -15,7 +15,7 @@ void PostgresDatabase::write(const Work& work) {
   pool_.use(
       [](sql::Connection& connection) {
         connection.execute("BEGIN");
-        connection.select(sql::Query("SELECT pg_advisory_xact_lock(?)::text", {write_lock}), 1);
+        connection.select(sql::Query("SELECT pg_advisory_xact_lock(?)::text", {write_lock}));
       },
       [&](sql::Connection& connection) {
         work(connection);
@@ -27,14 +27,13 @@ void PostgresDatabase::write(const Work& work) {
 bool PostgresDatabase::has_table(sql::Connection& connection, const std::string& name) {
   return !connection
               .select(
-                  sql::Query("SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?", {name}),
-                  1)
+                  sql::Query("SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?", {name}))
               .empty();
 }
 
 // The payload is the run's id, behind a mark that says whether it was changed.
 void PostgresDatabase::announce(sql::Connection& connection, const std::string& run, bool changed) {
-  connection.select(sql::Query("SELECT pg_notify(?, ?)::text", {channel, (changed ? "!" : ".") + run}), 1);
+  connection.select(sql::Query("SELECT pg_notify(?, ?)::text", {channel, (changed ? "!" : ".") + run}));
 }
 
 std::shared_ptr<void> PostgresDatabase::watch(std::function<void(const std::string&, bool)> watcher) {

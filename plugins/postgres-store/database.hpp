@@ -6,8 +6,8 @@ namespace sandmoat::postgres {
 
 class PostgresDatabase : public sql::Database {
  public:
-  PostgresDatabase(const std::string& url, Duration lease, Host& host)
-      : host_(host), address_(url), leases_(address_, lease, host) {}
+  PostgresDatabase(Address address, Duration lease, Host& host)
+      : host_(host), address_(std::move(address)), leases_(address_, lease, host) {}
 
   void read(const Work& work) override { pool_.use(work); }
   void write(const Work& work) override;

@@ -64,7 +64,7 @@ bool Leases::is_alive(const std::string& id) {
       " FROM hosts WHERE id = ?",
       {id});
   std::vector<sql::Row> rows;
-  pool_.use([&](sql::Connection& connection) { rows = connection.select(query, 2); });
+  pool_.use([&](sql::Connection& connection) { rows = connection.select(query); });
   const auto now = Steady::now();
   const bool sure = now <= renewed_at_.load() + length_ / 2 && now - length_ >= unbroken_since_.load();
   return !rows.empty() && rows.front().integer(sure ? 0 : 1) == 1;

@@ -1,7 +1,8 @@
 #include "listener.hpp"
 
-#include <libpq-fe.h>
 #include <sys/eventfd.h>
+
+#include <sandmoat/fd.hpp>
 
 namespace sandmoat::postgres {
 namespace {
@@ -10,7 +11,6 @@ constexpr int retry_ms = 500;
 
 // Returns when the connection breaks, or `wake` can be read.
 void follow(PGconn* handle, const Fd& wake, const std::function<void(const std::string&)>& take) {
-  ::PQclear(::PQexec(handle, ("LISTEN " + std::string(channel)).c_str()));
   while (::PQconsumeInput(handle) == 1) {
     while (const std::unique_ptr<PGnotify, decltype(&::PQfreemem)> news{::PQnotifies(handle), ::PQfreemem}) {
       take(news->extra);
@@ -29,8 +29,9 @@ std::jthread listen(const Address& address, Host& host, std::function<void(const
     const std::stop_callback on_stop(stop, [&] { ::eventfd_write(wake.get(), 1); });
     do {
       try {
-        sql::Connection connection = connect(address);
-        follow(handle_of(connection), wake, take);
+        PostgresConnection connection(address);
+        connection.execute("LISTEN " + std::string(channel));
+        follow(connection.handle(), wake, take);
       } catch (const Error& error) {
         host.log(LogLevel::debug, std::string("listening for other hosts: ") + error.what());
       }

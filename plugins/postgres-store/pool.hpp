@@ -3,17 +3,9 @@
 #include <mutex>
 #include <semaphore>
 
-#include "address.hpp"
-#include "common/sql.hpp"
-
-struct pg_conn;
+#include "connection.hpp"
 
 namespace sandmoat::postgres {
-
-/// Throws `unavailable`, with libpq's own words for the cause.
-sql::Connection connect(const Address& address);
-
-pg_conn* handle_of(sql::Connection& connection);
 
 /// Up to 8 connections, made as they are needed.
 class Pool {
@@ -27,13 +19,13 @@ class Pool {
  private:
   static constexpr std::ptrdiff_t size = 8;
 
-  std::optional<sql::Connection> take_idle();
-  bool put_back(sql::Connection connection);
+  std::unique_ptr<PostgresConnection> take_idle();
+  bool put_back(std::unique_ptr<PostgresConnection> connection);
 
   const Address& address_;
   std::counting_semaphore<size> places_{size};
   std::mutex mutex_;
-  std::vector<sql::Connection> idle_;
+  std::vector<std::unique_ptr<PostgresConnection>> idle_;
 };
 
 }  // namespace sandmoat::postgres

@@ -10,13 +10,14 @@ std::unique_ptr<Plugin> open_store(Host& host, const Settings& settings) {
   if (lease < std::chrono::seconds(1) || lease > std::chrono::minutes(10)) {
     throw Error(code::invalid, "`plugin.postgres-store.lease` must be from 1s to 10m");
   }
-  return std::make_unique<sql::SqlStore>(
-      std::make_unique<PostgresDatabase>(settings.get<std::string>("url").value_or(""), lease, host));
+  Address address(settings.get<std::string>("url").value_or(""), sql::timeout_in(settings, "postgres-store"));
+  return std::make_unique<sql::SqlStore>(std::make_unique<PostgresDatabase>(std::move(address), lease, host));
 }
 
 constexpr std::array settings{
     Setting{"url", SettingType::secret, "Such as postgresql://USER:PASSWORD@HOST/DATABASE?sslmode=verify-full", true},
     Setting{"lease", SettingType::duration, "How long a silent host counts as alive. Default: 10s."},
+    sql::timeout_setting,
 };
 
 }  // namespace

@@ -1,12 +1,11 @@
 #pragma once
 
 #include <mutex>
-#include <optional>
 #include <string>
 
 #include <sandmoat/fd.hpp>
 
-#include "common/sql.hpp"
+#include "connection.hpp"
 
 namespace sandmoat::sqlite {
 
@@ -14,7 +13,7 @@ namespace sandmoat::sqlite {
 class SqliteDatabase : public sql::Database {
  public:
   /// With `sync`, a commit waits for the disk, and so also survives a power cut.
-  SqliteDatabase(std::string path, bool sync);
+  SqliteDatabase(std::string path, bool sync, Duration timeout);
 
   void read(const Work& work) override;
   void write(const Work& work) override;
@@ -24,17 +23,24 @@ class SqliteDatabase : public sql::Database {
   bool is_alive(const std::string& host) override;
 
  private:
-  sql::Connection open();
-  /// Runs `action`, turning what Poco throws into an `Error` that names the file.
-  void explained(const std::function<void()>& action) const;
+  /// A connection, for one caller at a time.
+  struct Line {
+    std::mutex mutex;
+    std::unique_ptr<SqliteConnection> connection;
+    std::chrono::steady_clock::time_point give_up_at;
+  };
+
+  /// Runs `work` on a line that the caller has held or waited for `since`. An `Error` then names the file.
+  void use(Line& line, std::chrono::steady_clock::time_point since, const Work& work);
+  void open(Line& line) const;
+  void log_ahead(sql::Connection& connection);
 
   std::string path_;
   bool sync_;
+  Duration timeout_;
   Fd locks_;
-  std::mutex mutex_;
-  std::optional<sql::Connection> connection_;
-  std::mutex reader_mutex_;
-  std::optional<sql::Connection> reader_;
+  Line writer_;
+  Line reader_;
   bool logging_ahead_ = false;
 };
 

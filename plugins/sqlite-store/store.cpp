@@ -11,13 +11,14 @@ namespace {
 
 std::unique_ptr<Plugin> open_store(Host& host, const Settings& settings) {
   const std::string path = settings.get<std::string>("path").value_or(host.state_dir() + "/sandmoat.db");
-  return std::make_unique<sql::SqlStore>(
-      std::make_unique<SqliteDatabase>(path, settings.get<bool>("sync").value_or(false)));
+  return std::make_unique<sql::SqlStore>(std::make_unique<SqliteDatabase>(
+      path, settings.get<bool>("sync").value_or(false), sql::timeout_in(settings, "sqlite-store")));
 }
 
 constexpr std::array settings{
     Setting{"path", SettingType::path, "The database file. Default: sandmoat.db in the state folder."},
     Setting{"sync", SettingType::boolean, "Wait for the disk at each write, to survive a power cut. Default: false."},
+    sql::timeout_setting,
 };
 
 }  // namespace

@@ -166,7 +166,7 @@ compile() (
   mkdir -p "$build" || die "cannot make $build"
   exec 9<"$build"
   flock 9
-  export CCACHE_BASEDIR=$root
+  export CCACHE_BASEDIR=$root CCACHE_SLOPPINESS=locale
   if (($# > 0)) || [[ ! -e $build/build.ninja ]]; then configure "$@"; fi
   if [[ $(ninja -C "$build" -n 2>&1 </dev/null) != *"no work to do"* ]]; then
     say "building in $build; the first time takes a few minutes"

@@ -44,8 +44,7 @@ TEST_F(Handshake, SucceedsUnspoiledAndStoresNoSecret) {
   const Lease lease = node.broker.attest(proof);
   EXPECT_EQ(lease.length, 600s);
   const auto row =
-      world.query("SELECT run || uid || address, bootstrap_hash || token_hash FROM epochs WHERE state = 'live'", 2)
-          .at(0);
+      world.query("SELECT run || uid || address, bootstrap_hash || token_hash FROM epochs WHERE state = 'live'").at(0);
   EXPECT_EQ(row.text(0), "run-a" + a.sandbox.uid + a.sandbox.address);
   EXPECT_THAT(row.text(1), testing::MatchesRegex("[0-9a-f]{128}"));
 }

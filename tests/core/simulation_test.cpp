@@ -92,8 +92,7 @@ class Simulation : public Interface {
   /// What happened, to show that the schedules reach what they are meant to.
   void tally(std::map<std::string, std::int64_t>& totals) {
     for (const auto& row : world_.query("SELECT type || ' ' || COALESCE(data ->> 'end_reason', data ->> 'state', ''), "
-                                        "COUNT(*) FROM events GROUP BY 1",
-                                        2)) {
+                                        "COUNT(*) FROM events GROUP BY 1")) {
       totals[row.text(0)] += row.integer(1);
     }
   }
@@ -119,8 +118,7 @@ class Simulation : public Interface {
         world_
             .query(
                 "SELECT COUNT(*), COALESCE(SUM(memory), 0), (SELECT COUNT(*) - COUNT(DISTINCT address) FROM epochs"
-                " WHERE state = 'live') FROM runs WHERE ended_at = 0",
-                3)
+                " WHERE state = 'live') FROM runs WHERE ended_at = 0")
             .at(0);
     EXPECT_LE(row.integer(0), quota_runs);
     EXPECT_LE(row.integer(1), quota_memory);

@@ -1,9 +1,9 @@
 #include "tests/core/world.hpp"
 
-#include <Poco/Data/SQLite/Connector.h>
 #include <sqlite3.h>
 
 #include "core/json.hpp"
+#include "sqlite-store/connection.hpp"
 
 namespace sandmoat::core {
 namespace {
@@ -30,7 +30,7 @@ class SharedDatabase : public sql::Database {
   }
   [[nodiscard]] std::string serial_type() const override { return "INTEGER PRIMARY KEY AUTOINCREMENT"; }
   bool has_table(sql::Connection& connection, const std::string& name) override {
-    return !connection.select(sql::Query("SELECT name FROM sqlite_master WHERE name = ?", {name}), 1).empty();
+    return !connection.select(sql::Query("SELECT name FROM sqlite_master WHERE name = ?", {name})).empty();
   }
   void join(const std::string& /*host*/) override {}
   bool is_alive(const std::string& host) override {
@@ -49,9 +49,8 @@ World::World() {
   static std::once_flag registered;
   std::call_once(registered, [] {
     ::sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);  // It would put one lock around the allocations of every thread.
-    Poco::Data::SQLite::Connector::registerConnector();
   });
-  connection = std::make_unique<sql::Connection>("SQLite", ":memory:");
+  connection = std::make_unique<sqlite::SqliteConnection>(":memory:");
   policy.set({.templates = {{default_name, {}}}});
 }
 
@@ -103,12 +102,10 @@ Box& World::add_box(const std::string& name, const std::string& project, const s
   return box;
 }
 
-std::vector<sql::Row> World::query(const std::string& text, std::size_t columns) {
-  return connection->select(sql::Query(text), columns);
-}
+std::vector<sql::Row> World::query(const std::string& text) { return connection->select(sql::Query(text)); }
 
 Run World::run(const std::string& id) {
-  const sql::Row row = query("SELECT project, host, state, document FROM runs WHERE id = '" + id + "'", 4).at(0);
+  const sql::Row row = query("SELECT project, host, state, document FROM runs WHERE id = '" + id + "'").at(0);
   return from_record(
       {.id = id, .project = row.text(0), .host = row.text(1), .state = row.text(2), .document = row.text(3)});
 }

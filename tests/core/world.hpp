@@ -15,9 +15,6 @@
 /// records. The platform fails the test when the core breaks one of its promises to it.
 namespace sandmoat::core {
 
-/// Thrown through the core to kill a host. It is no std::exception, so nothing there handles it.
-struct Crash {};
-
 /// A sandbox on the platform.
 struct Box {
   Sandbox sandbox;
@@ -52,7 +49,7 @@ struct World {
   static std::string token_of(const Box& box) { return "token-" + box.sandbox.uid; }
 
   // These read the store without passing a point.
-  std::vector<sql::Row> query(const std::string& text, std::size_t columns = 1);
+  std::vector<sql::Row> query(const std::string& text);
   Run run(const std::string& id);
   std::vector<std::string> states(const std::string& id);
 

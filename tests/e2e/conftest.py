@@ -10,6 +10,7 @@ from support import NODE, ON_NODE, Sandmoat
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="use postgres-store")
     parser.addoption("--kubernetes", action="store_true", help="use k8s-runtime; tests/cluster/start sets that up")
+    parser.addoption("--full", action="store_true", help="run test_soak.py at its full size")
     parser.addoption("--every-mode", action="store_true", help="run the chart's share of the tests in all four modes")
 
 

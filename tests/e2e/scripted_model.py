@@ -15,10 +15,17 @@ import time
 from provider import event
 
 USAGE = {"input_tokens": 30, "output_tokens": 12}
+WORDED = {}
 
 
 def script(*steps):
     return json.dumps(steps)
+
+
+def worded(prompt, *steps):
+    """A prompt in plain words that stands for these steps."""
+    WORDED[prompt] = script(*steps)
+    return prompt
 
 
 def bash(command):
@@ -45,6 +52,7 @@ def next_step(asked):
         if kind == "result":
             results.append(text)
             continue
+        text = WORDED.get(text, text)
         steps = json.loads(text) if text.startswith("[") else [{"say": "Hello."}]
         return dict(steps[len(results)]) if len(results) < len(steps) else {"say": results[0]}
 

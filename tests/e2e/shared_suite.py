@@ -5,7 +5,7 @@ import re
 
 LOCAL_ONLY = {
     "it is about no runtime, or brings its own": """
-        test_configuration test_images test_package test_plugins test_postgres test_takeover
+        test_configuration test_images test_package test_plugins test_postgres test_takeover test_frozen test_manual
         test_a_wrong_port_is_named_before_any_server_is_asked
         test_a_bad_setting_names_its_cause_and_shows_no_secret
         test_an_entry_that_is_too_wide_is_refused_wherever_it_is_given
@@ -52,6 +52,7 @@ LOCAL_ONLY = {
         test_stopping_ends_the_runs_and_a_restart_keeps_their_records
     """,
     "it starts more sandboxes than one small node can in good time": """
+        test_soak test_strain
         test_every_byte_arrives_through_the_command_line_too
         test_a_kill_at_any_moment_of_the_start_leaks_nothing
         test_twenty_at_once_on_a_new_state_folder

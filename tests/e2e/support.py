@@ -25,6 +25,8 @@ NODE = "10.244.0.1"
 SHORT_DEADLINE = "20s" if ON_NODE else "2s"  # It includes the start.
 DEFAULT_PIDS = None if ON_NODE else 512
 BROWSER_TEMPLATE = f'[templates.default]\nimage = "localhost/sandmoat-browser:{VERSION}"\n' if ON_NODE else ""
+# A sanitizer's own memory hides the program's.
+SANITIZED = bool(re.search(r"SANDMOAT_SANITIZE:STRING=.", (BUILD / "CMakeCache.txt").read_text()))
 MiB = 1024 * 1024
 
 
@@ -258,10 +260,10 @@ class Api:
 
 
 class Server(Api):
-    def __init__(self, sandmoat, flags):
+    def __init__(self, sandmoat, flags, **options):
         self.log_file = sandmoat.folder / f"server-{len(sandmoat.started)}.log"
         with self.log_file.open("w") as log:
-            self.process = sandmoat.start("serve", "--listen", "127.0.0.1:0", *flags, stderr=log)
+            self.process = sandmoat.start("serve", "--listen", "127.0.0.1:0", *flags, stderr=log, **options)
 
         def listening():
             assert self.process.poll() is None, self.log

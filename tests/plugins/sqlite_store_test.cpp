@@ -14,7 +14,7 @@ using testing::IsEmpty;
 // A host's view of the store, in a release with these further migrations.
 struct Opened {
   explicit Opened(const std::string& path, const std::vector<sql::Migration>& later = {})
-      : store(std::make_unique<SqliteDatabase>(path, false), later) {}
+      : store(std::make_unique<SqliteDatabase>(path, false, std::chrono::seconds(30)), later) {}
   sql::SqlStore store;
   RunStore& runs = store.runs();
 };

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from scripted_model import bash, script
+from scripted_model import bash, worded
 from support import BUILD, Run, eventually
 from test_opencode import serve
 
@@ -64,17 +64,16 @@ def test_a_person_starts_a_run_approves_a_tool_allows_a_host_and_ends_it(page, o
     press(page, "New run")
     page.get_by_label("Task").fill("Summarise the release notes")
     page.get_by_label("Tool policy").fill("bash=ask")
-    page.get_by_label("First prompt").fill("Fetch the release notes from b.test, and summarise them.")
+    page.get_by_label("First prompt").fill(worded("Can you summarise a release?", {"say": "Yes. Where are its notes?"}))
     photograph(page, "new-run")
     press(page, "Start run")
-    expect(region(page, "Conversation")).to_contain_text("Hello.")
+    expect(region(page, "Conversation")).to_contain_text("Where are its notes?")
     run = Run(server, server.get("/v1/runs")["items"][0])
 
-    fetch = bash("curl -fsS https://b.test/notes --cacert ca.pem")
-    run.request("PUT", "/files/ca.pem", (outside.certificates / "ca.pem").read_bytes())
-    page.get_by_label("Prompt").fill(script(fetch, fetch))
+    fetch = bash("curl -fsS http://b.test/notes") | {"description": "Fetch the notes"}
+    page.get_by_label("Prompt").fill(worded("They are at http://b.test/notes.", fetch, fetch))
     press(page, "Send")
-    expect(region(page, "Approval")).to_contain_text("curl -fsS https://b.test/notes")
+    expect(region(page, "Approval")).to_contain_text("curl -fsS http://b.test/notes")
     press(page, "Approve")
     expect(page.get_by_label("Refused")).to_contain_text("b.test")
     expect(region(page, "Approval")).to_be_visible()

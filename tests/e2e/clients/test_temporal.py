@@ -104,7 +104,7 @@ def test_approvals_come_as_signals_and_a_wrong_signal_harms_nothing(temporal, ou
     task = Task(temporal, outside.sandmoat, serve(outside), prompt=steps, run={"tools": {"bash": "ask"}}, after=["ls"])
 
     def asked(command):
-        waiting = (task.status()["last"] or {}).get("approvals", [])
+        waiting = (task.status()["last"] or {}).get("approvals") or []
         return next((one["approval"] for one in waiting if command in one["input"]), None)
 
     approval = eventually(lambda: asked("touch yes"), 120)

@@ -1,0 +1,107 @@
+"""What one sandbox can do to its host. Each flood is driven by a process of its own, for a minute at most."""
+
+import ctypes
+import multiprocessing
+import os
+import random
+import signal
+import socket
+import struct
+import threading
+import time
+from contextlib import contextmanager, suppress
+
+from support import guest_of
+
+PIDFD_GETFD = 438
+DOOR = 4
+LOOP = """
+import itertools, os, socket, time
+host, port = os.environ["SANDMOAT_GATEWAY"].removeprefix("http://").split(":")
+held, end = [], time.time() + 60
+for n in itertools.takewhile(lambda _: time.time() < end, itertools.count()):
+    if n == 100:
+        print(flush=True)
+    try:
+        %s
+    except OSError:
+        pass
+"""
+CONNECT = r"""held = [*held[-300:], socket.create_connection((host, int(port)), 1)]
+        held[-1].send(b"GET http://%d.test/ HTTP/1.1\r\nHost: %d.test\r\n\r\n" % (n, n))"""
+FORK = "os.fork() or (time.sleep(0.2), os._exit(0))"
+
+
+def inside(step):
+    def flood(run, started):
+        code = "import signal; signal.signal(signal.SIGCHLD, signal.SIG_IGN)" + LOOP % step
+        process = run.post("/processes", {"argv": ["python3", "-c", code]})["id"]
+        with run.server.open("GET", f"{run.path}/processes/{process}/stdout?follow=true") as stream:
+            assert stream.read(1)
+            started.set()
+
+    return flood
+
+
+def output(run, started):
+    with run.server.open("GET", run.path + run.spawn("exec timeout 60 yes") + "/stdout?follow=true") as stream:
+        while stream.read(1 << 20):
+            started.set()
+
+
+def events(run, started):
+    for _ in range(20):
+        run.prompt("python3 -uc 'import time\nfor _ in range(20_000): print(1); time.sleep(0.0001)'")
+    while not run.get("/events?type=message.delta&limit=100")["next"]:
+        time.sleep(0.01)
+    started.set()
+
+
+def nonsense(run, started):
+    """Stops the guest and takes its place, as code that had broken into it could."""
+    guest = os.pidfd_open(guest_of(run.sandbox))
+    door = socket.socket(fileno=ctypes.CDLL(None).syscall(PIDFD_GETFD, guest, DOOR, 0))
+    signal.pidfd_send_signal(guest, signal.SIGSTOP)
+    door.settimeout(60)
+    chance = random.Random(1)
+
+    def babble():
+        while handed := socket.recv_fds(door, 64, 1)[1]:
+            with socket.socket(fileno=handed[0]) as connection, suppress(OSError):
+                size = chance.choice([0, 1, 8, 60, 65_536])
+                claimed = chance.choice([size, size, size + 1, 0xFFFFFFFF])
+                connection.sendall(struct.pack("<IB", claimed, chance.randrange(28)) + chance.randbytes(size))
+
+    threading.Thread(target=babble, daemon=True).start()
+    calls = [("GET", "/processes", None), ("GET", "/artifacts", None), ("POST", "/exec", {"argv": ["true"]})]
+    for count in range(20_000):
+        method, route, body = calls[count % 3]
+        with run.server.open(method, run.path + route, body) as response:
+            assert response.status != 500, response.read()
+        if count == 300:
+            started.set()
+
+
+FLOODS = {
+    "output": output,
+    "events": events,
+    "connections": inside(CONNECT),
+    "forks": inside(FORK),
+    "nonsense": nonsense,
+}
+
+
+@contextmanager
+def flooding(server, name):
+    run, started = server.create(), multiprocessing.Event()
+    driver = multiprocessing.get_context("fork").Process(target=FLOODS[name], args=[run, started])
+    driver.start()
+    try:
+        assert started.wait(60), "the flood did not start"
+        yield run
+        assert not driver.exitcode, "the flood broke off"
+    finally:
+        driver.kill()
+        driver.join()
+        run.request("DELETE")
+        run.reaches("deleted")

@@ -1,0 +1,90 @@
+"""A sandbox that floods its host, and a store that is slow or full. test_postgres.py has one that is down."""
+
+import os
+import signal
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import pytest
+from floods import FLOODS, flooding
+from support import SANITIZED, MiB, Server, eventually, peak_memory, with_mounts
+from test_identity import serve
+
+
+@pytest.mark.parametrize("flood", FLOODS)
+def test_a_flood_leaves_the_host_and_the_neighbours_working(sandmoat, flood):
+    """`scripts/bench floods` measures how much slower they get."""
+    server = serve(sandmoat, True, False)
+    neighbour = server.create()
+    before = peak_memory(server.process.pid)
+    with flooding(server, flood):
+        for _ in range(20):
+            assert neighbour.id in neighbour.sh("sandmoat-cli whoami")
+        assert server.create().sh("echo new") == "new\n"
+    assert SANITIZED or peak_memory(server.process.pid) < before + 64 * MiB
+    server.stop()
+
+
+def fails_closed_and_recovers(server, trouble, status, cause):
+    run = server.create()
+    with trouble, ThreadPoolExecutor(6) as threads:
+        calls = [("/v1/runs", None), (run.path + "/exec", {"argv": ["touch", "unrecorded"]})] * 3
+        details = list(threads.map(lambda call: server.post(*call, status=status)["detail"], calls))
+        assert all(cause in detail for detail in details), details
+        server.request("GET", "/healthz")
+    eventually(server.answers)
+    assert run.sh("ls") == "out\n" and server.create().sh("echo ok") == "ok\n"
+    assert len(server.get("/v1/runs")["items"]) == 2
+    server.stop()
+
+
+def test_a_store_that_another_program_has_locked(sandmoat):
+    @contextmanager
+    def locked():
+        with closing(sqlite3.connect(sandmoat.state / "sandmoat.db")) as other:
+            other.execute("BEGIN IMMEDIATE")
+            yield
+
+    fails_closed_and_recovers(sandmoat.serve('plugin.sqlite-store.timeout = "1s"'), locked(), 503, "is locked")
+
+
+def test_a_store_whose_disk_is_full(sandmoat):
+    prefix, flags = with_mounts("mkdir small; mount -t tmpfs -o size=4m,mode=700 none small")
+    sandmoat.configure(f'plugin.sqlite-store.path = "{sandmoat.folder}/small/sandmoat.db"')
+    server = Server(sandmoat, flags, prefix=prefix)
+
+    @contextmanager
+    def filled():
+        filler = Path(f"/proc/{server.process.pid}/cwd/small/filler")
+        with pytest.raises(OSError, match="No space"):
+            filler.write_bytes(bytes(4 * MiB))
+        # The log may have room left within its own size.
+        eventually(lambda: server.open("POST", "/v1/projects/default/keys").status == 507)
+        yield
+        filler.unlink()
+
+    fails_closed_and_recovers(server, filled(), 507, "the disk is full")
+
+
+@pytest.mark.postgres
+def test_a_database_that_is_frozen(sandmoat, postgres):
+    @contextmanager
+    def frozen():
+        postmaster = (postgres.folder / "data/postmaster.pid").read_text().split()[0]
+        pids = [postmaster, *postgres.query("postgres", "SELECT pid FROM pg_stat_activity").split()]
+
+        def tell(number):
+            for pid in pids:
+                with suppress(ProcessLookupError):
+                    os.kill(int(pid), number)
+
+        tell(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            tell(signal.SIGCONT)
+
+    sandmoat.always = sandmoat.always.replace('lease = "3s"', 'timeout = "1s"')
+    fails_closed_and_recovers(sandmoat.serve(""), frozen(), 503, "PostgreSQL store")
