@@ -15,7 +15,7 @@
 #include <Poco/Net/SecureServerSocket.h>
 #include <Poco/ThreadPool.h>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/streams.hpp>
 
 #include "host/modules/http_body.hpp"
 #include "host/modules/http_tls.hpp"
@@ -117,10 +117,10 @@ class Exchange : public net::HTTPRequestHandler {
       }
       const HttpResponse response = handler_(ours);
       if (response.status == 101) return upgrade(request, dynamic_cast<Stream&>(*response.body));
-      const bool read_all = body && body->finished();
-      const bool keep_alive = wanted_alive && read_all && request.getVersion() == net::HTTPMessage::HTTP_1_1;
+      const bool drained = body && body->finished();
+      const bool keep_alive = wanted_alive && drained && request.getVersion() == net::HTTPMessage::HTTP_1_1;
       respond(socket, request, response, keep_alive);
-      if (!read_all) linger(socket);
+      if (!drained) linger(socket);
       outgoing.setKeepAlive(keep_alive);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
       // Closing in the middle of the body is how HTTP says that a response failed.
@@ -148,8 +148,13 @@ class Exchange : public net::HTTPRequestHandler {
     if (response.length) header.setContentLength64(static_cast<Poco::Int64>(*response.length));
     std::ostringstream text;
     header.write(text);
+    Reader* body = request.getMethod() != "HEAD" ? response.body.get() : nullptr;
+    // What is in memory goes with the header, so that the client wakes once.
+    if (dynamic_cast<StringReader*>(body) != nullptr && response.length.value_or(UINT64_MAX) <= 64 * KiB) {
+      text << read_all(std::exchange(body, nullptr), 1, "the answer");
+    }
     send_all(socket, text.view());
-    if (response.body && request.getMethod() != "HEAD") send_body(socket, *response.body, chunked, [] { return true; });
+    if (body != nullptr) send_body(socket, *body, chunked, [] { return true; });
   }
 
   // Closing with input unread resets the connection, which can destroy the answer before the client has read it.

@@ -60,6 +60,29 @@ def runc(scratch: Path) -> Contender:
     return command("runc", "--root", scratch / "runc", "run", "--bundle", bundle, name, home=scratch)
 
 
+def podman(scratch: Path) -> Contender:
+    """On runc's root folder, with no image, network or cgroup, which all favours it."""
+    options = f"""--root {scratch}/podman --runroot {scratch}/run --tmpdir {scratch}/tmp --storage-driver vfs
+        --events-backend none --cgroup-manager cgroupfs --runtime crun run --rm --network none --cgroups disabled
+        --ulimit nofile=1024 --ulimit nproc=512 --volume /usr:/usr:ro --rootfs {scratch}/bundle/rootfs /usr/bin/true"""
+    return command("podman", *options.split(), home=scratch)
+
+
+def srt(scratch: Path, folder: Path) -> Contender:
+    """Anthropic's sandbox runtime, with its default settings."""
+    return command(folder / "bin/node", folder / "npm/node_modules/.bin/srt", "true", home=scratch)
+
+
+def those_that_run(contenders: dict[str, Contender]) -> dict[str, Contender]:
+    for name, contender in list(contenders.items()):
+        try:
+            contender()
+        except (OSError, subprocess.CalledProcessError):
+            print(f"{name} does not run here")
+            del contenders[name]
+    return contenders
+
+
 class WarmClaims(Server):
     """A server with identity on and a pool of 3."""
 
@@ -101,6 +124,7 @@ def race(contenders: dict[str, Contender], rounds: int, warm_up: int, pause: flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", type=Path)
+    parser.add_argument("srt", type=Path)
     parser.add_argument("--rounds", type=int, default=200)
     options = parser.parse_args()
     print(f"{options.rounds} rounds as uid {os.geteuid()}, on {os.cpu_count()} cores, Linux {os.uname().release}")
@@ -116,6 +140,7 @@ def main() -> None:
             "runc run": runc(scratch),
             "warm claim with identity, to first output": claims,
         }
+        contenders |= those_that_run({"podman run": podman(scratch), "srt": srt(scratch, options.srt)})
         race(contenders, options.rounds, WARM_UP_ROUNDS, PAUSE)
 
 
