@@ -14,6 +14,8 @@ from support import BUILD, FIXTURES
 
 PUBLIC = "11.22.33.44"  # The fake network turns it into loopback. It is never dialled.
 NAMES = ["a.test", "b.test", "b.a.test", "xa.test"]
+# Names that programs have built in. They too are resolved by the fake network alone.
+REAL_NAMES = ["api.anthropic.com", "api.openai.com", "pypi.org", "files.pythonhosted.org"]
 LONG_NAME = "l" * 63 + ".a.test"
 SECRET = "s3cret-7f3a9c1e5b"
 CLIENTS = BUILD / "tests/python-clients"
@@ -56,9 +58,7 @@ def decisions(run, verdict):
 
 def make_certificates(folder):
     """ca.pem; good.pem, which it signed for every test host; and stranger.pem, which it did not sign."""
-    names = (
-        ",".join(f"DNS:{name}" for name in [*NAMES, LONG_NAME, "api.anthropic.com", "api.openai.com"]) + f",IP:{PUBLIC}"
-    )
+    names = ",".join(f"DNS:{name}" for name in [*NAMES, LONG_NAME, *REAL_NAMES]) + f",IP:{PUBLIC}"
     server = ["-addext", f"subjectAltName={names}", "-addext", "basicConstraints=CA:FALSE"]
     signed = ["-CA", "ca.pem", "-CAkey", "ca.key"]
     for name, options in {"ca": [], "good": server + signed, "stranger": server}.items():

@@ -72,6 +72,10 @@ class Postgres:
             *commands,
         ).strip()
 
+    def dump(self, database):
+        where = ["-h", self.folder, "-p", str(self.port), "-U", "admin"]
+        return self.call("pg_dump", "--inserts", "--no-owner", *where, database)
+
     def new_database(self):
         self.databases += 1
         self.query("postgres", f"CREATE DATABASE test{self.databases} OWNER sandmoat")

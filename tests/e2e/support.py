@@ -18,6 +18,8 @@ BUILD = Path(os.environ.get("SANDMOAT_BUILD_DIR", ROOT / "build"))
 PROGRAM = BUILD / "bin/sandmoat"
 FIXTURES = BUILD / "tests/fixtures"
 OPENAPI = json.loads((ROOT / "host/api/openapi.json").read_text())
+RELEASES = sorted(ROOT.glob("tests/frozen/*"))
+EARLIER_DOCUMENTS = [one for path in RELEASES if (one := json.loads((path / "openapi.json").read_text())) != OPENAPI]
 VERSION = re.search(r"sandmoat VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]
 IS_ROOT = os.geteuid() == 0
 ON_NODE = bool(os.environ.get("SANDMOAT_TEST_ON_NODE"))  # Of the test cluster.
@@ -202,23 +204,25 @@ class Reply:
         return json.loads(self.body)
 
 
-def validate(value, schema):
-    jsonschema.Draft202012Validator(schema | {"components": OPENAPI["components"]}).validate(value)
+def validate(value, schema, document=OPENAPI):
+    jsonschema.Draft202012Validator(schema | {"components": document["components"]}).validate(value)
 
 
-def check_against_openapi(method, target, reply):
-    for template, operations in OPENAPI["paths"].items():
+def check_against_openapi(method, target, reply, document=OPENAPI):
+    for template, operations in document["paths"].items():
         pattern = re.sub(r"{\w+}", "[^/]+", template.replace("{path}", ".*"))
         if re.fullmatch(pattern, target.split("?")[0]) and method.lower() in operations and reply.status < 400:
             described = operations[method.lower()]["responses"][str(reply.status)]
             break
     else:
+        if reply.status < 400 and document is not OPENAPI:
+            return  # The route came later.
         assert reply.status >= 400, f"{method} {target} is not in the OpenAPI document"
-        described = OPENAPI["components"]["responses"]["Problem"]
+        described = document["components"]["responses"]["Problem"]
     if "content" not in described:
         assert reply.body == b""
     elif schema := described["content"][reply.headers.get_content_type()].get("schema"):
-        validate(reply.json, schema)
+        validate(reply.json, schema, document)
 
 
 class Api:
@@ -239,7 +243,8 @@ class Api:
         with self.open(method, target, body, **options) as response:
             reply = Reply(response.status, response.headers, response.read())
         assert reply.status == status if status else reply.status < 300, reply
-        check_against_openapi(method, target, reply)
+        for document in (OPENAPI, *EARLIER_DOCUMENTS):
+            check_against_openapi(method, target, reply, document)
         return reply
 
     def answers(self):

@@ -50,13 +50,17 @@ def serve_git(outside, folder, authorization):
     return git
 
 
-def serve_packages(outside):
-    wheel = io.BytesIO()
+def make_wheel(name, version):
+    wheel, info = io.BytesIO(), f"{name}-{version}.dist-info"
     with zipfile.ZipFile(wheel, "w") as archive:
-        archive.writestr("tiny.py", "print('from pip')")
-        archive.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
-        archive.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        archive.writestr("tiny-1.dist-info/RECORD", "")
+        archive.writestr(f"{name}.py", "print('from pip')")
+        archive.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr(f"{info}/RECORD", "")
+    return wheel.getvalue()
+
+
+def serve_packages(outside):
     tar = make_tar(
         ("package/package.json", b'{"name": "@my/tiny", "version": "1.0.0"}'),
         ("package/index.js", b"console.log('from npm')"),
@@ -65,7 +69,7 @@ def serve_packages(outside):
     versions = {"1.0.0": {"name": "@my/tiny", "version": "1.0.0", "dist": dist}}
     for path, (body, kind) in {
         "/simple/tiny/": ('<a href="/tiny-1-py3-none-any.whl">tiny</a>', "text/html"),
-        "/tiny-1": (wheel.getvalue(), "application/zip"),
+        "/tiny-1": (make_wheel("tiny", 1), "application/zip"),
         "/@my%2ftiny": (
             {"name": "@my/tiny", "dist-tags": {"latest": "1.0.0"}, "versions": versions},
             "application/json",
