@@ -142,12 +142,6 @@ Json Client::all_items(const std::string& target) const {
   return items;
 }
 
-// An admin key sees `default` and perhaps more, and a project's key its own alone.
-std::string Client::own_project() const {
-  const Json projects = call("GET", "/v1/projects?limit=2").at("items");
-  return projects.size() == 1 ? projects.front().at("id").get<std::string>() : core::default_name;
-}
-
 void Client::follow(const std::string& target, const std::function<bool(const Json&)>& take) const {
   HttpRequest request{.method = "GET", .target = target, .headers = {{"accept", "text/event-stream"}}};
   std::string buffer(64 * KiB, '\0');

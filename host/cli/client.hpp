@@ -43,8 +43,6 @@ class Client : public Interface {
   void for_each_item(const std::string& target, const std::function<bool(const Json&)>& take,
                      const std::string& cursor = "") const;
   [[nodiscard]] Json all_items(const std::string& target) const;
-  /// The project that a run goes to when none is named.
-  [[nodiscard]] std::string own_project() const;
   /// Passes each server-sent event until the stream ends or `take` returns false. A broken stream is resumed.
   void follow(const std::string& target, const std::function<bool(const Json&)>& take) const;
 

@@ -54,16 +54,29 @@ class Forwarded : public Interface {
       : local_(std::move(local)),
         work_(std::async(std::launch::async, [this, &client, route = std::move(target)] { join(client, route); })) {}
   ~Forwarded() override {
-    hang_up();
+    if (!is_done()) break_off();
     work_.wait();
   }
 
   [[nodiscard]] bool is_done() const { return work_.wait_for(Duration(0)) == std::future_status::ready; }
 
  private:
-  void hang_up() {
+  // Closing then resets the connection, so that half an answer cannot pass for a whole one.
+  void break_off() {
+    const linger reset{.l_onoff = 1, .l_linger = 0};
+    ::setsockopt(local_.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
     stop_.request_stop();
-    ::shutdown(local_.get(), SHUT_RDWR);
+    ::shutdown(local_.get(), SHUT_RD);
+  }
+
+  void send_outward(std::string_view bytes) {
+    while (!bytes.empty() && !stop_.stop_requested()) {
+      if (!wait_for(local_.get(), POLLOUT, 100)) continue;
+      const ssize_t sent = ::send(local_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+      if (sent < 0 && errno != EAGAIN) stop_.request_stop();
+      bytes.remove_prefix(static_cast<std::size_t>(std::max<ssize_t>(sent, 0)));
+    }
+    if (!bytes.empty()) throw Error(code::unavailable, "the local connection has gone");
   }
 
   void join(const Client& client, const std::string& target) {
@@ -74,16 +87,13 @@ class Forwarded : public Interface {
       auto* inside = dynamic_cast<Stream*>(response.body.get());
       if (inside == nullptr) throw Error(code::unavailable, "the server did not open a WebSocket");
       inward = std::jthread([this, inside] { send_inward(*inside); });
-      for_each_piece(*inside, [&](std::string_view piece) {
-        if (write_all(local_.get(), piece) != 0) stop_.request_stop();
-      });
-      // Closing with input unread would reset the connection, and lose the end of the answer.
+      for_each_piece(*inside, [&](std::string_view piece) { send_outward(piece); });
       ::shutdown(local_.get(), SHUT_WR);
       return;
     } catch (const Error& error) {
       if (!stop_.stop_requested()) say(error.what());
     }
-    hang_up();
+    break_off();
   }
 
   void send_inward(Stream& inside) {
@@ -97,7 +107,7 @@ class Forwarded : public Interface {
           listens = false;
         }
       });
-      if (listens) inside.close_write();
+      if (listens && !stop_.stop_requested()) inside.close_write();
     } catch (const Error&) {
       stop_.request_stop();
     }

@@ -26,6 +26,7 @@ export async function showDrive(page, [asked, ...folder]) {
   offer(projects, (await all("projects")).map((one) => one.id), asked ?? "default");
   projects.addEventListener("change", () => (location.hash = `#/drive/${projects.value}`));
   const project = projects.value;
+  if (asked && asked !== project) throw new Error(`there is no project ${asked}`);
   const target = (/** @type {string[]} */ names) => `projects/${project}/drive/${encode(names)}`;
   const link = (/** @type {string} */ text, /** @type {string[]} */ names) =>
     h("a", { href: `#/drive/${project}/${encode(names)}` }, visible(text));

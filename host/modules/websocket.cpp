@@ -1,5 +1,6 @@
 #include "host/modules/websocket.hpp"
 
+#include <condition_variable>
 #include <sstream>
 #include <thread>
 
@@ -18,7 +19,7 @@ namespace {
 constexpr std::size_t max_sent_frame = 16'000;
 constexpr std::size_t max_control_frame = 125;
 constexpr int frame_send_buffer = 256 * KiB;
-// Keeps proxies from closing a quiet connection.
+// Keeps proxies from closing a quiet connection, and finds a client that left while nothing of it was being read.
 constexpr Duration ping_interval = std::chrono::seconds(20);
 
 constexpr unsigned last_bit = 0x80;
@@ -84,10 +85,8 @@ std::size_t WebSocket::receive(std::span<char> buffer) try {
     const std::scoped_lock lock(mutex_);
     return socket_.secure() && socket_.available() > 0;
   };
-  for (Duration unanswered{0}; !decrypted() && !wait_for(descriptor(), POLLIN, int(ping_interval.count()));) {
-    if (side_ == Side::client) continue;
-    if (sent_close_ && (unanswered += ping_interval) > idle_) throw connection_broke();
-    if (wait_for(descriptor(), POLLOUT, 0)) send(Opcode::ping, "");
+  for (bool last_wait = false; !decrypted() && !wait_for(descriptor(), POLLIN, static_cast<int>(idle_.count()));) {
+    if (std::exchange(last_wait, sent_close_)) throw connection_broke();
   }
   const std::scoped_lock lock(mutex_);
   const int size = socket_.receiveBytes(buffer.data(), static_cast<int>(buffer.size()));
@@ -139,10 +138,29 @@ void WebSocket::control(Opcode opcode, std::string payload) {
   if (opcode == Opcode::ping && wait_for(descriptor(), POLLOUT, 0)) send(Opcode::pong, payload);
   if (opcode != Opcode::close) return;
   got_close_ = true;
-  close(normal_closure, "");
-  if (side_ == Side::client && payload.size() >= 2 && big_endian(payload.substr(0, 2)) != normal_closure) {
+  if (side_ == Side::server) return close(normal_closure, "");
+  if (payload.size() >= 2 && big_endian(payload.substr(0, 2)) != normal_closure) {
     throw Error(code::unavailable, payload.size() > 2 ? payload.substr(2) : connection_broke().what());
   }
+  answer_close();
+}
+
+// The server hangs up first, since it drops what it has not passed on when a client does.
+void WebSocket::answer_close() {
+  if (!got_close_ || !wrote_all_) return;
+  close(normal_closure, "");
+  wait_for(descriptor(), POLLRDHUP, -1);
+}
+
+void WebSocket::keep_pinging(const std::stop_token& stop) try {
+  std::mutex mutex;
+  std::condition_variable_any never;
+  for (std::unique_lock lock(mutex);
+       !never.wait_for(lock, stop, ping_interval, [&] { return stop.stop_requested(); });) {
+    if (wait_for(descriptor(), POLLOUT, 0)) send(Opcode::ping, "");
+  }
+} catch (const Error&) {
+  ::shutdown(descriptor(), SHUT_RDWR);
 }
 
 std::size_t WebSocket::read(std::span<char> buffer) {
@@ -167,8 +185,7 @@ void WebSocket::send(Opcode opcode, std::string_view payload) try {
   if (!wait_for(descriptor(), POLLOUT, static_cast<int>(idle_.count()))) throw connection_broke();
   const std::scoped_lock lock(mutex_);
   if (sent_close_ && opcode == Opcode::binary) throw connection_broke();
-  if (sent_close_) return;
-  sent_close_ = opcode == Opcode::close;
+  if (opcode == Opcode::close && sent_close_.exchange(true)) return;
   send_all(socket_, frame);
 } catch (const Poco::Exception&) {
   throw connection_broke();
@@ -180,7 +197,12 @@ void WebSocket::write(std::string_view bytes) {
   }
 }
 
-void WebSocket::close_write() { side_ == Side::client ? send(Opcode::binary, "") : close(normal_closure, ""); }
+void WebSocket::close_write() {
+  if (side_ == Side::server) return close(normal_closure, "");
+  send(Opcode::binary, "");
+  wrote_all_ = true;
+  answer_close();
+}
 
 void WebSocket::close(std::uint16_t status, std::string_view reason) {
   std::string payload = two_bytes(status).append(reason.substr(0, max_control_frame - 2));
@@ -199,6 +221,7 @@ void WebSocket::refuse(std::uint16_t status, const std::string& reason) {
 }
 
 void WebSocket::carry(Stream& inner) {
+  const std::jthread pings([this](const std::stop_token& stop) { keep_pinging(stop); });
   const std::jthread inward([&] {
     try {
       bool listens = true;

@@ -2,7 +2,7 @@
 
 #include <atomic>
 #include <mutex>
-#include <optional>
+#include <stop_token>
 
 #include <Poco/Net/HTTPSession.h>
 #include <Poco/Net/StreamSocket.h>
@@ -12,7 +12,8 @@
 namespace sandmoat::host::http {
 
 /// A stream of bytes as the binary messages of RFC 6455. The client ends its half with an empty message, and the
-/// server ends its half by closing. Poco's own WebSocket cannot read and write at once over TLS.
+/// server ends its half by closing, which the client answers once it too has ended. Poco's own WebSocket cannot read
+/// and write at once over TLS.
 class WebSocket : public Stream {
  public:
   enum class Side : std::uint8_t { client, server };
@@ -42,6 +43,8 @@ class WebSocket : public Stream {
   void unmask(std::span<char> bytes);
   void send(Opcode opcode, std::string_view payload);
   void close(std::uint16_t status, std::string_view reason);
+  void answer_close();
+  void keep_pinging(const std::stop_token& stop);
   [[noreturn]] void refuse(std::uint16_t status, const std::string& reason);
   [[nodiscard]] int descriptor() const { return socket_.impl()->sockfd(); }
 
@@ -50,6 +53,8 @@ class WebSocket : public Stream {
   Duration idle_;
   std::mutex mutex_;  // Around each call on the socket, none of which waits for the peer.
   std::atomic<bool> sent_close_ = false;
+  std::atomic<bool> got_close_ = false;
+  std::atomic<bool> wrote_all_ = false;
 
   // The reader's.
   std::string early_;
@@ -57,7 +62,6 @@ class WebSocket : public Stream {
   std::uint64_t frame_size_ = 0;
   std::uint64_t frame_read_ = 0;
   bool in_message_ = false;
-  bool got_close_ = false;
 };
 
 }  // namespace sandmoat::host::http

@@ -133,6 +133,8 @@ void Images::unpack(const std::string& name, const std::string& into, const Prog
     fs::create_symlink(name, source);
     failure = copy_from((fs::is_directory(name) ? "oci:" : "oci-archive:") + source, true);
     if (failure && !fs::is_directory(name) && !copy_from("docker-archive:" + source, true)) failure.reset();
+    if (failure)
+      failure->insert(0, "it must hold one OCI or Docker image, and a Docker archive must not be compressed: ");
   } else {
     failure = copy_from("docker://" + name, !contains(insecure_registries_, name.substr(0, name.find('/'))));
   }

@@ -85,14 +85,15 @@ def test_a_page_that_the_run_serves_is_seen_until_the_run_ends(sandmoat, run):
     with socket.create_connection((host, port), 60) as waiting:
         eventually(lambda: len(run.events("port.connected")) == 2)
         run.request("DELETE")
-        assert waiting.recv(1) == b""
+        with pytest.raises(ConnectionResetError):
+            waiting.recv(1)
     assert process.wait(60) == 125 and b"the run ended" in process.stderr.read()
 
 
 def test_bytes_cross_both_ways_at_once_and_each_side_may_finish_first(sandmoat, run):
     process, address = forward(sandmoat, run.id)
-    with socket.create_connection(address, 60) as early:
-        assert early.recv(1) == b""
+    with pytest.raises(ConnectionResetError), socket.create_connection(address, 60) as early:
+        early.recv(1)
     serve_inside(run, "-c", ECHO)
     with ThreadPoolExecutor(12) as threads:
         assert all(threads.map(echoes, [address] * 12, [0, 1, 125, 126, 16_000, 16_001, 20 * MiB, *[MiB] * 5]))
@@ -100,6 +101,20 @@ def test_bytes_cross_both_ways_at_once_and_each_side_may_finish_first(sandmoat, 
         process.send_signal(signal.SIGTERM)
         assert process.wait(60) == 143
     assert b"cannot reach 127.0.0.1:7000: Connection refused" in process.stderr.read()
+
+
+def test_a_port_that_has_finished_sending_still_receives(sandmoat, run):
+    code = """import socket
+server = socket.create_server(("127.0.0.1", 7000))
+print()
+connection = server.accept()[0]
+connection.shutdown(socket.SHUT_WR)
+open("got", "w").write(str(len(connection.makefile("rb").read())))"""
+    serve_inside(run, "-c", code)
+    with socket.create_connection(forward(sandmoat, run.id)[1], 60) as connection:
+        assert connection.recv(1) == b""
+        connection.sendall(bytes(5 * MiB))
+    assert eventually(lambda: run.exec("cat got")["stdout"]) == str(5 * MiB)
 
 
 @pytest.mark.parametrize("port", ["0", "65536", "http", "1:2:3", ":80", "80:", ""])

@@ -13,6 +13,7 @@ constexpr std::array<std::string_view, 4> protocol_versions{"2025-11-25", "2025-
 constexpr std::size_t max_message = 8 * MiB;
 constexpr std::size_t max_queued_calls = 100;
 constexpr std::chrono::seconds tending_interval{5};
+constexpr std::chrono::seconds last_calls_limit{30};
 
 constexpr int parse_error = -32700;
 constexpr int invalid_request = -32600;
@@ -144,7 +145,7 @@ class Session : public Interface {
   std::jthread worker_{[this](const std::stop_token& stop) { work(stop); }};
 };
 
-// Returns when the input has ended and its calls have been answered, when nobody reads the answers, or at `stop`.
+// Returns when the input has ended and its calls have had their time, when nobody reads the answers, or at `stop`.
 void converse(Session& session, const std::stop_token& stop) {
   std::string line;
   std::string buffer(64 * KiB, '\0');
@@ -153,7 +154,9 @@ void converse(Session& session, const std::stop_token& stop) {
     if (line.size() <= max_message && !trim(line).empty()) session.take(line);
     line.clear();
   };
-  for (bool open = true; (open || session.is_busy()) && session.is_heard() && !stop.stop_requested();) {
+  std::chrono::steady_clock::time_point give_up_at;
+  const auto finishing = [&] { return session.is_busy() && std::chrono::steady_clock::now() < give_up_at; };
+  for (bool open = true; (open || finishing()) && session.is_heard() && !stop.stop_requested();) {
     if (wait_for(STDOUT_FILENO, 0, open ? 0 : 20)) return;  // Its reader has gone.
     if (!open || !wait_for(STDIN_FILENO, POLLIN, 200)) continue;
     const ssize_t size = ::read(STDIN_FILENO, buffer.data(), buffer.size());
@@ -163,6 +166,7 @@ void converse(Session& session, const std::stop_token& stop) {
       if (c != '\n' && line.size() <= max_message) line += c;
     }
     if (!open) end_line();
+    give_up_at = std::chrono::steady_clock::now() + last_calls_limit;
   }
 }
 

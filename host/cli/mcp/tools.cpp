@@ -6,7 +6,6 @@
 
 #include "host/cli/mcp/content.hpp"
 #include "host/config/install.hpp"
-#include "host/input/quantity.hpp"
 #include "host/input/text.hpp"
 #include "host/modules/tar.hpp"
 
@@ -54,7 +53,6 @@ struct Use {
   std::vector<std::string> notes;
   bool failed = false;
 
-  /// Read the arguments first, so that a wrong one costs no sandbox.
   std::string run() { return workplace.living_run(notes, stop); }
   [[nodiscard]] HttpResponse get(const std::string& target) const {
     return workplace.client().send({.method = "GET", .target = target, .stop = stop});
@@ -73,7 +71,9 @@ struct Use {
 
 // Each reads all of the code from stdin before it runs any.
 std::vector<std::string> interpreter_of(const std::string& language) {
-  if (language == "python") return {"python3", "-u", "-"};
+  // From a file, which tracebacks and `multiprocessing` read again.
+  constexpr const char* python = R"(cat >"$0" && PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH} exec python3 -u "$0")";
+  if (language == "python") return {"sh", "-c", python, "/tmp/sandmoat_code.py"};
   if (language == "node") return {"node", "-"};
   return {"sh", "-c", R"(command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0")", R"sh(eval "$(cat)")sh"};
 }

@@ -11,26 +11,21 @@ Workplace::Workplace(const Options& options, const std::stop_token& stop)
       inputs_(read_inputs(options)),
       output_(open_output(options)),
       client_(options, Reach::embedded) {
-  // A wrong key, project or template is for the operator to see now, and not for the agent later.
-  const std::string project =
-      request_.contains("project") ? request_.at("project").get<std::string>() : client_.own_project();
-  const std::string wanted = request_.value("template", core::default_name);
-  const Json templates = client_.all_items(project_path(project) + "/templates");
-  if (std::ranges::none_of(templates, [&](const Json& one) { return one.at("name") == wanted; })) {
-    throw Error(code::invalid, "the project '" + project + "' has no template " + quote(wanted) + "; see --template");
-  }
   client_.fetch_image(request_, stop);
+  start_run(stop);  // Now, so that it is the operator who sees a wrong flag, and not the agent.
+}
+
+void Workplace::start_run(const std::stop_token& stop) {
+  auto made = std::make_unique<OwnedRun>(client_, request_);
+  for (const Input& input : inputs_) copy_in(client_, made->id(), input, stop);
+  run_ = std::move(made);
+  refusals_seen_ = 0;
+  limits_seen_ = Json::array();
 }
 
 std::string Workplace::living_run(std::vector<std::string>& notes, const std::stop_token& stop) {
   tend();
-  if (!run_) {
-    auto made = std::make_unique<OwnedRun>(client_, request_);
-    for (const Input& input : inputs_) copy_in(client_, made->id(), input, stop);
-    run_ = std::move(made);
-    refusals_seen_ = 0;
-    limits_seen_ = Json::array();
-  }
+  if (!run_) start_run(stop);
   if (!last_ending_.empty()) {
     notes.push_back("this is a new sandbox: the last one ended (" + std::exchange(last_ending_, "") +
                     "), and its files and processes are gone");

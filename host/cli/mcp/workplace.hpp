@@ -4,11 +4,11 @@
 
 namespace sandmoat::host::cli::mcp {
 
-/// The sandbox that an MCP client works in. It is made from the operator's flags alone, when it is first needed, and
-/// again after it has ended. For one thread.
+/// The sandbox that an MCP client works in. It is made from the operator's flags alone, and again when it is needed
+/// after it has ended. For one thread.
 class Workplace : public Interface {
  public:
-  /// Checks the flags. Make it after the `Interruption`.
+  /// Make it after the `Interruption`.
   Workplace(const Options& options, const std::stop_token& stop);
 
   /// The path of a living run. If that replaces one, `notes` gets a line that says so.
@@ -25,6 +25,8 @@ class Workplace : public Interface {
   [[nodiscard]] const Client& client() const { return client_; }
 
  private:
+  void start_run(const std::stop_token& stop);
+
   Json request_;
   std::vector<Input> inputs_;
   Fd output_;

@@ -98,7 +98,7 @@ def test_what_a_sandbox_says_or_names_stays_text(page, sandmoat):
     server = sandmoat.serve('plugins.services = ["drive"]')
     sign_in(page, server)
     expect(page.get_by_text("No runs to show.")).to_be_visible()
-    run = server.create(task=HTML, drive="write", env={"HTML": HTML})
+    run = server.create(task=HTML + "x" * 300, drive="write", env={"HTML": HTML})
     run.get(run.prompt(r'printf "%s \342\200\256end" "$HTML"; echo "$HTML" >"$HTML"') + "?wait=true")
     run.sh('rclone copy . "drive:$HTML" --exclude "out/**"')
     expect(page.get_by_role("cell", name=HTML)).to_be_visible()

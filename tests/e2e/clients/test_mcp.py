@@ -47,7 +47,7 @@ def test_an_agent_runs_code_and_gets_files_and_pictures(sandmoat, served):
         ) as client:
             assert len((await client.list_tools()).tools) == 5
             assert await use(client, "run_code", code="import given; print(given.answer)") == "42\n\nexit code: 0"
-            assert "ZeroDivisionError" in await use(client, "run_code", True, code="1/0")
+            assert "x = 1 / 0" in await use(client, "run_code", True, code="x = 1 / 0")
             assert "3\n" in await use(client, "run_code", code="console.log(1 + 2)", language="node")
             assert "after" in await use(client, "run_code", code="cat; sleep 60 &\necho after", language="shell")
             assert "`timeout`" in await use(client, "run_code", True, code="while True: pass", timeout=1)
@@ -93,7 +93,7 @@ def test_no_argument_widens_what_the_flags_gave(sandmoat, outside):
 
 def test_a_sandbox_that_has_ended_is_replaced_and_its_artifacts_are_kept(sandmoat):
     async def main():
-        async with connect(sandmoat, "--deadline", "3s", "--out", "got") as client:
+        async with connect(sandmoat, "--deadline", "8s", "--out", "got") as client:
             await use(client, "run_code", True, code="touch out/kept; sleep 60", language="shell")
             said = await use(client, "list_files", path="out")
             assert "empty" in said and "the last one ended (deadline)" in said
@@ -104,6 +104,7 @@ def test_a_sandbox_that_has_ended_is_replaced_and_its_artifacts_are_kept(sandmoa
 
 def test_wrong_flags_are_for_the_operator_to_see_at_once(sandmoat):
     assert "no template 'absent'" in sandmoat.fails("mcp", "--template", "absent")
+    assert "absent" in sandmoat.fails("mcp", "--credential", "absent")
     assert "*.com" in sandmoat.fails("mcp", "--allow", "*.com")
 
 

@@ -84,7 +84,8 @@ def test_files_and_artifacts(client, tmp_path):
         assert run.read("/workspace/" + odd) == b"\0\xff" and run.ls("a b")[0].name == "?#%2e é.txt"
         run.remove(odd)
         run.upload(tmp_path / "tree")
-        run.exec("cp -r tree/sub out; ln -s /etc/passwd out/link", check=True)
+        run.upload(tmp_path / "tree/sub", "out/")
+        run.exec("ln -s /etc/passwd out/link", check=True)
         assert run.artifacts() == {"sub/a": b"a"}
         assert run.save_artifacts(tmp_path / "saved") == [tmp_path / "saved/sub/a"]
         assert [path.read_text() for path in run.download("tree", tmp_path / "back")] == ["a"]

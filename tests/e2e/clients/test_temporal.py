@@ -128,7 +128,8 @@ def test_it_always_tears_down(temporal, sandmoat, server, ending):
 
 
 @pytest.mark.parametrize(
-    ("wrong", "cause"), [({"befor": []}, "no other keys"), ({"run": {"template": "absent"}}, "absent")]
+    ("wrong", "cause"),
+    [({"befor": []}, "no other keys"), ({"run": {"template": "absent"}}, "absent"), ({"run": {"self": 1}}, "`self`")],
 )
 def test_a_wrong_task_fails_at_once_with_its_cause(temporal, sandmoat, server, wrong, cause):
     result = Task(temporal, sandmoat, server, prompt="true", **wrong).call("result")

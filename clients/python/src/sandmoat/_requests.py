@@ -52,7 +52,7 @@ def launch(command: Command, options: CommandOptions) -> dict[str, Any]:
 
 
 def as_bytes(data: bytes | str) -> bytes:
-    return data.encode() if isinstance(data, str) else data
+    return data.encode() if isinstance(data, str) else bytes(data)
 
 
 def segment(name: str) -> str:

@@ -51,6 +51,8 @@ class AsyncApi:
         params: dict[str, Any] | None = None,
     ) -> Any:
         """Every try of a POST has the same idempotency key, so the server acts on it once."""
+        if key and not (key.isascii() and key.isprintable() and key == key.strip()):
+            raise ValueError("an idempotency key must be printable ASCII, with no space at either end")
         headers = {"Idempotency-Key": key or str(uuid.uuid4())} if method == "POST" else {}
         patience, repeated = Patience(self.retry_for), False
         while True:

@@ -38,7 +38,7 @@ class AsyncSandmoat:
         async with await self.create(**options) as run:
             yield run
 
-    async def create(self, *, idempotency_key: str | None = None, **options: Unpack[RunOptions]) -> AsyncRun:
+    async def create(self, /, *, idempotency_key: str | None = None, **options: Unpack[RunOptions]) -> AsyncRun:
         """A new run that is ready. It lives until `end` or its deadline."""
         key = idempotency_key or str(uuid.uuid4())
 

@@ -42,8 +42,10 @@ class AsyncFiles:
         await self._api.call("DELETE", self._file(path))
 
     async def upload(self, source: LocalPath, path: str | None = None) -> None:
-        """Copies a local file or folder to `path`, by default under its own name."""
-        name = Path(os.path.abspath(source)).name if path is None else path
+        """Copies a local file or folder to `path`, or if that ends in a slash, into it under its own name."""
+        name = path or ""
+        if path is None or path.endswith("/"):
+            name += Path(os.path.abspath(source)).name
         workspace_path(name)
         with tempfile.TemporaryFile() as tar:
             await offload(_trees.pack, Path(source), (name + "/").removeprefix("/workspace/").rstrip("/") or ".", tar)

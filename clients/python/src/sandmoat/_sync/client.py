@@ -39,7 +39,7 @@ class Sandmoat:
         with self.create(**options) as run:
             yield run
 
-    def create(self, *, idempotency_key: str | None = None, **options: Unpack[RunOptions]) -> Run:
+    def create(self, /, *, idempotency_key: str | None = None, **options: Unpack[RunOptions]) -> Run:
         """A new run that is ready. It lives until `end` or its deadline."""
         key = idempotency_key or str(uuid.uuid4())
 
