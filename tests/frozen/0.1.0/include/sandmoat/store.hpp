@@ -1,0 +1,224 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <sandmoat/plugin.hpp>
+
+/// Each operation of a store is atomic, and what it wrote survives the host's death once it has returned. One that
+/// throws may have taken effect all the same, so the core reads before it writes again. A store that cannot be reached
+/// throws `unavailable`, and works again by itself once it can be. Texts are kept byte for byte, and hold no NUL.
+namespace sandmoat {
+
+/// A run, as a store sees it: the fields that it must search by, and a document that it only keeps.
+struct RunRecord {
+  std::string id;
+  std::string project;
+  std::string host;  ///< The host that drives it.
+  std::string state;
+  bool finished = false;      ///< Nothing is left to do for it.
+  std::string document;       ///< JSON.
+  std::int64_t position = 0;  ///< Set by the store. It grows with each run, and is the cursor of a list.
+  Tokens tokens;              ///< Set by the store: the sum of what `spend` was given.
+
+  // These are for `list`, `Load` and `prune`. They need not be given back.
+  Labels labels;  ///< Never changed after `insert`.
+  std::int64_t cpu_millis = 0;
+  std::int64_t memory = 0;
+  Time created_at;
+  std::optional<Time> ended_at;
+};
+
+/// What the other runs of a project use.
+struct Load {
+  std::int64_t runs = 0;  ///< These three count the runs that have not ended.
+  std::int64_t cpu_millis = 0;
+  std::int64_t memory = 0;
+  std::int64_t started = 0;  ///< Created after `Admission::since`, ended or not.
+};
+
+/// A condition on a write. No other write of a run comes between the two, and if `check` throws nothing is written.
+struct Admission {
+  Time since;
+  std::function<void(const Load&)> check;  ///< Empty for no condition.
+};
+
+struct Event {
+  std::int64_t seq = 0;  ///< Set by the store. Of two events of one run, the later has the greater.
+  Time time;
+  std::string type;
+  std::string project;
+  std::string run;
+  std::string turn;
+  std::string actor;
+  std::string origin;
+  std::string host;  ///< The outside host that it is about, if any.
+  std::string data;  ///< JSON.
+};
+
+/// In both queries, an empty member matches everything.
+struct RunQuery {
+  std::string project;
+  std::vector<std::string> states;
+  bool unfinished = false;
+  Labels labels;            ///< A run must have them all.
+  std::int64_t before = 0;  ///< Only runs at a lower position.
+  std::int64_t limit = 100;
+};
+
+struct EventQuery {
+  std::string project;
+  std::string run;
+  std::string turn;
+  std::string host;
+  std::vector<std::string> types;
+  std::optional<Time> since;  ///< At or after.
+  std::optional<Time> until;  ///< Before.
+  std::int64_t after = 0;
+  std::int64_t limit = 100;
+};
+
+/// A host's claim on a sandbox that belongs to no run yet.
+struct Reservation {
+  std::string sandbox;
+  std::string host;
+  std::string project;
+  std::string template_name;
+};
+
+class RunStore : public Interface {
+ public:
+  /// Marks `host` as alive until this store is destroyed or its process dies.
+  virtual void join(const std::string& host) = 0;
+  /// Whether another host is.
+  virtual bool is_alive(const std::string& host) = 0;
+  /// Gives `host` every unfinished run whose host is dead. No run is given to two callers. False if none was.
+  virtual bool adopt_orphans(const std::string& host) = 0;
+  /// Says that `host` is a server, and where other hosts can pass calls to it. `address` is empty for nowhere.
+  virtual void publish(const std::string& host, const std::string& address) = 0;
+  /// Empty if it has published none.
+  virtual std::string address_of(const std::string& host) = 0;
+  /// Whether any host that has published is alive.
+  virtual bool has_server() = 0;
+
+  /// Throws if the id is taken. Wherever events are written, each gets its `seq`.
+  virtual void insert(const RunRecord& run, std::span<Event> events, const Admission& admission) = 0;
+  /// False, with nothing written, if the stored run is missing or belongs to another host than `run.host`.
+  [[nodiscard]] virtual bool update(const RunRecord& run, std::span<Event> events, const Admission& admission) = 0;
+  virtual std::optional<RunRecord> find(const std::string& id) = 0;
+  /// Newest first.
+  virtual std::vector<RunRecord> list(const RunQuery& query) = 0;
+
+  virtual void append(std::span<Event> events) = 0;
+  /// Oldest first.
+  virtual std::vector<Event> events(const EventQuery& query) = 0;
+
+  /// Adds to a run's tokens, whichever host drives it, and to its project's for the day that starts at `day`.
+  virtual void spend(const std::string& project, const std::string& run, Time day, const Tokens& tokens,
+                     std::span<Event> events) = 0;
+  virtual std::int64_t spent(const std::string& project, Time day) = 0;
+
+  virtual void reserve(const Reservation& reservation) = 0;
+  virtual void unreserve(const std::vector<std::string>& sandboxes) = 0;
+  virtual std::vector<Reservation> reservations() = 0;
+};
+
+/// One attested identity of one sandbox. Secrets are here only as hashes.
+struct Epoch {
+  enum class State : std::uint8_t { pending, live, revoked };
+  std::string bootstrap_hash;  ///< Also its id.
+  std::string run;
+  std::string project;
+  std::string sandbox;
+  State state = State::pending;
+  Time expires_at;  ///< Of the bootstrap value while it is pending, and of the lease once it is live.
+  // Set when it becomes live.
+  std::string uid;
+  std::string address;
+  std::string token_hash;
+};
+
+class EpochStore : public Interface {
+ public:
+  virtual void open(const Epoch& pending) = 0;
+  virtual std::optional<Epoch> find(const std::string& bootstrap_hash) = 0;
+  virtual std::optional<Epoch> live_at(const std::string& address) = 0;
+  /// Makes a pending epoch into `live`. False, with nothing changed, if it is not pending or its address has a live
+  /// epoch: the store never holds two for one address.
+  [[nodiscard]] virtual bool activate(const Epoch& live) = 0;
+  /// False unless the token's epoch is live, at `address`, with a lease that lasts beyond `now`.
+  [[nodiscard]] virtual bool renew(const std::string& token_hash, const std::string& address, Time now, Time until) = 0;
+  /// Revokes the run's pending and live epochs, for good. May be repeated.
+  virtual void revoke(const std::string& run, Time now) = 0;
+  virtual std::optional<Time> last_revocation(const std::string& address) = 0;
+};
+
+struct ProjectRecord {
+  std::string id;
+  std::string document;  ///< JSON.
+};
+
+struct KeyRecord {
+  std::string id;
+  std::string project;
+  std::string name;
+  std::string hash;
+  Time created_at;
+  std::optional<Time> expires_at;
+};
+
+/// What became of a request that carried an idempotency key.
+struct Receipt {
+  std::string id;
+  std::string document;  ///< JSON.
+  Time expires_at;
+};
+
+/// Projects and what belongs to them. Where a write takes events, they are stored with it or not at all.
+class ProjectStore : public Interface {
+ public:
+  /// Writes `project`, or without a document deletes it with its keys, if its stored document is still `expected`.
+  /// That is empty for a project that is not stored.
+  [[nodiscard]] virtual bool swap(const ProjectRecord& project, const std::string& expected,
+                                  std::span<Event> events) = 0;
+  virtual std::optional<ProjectRecord> find(const std::string& id) = 0;
+  virtual std::vector<ProjectRecord> list() = 0;
+
+  virtual void add_key(const KeyRecord& key, std::span<Event> events) = 0;
+  [[nodiscard]] virtual bool remove_key(const std::string& project, const std::string& id, std::span<Event> events) = 0;
+  virtual std::optional<KeyRecord> find_key(const std::string& hash) = 0;
+  virtual std::vector<KeyRecord> keys(const std::string& project) = 0;
+
+  /// As `swap` does for a project.
+  [[nodiscard]] virtual bool swap_receipt(const Receipt& receipt, const std::string& expected) = 0;
+  virtual std::optional<Receipt> find_receipt(const std::string& id) = 0;
+};
+
+/// Opening a store migrates it, under a lock. One that a later release has put out of reach is refused untouched.
+class Store : public Plugin {
+ public:
+  static constexpr const char* kind = "store";
+
+  /// These three live as long as the store.
+  virtual RunStore& runs() = 0;
+  virtual EpochStore& epochs() = 0;
+  virtual ProjectStore& projects() = 0;
+  /// Deletes finished runs that ended before `before` with their events and epochs, as old events of no run, and
+  /// receipts that expired by `now`. It may leave some for the next call, so that no call takes long.
+  virtual void prune(Time before, Time now) = 0;
+  /// Told that a run has new events, and whether it was `changed`, by its end or an update. It does not block.
+  using Watcher = std::function<void(const std::string& run, bool changed)>;
+  /// Until the result is destroyed, tells `watcher` of what any host writes. That only makes it count before the caches
+  /// run out, so a store may miss some, or tell of none.
+  [[nodiscard]] virtual std::shared_ptr<void> watch(Watcher watcher) = 0;
+  /// A DNS label that all hosts on this store see, and that no other store has.
+  virtual std::string id() = 0;
+  /// Throws if the store cannot be read now.
+  virtual void check() = 0;
+};
+
+}  // namespace sandmoat
