@@ -24,8 +24,8 @@ class Packer : public PieceReader {
     require(::archive_write_set_bytes_per_block(archive_.get(), 0));
     require(::archive_write_open(archive_.get(), this, nullptr, collect, nullptr));
   }
-  // Otherwise libarchive would pad the file that it was in the middle of.
-  ~Packer() override { ::archive_write_fail(archive_.get()); }
+  // Otherwise libarchive would pad the file that it was in the middle of. Its own `archive_write_fail` leaks.
+  ~Packer() override { closed_ = true; }
 
  protected:
   std::string next_piece() override {
@@ -44,6 +44,7 @@ class Packer : public PieceReader {
 
  private:
   static la_ssize_t collect(archive* /*archive*/, void* self, const void* bytes, std::size_t size) {
+    if (static_cast<Packer*>(self)->closed_) return -1;
     static_cast<Packer*>(self)->packed_.append(static_cast<const char*>(bytes), size);
     return static_cast<la_ssize_t>(size);
   }

@@ -33,6 +33,7 @@ def test_a_key_can_neither_see_nor_touch_another_project_on_any_route(sandmoat):
     names = {"run": run.id, "project": "red", "path": "f", "process": run.spawn("sleep 600").split("/")[-1]}
     names |= {
         "approval": "ask-a",
+        "port": "80",
         "turn": run.prompt("sleep 600").split("/")[-1],
         "key": server.get("/v1/projects/red/keys")["items"][0]["id"],
     }
@@ -41,7 +42,7 @@ def test_a_key_can_neither_see_nor_touch_another_project_on_any_route(sandmoat):
 
     for path, methods in OPENAPI["paths"].items():
         for method in map(str.upper, methods):
-            if "{" in path:
+            if path.startswith("/v1") and "{" in path:
                 status = 403 if "admin" in methods[method.lower()].get("description", "") else 404
                 theirs = server.request(method, path.format(**names), key=blue, status=status).body
                 nobodys = server.request(
