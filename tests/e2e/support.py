@@ -27,7 +27,6 @@ NODE = "10.244.0.1"
 SHORT_DEADLINE = "20s" if ON_NODE else "2s"  # It includes the start.
 DEFAULT_PIDS = None if ON_NODE else 512
 BROWSER_TEMPLATE = f'[templates.default]\nimage = "localhost/sandmoat-browser:{VERSION}"\n' if ON_NODE else ""
-# A sanitizer's own memory hides the program's.
 SANITIZED = bool(re.search(r"SANDMOAT_SANITIZE:STRING=.", (BUILD / "CMakeCache.txt").read_text()))
 MiB = 1024 * 1024
 
@@ -85,6 +84,8 @@ def cgroups_of(sandbox):
 
 
 def peak_memory(pid):
+    if SANITIZED:
+        return 0  # A sanitizer's own memory hides the program's.
     return int(re.search(r"VmHWM:\s+(\d+)", proc(pid, "status"))[1]) * 1024
 
 

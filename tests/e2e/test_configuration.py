@@ -96,7 +96,7 @@ def test_a_file_reads_the_same_however_it_was_saved(sandmoat, saved):
         ("#" * (2 * MiB), "larger than 1MiB"),
         ('accept = ["all"]', "`accept[0]` must be one of"),
         ('[templates.a]\nmemory = "1g"\ndisk = "2g"', "`templates.a`: `disk` cannot exceed `memory`"),
-        ('[templates.a]\nimage = "debian"', ":2: `templates.a.image` is not supported"),
+        ('[templates.a]\nimage = "a b"', ":2: `templates.a.image` must be a reference"),
         ('[server]\nadmin_keys = ["hunter2hunter2hunter2"]', "is a secret: write"),
         ('[server]\nadmin_keys = [{ env = "UNSET" }]', "'UNSET', which is not set"),
         ('[server]\nadmin_keys = [{ file = "nothing" }]', "/nothing: No such file"),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from floods import FLOODS, flooding
-from support import SANITIZED, MiB, Server, eventually, peak_memory, with_mounts
+from support import MiB, Server, eventually, peak_memory, with_mounts
 from test_identity import serve
 
 
@@ -23,7 +23,7 @@ def test_a_flood_leaves_the_host_and_the_neighbours_working(sandmoat, flood):
         for _ in range(20):
             assert neighbour.id in neighbour.sh("sandmoat-cli whoami")
         assert server.create().sh("echo new") == "new\n"
-    assert SANITIZED or peak_memory(server.process.pid) < before + 64 * MiB
+    assert peak_memory(server.process.pid) < before + 64 * MiB
     server.stop()
 
 

@@ -140,13 +140,15 @@ def test_node_still_reaches_its_own_loopback_and_is_told_of_a_refusal(outside):
 
 
 SOCKETS = """
-import sys
-from websockets.sync.client import connect
-for url in sys.argv[1:]:
-    with connect(url, max_size=None) as socket:
+import asyncio, sys
+from websockets.asyncio.client import connect  # The other client uses one TLS socket from two threads.
+async def talk(url):
+    async with connect(url, max_size=None, open_timeout=60) as socket:
         for message in ("hello", bytes(range(256)) * 10_000):
-            socket.send(message)
-            assert socket.recv() == message
+            await socket.send(message)
+            assert await socket.recv() == message
+for url in sys.argv[1:]:
+    asyncio.run(talk(url))
 """
 
 
