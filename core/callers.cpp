@@ -49,6 +49,7 @@ std::optional<Identity> Callers::look_up(const std::string& address, const std::
     valid_until = std::min(valid_until, epoch->expires_at);
   } else if (key.starts_with(key_prefix)) {
     id = key.substr(key_prefix.size(), key.rfind('_') - key_prefix.size());
+    if (id.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") != std::string::npos) return std::nullopt;
   }
   const auto record = id.empty() ? std::nullopt : parts_.store.runs().find(id);
   if (!record) return std::nullopt;

@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 
 #include "host/config/install.hpp"
-#include "host/input/text.hpp"
 #include "host/sandbox/support.hpp"
 
 namespace sandmoat::host {

@@ -2,8 +2,6 @@
 
 #include <sandmoat/streams.hpp>
 
-#include "host/input/text.hpp"
-
 namespace sandmoat::host {
 namespace {
 

@@ -1,6 +1,5 @@
 // A project's drive, from outside. The service answers these as it does a sandbox.
 #include "host/api/call.hpp"
-#include "host/input/text.hpp"
 
 namespace sandmoat::host {
 namespace {

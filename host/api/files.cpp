@@ -1,5 +1,4 @@
 #include "host/api/call.hpp"
-#include "host/api/present.hpp"
 #include "host/config/install.hpp"
 #include "host/input/quantity.hpp"
 #include "host/input/text.hpp"
@@ -166,8 +165,9 @@ HttpResponse put_file(const Call& call) {
 HttpResponse delete_file(const Call& call) {
   const Call::Inside inside = call.working();
   const std::string path = path_of(call);
+  call.engine.journal().append(inside.run.project, inside.run.id,
+                               {"files.deleted", {{"path", path}}, call.caller.actor});
   inside.guest().remove(path);
-  call.engine.runs().try_record(inside.run.id, {"files.deleted", {{"path", path}}, call.caller.actor});
   return no_content();
 }
 

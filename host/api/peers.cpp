@@ -3,7 +3,6 @@
 #include <thread>
 
 #include "host/config/install.hpp"
-#include "host/input/text.hpp"
 #include "host/modules/http.hpp"
 
 namespace sandmoat::host {

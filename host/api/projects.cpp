@@ -119,7 +119,7 @@ HttpResponse list_pools(const Call& call) {
                 {"template", pool.template_name},
                 {"size", pool.size},
                 {"ready", pool.ready},
-                {"error", pool.error.empty() ? Json() : Json(pool.error)}};
+                {"error", or_null(pool.error)}};
   });
 }
 

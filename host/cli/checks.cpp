@@ -1,5 +1,6 @@
 #include "host/api/present.hpp"
 #include "host/cli/client.hpp"
+#include "host/cli/records.hpp"
 #include "host/cli/terminal.hpp"
 #include "host/config/install.hpp"
 #include "host/engine.hpp"
@@ -97,7 +98,7 @@ int plugins_list_command(const Options& options) {
     }
   }
   if (options.json) {
-    print(to_text({{"items", items}, {"next", nullptr}}, 2) + "\n");
+    print_json({{"items", items}, {"next", nullptr}});
     return 0;
   }
   std::vector<std::vector<std::string>> rows{{"NAME", "KIND", "VERSION", "IN USE", "SUMMARY"}};
@@ -192,7 +193,7 @@ int doctor_command(const Options& options) {
     rows.push_back({verdict, finding.subject, finding.detail});
   }
   if (options.json) {
-    print(to_text({{"ok", sound}, {"items", items}}, 2) + "\n");
+    print_json({{"ok", sound}, {"items", items}});
   } else {
     print_table(rows);
   }

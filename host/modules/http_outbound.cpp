@@ -54,6 +54,7 @@ class Outbound : public HttpClient {
     const bool here =
         to.host == "localhost" || to.host == "[::1]" || (is_address(to.host) && to.host.starts_with("127."));
     return !network_.proxy.host.empty() && !here &&
+           std::ranges::none_of(network_.pins, [&](const Pin& pin) { return host_matches(pin.host, to.host); }) &&
            std::ranges::none_of(network_.no_proxy, [&](const auto& pattern) { return host_matches(pattern, to.host); });
   }
 

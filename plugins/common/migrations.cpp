@@ -20,8 +20,9 @@ std::vector<Migration> schema(const Database& database) {
                "CREATE INDEX runs_by_start ON runs (created_at)",
                "CREATE INDEX runs_unfinished ON runs (position) WHERE finished = 0",
                "CREATE TABLE run_labels (run TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL,"
-               " run_position BIGINT NOT NULL, PRIMARY KEY (run, name))",
+               " run_project TEXT NOT NULL, run_position BIGINT NOT NULL, PRIMARY KEY (run, name))",
                "CREATE INDEX run_labels_by_value ON run_labels (name, value, run_position)",
+               "CREATE INDEX run_labels_by_project ON run_labels (run_project, name, value, run_position)",
                "CREATE TABLE events (seq " + serial +
                    ", time BIGINT NOT NULL, type TEXT NOT NULL, project TEXT NOT NULL, run TEXT NOT NULL,"
                    " turn TEXT NOT NULL, actor TEXT NOT NULL, origin TEXT NOT NULL, host TEXT NOT NULL, data TEXT NOT "

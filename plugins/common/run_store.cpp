@@ -60,9 +60,10 @@ class SqlRunStore : public RunStore {
           {run.id, run.project, run.host, run.state, run.finished ? 1 : 0, run.cpu_millis, run.memory,
            stored(run.created_at), stored(run.ended_at), run.document}));
       for (const auto& [name, value] : run.labels) {
-        connection.execute(Query(
-            "INSERT INTO run_labels (run, name, value, run_position) SELECT id, ?, ?, position FROM runs WHERE id = ?",
-            {name, value, run.id}));
+        connection.execute(
+            Query("INSERT INTO run_labels (run, name, value, run_project, run_position)"
+                  " SELECT id, ?, ?, project, position FROM runs WHERE id = ?",
+                  {name, value, run.id}));
       }
       insert_events(connection, events);
     });
@@ -98,7 +99,8 @@ class SqlRunStore : public RunStore {
                        ? runs_in("run_labels CROSS JOIN runs WHERE position = run_position AND name = ? AND value = ?",
                                  {label->first, label->second})
                        : runs_in(query.unfinished ? "runs WHERE finished = 0" : "runs WHERE 1 = 1");
-    select.add_equal(query.unfinished ? "project || ''" : "project", query.project).add_in("state", query.states);
+    const char* project = query.unfinished ? "project || ''" : "project";
+    select.add_equal(by_label ? "run_project" : project, query.project).add_in("state", query.states);
     if (query.before > 0) select.add(" AND " + position + " < ?", {query.before});
     for (std::advance(label, by_label ? 1 : 0); label != query.labels.end(); ++label) {
       select.add(" AND EXISTS (SELECT 1 FROM run_labels WHERE run = id AND name = ? AND value || '' = ?)",

@@ -66,7 +66,8 @@ std::string Volume::key_of(const std::string& path) const { return joined(projec
 // What has been done to the index holds even if `use` throws, since the storage has changed all the same.
 void Volume::with_index(const std::stop_token& stop, const std::function<void(Index&)>& use) {
   std::unique_lock ours(mutex_, std::defer_lock);
-  while (!ours.try_lock_for(100ms)) require_going(stop);
+  // By the system's clock, since TSan does not see a lock that is taken by another.
+  while (!ours.try_lock_until(std::chrono::system_clock::now() + 100ms)) require_going(stop);
   while (::flock(lock_.get(), LOCK_EX | LOCK_NB) < 0) {
     stored(errno == EWOULDBLOCK ? 0 : -1, index_file_);
     require_going(stop);

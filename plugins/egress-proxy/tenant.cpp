@@ -30,7 +30,9 @@ Task<> Tenant::ask(std::function<void()> work) {
   try {
     co_await shared_.io.offload(std::move(work));
   } catch (const std::exception& error) {
-    if (const auto* known = dynamic_cast<const Error*>(&error); known != nullptr && is_refusal(*known)) throw;
+    const auto* known = dynamic_cast<const Error*>(&error);
+    if (known != nullptr && is_refusal(*known) && known->code() != code::no_space && known->code() != code::internal)
+      throw;
     // The cause is for the operator.
     shared_.setup.host.log(LogLevel::warning, "the gateway, for " + identity.run + ": " + error.what());
     throw Error(code::unavailable, "the gateway cannot decide now; try again");

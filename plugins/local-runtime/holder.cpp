@@ -6,7 +6,6 @@
 
 #include "machine.hpp"
 #include "spawn.hpp"
-#include "text.hpp"
 
 namespace sandmoat::local {
 namespace {

@@ -52,7 +52,7 @@ class Events : public PieceReader {
   // Events lose their ids, so that no client tries to resume a stream.
   std::string next_piece() override {
     for (std::string data; const auto line = next_line();) {
-      if (line->starts_with(':')) return ":\n\n";
+      if (line->starts_with(':') && data.empty()) return ":\n\n";
       if (line->starts_with("data:")) data.append(line->substr(std::strlen("data:"))).append("\n");
       require_small(data);
       if (!line->empty() || data.find_first_not_of(" \n") == std::string::npos) continue;

@@ -4,12 +4,16 @@
 
 #include <memory>
 
-#include <sandmoat/error.hpp>
+#include <sandmoat/http.hpp>
 
 namespace sandmoat::postgres {
 namespace {
 
 Error bad(const std::string& problem) { return {code::invalid, "`plugin.postgres-store.url` " + problem}; }
+
+Error malformed() {
+  return bad("must be a URL such as postgresql://USER:PASSWORD@HOST/DATABASE, with special characters percent-encoded");
+}
 
 std::map<std::string, std::string> parse(const std::string& given) {
   char* message = nullptr;
@@ -17,15 +21,19 @@ std::map<std::string, std::string> parse(const std::string& given) {
       ::PQconninfoParse(given.c_str(), &message), ::PQconninfoFree);
   const std::string cause = message != nullptr ? message : "";
   ::PQfreemem(message);
-  if (!parsed) {
-    throw bad(cause.starts_with("invalid URI query parameter")
-                  ? "has a parameter that libpq does not know; leave out those that are meant for other clients"
-                  : "must be a URL such as postgresql://USER:PASSWORD@HOST/DATABASE, with special characters "
-                    "percent-encoded");
+  if (cause.starts_with("invalid URI query parameter")) {
+    throw bad("has a parameter that libpq does not know; leave out those that are meant for other clients");
   }
+  if (!parsed) throw malformed();
   std::map<std::string, std::string> options;
   for (const PQconninfoOption* option = parsed.get(); option->keyword != nullptr; ++option) {
     if (option->val != nullptr && *option->val != '\0') options[option->keyword] = option->val;
+  }
+  // After a bare @ or / in a password, the rest of that lands in these, which an error would show.
+  if (value_of(options, "host").find('@', 1) != std::string::npos ||
+      value_of(options, "port").find_first_not_of("0123456789,") != std::string::npos ||
+      (given.starts_with("postgres") && value_of(options, "dbname").find('@') != std::string::npos)) {
+    throw malformed();
   }
   return options;
 }

@@ -8,7 +8,7 @@
 namespace sandmoat::postgres {
 
 /// It never waits for much longer than the address's timeout, even for a server that is frozen. A failure is
-/// `unavailable` or `no_space`, with libpq's own words for the cause.
+/// `unavailable` or `no_space`, with libpq's own words for the cause, or `invalid` for text that is not UTF-8.
 class PostgresConnection : public sql::Connection {
  public:
   explicit PostgresConnection(const Address& address);

@@ -30,7 +30,7 @@ class Leases : public Interface {
   Duration length_;
   Host& host_;
   std::string id_;
-  std::atomic<Steady::time_point> renewed_at_;
+  std::atomic<Steady::time_point> renewed_at_ = Steady::time_point::min();
   std::atomic<Steady::time_point> unbroken_since_ = Steady::time_point::max();
   std::jthread renewer_;
 };

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "pool.hpp"
+#include "connection.hpp"
 
 namespace sandmoat::postgres {
 

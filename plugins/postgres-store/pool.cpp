@@ -1,11 +1,6 @@
 #include "pool.hpp"
 
 namespace sandmoat::postgres {
-namespace {
-
-constexpr std::chrono::seconds longest_wait{10};
-
-}  // namespace
 
 std::unique_ptr<PostgresConnection> Pool::take_idle() {
   const std::scoped_lock lock(mutex_);
@@ -24,10 +19,16 @@ bool Pool::put_back(std::unique_ptr<PostgresConnection> connection) {
 }
 
 void Pool::use(const sql::Database::Work& first, const sql::Database::Work& rest) {
-  if (!places_.try_acquire_for(longest_wait)) {
+  if (std::unique_lock lock(mutex_); freed_.wait_for(lock, address_.timeout, [this] { return in_use_ < size; })) {
+    ++in_use_;
+  } else {
     throw Error(code::unavailable, "the PostgreSQL store is too slow to take more work");
   }
-  const std::shared_ptr<void> place(nullptr, [this](void* /*nothing*/) { places_.release(); });
+  const std::shared_ptr<void> place(nullptr, [this](void* /*nothing*/) {
+    const std::scoped_lock lock(mutex_);
+    --in_use_;
+    freed_.notify_one();
+  });
   for (bool again = false;; again = true) {
     auto connection = again ? nullptr : take_idle();
     bool may_repeat = connection != nullptr;

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <condition_variable>
 #include <mutex>
-#include <semaphore>
 
 #include "connection.hpp"
 
@@ -17,14 +17,15 @@ class Pool {
   void use(const sql::Database::Work& first, const sql::Database::Work& rest = {});
 
  private:
-  static constexpr std::ptrdiff_t size = 8;
+  static constexpr int size = 8;
 
   std::unique_ptr<PostgresConnection> take_idle();
   bool put_back(std::unique_ptr<PostgresConnection> connection);
 
   const Address& address_;
-  std::counting_semaphore<size> places_{size};
   std::mutex mutex_;
+  std::condition_variable freed_;
+  int in_use_ = 0;
   std::vector<std::unique_ptr<PostgresConnection>> idle_;
 };
 

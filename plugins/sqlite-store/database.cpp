@@ -59,7 +59,7 @@ void SqliteDatabase::use(Line& line, steady_clock::time_point since, const Work&
     if (error.code() != code::unavailable && error.code() != code::no_space) throw;
     struct statvfs volume{};
     const bool full = ::statvfs(path_.c_str(), &volume) == 0 &&
-                      (volume.f_bavail < 16 || (volume.f_files > 0 && volume.f_favail == 0));
+                      ((volume.f_blocks > 0 && volume.f_bavail < 16) || (volume.f_files > 0 && volume.f_favail == 0));
     if (full) throw Error(code::no_space, "cannot write the store " + path_ + ": the disk is full");
     throw Error(error.code(), "cannot use the store " + path_ + ": " + error.what());
   }
@@ -77,7 +77,10 @@ void SqliteDatabase::read(const Work& work) {
 // once would deadlock, which SQLite reports without waiting.
 void SqliteDatabase::log_ahead(sql::Connection& connection) {
   const flock take = lock_at(setup_byte, F_WRLCK);
-  checked(::fcntl(locks_.get(), F_OFD_SETLKW, &take), "cannot lock the store");
+  for (int tries = 0; ::fcntl(locks_.get(), F_OFD_SETLK, &take) < 0; ++tries) {
+    if (errno != EAGAIN) throw Error(code::unavailable, errno_text(errno));
+    if (retry_when_busy(&writer_.give_up_at, tries) == 0) throw Error(code::unavailable, "another host has it locked");
+  }
   const auto release = [](const Fd* locks) {
     const flock give = lock_at(setup_byte, F_UNLCK);
     ::fcntl(locks->get(), F_OFD_SETLK, &give);

@@ -1,11 +1,12 @@
 """Times a sandbox's calls while another floods the host, beside the same calls on a quiet host."""
 
 import argparse
+import random
 import statistics
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -42,10 +43,10 @@ def main() -> None:
     ):
         server = user.serve("identity.enabled = true")
         neighbour = server.create()
+        order = random.Random(1)
         for _ in range(options.rounds):
-            times["none"] += sample(neighbour)
-            for name in FLOODS:
-                with flooding(server, name):
+            for name in order.sample(list(times), len(times)):
+                with flooding(server, name) if name in FLOODS else nullcontext():
                     times[name] += sample(neighbour)
     p99 = {name: statistics.quantiles(every, n=100, method="inclusive")[98] for name, every in times.items()}
     print(f"{'flood':14}{'median ms':>10}{'p99 ms':>10}{'ratio':>8}")

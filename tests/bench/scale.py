@@ -20,7 +20,7 @@ def listing(server: WarmClaims, query: str) -> Contender:
         began = time.perf_counter()
         items = server.call("GET", f"/runs?limit=50{query}")["items"]
         taken = time.perf_counter() - began
-        if len(items) != 50:
+        if len(items) != (0 if "other" in query else 50):
             raise RuntimeError(f"{query} gave {len(items)} runs")
         return taken
 
@@ -83,7 +83,11 @@ def old_runs(new: WarmClaims, old: WarmClaims, rounds: int) -> None:
         for _ in range(50):
             server.call("DELETE", "/runs/" + server.call("POST", "/runs", SMALL)["id"])
     multiply(old.folder / "sandmoat.db")
-    compare({"50 runs": new, "100,000": old}, ["", "&label=team%3Dred", "&project=default"], rounds)
+    compare(
+        {"50 runs": new, "100,000": old},
+        ["", "&label=team%3Dred", "&project=default", "&project=other&label=team%3Dred"],
+        rounds,
+    )
 
 
 def main() -> None:

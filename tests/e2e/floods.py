@@ -1,4 +1,5 @@
-"""What one sandbox can do to its host. Each flood is driven by a process of its own, for a minute at most."""
+"""What one sandbox can do to its host. Each flood is driven by a process of its own, for a minute at most,
+which counts its steps."""
 
 import ctypes
 import multiprocessing
@@ -8,10 +9,9 @@ import signal
 import socket
 import struct
 import threading
-import time
 from contextlib import contextmanager, suppress
 
-from support import guest_of
+from support import eventually, guest_of
 
 PIDFD_GETFD = 438
 DOOR = 4
@@ -20,10 +20,9 @@ import itertools, os, socket, time
 host, port = os.environ["SANDMOAT_GATEWAY"].removeprefix("http://").split(":")
 held, end = [], time.time() + 60
 for n in itertools.takewhile(lambda _: time.time() < end, itertools.count()):
-    if n == 100:
-        print(flush=True)
     try:
         %s
+        print(flush=True)
     except OSError:
         pass
 """
@@ -33,31 +32,31 @@ FORK = "os.fork() or (time.sleep(0.2), os._exit(0))"
 
 
 def inside(step):
-    def flood(run, started):
+    def flood(run, steps):
         code = "import signal; signal.signal(signal.SIGCHLD, signal.SIG_IGN)" + LOOP % step
         process = run.post("/processes", {"argv": ["python3", "-c", code]})["id"]
         with run.server.open("GET", f"{run.path}/processes/{process}/stdout?follow=true") as stream:
-            assert stream.read(1)
-            started.set()
+            while stream.read(1):
+                steps.value += 1
 
     return flood
 
 
-def output(run, started):
+def output(run, steps):
     with run.server.open("GET", run.path + run.spawn("exec timeout 60 yes") + "/stdout?follow=true") as stream:
-        while stream.read(1 << 20):
-            started.set()
+        while stream.read(1 << 18):
+            steps.value += 1
 
 
-def events(run, started):
+def events(run, steps):
     for _ in range(20):
         run.prompt("python3 -uc 'import time\nfor _ in range(20_000): print(1); time.sleep(0.0001)'")
-    while not run.get("/events?type=message.delta&limit=100")["next"]:
-        time.sleep(0.01)
-    started.set()
+    with run.server.open("GET", run.path + "/events", headers={"Accept": "text/event-stream"}) as stream:
+        for line in stream:
+            steps.value += line == b"event: message.delta\n"
 
 
-def nonsense(run, started):
+def nonsense(run, steps):
     """Stops the guest and takes its place, as code that had broken into it could."""
     guest = os.pidfd_open(guest_of(run.sandbox))
     door = socket.socket(fileno=ctypes.CDLL(None).syscall(PIDFD_GETFD, guest, DOOR, 0))
@@ -78,8 +77,7 @@ def nonsense(run, started):
         method, route, body = calls[count % 3]
         with run.server.open(method, run.path + route, body) as response:
             assert response.status != 500, response.read()
-        if count == 300:
-            started.set()
+            steps.value += response.status == 502
 
 
 FLOODS = {
@@ -93,13 +91,14 @@ FLOODS = {
 
 @contextmanager
 def flooding(server, name):
-    run, started = server.create(), multiprocessing.Event()
-    driver = multiprocessing.get_context("fork").Process(target=FLOODS[name], args=[run, started])
+    run, steps = server.create(), multiprocessing.RawValue("q")
+    driver = multiprocessing.get_context("fork").Process(target=FLOODS[name], args=[run, steps])
     driver.start()
     try:
-        assert started.wait(60), "the flood did not start"
+        eventually(lambda: steps.value > 200, 60)
         yield run
-        assert not driver.exitcode, "the flood broke off"
+        so_far = steps.value
+        eventually(lambda: steps.value > so_far)  # It has lasted.
     finally:
         driver.kill()
         driver.join()

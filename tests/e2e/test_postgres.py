@@ -44,6 +44,8 @@ def test_urls_as_providers_print_them(sandmoat, postgres, query):
         url.replace("verify-full", "disable"): "no pg_hba.conf entry",
         url + "&pgbouncer=true": "a parameter that libpq does not know",
         url.replace("%20", "%zz"): "must be a URL such as",
+        "postgres://me:a@hunter2@127.0.0.1:1/db": "must be a URL such as",
+        "postgres://me:hunter2/b@127.0.0.1:1/db": "must be a URL such as",
         "mysql://me:hunter2@a.test/db": "must be a URL such as",
     }.items():
         message = sandmoat.fails("ls", env={"DATABASE_URL": wrong})

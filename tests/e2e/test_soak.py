@@ -10,7 +10,6 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 
 from support import SANITIZED, MiB, eventually, proc, processes_of
 from test_identity import full, query, switches
@@ -22,6 +21,7 @@ class Soak:
         self.server = sandmoat.serve(switches(True, True, size=4))
         self.restarting = threading.Lock()
         self.made, self.ran, self.ended = set(), set(), set()  # As acknowledged.
+        self.killed = set()
 
     def kill_host(self):
         with self.restarting:
@@ -65,6 +65,7 @@ class Soak:
             drop("POST", path + "/exec", '{"argv": ["sleep", "600"]}')
             drop("GET", path + "/events", headers={"Accept": "text/event-stream"})
         if fate == "killed":
+            self.killed.add(run["id"])
             with suppress(ProcessLookupError, IndexError):
                 os.kill(chance.choice(processes_of(run["sandbox"]["name"])), signal.SIGKILL)
         done = call("POST", path + "/exec", {"argv": ["sandmoat-cli", "whoami"]}, (409, 502) * (fate == "killed"))
@@ -87,6 +88,19 @@ class Soak:
         pid = self.server.process.pid
         return int(re.search(r"VmRSS:\s+(\d+)", proc(pid, "status"))[1]) * 1024, len(os.listdir(f"/proc/{pid}/fd"))
 
+    def leftovers(self):
+        """How many there are of the host's children, of holders, of sandboxes with a cgroup, and in the ledger.
+
+        A sandbox's mounts and other processes are in its holder's namespaces, and go with that.
+        """
+        pids = [pid for pid in os.listdir("/proc") if pid.isdigit()]
+        children = [pid for pid in pids if f"PPid:\t{self.server.process.pid}\n" in proc(pid, "status")]
+        holders = [pid for pid in pids if str(self.sandmoat.state) in proc(pid, "cmdline")]
+        named = "SELECT id FROM runs UNION SELECT data ->> 'sandbox' FROM events WHERE type = 'pool.state'"
+        ours = {f"sandmoat-{name}" for (name,) in query(self.sandmoat, named)}
+        cgroups = {name for _, folders, _ in os.walk("/sys/fs/cgroup") for name in folders}
+        return len(children), len(holders), len(cgroups & ours), len(list(self.sandmoat.state.glob("sandboxes/*")))
+
 
 class Refused(Exception):
     pass
@@ -94,29 +108,24 @@ class Refused(Exception):
 
 def test_runs_under_fire_leak_nothing_and_lose_no_record(sandmoat, request):
     quarter, kills = (2500, 20) if request.config.getoption("full", default=False) else (64, 3)
-    mounts = Path("/proc/self/mountinfo").read_text().count("tmpfs")
     soak = Soak(sandmoat)
     # The kills come first, so that one host lives long enough to show a leak.
     soak.work(range(2 * quarter), kills)
     soak.work(range(2 * quarter, 3 * quarter))
     memory, descriptors = soak.at_rest()
     soak.work(range(3 * quarter, 4 * quarter))
-    eventually(lambda: soak.at_rest()[1] <= descriptors + 8)  # Some are opened on first use.
+    eventually(lambda: soak.at_rest()[1] <= descriptors + 4)  # Some are opened on first use.
     later = soak.at_rest()
+    eventually(lambda: soak.leftovers() == (4, 4, 4, 4))  # The pool's.
+    assert query(sandmoat, "SELECT run FROM epochs WHERE state <> 'revoked'") == []
     soak.server.stop()
 
     reasons = dict(query(sandmoat, "SELECT id, document ->> '$.ending.reason' FROM runs"))
     print(f"{len(soak.made)} runs acknowledged; {Counter(reasons.values())}; {(memory, descriptors)} became {later}")
     assert len(soak.made) >= 4 * quarter - 32 * kills and soak.made <= set(reasons)
-    assert soak.ran <= {run for (run,) in query(sandmoat, "SELECT run FROM events WHERE type = 'command.started'")}
-    assert {reasons[run] for run in soak.ended} <= {"requested", "sandbox_lost"}
-    assert query(sandmoat, "SELECT run FROM epochs WHERE state <> 'revoked'") == []
+    assert soak.ran <= {run for (run,) in query(sandmoat, "SELECT run FROM events WHERE type = 'command.finished'")}
+    assert {reasons[run] for run in soak.ended - soak.killed} == {"requested"}
+    assert "sandbox_lost" in {reasons[run] for run in soak.killed}
     assert query(sandmoat, "PRAGMA integrity_check") == [("ok",)]
-
-    named = "SELECT id FROM runs UNION SELECT data ->> 'sandbox' FROM events WHERE type = 'pool.state'"
-    ours = {f"sandmoat-{name}" for (name,) in query(sandmoat, named)}
-    cgroups = {name for _, folders, _ in os.walk("/sys/fs/cgroup") for name in folders}
-    holders = [pid for pid in os.listdir("/proc") if pid.isdigit() and str(sandmoat.state) in proc(pid, "cmdline")]
-    assert (cgroups & ours, holders, list(sandmoat.state.glob("sandboxes/*"))) == (set(), [], [])
-    assert Path("/proc/self/mountinfo").read_text().count("tmpfs") <= mounts
-    assert SANITIZED or later[0] < memory + 16 * MiB
+    assert soak.leftovers() == (0, 0, 0, 0)
+    assert SANITIZED or later[0] < memory + 8 * MiB

@@ -29,13 +29,20 @@ def test_a_flood_leaves_the_host_and_the_neighbours_working(sandmoat, flood):
 
 def fails_closed_and_recovers(server, trouble, status, cause):
     run = server.create()
+    run.sh("touch kept")
     with trouble, ThreadPoolExecutor(6) as threads:
-        calls = [("/v1/runs", None), (run.path + "/exec", {"argv": ["touch", "unrecorded"]})] * 3
-        details = list(threads.map(lambda call: server.post(*call, status=status)["detail"], calls))
+        calls = [
+            *[("POST", "/v1/runs")] * 2,
+            ("POST", run.path + "/exec", {"argv": ["touch", "unrecorded"]}),
+            ("POST", run.path + "/prompts", {"text": "touch unrecorded"}),
+            ("PUT", run.path + "/files/unrecorded", b""),
+            ("DELETE", run.path + "/files/kept"),
+        ]
+        details = list(threads.map(lambda call: server.request(*call, status=status).json["detail"], calls))
         assert all(cause in detail for detail in details), details
         server.request("GET", "/healthz")
     eventually(server.answers)
-    assert run.sh("ls") == "out\n" and server.create().sh("echo ok") == "ok\n"
+    assert run.sh("ls") == "kept\nout\n" and server.create().sh("echo ok") == "ok\n"
     assert len(server.get("/v1/runs")["items"]) == 2
     server.stop()
 

@@ -11,7 +11,7 @@
 
 /// Each operation of a store is atomic, and what it wrote survives the host's death once it has returned. One that
 /// throws may have taken effect all the same, so the core reads before it writes again. A store that cannot be reached
-/// throws `unavailable`, and works again by itself once it can be. Texts are kept byte for byte, and hold no NUL.
+/// throws `unavailable`, and works again by itself once it can be. Texts hold no NUL. UTF-8 is kept exactly.
 namespace sandmoat {
 
 /// A run, as a store sees it: the fields that it must search by, and a document that it only keeps.
@@ -102,7 +102,7 @@ class RunStore : public Interface {
   virtual void publish(const std::string& host, const std::string& address) = 0;
   /// Empty if it has published none.
   virtual std::string address_of(const std::string& host) = 0;
-  /// Whether any host that has published is alive.
+  /// Whether any other host that has published is alive.
   virtual bool has_server() = 0;
 
   /// Throws if the id is taken. Wherever events are written, each gets its `seq`.
