@@ -125,11 +125,11 @@ Url read_url(const Field& field) {
 
 Model read_model(const Field& table, Role role, core::Policy& policy) {
   table.only({"api", "url", "model", "key", "provider_tools", "context_window", "max_output_tokens"});
-  const bool anthropic = table["api"].choice({"openai", "anthropic"}) == "anthropic";
-  const Url official{true, {anthropic ? "api.anthropic.com" : "api.openai.com", 443}, "/v1"};
+  const bool is_anthropic = table["api"].choice({"openai", "anthropic"}) == "anthropic";
+  const Url official{true, {is_anthropic ? "api.anthropic.com" : "api.openai.com", 443}, "/v1"};
   if (!table["api"] && !table["url"]) table["api"].fail("is required where there is no `url`");
   Model model{.name = table.key(),
-              .api = anthropic ? Model::Api::anthropic : Model::Api::openai,
+              .api = is_anthropic ? Model::Api::anthropic : Model::Api::openai,
               .url = table["url"] ? read_url(table["url"]) : official,
               .model = table["model"].text(1024).value_or(""),
               .key = read_secret(table["key"], "models." + table.key(), role, policy),
@@ -137,7 +137,7 @@ Model read_model(const Field& table, Role role, core::Policy& policy) {
               .context_window = table["context_window"].integer(1024, INT32_MAX),
               .max_output_tokens = table["max_output_tokens"].integer(1, INT32_MAX)};
   // Anthropic's clients take a base URL without it, and OpenAI's one with it.
-  if (anthropic && !model.url.path.ends_with("/v1")) model.url.path += "/v1";
+  if (is_anthropic && !model.url.path.ends_with("/v1")) model.url.path += "/v1";
   return model;
 }
 

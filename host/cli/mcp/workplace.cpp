@@ -48,7 +48,7 @@ void Workplace::tend() {
 }
 
 bool Workplace::leave() {
-  const auto leaving = std::move(run_);
+  const auto leaving = std::exchange(run_, nullptr);
   try {
     if (leaving && output_) {
       client_.call("DELETE", run_path(leaving->id()) + "/processes");
