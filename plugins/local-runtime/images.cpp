@@ -50,13 +50,18 @@ std::optional<std::string> run_tool(std::vector<std::string> command, const Imag
   return status == 0 ? std::nullopt : std::optional(last);
 }
 
-// An image may have folders that their owner cannot write to.
-void discard(const fs::path& tree) {
+// An image may have folders that their owner cannot write to, and so cannot delete.
+void open_folders(const fs::path& tree) {
   std::error_code ignored;
   for (fs::recursive_directory_iterator entry(tree, ignored); entry != end(entry); entry.increment(ignored)) {
     if (!fs::is_directory(entry->symlink_status(ignored))) continue;
     fs::permissions(*entry, fs::perms::owner_all, fs::perm_options::add, ignored);
   }
+}
+
+void discard(const fs::path& tree) {
+  open_folders(tree);
+  std::error_code ignored;
   fs::remove_all(tree, ignored);
 }
 
@@ -145,6 +150,7 @@ void Images::unpack(const std::string& name, const std::string& into, const Prog
   const std::string bundle = draft + "/bundle";
   failure = run_tool({"umoci", "unpack", "--rootless", "--image", layout, bundle}, progress, stop);
   if (failure) throw bad_image(name, "cannot be unpacked: " + *failure);
+  open_folders(bundle);
   checked(::chmod((bundle + "/rootfs").c_str(), 0755), bundle);
   const Fd note(checked(::open((bundle + "/name").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600), bundle));
   write_all(note.get(), name + "\n");

@@ -129,7 +129,7 @@ def test_finished_processes_make_room_and_running_ones_are_limited(server):
 
 
 def test_a_terminal_has_a_size_and_job_control(run):
-    process = run.spawn("tty; stty size; read line; stty size; sleep 600", terminal={"rows": 30, "columns": 100})
+    process = run.spawn("tty; stty size; read line; stty size; exec cat", terminal={"rows": 30, "columns": 100})
 
     def shows(text):
         return eventually(lambda: text in run.request("GET", process + "/stdout").body)
@@ -138,6 +138,8 @@ def test_a_terminal_has_a_size_and_job_control(run):
     run.request("POST", process + "/resize", {"rows": 50, "columns": 132})
     run.request("POST", process + "/stdin", b"\r")
     shows(b"50 132")
+    run.request("POST", process + "/stdin", b"again\r")
+    shows(b"again\r\nagain")  # A shell that is starting a command can miss Ctrl-C.
     run.request("POST", process + "/stdin", b"\x03")
     assert run.get(process + "?wait=true")["signal"] == signal.SIGINT
 
