@@ -38,7 +38,9 @@ void examine_records(Examiner& examiner, Platform& platform, const Box& box, con
     for (const auto& mode : box.sandbox.degraded) require(examiner.host().accepted(mode), "it runs under " + mode);
   });
   examiner.promise("`assign` changes the labels", [&] {
-    runtime.assign(spec.name, {{"template", "default"}, {"run", "run-check"}}, spec.backstop);
+    // Unlike a pooled one, this sandbox has a backstop already, and a platform may only bring that forward.
+    const Time sooner = present(spec.backstop, "the backstop") - 1min;
+    runtime.assign(spec.name, {{"template", "default"}, {"run", "run-check"}}, sooner);
     require(value_of(present(runtime.inspect(spec.name), "the sandbox").labels, "run") == "run-check",
             "`inspect` does not show the new label");
   });

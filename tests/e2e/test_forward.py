@@ -157,6 +157,7 @@ def test_forwarding_over_tls(sandmoat):
     sandmoat.serve(f'[server.tls]\ncertificate = "{files}.pem"\nkey = {{ file = "{files}.key" }}')
     run = sandmoat("create", env=trusting).out.strip()
     sandmoat("exec", run, "-d", "--", "python3", "-c", ECHO, env=trusting)
+    listening = f"until grep -q :{7000:X} /proc/net/tcp; do sleep 0.05; done"
+    sandmoat("exec", run, "--", "sh", "-c", listening, env=trusting)
     _, address = forward(sandmoat, run, env=trusting)
-    eventually(lambda: echoes(address, 0))
     assert echoes(address, 20 * MiB)
