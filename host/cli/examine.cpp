@@ -4,6 +4,7 @@
 
 #include "core/json.hpp"
 #include "host/cli/options.hpp"
+#include "host/cli/records.hpp"
 #include "host/cli/terminal.hpp"
 #include "host/config/install.hpp"
 #include "host/engine.hpp"
@@ -117,8 +118,7 @@ int plugins_check_command(const Options& options) {
       std::ranges::count_if(examination.items, [](const Json& item) { return item.at("kept") == false; });
   const Descriptor& about = examination.descriptor();
   if (options.json) {
-    print(to_text({{"name", about.name}, {"kind", about.kind}, {"ok", broken == 0}, {"items", examination.items}}, 2) +
-          "\n");
+    print_json({{"name", about.name}, {"kind", about.kind}, {"ok", broken == 0}, {"items", examination.items}});
   } else {
     print(printable(about.name) + (broken == 0 ? " kept all " : " broke " + std::to_string(broken) + " of ") +
           std::to_string(examination.items.size()) + " promises\n");
