@@ -8,6 +8,8 @@ import re
 import shutil
 import sqlite3
 from contextlib import closing
+from functools import reduce
+from operator import getitem
 
 import pytest
 from support import FIXTURES, OPENAPI, RELEASES, ROOT, VERSION
@@ -25,25 +27,77 @@ def test_a_plugin_on_its_headers_loads_and_keeps_its_promises(sandmoat, release,
     passes(sandmoat, FIXTURES / f"{kind}-{release.name}.so", 5)
 
 
-def inputs_of(document, operation):
-    """Each parameter and member that it takes, and whether that is required."""
+def inlined(part, document):
+    if isinstance(part, list):
+        return [inlined(item, document) for item in part]
+    if isinstance(part, dict) and "$ref" in part:
+        return inlined(reduce(getitem, part["$ref"].split("/")[1:], document), document)
+    return {name: inlined(value, document) for name, value in part.items()} if isinstance(part, dict) else part
 
-    def resolved(part):
-        section, name = part["$ref"].split("/")[-2:] if "$ref" in part else (None, None)
-        return document["components"][section][name] if name else part
 
-    found = {one["name"]: one.get("required", False) for one in map(resolved, operation.get("parameters", []))}
-    body = resolved(operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("schema", {}))
-    return found | {f"body.{name}": name in body.get("required", []) for name in body.get("properties", {})}
+def inputs_of(document):
+    """One schema, with a member for each operation, and in that for each parameter and kind of body."""
+    operations = {}
+    for path, methods in inlined(document["paths"], document).items():
+        for method, operation in methods.items():
+            parameters, body = operation.get("parameters", []), operation.get("requestBody", {})
+            members = {one["name"]: one["schema"] for one in parameters}
+            members |= {kind: one.get("schema", {}) for kind, one in body.get("content", {}).items()}
+            required = [one["name"] for one in parameters if one.get("required")] + ["body"] * ("required" in body)
+            operations[f"{method} {path}"] = {"properties": members, "required": required}
+    return {"properties": operations}
+
+
+def narrowed(before, now, where=""):
+    """Where the schema `now` may refuse what `before` took."""
+    if "anyOf" in before or "anyOf" in now:
+        for old in before.get("anyOf", [before]):
+            if all(any(narrowed(old, new, ".")) for new in now.get("anyOf", [now])):
+                yield f"{where}/anyOf"
+        return
+    for name, old in before.get("properties", {}).items():
+        new = now.get("properties", {}).get(name)
+        yield from [f"{where}/{name}"] if new is None else narrowed(old, new, f"{where}/{name}")
+    for word in now.keys() - {"properties", "description"}:
+        old, new = before.get(word), now[word]
+        if isinstance(old, dict) and isinstance(new, dict):
+            yield from narrowed(old, new, f"{where}/{word}")
+        elif not allows_as_much(word, old, new):
+            yield f"{where}/{word}"
+
+
+def allows_as_much(word, old, new):
+    if word == "required":
+        return set(new) <= set(old or [])
+    if old is None or old == new:
+        return old == new
+    if word in ("type", "enum"):
+        return all(
+            one in (new if isinstance(new, list) else [new]) for one in (old if isinstance(old, list) else [old])
+        )
+    return new > old if word.startswith("max") else word.startswith("min") and new < old
 
 
 @every_release
-def test_its_routes_are_there_and_ask_for_no_more(release):
-    old = json.loads((release / "openapi.json").read_text())
-    for path, operations in old["paths"].items():
-        for method, operation in operations.items():
-            before, now = inputs_of(old, operation), inputs_of(OPENAPI, OPENAPI["paths"][path][method])
-            assert before.keys() <= now.keys() and all(before.get(name) for name in now if now[name]), (method, path)
+def test_its_routes_are_there_and_take_all_that_they_took(release):
+    assert list(narrowed(inputs_of(json.loads((release / "openapi.json").read_text())), inputs_of(OPENAPI))) == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"/v1/pools"', '"/v1/ponds"'),
+        ('"cwd":', '"folder":'),
+        ('"required": ["argv"]', '"required": ["argv", "cwd"]'),
+        ('["text", "base64"]', '["text"]'),
+        ('"maximum": 1000', '"maximum": 100'),
+        ('"minimum": 0', '"minimum": 1'),
+        ('{"type": "string"}', '{"type": "string", "maxLength": 9}'),
+    ],
+)
+def test_a_route_that_takes_less_is_noticed(old, new):
+    changed = json.loads(json.dumps(OPENAPI).replace(old, new))
+    assert list(narrowed(inputs_of(OPENAPI), inputs_of(changed)))
 
 
 def holds(now, before):
