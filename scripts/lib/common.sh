@@ -53,6 +53,22 @@ install_packages() {
     die "could not install the packages"
 }
 
+# unpack_server PACKAGE [PACKAGE...]; into that folder of the build. To install it would start a service that listens on
+# every address.
+unpack_server() {
+  local libraries package folder=$build/$1
+  [[ ! -e $folder/unpacked ]] || return 0
+  command -v dpkg-deb >/dev/null || { say "this is not Debian, so put $1 under $folder/usr yourself" && return 0; }
+  [[ $(apt-cache madison "$1") ]] || as_root "find $1" apt-get -q update || true
+  mapfile -t libraries < <(apt-cache depends "$1" | sed -n 's/^ *Depends: \(lib.*\)/\1/p')
+  install_packages "${libraries[@]}"
+  say "unpacking $* in $folder"
+  (
+    umask 022 && mkdir -p "$folder" && cd "$folder" && apt-get -qq -o APT::Sandbox::User=root download "$@" </dev/null >&2 &&
+      for package in *.deb; do dpkg-deb -x "$package" . || exit; done && rm ./*.deb && touch unpacked
+  ) || die "could not unpack $1"
+}
+
 # Linters that Debian lacks, or has too old, live in a virtual environment within the build folder.
 install_python_tools() {
   local venv=$build/tools

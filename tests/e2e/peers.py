@@ -14,6 +14,8 @@ ON_LOOPBACK = """
 const { Server } = require("node:net"), listen = Server.prototype.listen;
 Server.prototype.listen = function (port, ...rest) { return listen.call(this, port, "127.0.0.1", ...rest); };
 """
+# It also needs this, which Debian 12's Node 18 lacks.
+WEB_CRYPTO = 'globalThis.crypto ??= require("crypto").webcrypto;'
 
 
 def free_ports(address, count):
@@ -83,6 +85,6 @@ class Everything(Peer):
     def __init__(self, folder):
         [port] = free_ports("127.0.0.1", 1)
         self.url = f"http://127.0.0.1:{port}/mcp"
-        (folder / "loopback.cjs").write_text(ON_LOOPBACK)
+        (folder / "loopback.cjs").write_text(ON_LOOPBACK + WEB_CRYPTO)
         command = ["node", "--require=./loopback.cjs", EVERYTHING, "streamableHttp"]
         self.start(folder, command, lambda: "listening" in self.log.read_text(), PORT=str(port), LEAKED=SECRET)

@@ -10,8 +10,9 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from support import eventually, make_tar
+from support import BUILD, eventually, make_tar
 
+REGISTRY = BUILD / "docker-registry/usr/bin/docker-registry"
 TOOLS = ["sh", "cat", "ls", "id", "touch", "grep", "env"]
 FOLDER = {"type": tarfile.DIRTYPE, "mode": 0o755}
 
@@ -61,7 +62,7 @@ def registry(sandmoat):
     config, log = sandmoat.folder / "registry.yml", sandmoat.folder / "registry.log"
     config.write_text(json.dumps({"version": "0.1", "storage": storage, "http": {"addr": address}}))
     with log.open("w") as output:
-        process = subprocess.Popen(["docker-registry", "serve", config], env={}, stdout=output, stderr=output)
+        process = subprocess.Popen([REGISTRY, "serve", config], env={}, stdout=output, stderr=output)
     try:
         eventually(lambda: "listening on" in log.read_text())
         second = make_tar(("opt/.wh.gone", b""), ("opt/which", b"second\n"))
