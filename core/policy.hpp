@@ -117,7 +117,8 @@ struct Policy {
   std::map<std::string, Credential> credentials;
   std::map<std::string, Model> models;
   std::map<std::string, Connector> connectors;
-  std::set<std::string> services;  ///< The routes at which this host has one.
+  std::set<std::string> services;                     ///< The routes at which this host has one.
+  std::map<std::string, std::string> usual_services;  ///< The plugin to suggest for a route.
   /// Why a secret could not be read, by its table, such as "models.default". Only a run that asks for it fails.
   std::map<std::string, std::string> unreadable;
   IdentityPolicy identity;

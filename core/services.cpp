@@ -15,8 +15,10 @@ std::pair<std::string, std::string> connector_and_tool(const std::string& entry)
   return {entry.substr(0, colon), entry.substr(std::min(colon + 1, entry.size()))};
 }
 
-void require_running(const std::string& route, const std::string& plugin, const Policy& policy) {
+void require_running(const std::string& route, const Policy& policy) {
   if (policy.services.contains(route)) return;
+  const auto usual = policy.usual_services.find(route);
+  const std::string plugin = usual != policy.usual_services.end() ? usual->second : route.substr(route.find('/') + 1);
   throw Error(code::unsupported,
               "this host has no such service to grant: add \"" + plugin + "\" to `plugins.services`");
 }
@@ -27,7 +29,7 @@ void require_connector(const std::string& entry, const Project& project, const P
     throw above_ceiling("the connector '" + entry + "'", "connectors", project);
   }
   require_configured("connector", name, policy.connectors.contains(name), policy);
-  require_running(connectors_route, "mcp-connectors", policy);
+  require_running(connectors_route, policy);
   if (const auto& offered = policy.connectors.at(name).tools; offered && !tool.empty() && !has(*offered, tool)) {
     throw Error(code::invalid, "'" + tool + "' is not among `connectors." + name + ".tools`");
   }
@@ -50,14 +52,14 @@ void require_servable(const ServiceRequest& wanted, const Project& project, cons
   if (ceiling && wanted.drive.access > access_named(ceiling->drive)) {
     throw above_ceiling("'" + text_of({wanted.drive.access}) + "'", "drive", project);
   }
-  if (wanted.drive.access != DriveGrant::Access::none) require_running(drive_route, "drive", policy);
+  if (wanted.drive.access != DriveGrant::Access::none) require_running(drive_route, policy);
   if (wanted.search && ceiling && !ceiling->search) throw above_ceiling("web search", "search", project);
-  if (wanted.search) require_running(search_route, "web-search", policy);
+  if (wanted.search) require_running(search_route, policy);
   for (const std::string& entry : wanted.connectors) require_connector(entry, project, policy);
   for (const std::string& name : wanted.others) {
     if (ceiling && !has(ceiling->services, name))
       throw above_ceiling("the service '" + name + "'", "services", project);
-    require_running(std::string(other_routes) + name, name, policy);
+    require_running(std::string(other_routes) + name, policy);
   }
 }
 

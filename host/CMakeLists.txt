@@ -25,9 +25,11 @@ add_executable(sandmoat main.cpp
 target_link_libraries(sandmoat PRIVATE sandmoat_host)
 set_target_properties(sandmoat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
-add_library(http MODULE modules/http_body.cpp modules/http_call.cpp modules/http_client.cpp modules/http_outbound.cpp
-                        modules/http_server.cpp modules/http_tls.cpp modules/websocket.cpp)
-target_link_libraries(http PRIVATE sandmoat_wire Poco::Net Poco::NetSSL OpenSSL::SSL Threads::Threads)
+add_library(http_framing OBJECT modules/http_body.cpp modules/websocket.cpp)
+target_link_libraries(http_framing PUBLIC sandmoat_wire Poco::Net OpenSSL::Crypto)
+add_library(http MODULE modules/http_call.cpp modules/http_client.cpp modules/http_module.cpp modules/http_outbound.cpp
+                        modules/http_server.cpp modules/http_tls.cpp)
+target_link_libraries(http PRIVATE http_framing Poco::NetSSL OpenSSL::SSL Threads::Threads)
 add_library(tar MODULE modules/tar.cpp)
 target_link_libraries(tar PRIVATE sandmoat_wire LibArchive::LibArchive)
 add_library(authority OBJECT modules/authority.cpp modules/guest_links.cpp)

@@ -1,5 +1,7 @@
 #include "host/tasks.hpp"
 
+#include "host/pause.hpp"
+
 namespace sandmoat::host {
 
 void Tasks::post(std::function<void()> task) {
@@ -19,10 +21,7 @@ void Tasks::post(std::function<void()> task) {
 
 std::jthread Tasks::every(Duration interval, std::function<void()> task) {
   return std::jthread([this, interval, task = std::move(task)](const std::stop_token& stop) {
-    std::mutex mutex;
-    std::condition_variable_any never;
-    std::unique_lock lock(mutex);
-    while (!never.wait_for(lock, stop, interval, [&] { return stop.stop_requested(); })) guarded(task);
+    while (pause(interval, stop)) guarded(task);
   });
 }
 

@@ -12,8 +12,8 @@ add_executable(unit-tests
   host/authority_test.cpp host/guest_client_test.cpp host/input_test.cpp
   plugins/cgroups_test.cpp plugins/drive_test.cpp plugins/egress_test.cpp plugins/k8s_test.cpp
   plugins/sqlite_store_test.cpp)
-target_link_libraries(unit-tests PRIVATE sandmoat_host authority drive_text egress_judge k8s_objects
-                                         local_runtime_cgroups sqlite_database
+target_link_libraries(unit-tests PRIVATE sandmoat_host authority drive_text egress_judge http_framing k8s_objects
+                                         local_runtime_cgroups mcp_filter sqlite_database
                                          GTest::gmock_main ${RAPIDCHECK_LIBRARY})
 
 target_link_options(unit-tests PRIVATE -Wl,--wrap=getrandom)

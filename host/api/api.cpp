@@ -207,30 +207,35 @@ HttpResponse Api::handle_as(const Caller& caller, const HttpRequest& request) {
 }
 
 HttpResponse Api::answer(const HttpRequest& request, const Caller* known, bool passed_on) {
-  std::string route = "none";
+  const Route* route = nullptr;
+  const auto name = [&] {
+    return route == nullptr ? "none" : std::string(route->method) + " " + std::string(route->pattern);
+  };
   HttpResponse response;
   try {
     response = dispatch(request, known, passed_on, route);
   } catch (const Error& error) {
     response = problem_response(error);
   } catch (const std::exception& error) {
-    engine_.telemetry().log(LogLevel::error, route + ": " + error.what());
+    engine_.telemetry().log(LogLevel::error, name() + ": " + error.what());
     response = problem_response({code::internal, std::string("an unexpected failure: ") + error.what()});
   } catch (...) {
     response = problem_response(core::no_exception());
   }
   // A browser must never take a sandbox's bytes for a page of this origin.
   response.headers["x-content-type-options"] = "nosniff";
-  if (route != "GET /") response.headers["content-security-policy"] = "default-src 'none'; sandbox";
+  if (route == nullptr || route->kind != Route::page) {
+    response.headers["content-security-policy"] = "default-src 'none'; sandbox";
+  }
   response.headers["cache-control"] = "no-store";
   if (known == nullptr && !passed_on) {
-    engine_.telemetry().count("api_requests", {{"route", route}, {"status", std::to_string(response.status)}});
-    engine_.telemetry().log(LogLevel::debug, "request", {{"route", route}, {"status", response.status}});
+    engine_.telemetry().count("api_requests", {{"route", name()}, {"status", std::to_string(response.status)}});
+    engine_.telemetry().log(LogLevel::debug, "request", {{"route", name()}, {"status", response.status}});
   }
   return response;
 }
 
-HttpResponse Api::dispatch(const HttpRequest& request, const Caller* known, bool passed_on, std::string& route_name) {
+HttpResponse Api::dispatch(const HttpRequest& request, const Caller* known, bool passed_on, const Route*& matched) {
   const std::size_t mark = request.target.find('?');
   const std::string path = request.target.substr(0, mark);
   const auto check_key = [this, keyless = known != nullptr || is_open(path),
@@ -249,7 +254,7 @@ HttpResponse Api::dispatch(const HttpRequest& request, const Caller* known, bool
     if (!params) continue;
     allowed.emplace_back(route.method);
     if (route.method != (request.method == "HEAD" ? "GET" : request.method)) continue;
-    route_name = std::string(route.method) + " " + std::string(route.pattern);
+    matched = &route;
     call.params = std::move(*params);
     if (mark != std::string::npos) call.query = parse_query(request.target.substr(mark + 1), route);
     authorize(route, call);

@@ -39,7 +39,7 @@ class Api {
 
  private:
   HttpResponse answer(const HttpRequest& request, const Caller* known, bool passed_on);
-  HttpResponse dispatch(const HttpRequest& request, const Caller* known, bool passed_on, std::string& route_name);
+  HttpResponse dispatch(const HttpRequest& request, const Caller* known, bool passed_on, const Route*& matched);
   Caller authenticate(const HttpRequest& request);
   HttpResponse perform(const Route& route, Call& call, bool passed_on);
 

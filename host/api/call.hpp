@@ -64,6 +64,7 @@ struct Route {
     /// Only so many requests that can wait for long are taken at once, so that there is always room for the others.
     waits,
     admin,  ///< Quick, and for admin keys alone.
+    page,   ///< Quick, and its handler sets the content security policy.
   };
 
   /// Which replica answers a call about a run.

@@ -39,7 +39,7 @@ HttpResponse console_file(const Call& call) {
 
 std::vector<Route> console_routes() {
   return {
-      {"GET", "/", console_page},
+      {"GET", "/", console_page, {}, Route::page},
       {"GET", "/console/{file}", console_file},
   };
 }

@@ -1,4 +1,5 @@
 #include "host/api/call.hpp"
+#include "host/input/base64.hpp"
 #include "host/input/text.hpp"
 
 namespace sandmoat::host {

@@ -4,6 +4,7 @@
 #include <sandmoat/streams.hpp>
 
 #include "host/api/call.hpp"
+#include "host/input/base64.hpp"
 #include "host/input/shapes.hpp"
 #include "host/input/text.hpp"
 

@@ -250,7 +250,7 @@ constexpr std::array subcommands{
     Subcommand{"plugins list", "List the bundled and the configured plugins", plugins_list_command,
                [](Flags& f) { f.json(); f.config(); }},
     Subcommand{"plugins new", "Write a small working plugin into ./NAME", plugins_new_command,
-               [](Flags& f) { f.words("KIND_NAME", 2, 2, "runtime, store, egress, harness or service; then its name"); }},
+               [](Flags& f) { f.words("KIND_NAME", 2, 2, "Its kind: runtime, store, egress, harness or service. Then its name"); }},
     Subcommand{"plugins check", "Check that a plugin keeps the promises of its kind", plugins_check_command,
                [](Flags& f) {
                  f.words("LIBRARY", 1, 1, "Its path, or a bundled plugin's name");
@@ -298,6 +298,16 @@ const Subcommand& take_subcommand(std::vector<std::string>& arguments) {
   if (!group.empty()) throw Error(code::invalid, quote(two) + " is not a command; try " + join(group, ", "));
   throw Error(code::invalid,
               quote(*first) + " is not a command" + suggestion(*first, names, "; see `sandmoat --help`"));
+}
+
+// Of too few words, CLI11 gives the count alone.
+std::string explain(const CLI::App& app, const CLI::ParseError& error) {
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->get_positional() && std::string_view(error.what()).starts_with(option->get_name() + ": At least")) {
+      return "an argument is missing. " + option->get_description();
+    }
+  }
+  return error.what();
 }
 
 std::string explain_extra(const CLI::App& app, const std::string& extra, Tail tail) {
@@ -365,7 +375,7 @@ Options parse_arguments(std::vector<std::string> arguments) {
     std::cout << app.help();
     return {};
   } catch (const CLI::ParseError& error) {
-    throw Error(code::invalid, std::string(error.what()) + "; see `" + app.get_name() + " --help`");
+    throw Error(code::invalid, explain(app, error) + "; see `" + app.get_name() + " --help`");
   }
   for (const auto& extra : app.remaining()) {
     if (extra != "--") throw Error(code::invalid, explain_extra(app, extra, command.tail));

@@ -16,6 +16,7 @@ std::string route_of(const core::LoadedPlugin& plugin) {
 }  // namespace
 
 void read_services(const Field& list, PluginReader& reader, bool may_use_drive, Config& config) {
+  config.policy.usual_services = {{core::search_route, "web-search"}, {core::connectors_route, "mcp-connectors"}};
   // The drive's libraries take longer to load than a sandbox does to start.
   for (const Field& choice : list || !may_use_drive ? list.items(100) : std::vector<Field>(1)) {
     const ConfiguredPlugin service = reader.read(choice, "drive", Service::kind);

@@ -3,11 +3,8 @@
 #include <algorithm>
 #include <charconv>
 #include <numeric>
-#include <sstream>
 #include <utility>
 
-#include <Poco/Base64Decoder.h>
-#include <Poco/Base64Encoder.h>
 #include <Poco/DateTimeFormatter.h>
 #include <Poco/DateTimeParser.h>
 #include <Poco/RegularExpression.h>
@@ -117,27 +114,6 @@ std::string nearest(std::string_view word, std::span<const std::string_view> opt
 std::string suggestion(std::string_view word, std::span<const std::string_view> options, const std::string& fallback) {
   const std::string best = nearest(word, options);
   return edit_distance(word.substr(0, 64), best) <= 2 ? "; the nearest is `" + best + "`" : fallback;
-}
-
-std::string to_base64(std::string_view bytes) {
-  std::ostringstream text;
-  Poco::Base64Encoder encoder(text);
-  encoder.rdbuf()->setLineLength(0);
-  encoder.write(bytes.data(), static_cast<std::streamsize>(bytes.size()));
-  encoder.close();
-  return text.str();
-}
-
-std::optional<std::string> from_base64(std::string_view text) {
-  std::string compact(text);
-  std::erase_if(compact, [](char c) { return c == '\n' || c == '\r'; });
-  std::istringstream input(compact);
-  Poco::Base64Decoder decoder(input);
-  std::ostringstream bytes;
-  bytes << decoder.rdbuf();
-  // Poco stops quietly at what it cannot read, so the result must give the text back.
-  if (to_base64(bytes.view()) != compact) return std::nullopt;
-  return bytes.str();
 }
 
 std::string format_time(Time time) {

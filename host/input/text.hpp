@@ -33,9 +33,6 @@ std::string nearest(std::string_view word, std::span<const std::string_view> opt
 /// "; the nearest is `option`" if one is close enough to be what was meant, and otherwise `fallback`.
 std::string suggestion(std::string_view word, std::span<const std::string_view> options, const std::string& fallback);
 
-std::string to_base64(std::string_view bytes);
-std::optional<std::string> from_base64(std::string_view text);
-
 /// RFC 3339, in UTC, with milliseconds.
 std::string format_time(Time time);
 std::optional<Time> parse_time(const std::string& text);

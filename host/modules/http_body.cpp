@@ -8,8 +8,7 @@
 
 #include <sandmoat/error.hpp>
 
-namespace sandmoat::host {
-namespace http {
+namespace sandmoat::host::http {
 namespace {
 
 constexpr std::size_t max_line = 4096;
@@ -126,9 +125,4 @@ Headers headers_of(const Poco::Net::HTTPMessage& message) {
   return headers;
 }
 
-}  // namespace http
-
-extern "C" __attribute__((visibility("default")))
-const HttpModule sandmoat_http{SANDMOAT_VERSION, http::listen, http::check, http::connect, http::outbound};
-
-}  // namespace sandmoat::host
+}  // namespace sandmoat::host::http

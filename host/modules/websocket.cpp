@@ -1,16 +1,15 @@
 #include "host/modules/websocket.hpp"
 
-#include <condition_variable>
-#include <sstream>
 #include <thread>
 
-#include <Poco/Base64Encoder.h>
 #include <Poco/SHA1Engine.h>
 #include <openssl/rand.h>
 
 #include <sandmoat/streams.hpp>
 
+#include "host/input/base64.hpp"
 #include "host/modules/http_body.hpp"
+#include "host/pause.hpp"
 
 namespace sandmoat::host::http {
 namespace {
@@ -37,14 +36,6 @@ std::string random_bytes(std::size_t count) {
   return bytes;
 }
 
-std::string base64_of(const std::string& bytes) {
-  std::ostringstream text;
-  Poco::Base64Encoder encoder(text);
-  encoder << bytes;
-  encoder.close();
-  return text.str();
-}
-
 std::uint64_t big_endian(std::string_view bytes) {
   std::uint64_t number = 0;
   for (const char byte : bytes) number = number << 8U | static_cast<unsigned char>(byte);
@@ -58,7 +49,7 @@ Error connection_broke() { return {code::unavailable, "the connection broke"}; }
 }  // namespace
 
 WebSocket::WebSocket(Poco::Net::HTTPSession& session, Side side, Duration idle)
-    : socket_(session.socket()), side_(side), idle_(idle) {
+    : WebSocket(session.socket(), side, idle) {
   Poco::Buffer<char> buffered(0);
   session.drainBuffer(buffered);
   if (!buffered.empty()) early_.assign(buffered.begin(), buffered.size());
@@ -66,13 +57,13 @@ WebSocket::WebSocket(Poco::Net::HTTPSession& session, Side side, Duration idle)
   socket_.setNoDelay(true);
 }
 
-std::string WebSocket::new_key() { return base64_of(random_bytes(16)); }
+std::string WebSocket::new_key() { return to_base64(random_bytes(16)); }
 
 std::string WebSocket::accept_for(const std::string& key) {
   Poco::SHA1Engine hash;
   hash.update(key + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11");
   const auto& digest = hash.digest();
-  return base64_of({digest.begin(), digest.end()});
+  return to_base64(std::string(digest.begin(), digest.end()));
 }
 
 std::size_t WebSocket::receive(std::span<char> buffer) try {
@@ -153,10 +144,7 @@ void WebSocket::answer_close() {
 }
 
 void WebSocket::keep_pinging(const std::stop_token& stop) try {
-  std::mutex mutex;
-  std::condition_variable_any never;
-  for (std::unique_lock lock(mutex);
-       !never.wait_for(lock, stop, ping_interval, [&] { return stop.stop_requested(); });) {
+  while (pause(ping_interval, stop)) {
     if (wait_for(descriptor(), POLLOUT, 0)) send(Opcode::ping, "");
   }
 } catch (const Error&) {

@@ -21,6 +21,8 @@ class WebSocket : public Stream {
 
   /// Takes over from `session`, after the handshake. A peer that takes nothing for `idle` is given up.
   WebSocket(Poco::Net::HTTPSession& session, Side side, Duration idle);
+  WebSocket(const Poco::Net::StreamSocket& socket, Side side, Duration idle)
+      : socket_(socket), side_(side), idle_(idle) {}
 
   std::size_t read(std::span<char> buffer) override;
   void write(std::string_view bytes) override;

@@ -9,6 +9,7 @@
 #include "core/secrets.hpp"
 #include "host/config/config.hpp"
 #include "host/config/install.hpp"
+#include "host/input/base64.hpp"
 #include "host/input/text.hpp"
 #include "host/private_file.hpp"
 

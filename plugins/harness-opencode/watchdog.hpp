@@ -1,12 +1,10 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <thread>
 
-#include <sandmoat/types.hpp>
+#include "common/pause.hpp"
 
 namespace sandmoat::opencode {
 
@@ -27,12 +25,9 @@ class Watchdog : public Interface {
   using Clock = std::chrono::steady_clock;
 
   void watch(const std::stop_token& done) {
-    std::mutex mutex;
-    std::condition_variable_any never;
-    std::unique_lock lock(mutex);
     while (Clock::now() < deadline_.load()) {
-      const auto look_at = std::min(deadline_.load(), Clock::now() + limit_);
-      if (never.wait_until(lock, done, look_at, [&] { return done.stop_requested(); })) return;
+      const auto left = std::chrono::ceil<Duration>(deadline_.load() - Clock::now());
+      if (!sandmoat::pause(std::min(left, limit_), done)) return;
     }
     ran_out_ = true;
     source_.request_stop();

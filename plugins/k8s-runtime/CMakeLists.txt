@@ -1,6 +1,7 @@
 find_package(yaml-cpp REQUIRED)
 
 add_library(k8s_api OBJECT api/client.cpp api/credentials.cpp api/kubeconfig.cpp api/pod_cache.cpp)
+target_include_directories(k8s_api PUBLIC ${PROJECT_SOURCE_DIR}/plugins)
 target_link_libraries(k8s_api PUBLIC Sandmoat::sdk nlohmann_json::nlohmann_json Poco::NetSSL OpenSSL::SSL yaml-cpp
                                      Threads::Threads)
 add_library(k8s_objects OBJECT manifests.cpp policies.cpp status.cpp)

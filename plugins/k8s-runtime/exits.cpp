@@ -4,7 +4,7 @@
 #include <netdb.h>
 #include <sys/eventfd.h>
 
-#include "api/pause.hpp"
+#include "common/pause.hpp"
 #include "sockets.hpp"
 
 namespace sandmoat::k8s {

@@ -1,5 +1,5 @@
 // The mode "pods": each Pod belongs directly to its owner.
-#include "api/pause.hpp"
+#include "common/pause.hpp"
 #include "launch.hpp"
 
 namespace sandmoat::k8s {

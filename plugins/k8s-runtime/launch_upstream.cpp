@@ -2,8 +2,8 @@
 // which the core then warms, keeps and checks like any other.
 #include <set>
 
-#include "api/pause.hpp"
 #include "api/time.hpp"
+#include "common/pause.hpp"
 #include "launch.hpp"
 
 namespace sandmoat::k8s {

@@ -1,6 +1,6 @@
-#include "api/pause.hpp"
 #include "api/pod_cache.hpp"
 #include "api/time.hpp"
+#include "common/pause.hpp"
 #include "exits.hpp"
 #include "launch.hpp"
 #include "sockets.hpp"

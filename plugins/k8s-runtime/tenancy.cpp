@@ -1,6 +1,6 @@
 #include "tenancy.hpp"
 
-#include "api/pause.hpp"
+#include "common/pause.hpp"
 #include "policies.hpp"
 
 namespace sandmoat::k8s {

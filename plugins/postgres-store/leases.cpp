@@ -1,6 +1,6 @@
 #include "leases.hpp"
 
-#include <condition_variable>
+#include "common/pause.hpp"
 
 namespace sandmoat::postgres {
 namespace {
@@ -27,11 +27,7 @@ void Leases::join(const std::string& id) {
   });
   renew();
   renewer_ = std::jthread([this](const std::stop_token& stop) {
-    std::mutex mutex;
-    std::condition_variable_any never;
-    std::unique_lock lock(mutex);
-    for (bool failing = false;
-         !never.wait_for(lock, stop, length_ / renewals_per_lease, [&] { return stop.stop_requested(); });) {
+    for (bool failing = false; pause(length_ / renewals_per_lease, stop);) {
       try {
         renew();
         failing = false;

@@ -116,7 +116,7 @@ def test_the_server_gets_the_credential_and_only_what_was_judged(outside, everyt
     judged = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "echo", "arguments": {"a": 1}}}
     assert request.json == judged
 
-    text = json.dumps(listing, indent=1).replace("\n", "\r\ndata: ")
+    text = json.dumps(listing, indent=1).replace("\n", "\r\n: within\r\ndata: ")
     pieces = [": wait\r", "\nid: 1\r\ndata:\r\n\r\ndata: " + text[:20], text[20:] + "\r", "\n\r\n"]
     outside.routes["/mcp"] = lambda handler, request: handler.stream(pieces)
     assert [one["result"] for one in post(run, "scripted", message)[2]] == [{"tools": [{"name": "echo"}]}]

@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from outside import curl
 from support import Run, eventually
 from test_identity import HOLD
 
@@ -59,6 +60,13 @@ def test_text_stays_text(server):
     found = server.get("/v1/runs?label=k%3D" + "".join(f"%{byte:02x}" for byte in text.encode()))["items"]
     assert [(one["id"], one["task"]) for one in found] == [(run.id, text)]
     assert "UTF-8" in server.get("/v1/runs?label=k%3D%ff", status=400)["detail"]
+
+
+def test_a_key_that_the_database_would_refuse_is_only_a_wrong_key(sandmoat, run):
+    key = "$(printf %s $SANDMOAT_RUN_KEY | sed 's/_/_\\xff/')"
+    asked = f"--noproxy '*' -H \"Authorization: Bearer {key}\" http://{sandmoat.gateway}/run"
+    status, body = curl(run, asked)
+    assert (status, "no live identity" in body) == (403, True)
 
 
 def test_a_quota_holds_across_hosts_and_their_events_have_one_order(sandmoat):

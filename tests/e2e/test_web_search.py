@@ -71,3 +71,9 @@ def test_a_service_reaches_its_server_through_the_corporate_proxy(outside):
         for one in outside.requests
     ]
     assert seen == [("CONNECT", "Basic bWU6d29yZA==", None), ("GET", None, SECRET)]
+
+
+def test_a_service_reaches_a_pinned_host_past_the_corporate_proxy(outside):
+    egress = f'proxy = "http://{PUBLIC}:8443"\nhosts = {{ "a.test" = "{PUBLIC}" }}'
+    assert "Page" in serve(outside, "brave", egress=egress).create(search=True).sh("sandmoat-web-search a")
+    assert [one.method for one in outside.requests] == ["GET"]

@@ -5,6 +5,10 @@
 #include <functional>
 #include <iostream>
 
+#include <Poco/Net/StreamSocketImpl.h>
+
+#include <sandmoat/streams.hpp>
+
 #include "core/grants.hpp"
 #include "core/json.hpp"
 #include "egress-proxy/judge/hello.hpp"
@@ -12,6 +16,8 @@
 #include "egress-proxy/judge/model_request.hpp"
 #include "guest/wire/protocol.hpp"
 #include "host/input/rules.hpp"
+#include "host/modules/websocket.hpp"
+#include "mcp-connectors/filter.hpp"
 #include "tests/support/hello.hpp"
 
 #define PROMISE(holds) \
@@ -207,6 +213,84 @@ bool frames(std::string_view bytes) {
                            CloseInput, CloseOutput, Signal, Resize, Forget, Get, Put, Entry, Remove, Dial>(frame);
 }
 
+class Trickle : public PieceReader {
+ public:
+  explicit Trickle(std::string_view bytes) : bytes_(bytes) {}
+
+ private:
+  std::string next_piece() override { return std::string(bytes_.substr(std::min(at_++, bytes_.size()), 1)); }
+
+  std::string_view bytes_;
+  std::size_t at_ = 0;
+};
+
+// A sandbox's message if it starts with a brace, and otherwise a server's events.
+bool connector(std::string_view bytes) {
+  static const Connector granted{.name = "a", .secrets = {"s3cret-value"}, .tools = std::vector<std::string>{"echo"}};
+  if (bytes.starts_with('{')) {
+    mcp::Verdict verdict;
+    if (!accepts([&] { verdict = mcp::judge(json::parse(bytes, code::invalid, "it"), granted); })) return false;
+    if (!verdict.problem.empty()) return false;
+    const mcp::Json sent = mcp::Json::parse(json::write(verdict.message));
+    const std::string method = json::text_in(sent, "method");
+    PROMISE(method != "tools/call" || sent.at("params").at("name") == "echo");
+    PROMISE(!method.starts_with("resources/") && !method.starts_with("prompts/"));
+    PROMISE(mcp::judge(sent, granted).message == sent);
+    return true;
+  }
+  const auto shown = [](std::unique_ptr<Reader> events) {
+    std::string all;
+    accepts([&] { all = read_all(mcp::shown_events(std::move(events), granted).get(), 1, "it"); });
+    return all;
+  };
+  const std::string once = shown(std::make_unique<StringReader>(std::string(bytes)));
+  PROMISE(shown(std::make_unique<Trickle>(bytes)) == once && once.find(granted.secrets[0]) == npos);
+  for (std::size_t at = 0; (at = once.find("\ndata: ", at)) != npos;) {
+    at += std::strlen("\ndata: ");
+    const mcp::Json message = mcp::Json::parse(once.substr(at, once.find('\n', at) - at));
+    const mcp::Json& tools = json::member(json::member(message, "result"), "tools");
+    PROMISE(!tools.is_array() ||
+            std::ranges::all_of(tools, [](const auto& tool) { return tool.at("name") == "echo"; }));
+  }
+  return once.find("data: ") != npos;
+}
+
+// What a WebSocket's server makes of a client's bytes, read `step` at a time.
+struct Unframed {
+  Unframed(std::string_view bytes, std::size_t step) {
+    std::array<int, 2> ends{};
+    PROMISE(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0);
+    const Fd client(ends[0]);
+    PROMISE(write_all(client.get(), bytes) == 0 && ::shutdown(client.get(), SHUT_WR) == 0);
+    const Poco::Net::StreamSocket socket(new Poco::Net::StreamSocketImpl(ends[1]));  // NOLINT(*-owning-memory)
+    host::http::WebSocket server(socket, host::http::WebSocket::Side::server, {});
+    ended = accepts([&] {
+      for (std::string piece(step, '\0'); const std::size_t size = server.read(piece);) data.append(piece, 0, size);
+    });
+    ::shutdown(ends[1], SHUT_WR);
+    FdReader reader(client.get(), "the answers");
+    answers = read_all(&reader, 1, "the answers");
+  }
+  std::string data;
+  std::string answers;
+  bool ended = false;
+};
+
+bool websocket(std::string_view bytes) {
+  bytes = bytes.substr(0, 4096);
+  const Unframed once(bytes, 4096);
+  const Unframed slowly(bytes, 3);
+  PROMISE(slowly.ended == once.ended && slowly.data == once.data && once.data.size() <= bytes.size());
+  // It answers with whole pongs, and last with one close.
+  for (std::string_view rest = once.answers; !rest.empty();) {
+    const std::size_t size = rest.size() < 2 ? npos : 2U + static_cast<unsigned char>(rest[1]);
+    PROMISE(size <= std::min<std::size_t>(rest.size(), 127));
+    PROMISE(rest[0] == '\x8a' || (rest[0] == '\x88' && size == rest.size()));
+    rest.remove_prefix(size);
+  }
+  return once.ended;
+}
+
 }  // namespace
 
 const std::vector<Target>& targets() {
@@ -242,6 +326,16 @@ const std::vector<Target>& targets() {
        {wire::frame(wire::Start{1, {.argv = {"a", "b"}, .env = {{"c", "d"}}}}),
         wire::frame(wire::Process{{.id = 2, .argv = {"a"}}}), wire::frame(wire::Entry{{.path = "a/b"}}),
         wire::frame(wire::Failure{"a", "b"})}},
+      {"connector",
+       connector,
+       {R"({"id":1,"method":"tools/call","params":{"name":"echo","arguments":{"a":"some text"},"_meta":{"progressToken":2}}})",
+        R"({"id":"resources/read","method":"initialize","params":{"clientInfo":{"name":"prompts/get"}}})",
+        ": a\r\nid: 1\ndata: {\"result\":\n: b\ndata: {\"tools\":[{\"name\":\"echo\"},{\"name\":\"hidden\"}]}}\n\n",
+        "data: {\"result\":{\"capabilities\":{\"tools\":1},\"a\":\"s3cret-value\"}}\r\r"}},
+      {"websocket",
+       websocket,
+       {"\x02\x83maskone\x89\x82maskhi\x80\x83masktwo\x82\x80mask",
+        "\x82\xfe\x01\x01mask" + std::string(257, 'a') + "\x88\x82mask\x03\xe8"}},
   };
   return all;
 }

@@ -1,3 +1,4 @@
+#include "host/input/base64.hpp"
 #include "host/input/field.hpp"
 #include "host/input/quantity.hpp"
 #include "host/input/text.hpp"

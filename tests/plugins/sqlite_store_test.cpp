@@ -95,6 +95,16 @@ TEST_F(Sqlite, HostsThatOpenANewStoreAtOnceMigrateItOnce) {
   EXPECT_EQ(Opened(path).runs.list({}).size(), hosts.size());
 }
 
+TEST_F(Sqlite, AHostThatIsStuckInItsSetUpHoldsNoOtherForEver) {
+  Fd stuck(::open((path + "-hosts").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  const flock first_byte{.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_len = 1};
+  ASSERT_EQ(::fcntl(stuck.get(), F_OFD_SETLK, &first_byte), 0);
+  const auto open = [&] { const sql::SqlStore store(std::make_unique<SqliteDatabase>(path, false, Duration(50))); };
+  EXPECT_THAT(test::failure_of(open), HasSubstr("another host has it locked"));
+  stuck.reset();
+  EXPECT_THAT(Opened(path).runs.list({}), IsEmpty());
+}
+
 TEST_F(Sqlite, NeighbouringReleasesShareAStore) {
   Opened older(path);
   older.runs.insert(run("before"), {}, {});

@@ -2,6 +2,7 @@
 
 #include <sandmoat/streams.hpp>
 
+#include "host/input/base64.hpp"
 #include "host/input/text.hpp"
 
 namespace sandmoat::host::cli::mcp {

@@ -6,6 +6,7 @@
 
 #include "host/cli/mcp/content.hpp"
 #include "host/config/install.hpp"
+#include "host/input/base64.hpp"
 #include "host/input/text.hpp"
 #include "host/modules/tar.hpp"
 
@@ -120,7 +121,13 @@ void read_one_file(Use& use) {
   use.arguments.only({"path", "offset"});
   const std::string path = use.file_path();
   const auto offset = static_cast<std::size_t>(use.arguments["offset"].integer(0, max_shown_file).value_or(0));
-  const HttpResponse file = use.get(use.run() + "/files/" + percent_encode(path, true));
+  HttpResponse file;
+  try {
+    file = use.get(use.run() + "/files/" + percent_encode(path, true));
+  } catch (const Error& error) {
+    if (error.code() != code::conflict) throw;
+    throw Error(code::conflict, quote(path) + " is not a plain file; list_files shows what it is, or what it holds");
+  }
   use.content.push_back(file_content(path, read_all(file.body.get(), max_shown_file / MiB, quote(path)), offset));
 }
 

@@ -10,8 +10,8 @@
 #include <sandmoat/fd.hpp>
 #include <sandmoat/http.hpp>
 
+#include "common/pause.hpp"
 #include "credentials.hpp"
-#include "pause.hpp"
 
 namespace sandmoat::k8s {
 namespace {

@@ -1,6 +1,6 @@
 #include "pod_cache.hpp"
 
-#include "pause.hpp"
+#include "common/pause.hpp"
 
 namespace sandmoat::k8s {
 

@@ -59,6 +59,7 @@ def test_an_agent_runs_code_and_gets_files_and_pictures(sandmoat, served):
             await use(client, "write_file", path="out/raw.png", content="\0")
             assert "offset 262144" in await use(client, "read_file", path="out/a b?.txt")
             assert await use(client, "read_file", path="out/a b?.txt", offset=399_998) == "é"
+            assert "list_files" in await use(client, "read_file", True, path="out")
             assert f"plot\t{len(PNG)} bytes" in await use(client, "list_files", path="out")
             parts = {part.type: part for part in (await client.call_tool("get_artifacts", {})).content}
             assert (parts["image"].mime_type, base64.b64decode(parts["image"].data)) == ("image/png", PNG)

@@ -6,7 +6,7 @@
 
 #include <sandmoat/types.hpp>
 
-namespace sandmoat::k8s {
+namespace sandmoat {
 
 /// Sleeps. False if `stop` fired.
 inline bool pause(Duration length, const std::stop_token& stop) {
@@ -15,4 +15,4 @@ inline bool pause(Duration length, const std::stop_token& stop) {
   return !std::condition_variable_any().wait_for(lock, stop, length, [&] { return stop.stop_requested(); });
 }
 
-}  // namespace sandmoat::k8s
+}  // namespace sandmoat
