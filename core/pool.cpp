@@ -96,6 +96,9 @@ void Pool::plan() {
   if (stopping_) return;
   for (auto& [key, shelf] : shelves) {
     const Shelf& before = shelves_[key];
+    if (shelf.built_from.empty() && shelf.error != before.error) {
+      parts_.host.log(LogLevel::warning, "the pool of " + key.first + "/" + key.second + ": " + shelf.error);
+    }
     if (shelf.built_from.empty() || before.built_from != shelf.built_from ||
         before.spec.resources != shelf.spec.resources) {
       continue;
@@ -178,7 +181,7 @@ void Pool::fill(const std::string& name, const Key& key, const Policy& policy, c
   const auto member = members_.find(name);
   if (!failure.empty() || stop.stop_requested()) {
     back_off(member->second, failure.empty() ? "it did not start in time" : failure);
-    discard(member, "start_failed");
+    discard(member, shelf_of(member->second) != nullptr ? "start_failed" : "not_wanted");
     return;
   }
   member->second.phase = Phase::ready;

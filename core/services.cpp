@@ -20,7 +20,7 @@ void require_running(const std::string& route, const Policy& policy) {
   const auto usual = policy.usual_services.find(route);
   const std::string plugin = usual != policy.usual_services.end() ? usual->second : route.substr(route.find('/') + 1);
   throw Error(code::unsupported,
-              "this host has no such service to grant: add \"" + plugin + "\" to `plugins.services`");
+              "this host has no such service to grant: add \"" + plugin + "\" to `plugins.services`, and restart it");
 }
 
 void require_connector(const std::string& entry, const Project& project, const Policy& policy) {
@@ -57,6 +57,10 @@ void require_servable(const ServiceRequest& wanted, const Project& project, cons
   if (wanted.search) require_running(search_route, policy);
   for (const std::string& entry : wanted.connectors) require_connector(entry, project, policy);
   for (const std::string& name : wanted.others) {
+    if (!policy.services.contains(std::string(other_routes) + name) &&
+        (name == drive_route || name == search_route || name == connectors_route)) {
+      throw Error(code::invalid, "'" + name + "' has a grant of its own, and does not belong in `services`");
+    }
     if (ceiling && !has(ceiling->services, name))
       throw above_ceiling("the service '" + name + "'", "services", project);
     require_running(std::string(other_routes) + name, policy);

@@ -224,7 +224,7 @@ HttpResponse Api::answer(const HttpRequest& request, const Caller* known, bool p
   }
   // A browser must never take a sandbox's bytes for a page of this origin.
   response.headers["x-content-type-options"] = "nosniff";
-  if (route == nullptr || route->kind != Route::page) {
+  if (route == nullptr || route->kind != Route::page || response.status != 200) {
     response.headers["content-security-policy"] = "default-src 'none'; sandbox";
   }
   response.headers["cache-control"] = "no-store";

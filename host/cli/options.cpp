@@ -300,14 +300,15 @@ const Subcommand& take_subcommand(std::vector<std::string>& arguments) {
               quote(*first) + " is not a command" + suggestion(*first, names, "; see `sandmoat --help`"));
 }
 
-// Of too few words, CLI11 gives the count alone.
-std::string explain(const CLI::App& app, const CLI::ParseError& error) {
+// Of too few words, CLI11 gives only a name or a count.
+std::string explain(const CLI::App& app, const std::string& message) {
   for (const CLI::Option* option : app.get_options()) {
-    if (option->get_positional() && std::string_view(error.what()).starts_with(option->get_name() + ": At least")) {
+    const std::string name = option->get_name();
+    if (option->get_positional() && (message == name + " is required" || message.starts_with(name + ": At least"))) {
       return "an argument is missing. " + option->get_description();
     }
   }
-  return error.what();
+  return message;
 }
 
 std::string explain_extra(const CLI::App& app, const std::string& extra, Tail tail) {
@@ -375,7 +376,7 @@ Options parse_arguments(std::vector<std::string> arguments) {
     std::cout << app.help();
     return {};
   } catch (const CLI::ParseError& error) {
-    throw Error(code::invalid, explain(app, error) + "; see `" + app.get_name() + " --help`");
+    throw Error(code::invalid, explain(app, error.what()) + "; see `" + app.get_name() + " --help`");
   }
   for (const auto& extra : app.remaining()) {
     if (extra != "--") throw Error(code::invalid, explain_extra(app, extra, command.tail));

@@ -7,6 +7,7 @@
 #include "host/cli/options.hpp"
 #include "host/cli/terminal.hpp"
 #include "host/config/install.hpp"
+#include "host/input/text.hpp"
 #include "host/modules/http.hpp"
 #include "host/state_folder.hpp"
 
@@ -72,15 +73,19 @@ void reload(const Options& options, const Config& running, Engine& engine, Api& 
     engine.reload(config);
     api.set_admin_keys(keys);
     shown.take(config);
-    if (needs_restart(running, config)) {
-      engine.telemetry().log(
-          LogLevel::warning,
-          "only keys, templates, projects, credentials, models, connectors and the pool are reloaded; "
-          "the other changes need a restart");
+    if (const auto left = needing_restart(running, config); !left.empty()) {
+      engine.telemetry().log(LogLevel::warning, "the changes to " + join(left, ", ") + " need a restart");
     }
-    engine.journal().append("", "", {"config.reloaded", Json::object()});
   } catch (const std::exception& error) {
     engine.telemetry().log(LogLevel::error, std::string("the old configuration stays in force: ") + error.what());
+    return;
+  }
+  // Last, so that a key can be withdrawn while the store fails.
+  try {
+    engine.journal().append("", "", {"config.reloaded", Json::object()});
+  } catch (const std::exception& error) {
+    engine.telemetry().log(LogLevel::error,
+                           std::string("the new configuration is in force, unrecorded: ") + error.what());
   }
 }
 

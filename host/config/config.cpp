@@ -276,13 +276,24 @@ Config load_config(const Overrides& overrides, Role role) {
   return config;
 }
 
-bool needs_restart(const Config& running, const Config& fresh) {
-  const auto fixed = [](const Config& c) {
-    return std::tie(c.state_dir, c.accept, c.log_level, c.log_format, c.listen, c.connection_timeout, c.guest_timeout,
-                    c.runtime, c.store, c.egress, c.harnesses, c.services, c.policy.identity, c.control_ca,
-                    c.interception_ca, c.network, c.peer_address);
+std::vector<std::string> needing_restart(const Config& running, const Config& fresh) {
+  std::vector<std::string> keys;
+  const auto compare = [&](const char* key, auto... member) {
+    if (((running.*member != fresh.*member) || ...)) keys.emplace_back(key);
   };
-  return fixed(running) != fixed(fresh) || running.tls.has_value() != fresh.tls.has_value();
+  compare("`state_dir`", &Config::state_dir);
+  compare("`accept`", &Config::accept);
+  compare("`log`", &Config::log_level, &Config::log_format);
+  compare("`server.listen`", &Config::listen);
+  compare("`server.connection_timeout`", &Config::connection_timeout);
+  compare("`server.peer_address`", &Config::peer_address);
+  compare("`runs.guest_timeout`", &Config::guest_timeout);
+  compare("the plugins", &Config::runtime, &Config::store, &Config::egress, &Config::harnesses, &Config::services);
+  compare("`ca`", &Config::control_ca, &Config::interception_ca);
+  compare("`egress`", &Config::network);
+  if (running.policy.identity != fresh.policy.identity) keys.emplace_back("`identity`");
+  if (running.tls.has_value() != fresh.tls.has_value()) keys.emplace_back("`server.tls`");
+  return keys;
 }
 
 std::vector<std::string> configured_admin_keys(const Overrides& overrides) {

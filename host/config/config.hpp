@@ -104,8 +104,8 @@ enum class Role : std::uint8_t {
 /// Reads the file from `--config`, SANDMOAT_CONFIG or the usual places. Throws, naming the file and line.
 Config load_config(const Overrides& overrides, Role role);
 
-/// Whether the two differ in more than a reload takes up.
-bool needs_restart(const Config& running, const Config& fresh);
+/// Where the two differ in what a reload does not take up.
+std::vector<std::string> needing_restart(const Config& running, const Config& fresh);
 
 /// The configured admin keys alone, without loading a plugin.
 std::vector<std::string> configured_admin_keys(const Overrides& overrides);

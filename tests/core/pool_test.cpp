@@ -37,6 +37,18 @@ class Pooling : public testing::TestWithParam<bool> {
 
 INSTANTIATE_TEST_SUITE_P(, Pooling, testing::Bool());
 
+TEST_P(Pooling, AStopWhileItFillsIsNoFailure) {
+  world.set([](Policy& policy) { policy.pool.size = 2; });
+  node.pool.tick();
+  ASSERT_TRUE(node.run_task());
+  node.pool.shutdown();
+  while (node.run_task()) {
+  }
+  const auto reasons = world.query("SELECT data ->> 'reason' FROM events WHERE data ->> 'state' = 'deleted'");
+  ASSERT_EQ(reasons.size(), 2);
+  for (const sql::Row& reason : reasons) EXPECT_EQ(reason.text(0), "not_wanted");
+}
+
 TEST_P(Pooling, AClaimTakesAWarmSandboxAndThePoolRefills) {
   const std::string name = pooled().sandbox.name;
   EXPECT_FALSE(node.callers.identify(pooled().sandbox.address, ""));

@@ -142,5 +142,7 @@ def test_a_connector_that_cannot_be_granted_fails_the_run(outside, everything):
         ({"connectors": ["all:"]}, 400, "NAME:TOOL"),
         ({"drive": "read"}, 422, "plugins.services"),
         ({"search": True}, 422, "web-search"),
+        ({"services": ["search"]}, 400, "a grant of its own"),
+        ({"services": ["mine"]}, 422, 'add "mine"'),
     ]:
         assert words in server.post("/v1/runs", body, status=status)["detail"], body

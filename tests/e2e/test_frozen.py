@@ -48,16 +48,23 @@ def inputs_of(document):
     return {"properties": operations}
 
 
+def choices(schema):
+    beside = {word: value for word, value in schema.items() if word != "anyOf"}
+    return [beside | choice for choice in schema.get("anyOf", [{}])]
+
+
 def narrowed(before, now, where=""):
     """Where the schema `now` may refuse what `before` took."""
     if "anyOf" in before or "anyOf" in now:
-        for old in before.get("anyOf", [before]):
-            if all(any(narrowed(old, new, ".")) for new in now.get("anyOf", [now])):
+        for old in choices(before):
+            if all(any(narrowed(old, new, ".")) for new in choices(now)):
                 yield f"{where}/anyOf"
         return
-    for name, old in before.get("properties", {}).items():
-        new = now.get("properties", {}).get(name)
-        yield from [f"{where}/{name}"] if new is None else narrowed(old, new, f"{where}/{name}")
+    members, others = before.get("properties", {}), before.get("additionalProperties", False)
+    yield from (f"{where}/{name}" for name in members.keys() - now.get("properties", {}).keys())
+    for name, new in now.get("properties", {}).items():
+        if (old := members.get(name, others)) is not False:
+            yield from narrowed({} if old is True else old, new, f"{where}/{name}")
     for word in now.keys() - {"properties", "description"}:
         old, new = before.get(word), now[word]
         if isinstance(old, dict) and isinstance(new, dict):
@@ -92,6 +99,8 @@ def test_its_routes_are_there_and_take_all_that_they_took(release):
         ('["text", "base64"]', '["text"]'),
         ('"maximum": 1000', '"maximum": 100'),
         ('"minimum": 0', '"minimum": 1'),
+        ('"anyOf":', '"maxLength": 1, "anyOf":'),
+        ('"additionalProperties": {', '"properties": {"a": {"type": "null"}}, "additionalProperties": {'),
         ('{"type": "string"}', '{"type": "string", "maxLength": 9}'),
     ],
 )

@@ -70,6 +70,7 @@ def test_a_plugin_that_throws_fails_its_own_work_alone(sandmoat, thrown, cause):
     ("words", "cause"),
     [
         (["driver", "x"], "must be one of runtime, store"),
+        ([], "an argument is missing. Its kind: runtime"),
         (["store"], "an argument is missing. Its kind: runtime"),
         (["store", "../x"], "is not a plugin's name"),
         (["store", "drive"], "is taken"),

@@ -250,6 +250,15 @@ def test_sighup_reloads_keys_and_templates_and_survives_a_bad_file(sandmoat):
     for key in ("a" * 16, "c" * 16):
         server.get("/v1/runs", key=key, status=401)
     assert server.create(key="b" * 16).created["limits"]["memory"] == 128 * MiB
+    more = '\n[identity]\nenabled = true\n[warm_pool]\nenabled = true\nprojects = ["nope"]'
+    reload(config("b" * 16, "128MiB") + more, "the changes to `identity` need a restart")
+    eventually(lambda: "the pool of nope/default: there is no project 'nope'" in server.log)
+
+
+def test_only_the_consoles_page_has_a_policy_of_its_own(server):
+    for target, status in {"/": 200, "/?x=1": 400, "/console/main.js": 200, "/healthz": 200}.items():
+        policy = server.request("GET", target, status=status).headers["Content-Security-Policy"]
+        assert ("script-src 'self'" in policy, policy.endswith("; sandbox")) == (target == "/", target != "/")
 
 
 def test_stopping_ends_the_runs_and_a_restart_keeps_their_records(sandmoat):

@@ -47,14 +47,25 @@ def fails_closed_and_recovers(server, trouble, status, cause):
     server.stop()
 
 
-def test_a_store_that_another_program_has_locked(sandmoat):
-    @contextmanager
-    def locked():
-        with closing(sqlite3.connect(sandmoat.state / "sandmoat.db")) as other:
-            other.execute("BEGIN IMMEDIATE")
-            yield
+@contextmanager
+def locked(sandmoat):
+    with closing(sqlite3.connect(sandmoat.state / "sandmoat.db")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        yield
 
-    fails_closed_and_recovers(sandmoat.serve('plugin.sqlite-store.timeout = "1s"'), locked(), 503, "is locked")
+
+def test_a_store_that_another_program_has_locked(sandmoat):
+    fails_closed_and_recovers(sandmoat.serve('plugin.sqlite-store.timeout = "1s"'), locked(sandmoat), 503, "is locked")
+
+
+def test_the_admin_key_can_be_replaced_while_the_store_fails(sandmoat):
+    server = sandmoat.serve('plugin.sqlite-store.timeout = "1s"')
+    with locked(sandmoat):
+        (sandmoat.state / "admin.key").unlink()
+        server.process.send_signal(signal.SIGHUP)
+        eventually(lambda: "the new configuration is in force, unrecorded" in server.log)
+    server.get("/v1/runs", status=401)
+    server.get("/v1/runs", key=(sandmoat.state / "admin.key").read_text().strip())
 
 
 def test_a_store_whose_disk_is_full(sandmoat):
