@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(sandmoat VERSION 0.1.0 LANGUAGES CXX C)
+project(sandmoat VERSION 0.2.0 LANGUAGES CXX C)
 
 option(SANDMOAT_TESTS "Build the tests" OFF)
 option(SANDMOAT_FUZZ "Build the libFuzzer program, which needs Clang" OFF)
@@ -12,10 +12,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
-# Most of the time goes into library headers, so a target's files are compiled in batches. Names in their unnamed
-# namespaces must therefore differ.
+# Most of the time goes into library headers, so all of a target's files are compiled as one batch. Names in their
+# unnamed namespaces must therefore differ.
 set(CMAKE_UNITY_BUILD ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 9)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
@@ -28,6 +28,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -fsta
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 # GCC 12 reports overlapping copies and overruns that do not exist in std::string's own code (GCC bug 105329).
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+# GCC spends a tenth of its time collecting garbage unless it may use this many KiB first.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=524288>)
 add_link_options(-Wl,--as-needed -Wl,--gc-sections -Wl,-z,relro -Wl,-z,now)
 
 # The build tree has the layout of an installation, so the program finds its parts in one way.
@@ -40,6 +42,13 @@ function(sandmoat_add_static_helper name)
   target_link_libraries(${name} PRIVATE Sandmoat::sdk)
   target_link_options(${name} PRIVATE -static-pie)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${SANDMOAT_HELPER_DIR} SANDMOAT_STATIC ON)
+endfunction()
+
+# For code that spends its time in system calls. A lower optimisation level there shortens the first build.
+function(sandmoat_optimise_at level)
+  foreach(target ${ARGN})
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:${level}>)
+  endforeach()
 endfunction()
 
 if(SANDMOAT_SANITIZE)
@@ -62,6 +71,11 @@ add_subdirectory(plugins)
 add_subdirectory(core)
 add_subdirectory(host)
 add_subdirectory(deploy)
+
+# All that `sandmoat run` can need without a configuration file. scripts/run starts with these.
+add_custom_target(essentials DEPENDS sandmoat sandmoat-guest seccomp-bpf local-runtime sqlite-store egress-proxy gateway
+                                     harness-shell identity suffixes tar)
+
 if(SANDMOAT_TESTS)
   add_subdirectory(tests)
 endif()

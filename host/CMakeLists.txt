@@ -20,8 +20,8 @@ target_link_libraries(sandmoat_host PUBLIC sandmoat_core sandmoat_wire Threads::
 add_executable(sandmoat main.cpp
   cli/administration.cpp cli/agent.cpp cli/attach.cpp cli/changes.cpp cli/checks.cpp cli/client.cpp cli/conversation.cpp
   cli/copy.cpp cli/drive.cpp cli/errand.cpp cli/examine.cpp cli/forward.cpp cli/manual.cpp cli/options.cpp
-  cli/records.cpp cli/refusals.cpp cli/requests.cpp cli/run.cpp cli/scaffold.cpp cli/serve.cpp cli/terminal.cpp
-  cli/mcp/content.cpp cli/mcp/server.cpp cli/mcp/tools.cpp cli/mcp/workplace.cpp)
+  cli/records.cpp cli/refusals.cpp cli/requests.cpp cli/run.cpp cli/scaffold.cpp cli/serve.cpp cli/setup.cpp
+  cli/terminal.cpp cli/mcp/content.cpp cli/mcp/server.cpp cli/mcp/tools.cpp cli/mcp/workplace.cpp)
 target_link_libraries(sandmoat PRIVATE sandmoat_host)
 set_target_properties(sandmoat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
@@ -40,6 +40,7 @@ find_library(PSL_LIBRARY psl REQUIRED)
 add_library(suffixes MODULE modules/suffixes.cpp)
 target_link_libraries(suffixes PRIVATE sandmoat_wire ${PSL_LIBRARY})
 set_target_properties(http identity suffixes tar PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${SANDMOAT_HELPER_DIR})
+sandmoat_optimise_at(-O1 sandmoat_host sandmoat authority identity)
 
 configure_file(api/openapi.json ${SANDMOAT_HELPER_DIR}/openapi.json COPYONLY NO_SOURCE_PERMISSIONS)
 file(GLOB console RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} console/*.js console/*.css console/*.svg)

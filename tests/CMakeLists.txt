@@ -13,9 +13,11 @@ add_executable(unit-tests
   plugins/cgroups_test.cpp plugins/drive_test.cpp plugins/egress_test.cpp plugins/k8s_test.cpp
   plugins/sqlite_store_test.cpp)
 target_link_libraries(unit-tests PRIVATE sandmoat_host authority drive_text egress_judge http_framing k8s_objects
-                                         local_runtime_cgroups mcp_filter sqlite_database
+                                         local_runtime_machine mcp_filter sqlite_database
                                          GTest::gmock_main ${RAPIDCHECK_LIBRARY})
 
+# One file here is optimised, and two cores can share the rest.
+set_target_properties(unit-tests PROPERTIES UNITY_BUILD_BATCH_SIZE 10)
 target_link_options(unit-tests PRIVATE -Wl,--wrap=getrandom)
 # The linker keeps the first copy of each template that it meets, and the simulation needs fast ones.
 set_source_files_properties(core/world.cpp PROPERTIES COMPILE_OPTIONS -O1)

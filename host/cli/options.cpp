@@ -260,6 +260,11 @@ constexpr std::array subcommands{
                [](Flags& f) { f.json(); f.config(); }},
     Subcommand{"doctor", "Check that this machine can give a sandbox its boundaries", doctor_command,
                [](Flags& f) { f.json(); f.config(); f.host(); }},
+    Subcommand{"setup", "Do this machine's one-time set-up through sudo, and say what was done", setup_command,
+               [](Flags& f) {
+                 f.flag("--dry-run", &Options::dry_run, "Only say what would be done");
+                 f.flag("-q,--quiet", &Options::quiet, "Say nothing if there is nothing to do");
+               }},
     Subcommand{"completion", "Print a shell's completions", completion_command,
                [](Flags& f) { f.words("SHELL", 1, 1, "bash, zsh or fish"); }},
     Subcommand{"manual", "Print the manual page, for `man -l -`", manual_command, [](Flags& /*f*/) {}},

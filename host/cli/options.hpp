@@ -38,6 +38,8 @@ struct Options {
   bool deny = false;
   bool search = false;
   bool recursive = false;
+  bool dry_run = false;
+  bool quiet = false;
 
   [[nodiscard]] std::optional<std::string> value(const std::string& flag) const {
     const auto found = values.find(flag);
@@ -104,5 +106,6 @@ int completion_command(const Options& options);
 int manual_command(const Options& options);
 int config_check_command(const Options& options);
 int doctor_command(const Options& options);
+int setup_command(const Options& options);
 
 }  // namespace sandmoat::host::cli

@@ -5,7 +5,7 @@
 namespace sandmoat::host::cli {
 namespace {
 
-constexpr std::size_t max_listed = 20;
+constexpr std::size_t max_refusals_shown = 20;
 
 // The first few that differ, in order.
 struct Listing {
@@ -14,7 +14,7 @@ struct Listing {
 
   void add(std::string item) {
     if (std::ranges::find(items, item) != items.end()) return;
-    more = items.size() == max_listed;
+    more = items.size() == max_refusals_shown;
     if (!more) items.push_back(std::move(item));
   }
 };

@@ -11,12 +11,12 @@ using namespace std::chrono_literals;
 constexpr auto gateway_limit = 15s;
 // A network plugin may learn of a new Pod some moments after it has started.
 constexpr auto policy_limit = 5s;
-constexpr auto pause = 20ms;
+constexpr auto retry_interval = 20ms;
 
 }  // namespace
 
 bool prove_confined(GuestClient& guest, const Sandbox& sandbox, const Host& host, const std::stop_token& stop) {
-  for (const auto began = steady_clock::now();; std::this_thread::sleep_for(pause)) {
+  for (const auto began = steady_clock::now();; std::this_thread::sleep_for(retry_interval)) {
     const wire::Reach reach = guest.probe({sandbox.gateway, sandbox.canary}, stop);
     if (reach.gateway && !reach.canary) return true;
     if (reach.gateway && host.accepted(unenforced_network)) return false;

@@ -5,7 +5,7 @@
 namespace sandmoat::egress {
 namespace {
 
-constexpr std::size_t max_threads = 2;
+constexpr std::size_t threads_per_tenant = 2;
 constexpr std::size_t max_lookups = 8;
 constexpr std::size_t max_model_calls = 16;
 constexpr std::size_t max_service_calls = 16;
@@ -23,7 +23,7 @@ Tenant::Tenant(Shared& shared, Identity who)
       budget_line(shared.io, 1),
       service_calls(shared.io, max_service_calls),
       shared_(shared),
-      threads_(shared.io, max_threads) {}
+      threads_(shared.io, threads_per_tenant) {}
 
 Task<> Tenant::ask(std::function<void()> work) {
   const auto permit = co_await threads_.acquire();

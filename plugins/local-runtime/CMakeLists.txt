@@ -1,9 +1,20 @@
-add_library(local_runtime_cgroups OBJECT cgroups.cpp)
-target_link_libraries(local_runtime_cgroups PUBLIC Sandmoat::sdk)
+add_library(local_runtime_machine OBJECT accounts.cpp cgroups.cpp spawn.cpp)
+target_link_libraries(local_runtime_machine PUBLIC Sandmoat::sdk)
 
-sandmoat_add_plugin(local-runtime holder.cpp images.cpp ledger.cpp machine.cpp runtime.cpp spawn.cpp tokens.cpp
-                                  watcher.cpp)
-target_link_libraries(local-runtime PRIVATE local_runtime_cgroups nlohmann_json::nlohmann_json Poco::Foundation
+sandmoat_add_plugin(local-runtime holder.cpp images.cpp ledger.cpp machine.cpp runtime.cpp tokens.cpp watcher.cpp)
+target_link_libraries(local-runtime PRIVATE local_runtime_machine nlohmann_json::nlohmann_json Poco::Foundation
                                             Threads::Threads)
 
 sandmoat_add_static_helper(sandmoat-holder holder/main.cpp holder/stage.cpp)
+
+add_executable(sandmoat-setup setup/apparmor.cpp setup/delegation.cpp setup/ids.cpp setup/main.cpp)
+target_link_libraries(sandmoat-setup PRIVATE local_runtime_machine)
+
+find_library(SYSTEMD_LIBRARY systemd REQUIRED)
+add_executable(sandmoat-scope scope/main.cpp)
+target_link_libraries(sandmoat-scope PRIVATE ${SYSTEMD_LIBRARY})
+
+set_target_properties(sandmoat-setup sandmoat-scope PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${SANDMOAT_HELPER_DIR})
+add_dependencies(local-runtime sandmoat-holder sandmoat-setup sandmoat-scope)
+sandmoat_optimise_at(-O1 local_runtime_machine local-runtime sandmoat-holder)
+sandmoat_optimise_at(-Og sandmoat-setup sandmoat-scope)

@@ -5,13 +5,13 @@
 #include <chrono>
 #include <thread>
 
+#include "spawn.hpp"
 #include "text.hpp"
 
 namespace sandmoat::local {
 namespace {
 
 constexpr std::int64_t cpu_period_us = 100'000;
-constexpr std::string_view host_leaf = "/sandmoat-host";
 
 bool writable(const std::string& path) { return ::access(path.c_str(), W_OK) == 0; }
 
@@ -53,7 +53,7 @@ std::string own_cgroup(std::string_view memberships, std::string_view mounts, co
 // v1 has no delegation of its own. Root makes `sandmoat-UID` beneath the user's cgroup and gives it to them.
 std::string usable_v1(const std::string& own) {
   if (own.empty() || writable(own)) return own;
-  const std::string delegated = own + "/sandmoat-" + std::to_string(::geteuid());
+  const std::string delegated = users_cgroup(own, ::geteuid());
   return writable(delegated) ? delegated : "";
 }
 
@@ -70,26 +70,17 @@ CgroupPaths prepare_v1(const CgroupPaths& own) {
           .accounting = usable_v1(own.accounting)};
 }
 
-// A v2 cgroup holds either processes or limited children. So the host steps into a leaf, where its own children
-// start too, and the sandboxes become that leaf's siblings.
-CgroupPaths prepare_v2(std::string own) {
-  if (own.empty()) throw Error(code::unsupported, "no cgroup file system is mounted");
-  if (own.ends_with(host_leaf)) own.resize(own.size() - host_leaf.size());
+CgroupPaths prepare_v2(const CgroupPaths& current) {
+  const std::string own = without_host_leaf(current.memory);
   const std::string control = own + "/cgroup.subtree_control";
   if (!writable(own) || !writable(control) || !writable(own + "/cgroup.procs")) {
     throw Error(code::unsupported, "the cgroup " + own + " is not delegated to this user");
   }
-  const auto offered = fields(contents(own + "/cgroup.controllers"), " \n");
-  const auto enabled = fields(contents(control), " \n");
-  bool ready = true;
-  for (const char* controller : {"cpu", "memory", "pids"}) {
-    if (!contains(offered, controller)) {
-      throw Error(code::unsupported, "the cgroup " + own + " was not given the controller '" + controller + "'");
-    }
-    ready = ready && contains(enabled, controller);
+  if (const std::string missing = missing_controller(own + "/cgroup.controllers"); !missing.empty()) {
+    throw Error(code::unsupported, "the cgroup " + own + " was not given the controller '" + missing + "'");
   }
-  const bool is_root = ::access((own + "/cgroup.type").c_str(), F_OK) != 0;
-  if (!ready && !is_root) {
+  const bool ready = missing_controller(control).empty();
+  if (!ready && !is_root_cgroup(own)) {
     const std::string self = std::to_string(::getpid());
     if (std::ranges::any_of(fields(contents(own + "/cgroup.procs"), "\n"), [&](auto& pid) { return pid != self; })) {
       throw Error(code::unsupported, "the cgroup " + own + " is shared with other processes");
@@ -98,7 +89,7 @@ CgroupPaths prepare_v2(std::string own) {
     ::mkdir(leaf.c_str(), 0755);
     must_write(leaf + "/cgroup.procs", self);
   }
-  if (!ready) must_write(control, "+cpu +memory +pids");
+  if (!ready) enable_controllers(own);
   return {.unified = true, .memory = own, .pids = own, .cpu = own, .accounting = own};
 }
 
@@ -126,9 +117,56 @@ CgroupPaths own_cgroups(std::string_view memberships, std::string_view mounts) {
   return {.unified = true, .memory = path, .pids = path, .cpu = path, .accounting = path};
 }
 
-CgroupPaths prepare_parent() {
-  const CgroupPaths own = own_cgroups(contents("/proc/self/cgroup"), contents("/proc/self/mountinfo"));
-  return own.unified ? prepare_v2(own.memory) : prepare_v1(own);
+CgroupPaths cgroups_of(const std::string& process) {
+  return own_cgroups(contents("/proc/" + process + "/cgroup"), contents("/proc/self/mountinfo"));
+}
+
+std::string without_host_leaf(std::string cgroup) {
+  if (cgroup.ends_with(host_leaf)) cgroup.resize(cgroup.size() - host_leaf.size());
+  return cgroup;
+}
+
+std::string users_cgroup(const std::string& parent, uid_t uid) { return parent + "/sandmoat-" + std::to_string(uid); }
+
+bool is_root_cgroup(const std::string& cgroup) { return ::access((cgroup + "/cgroup.type").c_str(), F_OK) != 0; }
+
+std::string missing_controller(const std::string& file) {
+  const auto listed = fields(contents(file), " \n");
+  for (const char* controller : {"cpu", "memory", "pids"}) {
+    if (!contains(listed, controller)) return controller;
+  }
+  return "";
+}
+
+void enable_controllers(const std::string& cgroup) {
+  must_write(cgroup + "/cgroup.subtree_control", "+cpu +memory +pids");
+}
+
+bool booted_with_systemd() { return ::access("/run/systemd/system", F_OK) == 0; }
+
+void move_to_new_scope(const std::string& helper_dir, pid_t pid) {
+  const Finished request = run_to_end({helper_dir + "/sandmoat-scope", std::to_string(pid)});
+  if (request.status == 0) return;
+  throw Error(code::unsupported, request.output.empty() ? "systemd did not answer" : request.output);
+}
+
+CgroupPaths prepare_parent(const std::string& helper_dir) {
+  const CgroupPaths own = cgroups_of("self");
+  if (!own.unified) return prepare_v1(own);
+  if (own.memory.empty()) throw Error(code::unsupported, "no cgroup file system is mounted");
+  std::string unusable;
+  try {
+    return prepare_v2(own);
+  } catch (const Error& error) {
+    if (!booted_with_systemd()) throw;
+    unusable = error.what();
+  }
+  try {
+    move_to_new_scope(helper_dir, ::getpid());
+  } catch (const Error& error) {
+    throw Error(code::unsupported, unusable + ", and " + error.what());
+  }
+  return prepare_v2(cgroups_of("self"));
 }
 
 void Cgroup::create(const Resources& resources) const {

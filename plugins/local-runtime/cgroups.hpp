@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -24,8 +26,31 @@ struct CgroupPaths {
 /// Where a process is, from the text of its /proc/self/cgroup and /proc/self/mountinfo.
 CgroupPaths own_cgroups(std::string_view memberships, std::string_view mounts);
 
-/// The cgroup in which this process may make others, never above its own. Throws `unsupported`, saying why not.
-CgroupPaths prepare_parent();
+/// Where a process is now. `process` is its id, or "self".
+CgroupPaths cgroups_of(const std::string& process);
+
+/// A v2 cgroup holds either processes or limited children. So the host steps into this leaf, where its own children
+/// start too, and the sandboxes become the leaf's siblings.
+inline constexpr std::string_view host_leaf = "/sandmoat-host";
+std::string without_host_leaf(std::string cgroup);
+
+/// The child of `parent` that `sandmoat setup` gives to a user who cannot have `parent` itself.
+std::string users_cgroup(const std::string& parent, uid_t uid);
+
+/// Whether this is the root of the machine's v2 hierarchy. The root that a container sees is not.
+bool is_root_cgroup(const std::string& cgroup);
+
+/// The first of the v2 controllers that a sandbox needs which `file` does not list. Empty if it lists them all.
+std::string missing_controller(const std::string& file);
+void enable_controllers(const std::string& cgroup);
+
+bool booted_with_systemd();
+/// Has systemd move a process into a new scope, whose cgroup is delegated to this process's user.
+void move_to_new_scope(const std::string& helper_dir, pid_t pid);
+
+/// The cgroup in which this process may make others. That is its own if it can be, and otherwise a new scope that it
+/// asks systemd for. Throws `unsupported`, saying why it has none.
+CgroupPaths prepare_parent(const std::string& helper_dir);
 
 /// The limits of one sandbox.
 class Cgroup {

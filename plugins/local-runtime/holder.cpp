@@ -6,6 +6,7 @@
 
 #include "machine.hpp"
 #include "spawn.hpp"
+#include "text.hpp"
 
 namespace sandmoat::local {
 namespace {
@@ -71,6 +72,8 @@ void Holder::fail(int launch_status, const std::stop_token& cancel) {
   if (launch_status == no_namespaces || status == no_namespaces) {
     throw Error(code::unsupported, "cannot make a sandbox: " + cause + ". " + namespace_advice(host_));
   }
+  // Root's holder gets its namespaces without a profile, but the bubblewrap that it starts as another user does not.
+  if (cause.starts_with("bwrap:") && apparmor_restricts_namespaces()) cause += ". " + apparmor_advice(host_);
   throw Error(code::sandbox_failed, "the sandbox did not start: " + cause);
 }
 

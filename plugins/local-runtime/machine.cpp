@@ -1,8 +1,8 @@
 #include "machine.hpp"
 
-#include <pwd.h>
 #include <sys/prctl.h>
 
+#include "accounts.hpp"
 #include "holder/plan.hpp"
 #include "spawn.hpp"
 #include "text.hpp"
@@ -14,31 +14,29 @@ using Verdict = Finding::Verdict;
 
 // Above what useradd and systemd hand out, and below 2^31, which some programs read as negative.
 constexpr std::int64_t default_first_id = 2'000'000'000;
-
-std::optional<std::string> account_of(std::int64_t uid) {
-  passwd entry{};
-  passwd* found = nullptr;
-  std::array<char, 4096> buffer{};
-  ::getpwuid_r(static_cast<uid_t>(uid), &entry, buffer.data(), buffer.size(), &found);
-  return found != nullptr ? std::optional<std::string>(entry.pw_name) : std::nullopt;
-}
-
-std::optional<std::int64_t> subordinate_id(const std::string& path, const std::string& user) {
-  for (const auto& line : fields(contents(path), "\n")) {
-    const auto parts = fields(line, ":");
-    if (parts.size() == 3 && (parts[0] == user || parts[0] == std::to_string(::geteuid())) &&
-        number(parts[2]) >= id_count) {
-      return number(parts[1]);
-    }
-  }
-  return std::nullopt;
-}
+// A container often has only the first 65536 ids. useradd stops below this one, and systemd leaves it unused.
+constexpr std::int64_t containers_first_id = 61'000;
 
 bool mapped_here(std::int64_t first) {
   return std::ranges::any_of(fields(contents("/proc/self/uid_map"), "\n"), [&](const std::string& line) {
     const auto range = fields(line, " ");
     return range.size() == 3 && first >= number(range[0]) && first + id_count <= number(range[0]) + number(range[2]);
   });
+}
+
+// Version 0.8 brought --disable-userns, which keeps a sandbox from making namespaces of its own.
+Finding check_version(const std::string& bubblewrap) {
+  constexpr std::pair<std::int64_t, std::int64_t> oldest{0, 8};
+  const auto words = fields(run_to_end({bubblewrap, "--version"}).output, " \n");
+  const auto version =
+      words.size() >= 2 && words[0] == "bubblewrap" ? fields(words[1], ".") : std::vector<std::string>();
+  // A wrapper may not pass the flag on. It cannot weaken a sandbox, since an old bubblewrap refuses to start one.
+  if (version.size() < 2) return {"bubblewrap", Verdict::ok, bubblewrap + ", which does not say its version"};
+  if (std::pair{number(version[0]), number(version[1])} < oldest) {
+    return {"bubblewrap", Verdict::failed,
+            bubblewrap + " is version " + words[1] + ", which is too old. Install bubblewrap 0.8 or later."};
+  }
+  return {"bubblewrap", Verdict::ok, bubblewrap + ", version " + words[1]};
 }
 
 class Inspector {
@@ -87,7 +85,8 @@ class Inspector {
   }
 
   void check_root_ids() {
-    const std::int64_t first = settings_.get<std::int64_t>("first_id").value_or(default_first_id);
+    const std::int64_t first = settings_.get<std::int64_t>("first_id")
+                                   .value_or(mapped_here(default_first_id) ? default_first_id : containers_first_id);
     bool usable = first >= 1000 && mapped_here(first);
     for (int i = 0; i < id_count && first != default_first_id; ++i) usable = usable && !account_of(first + i);
     if (usable) {
@@ -104,17 +103,15 @@ class Inspector {
       report("user ids", Verdict::failed, "`first_id` is for root. An ordinary user's ids come from /etc/subuid.");
       return;
     }
-    const std::string user = account_of(::geteuid()).value_or(std::to_string(::geteuid()));
-    const auto uid = subordinate_id("/etc/subuid", user);
-    const auto gid = subordinate_id("/etc/subgid", user);
+    const auto uid = subordinate_id(subordinate_uids, ::geteuid());
+    const auto gid = subordinate_id(subordinate_gids, ::geteuid());
     machine_.newuidmap = system_program("newuidmap");
     machine_.newgidmap = system_program("newgidmap");
     const std::string consequence =
         "the sandbox then has your own host uid, so only its mounts keep it from your files.";
     if (!uid || !gid) {
       lacks("user ids",
-            user + " has no range in /etc/subuid and /etc/subgid. Add an unused one with `sudo usermod " +
-                "--add-subuids FIRST-LAST --add-subgids FIRST-LAST " + user + "`, as scripts/run does.",
+            user_name(::geteuid()) + " has no range in /etc/subuid and /etc/subgid. `sandmoat setup` adds one.",
             shared_uid, consequence);
     } else if (machine_.newuidmap.empty() || machine_.newgidmap.empty()) {
       lacks("user ids", "newuidmap is not installed. Install the package uidmap.", shared_uid, consequence);
@@ -128,15 +125,13 @@ class Inspector {
 
   void check_cgroups() {
     try {
-      const CgroupPaths parent = prepare_parent();
+      const CgroupPaths parent = prepare_parent(host_.helper_dir());
       report("cgroups", Verdict::ok, (parent.unified ? "v2, beneath " : "v1, beneath ") + parent.memory);
       machine_.cgroup = parent;
     } catch (const Error& error) {
-      const std::string user = ::geteuid() == 0 ? "" : "--user ";
       lacks("cgroups",
             std::string("CPU, memory and process limits need a cgroup, but ") + error.what() +
-                ". scripts/run and scripts/sandmoat set one up; with cgroup v2, so does `systemd-run " + user +
-                "--scope -p Delegate=yes sandmoat ...`.",
+                ". Run `sandmoat setup`, as scripts/run does. A container must have /sys/fs/cgroup writable.",
             no_cgroup, "memory is then limited for each process alone, and CPU not at all.");
     }
   }
@@ -148,7 +143,7 @@ class Inspector {
 
 }  // namespace
 
-void Machine::require() const {
+void require_none_failed(const std::vector<Finding>& findings) {
   std::string problems;
   for (const Finding& finding : findings) {
     if (finding.verdict == Verdict::failed) problems += (problems.empty() ? "" : "\n") + finding.detail;
@@ -156,7 +151,20 @@ void Machine::require() const {
   if (!problems.empty()) throw Error(code::unsupported, problems);
 }
 
+std::vector<Finding> Machine::diagnose() const {
+  std::vector<Finding> all = findings;
+  for (Finding& finding : all) {
+    if (finding.subject == "bubblewrap" && finding.verdict == Verdict::ok) finding = check_version(bubblewrap);
+  }
+  return all;
+}
+
 Machine inspect_machine(const Host& host, const Settings& settings) { return Inspector(host, settings).inspect(); }
+
+std::string apparmor_advice(const Host& host) {
+  return "AppArmor restricts user namespaces here: `sandmoat setup` gives " + host.helper_dir() +
+         "/sandmoat-holder a profile that allows them.";
+}
 
 std::string namespace_advice(const Host& host) {
   if (contents("/proc/sys/user/max_user_namespaces") == "0\n") {
@@ -165,10 +173,7 @@ std::string namespace_advice(const Host& host) {
   if (::geteuid() != 0 && contents("/proc/sys/kernel/unprivileged_userns_clone") == "0\n") {
     return "User namespaces are off for ordinary users: set the sysctl kernel.unprivileged_userns_clone to 1.";
   }
-  if (::geteuid() != 0 && contents("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1\n") {
-    return "AppArmor restricts user namespaces: give " + host.helper_dir() +
-           "/sandmoat-holder a profile with the rule `userns,`.";
-  }
+  if (apparmor_restricts_namespaces()) return apparmor_advice(host);
   return "sandmoat needs Linux 5.12 or later, with user namespaces. Inside a container, the outer container must allow "
          "them, with seccomp and AppArmor unconfined and /proc unmasked. A chroot cannot have them.";
 }

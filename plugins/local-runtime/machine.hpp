@@ -30,11 +30,17 @@ struct Machine {
   std::vector<std::string> degraded;
   std::vector<Finding> findings;
 
-  /// Throws with every failed finding.
-  void require() const;
+  /// `findings`, with the checks that would slow down every run.
+  [[nodiscard]] std::vector<Finding> diagnose() const;
 };
 
+/// Throws with every failed finding.
+void require_none_failed(const std::vector<Finding>& findings);
+
 Machine inspect_machine(const Host& host, const Settings& settings);
+
+/// What to do where AppArmor restricts user namespaces.
+std::string apparmor_advice(const Host& host);
 
 /// Likely causes, for a holder that could not make its namespaces.
 std::string namespace_advice(const Host& host);

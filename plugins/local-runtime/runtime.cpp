@@ -62,7 +62,6 @@ class LocalRuntime : public Runtime {
 
   void start(RuntimeListener& listener) override {
     listener_ = &listener;
-    machine_ = inspect_machine(host_, settings_);
     ledger_ = std::make_unique<Ledger>(host_.state_dir());
     watcher_.start();
   }
@@ -72,14 +71,14 @@ class LocalRuntime : public Runtime {
   }
 
   Sandbox create(const SandboxSpec& spec, const std::stop_token& stop) override {
-    machine_.require();
+    require_none_failed(machine().findings);
     const auto log = [this](std::string_view line) { host_.log(LogLevel::info, line); };
     const Image image = spec.image.empty() ? Image() : images_.get(spec.image, log, stop);
     const bool sidecar = spec.sidecar.has_value();
     const auto live = std::make_shared<Live>(host_);
     live->resources = settle(spec.resources);
-    if (machine_.cgroup) {
-      live->cgroup = std::make_unique<Cgroup>(machine_.cgroup->child(Ledger::cgroup_name(spec.name)), sidecar);
+    if (machine_->cgroup) {
+      live->cgroup = std::make_unique<Cgroup>(machine_->cgroup->child(Ledger::cgroup_name(spec.name)), sidecar);
     }
     ledger_->record(spec.name, live->cgroup ? live->cgroup->paths().distinct() : std::vector<std::string>{});
     if (live->cgroup) live->cgroup->create(live->resources);
@@ -90,7 +89,7 @@ class LocalRuntime : public Runtime {
                     .pedigree = pedigree(spec.project, spec.name),
                     .running = true,
                     .has_sidecar = sidecar,
-                    .degraded = machine_.degraded,
+                    .degraded = machine_->degraded,
                     .labels = spec.labels,
                     .env = image.env};
     live->sandbox = sandbox;
@@ -114,7 +113,12 @@ class LocalRuntime : public Runtime {
       fill(handed.at("bootstrap"), spec.sidecar->bootstrap);
       fill(handed.at("ca.pem"), spec.trust);
     }
-    live->holder.start(stop);
+    try {
+      live->holder.start(stop);
+    } catch (const Error&) {
+      require_none_failed(machine_->diagnose());  // This names the cause better if bubblewrap is too old.
+      throw;
+    }
     live->watches.push_back(watcher_.once(live->holder.pidfd(), [this, name = spec.name] {
       if (const auto dead = find(name)) listener_->lost(explain(*dead));
     }));
@@ -181,9 +185,16 @@ class LocalRuntime : public Runtime {
     return live->holder.connect(container);
   }
 
-  std::vector<Finding> diagnose() override { return machine_.findings; }
+  std::vector<Finding> diagnose() override { return machine().diagnose(); }
 
  private:
+  // Inspected on first use, because that may ask systemd for a scope, and a command such as `ls` needs none.
+  const Machine& machine() {
+    const std::scoped_lock guard(inspecting_);
+    if (!machine_) machine_ = std::make_unique<Machine>(inspect_machine(host_, settings_));
+    return *machine_;
+  }
+
   // The address comes from the listener. Inside, a process can give its socket any loopback address that it likes.
   void serve(Live& live, Exit exit, Fd listener) {
     live.watches.push_back(
@@ -198,18 +209,18 @@ class LocalRuntime : public Runtime {
               .address = live.sandbox.address,
               .helper_dir = host_.helper_dir(),
               .image = image.root,
-              .bubblewrap = machine_.bubblewrap,
+              .bubblewrap = machine_->bubblewrap,
               .disk = std::to_string(disk),
               .inodes = std::to_string(std::max(disk / bytes_per_inode, least_inodes)),
-              .newuidmap = machine_.newuidmap,
-              .newgidmap = machine_.newgidmap};
+              .newuidmap = machine_->newuidmap,
+              .newgidmap = machine_->newgidmap};
     for (const auto& [name, path] : spec.files) {
       plan.files.append(name).append(separator).append(path).append(separator);
     }
     if (spec.sidecar) plan.sidecar = spec.sidecar->bootstrap.empty() ? "beside" : "before";
-    if (machine_.ids) {
-      plan.first_uid = std::to_string(machine_.ids->uid);
-      plan.first_gid = std::to_string(machine_.ids->gid);
+    if (machine_->ids) {
+      plan.first_uid = std::to_string(machine_->ids->uid);
+      plan.first_gid = std::to_string(machine_->ids->gid);
     }
     if (live.cgroup) {
       plan.cgroup_version = live.cgroup->paths().unified ? "2" : "1";
@@ -244,7 +255,8 @@ class LocalRuntime : public Runtime {
   Host& host_;
   Settings settings_;
   RuntimeListener* listener_ = nullptr;
-  Machine machine_;
+  std::mutex inspecting_;
+  std::unique_ptr<const Machine> machine_;
   std::unique_ptr<Ledger> ledger_;
   Tokens tokens_;
   Images images_;
@@ -255,8 +267,9 @@ class LocalRuntime : public Runtime {
 
 constexpr std::array settings{
     Setting{"bubblewrap", SettingType::path, "The bwrap program. Default: the system's."},
-    Setting{"first_id", SettingType::integer,
-            "As root: the first of three host ids for sandboxes. Default: 2000000000."},
+    Setting{
+        "first_id", SettingType::integer,
+        "As root: the first of three host ids for sandboxes. Default: 2000000000, or 61000 in a container without it."},
     Setting{"insecure_registries", SettingType::texts,
             "Each HOST:PORT that images may come from without verified TLS."},
 };

@@ -10,7 +10,7 @@
 namespace sandmoat::local {
 
 std::string system_program(const std::string& name) {
-  for (const char* folder : {"/usr/bin/", "/usr/local/bin/", "/bin/", "/run/wrappers/bin/"}) {
+  for (const char* folder : {"/usr/bin/", "/usr/local/bin/", "/bin/", "/usr/sbin/", "/run/wrappers/bin/"}) {
     if (::access((folder + name).c_str(), X_OK) == 0) return folder + name;
   }
   return "";
@@ -51,6 +51,23 @@ pid_t spawn(std::vector<std::string> command, const std::vector<int>& descriptor
   ::posix_spawn_file_actions_destroy(&actions);
   if (failure != 0) throw Error(code::unavailable, "cannot start " + command.front() + ": " + errno_text(failure));
   return pid;
+}
+
+Finished run_to_end(std::vector<std::string> command) {
+  auto [ours, theirs] = make_pipe();
+  const pid_t pid = spawn(std::move(command), {theirs.get(), theirs.get()});
+  theirs.reset();
+  Finished finished;
+  std::array<char, 4096> buffer{};
+  while (true) {
+    const ssize_t count = ::read(ours.get(), buffer.data(), buffer.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) break;
+    if (finished.output.size() < buffer.size()) finished.output.append(buffer.data(), static_cast<std::size_t>(count));
+  }
+  while (finished.output.ends_with('\n')) finished.output.pop_back();
+  finished.status = await_exit(P_PID, pid);
+  return finished;
 }
 
 }  // namespace sandmoat::local

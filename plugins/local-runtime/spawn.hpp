@@ -17,4 +17,12 @@ pid_t spawn(std::vector<std::string> command, const std::vector<int>& descriptor
 /// Waits for a child, and returns its status as a shell would.
 int await_exit(idtype_t kind, int id);
 
+struct Finished {
+  int status = 0;
+  std::string output;  ///< The start of what it wrote to stdout and stderr, without the last line's end.
+};
+
+/// Runs a short command with no environment, and waits for it.
+Finished run_to_end(std::vector<std::string> command);
+
 }  // namespace sandmoat::local

@@ -38,6 +38,10 @@ inline std::int64_t number(std::string_view text) {
 /// Empty if the file cannot be read.
 inline std::string contents(const std::string& path) { return read_file(path, 16 * MiB).value_or(""); }
 
+inline bool apparmor_restricts_namespaces() {
+  return contents("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1\n";
+}
+
 /// Writes to a file that exists. Returns 0 or an errno.
 inline int try_write(const std::string& path, std::string_view text) {
   const Fd file(::open(path.c_str(), O_WRONLY | O_CLOEXEC));

@@ -6,11 +6,14 @@ root=$(cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../.." && pwd)
 build=${SANDMOAT_BUILD_DIR:-$root/build}
 
 build_packages=(
-  g++ cmake ninja-build ccache bubblewrap uidmap
+  g++ cmake ninja-build ccache pkgconf bubblewrap uidmap
   libarchive-dev libboost1.81-dev libcli11-dev libpoco-dev libpq-dev libpsl-dev libseccomp-dev libspdlog-dev
-  libsqlite3-dev libssl-dev libtomlplusplus-dev libvterm-dev libyaml-cpp-dev nlohmann-json3-dev
-  prometheus-cpp-dev python3
+  libsqlite3-dev libssl-dev libsystemd-dev libtomlplusplus-dev libvterm-dev libyaml-cpp-dev libzstd-dev
+  nlohmann-json3-dev prometheus-cpp-dev python3 zlib1g-dev
 )
+
+# A field of /etc/os-release, such as VERSION_CODENAME.
+os_release() { sed -n "s/^$1=//p" /etc/os-release | tr -d '"'; }
 
 say() { printf 'sandmoat: %s\n' "$*" >&2; }
 
@@ -43,7 +46,7 @@ install_packages() {
   installed=$(dpkg-query --show --showformat='${db:Status-Status} ${Package}\n')
   for package in "$@"; do
     # Later distributions have a new enough Boost under the plain name.
-    if [[ $package == libboost1.81-dev ]] && ! grep -q '^VERSION_ID="12"' /etc/os-release; then package=libboost-dev; fi
+    if [[ $package == libboost1.81-dev && $(os_release VERSION_ID) != 12 ]]; then package=libboost-dev; fi
     [[ $'\n'$installed$'\n' == *$'\n'"installed $package"$'\n'* ]] || missing+=("$package")
   done
   ((${#missing[@]} > 0)) || return 0
@@ -53,20 +56,46 @@ install_packages() {
     die "could not install the packages"
 }
 
-# unpack_server PACKAGE [PACKAGE...]; into that folder of the build. To install it would start a service that listens on
-# every address.
+# apt-cache knows only the installed packages until the lists have been fetched.
+find_package() { [[ $(apt-cache madison "$1") ]] || as_root "find $1" apt-get -q update || true; }
+
+# unpack_server FOLDER PACKAGE...; into that folder of the build. To install them would start a system service.
 unpack_server() {
   local libraries package folder=$build/$1
+  shift
   [[ ! -e $folder/unpacked ]] || return 0
-  command -v dpkg-deb >/dev/null || { say "this is not Debian, so put $1 under $folder/usr yourself" && return 0; }
-  [[ $(apt-cache madison "$1") ]] || as_root "find $1" apt-get -q update || true
-  mapfile -t libraries < <(apt-cache depends "$1" | sed -n 's/^ *Depends: \(lib.*\)/\1/p')
+  command -v dpkg-deb >/dev/null || { say "this is not Debian, so put $* under $folder/usr yourself" && return 0; }
+  find_package "$1"
+  mapfile -t libraries < <(apt-cache depends "$@" | sed -n 's/^ *Depends: \(lib.*\)/\1/p' | sort -u)
   install_packages "${libraries[@]}"
   say "unpacking $* in $folder"
   (
     umask 022 && mkdir -p "$folder" && cd "$folder" && apt-get -qq -o APT::Sandbox::User=root download "$@" </dev/null >&2 &&
       for package in *.deb; do dpkg-deb -x "$package" . || exit; done && rm ./*.deb && touch unpacked
   ) || die "could not unpack $1"
+}
+
+install_postgres() {
+  local version
+  install_packages tzdata
+  find_package postgresql
+  version=$(apt-cache depends postgresql | sed -n 's/^ *Depends: postgresql-\([0-9]*\)$/\1/p')
+  unpack_server postgres "postgresql-$version" "postgresql-client-$version"
+}
+
+# bootstrap_debian CODENAME TARGET [MMDEBSTRAP_OPTION...] makes a minimal Debian root, as a folder or a .tar.
+bootstrap_debian() {
+  install_packages debian-archive-keyring mmdebstrap
+  mmdebstrap --quiet --variant=apt --aptopt='Acquire::Check-Valid-Until "false"' --dpkgopt=force-unsafe-io "${@:3}" "$1" "$2" >&2
+}
+
+# Makes the .deb and the tarball in the folder $1, as sandmoat.deb and sandmoat.tar.gz. Further arguments go to cpack.
+make_packages() {
+  local file
+  install_packages dpkg-dev file
+  (umask 022 && cpack --config "$build/CPackConfig.cmake" -B "$1" "${@:2}" >/dev/null) || die "cpack failed"
+  for file in "$1"/sandmoat_*.deb; do [[ ! -e $file ]] || mv "$file" "$1/sandmoat.deb"; done
+  for file in "$1"/sandmoat-*.tar.gz; do [[ ! -e $file ]] || mv "$file" "$1/sandmoat.tar.gz"; done
 }
 
 # Linters that Debian lacks, or has too old, live in a virtual environment within the build folder.
@@ -176,22 +205,29 @@ configure() {
   }
 }
 
-# compile [CMAKE_OPTION...]. It is silent when there is nothing to do.
+# compile TARGET [CMAKE_OPTION...]. It is silent when there is nothing to do.
 compile() (
+  target=$1
+  shift
   umask 022 # A sandbox has a uid of its own, and must be able to run the guest.
   mkdir -p "$build" || die "cannot make $build"
   exec 9<"$build"
   flock 9
-  export CCACHE_BASEDIR=$root CCACHE_SLOPPINESS=locale
+  # In depend mode, ccache does not run the preprocessor a second time for a file that it has not seen.
+  export CCACHE_BASEDIR=$root CCACHE_SLOPPINESS=locale CCACHE_DEPEND=1
   if (($# > 0)) || [[ ! -e $build/build.ninja ]]; then configure "$@"; fi
-  if [[ $(ninja -C "$build" -n 2>&1 </dev/null) != *"no work to do"* ]]; then
-    say "building in $build; the first time takes a few minutes"
-    ninja -C "$build" -j "$(nproc)" </dev/null >&2 || die "the build failed"
+  if [[ $(ninja -C "$build" -n "$target" 2>&1 </dev/null) != *"no work to do"* ]]; then
+    say "building in $build; the first time takes a minute or two"
+    ninja -C "$build" -j "$(nproc)" "$target" </dev/null >&2 || die "the build failed"
   fi
 )
+
+# Where this cannot be done, sandmoat itself refuses to start a run, and says why. Under `sudo scripts/run` the sandbox
+# is root's, so the user who called sudo needs nothing.
+set_up_machine() { env -u SUDO_UID "$build/bin/sandmoat" setup --quiet </dev/null >&2 || true; }
 
 # Tests and linting need the same build, with the tests in it.
 compile_with_tests() {
   install_packages "${build_packages[@]}" libgmock-dev libgtest-dev librapidcheck-dev
-  if grep -qs '^SANDMOAT_TESTS:BOOL=ON' "$build/CMakeCache.txt"; then compile; else compile -DSANDMOAT_TESTS=ON; fi
+  if grep -qs '^SANDMOAT_TESTS:BOOL=ON' "$build/CMakeCache.txt"; then compile all; else compile all -DSANDMOAT_TESTS=ON; fi
 }

@@ -252,6 +252,9 @@ def test_its_cgroups_lie_beneath_the_callers(run):
         return dict(line.split(":", 2)[1:] for line in proc(pid, "cgroup").splitlines())
 
     own, theirs = memberships("self"), memberships(guest_of(run.sandbox))
+    host = memberships(run.server.process.pid)
+    if re.search(r"/sandmoat-\w+\.scope/sandmoat-host$", host.get("", "")):  # Under systemd it asks for a scope.
+        own = host
     assert theirs != own
     for controller, path in theirs.items():
         assert path.startswith(own[controller].removesuffix("/sandmoat-host"))

@@ -53,7 +53,7 @@ def test_a_wrong_call(sandmoat, arguments, cause):
 def test_every_command_has_help(sandmoat):
     commands = re.findall(r"^  (\w+(?: \w+)?)  ", sandmoat("--help").out, re.M)
     assert len(commands) >= 15
-    manual = (ROOT / "docs/cli.md").read_text()
+    manual = (ROOT / "docs/reference/cli.md").read_text()
     for command in commands:
         text = sandmoat(*command.split(), "--help").out
         assert f"sandmoat {command}" in text and f"`{command}" in manual
@@ -188,6 +188,17 @@ def test_plugins_list_and_doctor(sandmoat):
     assert {item["subject"]: item["verdict"] for item in sandmoat.json("doctor")["items"]}["sandbox"] == "ok"
     sandmoat.configure('[plugin.local-runtime]\nbubblewrap = "/nowhere"')
     assert re.search(r"failed +bubblewrap +/nowhere cannot be run", sandmoat("doctor", status=125).out)
+
+
+def test_a_bubblewrap_that_is_too_old_is_named(sandmoat):
+    assert re.search(r"ok +bubblewrap +\S+, version 0\.\d+", sandmoat("doctor").out)
+    old = sandmoat.folder / "bwrap"
+    old.write_text('#!/bin/sh\n[ "$1" = --version ] && echo bubblewrap 0.6.1 || echo "bwrap: Unknown option $2" >&2')
+    old.chmod(0o755)
+    sandmoat.configure(f'plugin.local-runtime.bubblewrap = "{old}"')
+    assert re.search(r"failed +bubblewrap .* 0.6.1, which is too old", sandmoat("doctor", status=125).out)
+    for command in (["run", "--", "true"], ["serve"]):
+        assert "0.8 or later" in sandmoat.fails(*command)
 
 
 def test_the_state_folder_is_private(sandmoat):
