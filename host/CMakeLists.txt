@@ -13,7 +13,7 @@ add_library(sandmoat_host STATIC
   input/field.cpp input/quantity.cpp input/rules.cpp input/shapes.cpp input/text.cpp input/toml.cpp
   sandbox/approvals.cpp sandbox/commands.cpp sandbox/guest_client.cpp sandbox/link.cpp sandbox/support.cpp
   sandbox/proof.cpp sandbox/turns.cpp sandbox/workloads.cpp
-  engine.cpp exits.cpp services.cpp state_folder.cpp tasks.cpp telemetry.cpp)
+  engine.cpp exits.cpp service_manager.cpp services.cpp state_folder.cpp tasks.cpp telemetry.cpp)
 target_link_libraries(sandmoat_host PUBLIC sandmoat_core sandmoat_wire Threads::Threads
                                     PRIVATE spdlog::spdlog tomlplusplus::tomlplusplus ${PROMETHEUS_LIBRARY})
 

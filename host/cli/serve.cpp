@@ -9,6 +9,7 @@
 #include "host/config/install.hpp"
 #include "host/input/text.hpp"
 #include "host/modules/http.hpp"
+#include "host/service_manager.hpp"
 #include "host/state_folder.hpp"
 
 namespace sandmoat::host::cli {
@@ -132,6 +133,7 @@ int serve_command(const Options& options) {
   }
   engine.telemetry().log(LogLevel::info, "listening on " + url.substr(0, url.find("//") + 2) +
                                              Endpoint{config.listen.host, server->port()}.text());
+  announce_ready_to_systemd();
 
   while (true) {
     const std::jthread fetching = fetch_images(engine);

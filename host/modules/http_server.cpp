@@ -214,6 +214,8 @@ class Server : public HttpServer {
     parameters->setMaxQueued(HttpModule::max_connections);
     parameters->setTimeout(span_of(std::min<Duration>(idle_, 10s)));
     parameters->setKeepAliveTimeout(span_of(idle_));
+    // Poco 1.11 wakes only one idle thread when it stops, and the stop then waits this long for the others.
+    parameters->setThreadIdleTime(span_of(100ms));
     server_.emplace(Poco::makeShared<Factory>(std::move(handler), hangups_, idle_), threads_, socket_, parameters);
     server_->start();
   }
