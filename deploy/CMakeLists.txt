@@ -12,6 +12,9 @@ generate(bash-completion/completions/sandmoat completion bash)
 generate(fish/vendor_completions.d/sandmoat.fish completion fish)
 add_custom_target(reference ALL DEPENDS ${generated})
 
+# The tarball has libraries in that folder. An RPATH, unlike a RUNPATH, also holds for plugins and for what they link to.
+set_target_properties(sandmoat PROPERTIES INSTALL_RPATH $ORIGIN/../lib/sandmoat/bundled)
+set_property(TARGET sandmoat APPEND PROPERTY LINK_OPTIONS -Wl,--disable-new-dtags)
 install(TARGETS sandmoat DESTINATION bin)
 # OpenCode and agent-browser, which the scripts put there, are other projects' programs.
 install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/ DESTINATION lib USE_SOURCE_PERMISSIONS
@@ -19,18 +22,20 @@ install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/ DESTINATION lib USE_SOURCE_PERMISSI
 install(DIRECTORY ${share}/ DESTINATION share)
 install(DIRECTORY ../sdk/include/ DESTINATION include)
 install(DIRECTORY ../docs ../conf DESTINATION share/doc/sandmoat)
-install(FILES ../README.md ../LICENSE DESTINATION share/doc/sandmoat)
+install(FILES ../CHANGELOG.md ../README.md ../LICENSE DESTINATION share/doc/sandmoat)
 
-# Only the package has these, since they name /usr.
+# Only the .deb has the first, since it names /usr, and only the tarball has the second.
 install(FILES debian/sandmoat.service DESTINATION /lib/systemd/system COMPONENT system EXCLUDE_FROM_ALL)
-install(FILES debian/apparmor DESTINATION share/sandmoat COMPONENT system EXCLUDE_FROM_ALL)
+install(CODE "set(build [[${PROJECT_BINARY_DIR}]])" SCRIPT bundle-libraries.cmake COMPONENT bundled EXCLUDE_FROM_ALL)
 
-set(CPACK_GENERATOR DEB)
+set(CPACK_GENERATOR DEB TGZ)
+set(CPACK_PROJECT_CONFIG_FILE ${CMAKE_CURRENT_SOURCE_DIR}/generators.cmake)
+set(CPACK_PACKAGE_FILE_NAME sandmoat-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_ARCHIVE_COMPONENT_INSTALL ON)
 set(CPACK_PACKAGE_CONTACT "The sandmoat project")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "throwaway sandboxes for the code that AI agents write")
 set(CPACK_PACKAGE_DESCRIPTION "Each run gets hard limits, an identity and one guarded door to the outside.")
 set(CPACK_DEB_COMPONENT_INSTALL ON)
-set(CPACK_COMPONENTS_ALL Unspecified system)
 set(CPACK_COMPONENTS_GROUPING ALL_COMPONENTS_IN_ONE)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION admin)

@@ -5,19 +5,19 @@ ARG PARTS=compiled
 
 FROM ${BASE} AS compiled
 COPY . /source
-RUN SANDMOAT_BUILD_DIR=/build /source/scripts/build
+RUN SANDMOAT_BUILD_DIR=/build /source/scripts/build && /source/scripts/lib/runtime-packages /build >/build/packages
 
 FROM scratch AS prebuilt
 COPY build/bin /build/bin
 COPY build/lib /build/lib
+COPY build/packages /build/packages
 
 FROM ${PARTS} AS parts
 
 FROM ${BASE}
-RUN apt-get -q update && apt-get -q install -y --no-install-recommends \
-      ca-certificates libarchive13 libpoconetssl80 libpocoxml80 libpq5 libsqlite3-0 \
-      libprometheus-cpp-core1.0 libpsl5 libspdlog1.10 libtomlplusplus3 libyaml-cpp0.7 && \
-    rm -rf /var/lib/apt/lists/* && \
+COPY --from=parts /build/packages /tmp/packages
+RUN apt-get -q update && xargs apt-get -q install -y --no-install-recommends ca-certificates </tmp/packages && \
+    rm -rf /var/lib/apt/lists/* /tmp/packages && \
     useradd --uid 10000 --user-group --no-create-home --shell /usr/sbin/nologin sandmoat
 COPY --from=parts /build/bin/sandmoat /usr/local/bin/
 COPY --from=parts /build/lib/sandmoat /usr/local/lib/sandmoat

@@ -1,4 +1,4 @@
-# docs/kubernetes.md has the whole story. The two images and the database are required.
+# docs/guides/deploy-on-kubernetes.md has the whole story. The two images and the database are required.
 
 replicas: 2
 

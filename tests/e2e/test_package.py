@@ -1,8 +1,12 @@
-"""What a stranger gets: the installed tree and its SDK, the .deb, and a clone. tests/package/start sets up."""
+"""What a stranger gets: the installed tree and its SDK, the .deb, the tarball and a clone.
+
+tests/package/start sets up.
+"""
 
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -104,7 +108,8 @@ def test_a_faulty_plugin_fails_its_suite(installed, kind, right, wrong, promise)
 
 
 def test_the_tree_has_its_manual_examples_and_completions(prefix):
-    page = subprocess.run(["man", "--warnings", "-l", prefix / "share/man/man1/sandmoat.1"], capture_output=True)
+    render = ["groff", "-man", "-wmac", "-Tascii", "-P-cbou", prefix / "share/man/man1/sandmoat.1"]
+    page = subprocess.run(render, capture_output=True)
     assert (page.stderr, b"plugins check" in page.stdout, b"--memory SIZE" in page.stdout) == (b"", True, True)
     assert (prefix / "share/doc/sandmoat/conf/laptop.toml").is_file()
     assert not (prefix / "lib/sandmoat/opencode").exists()
@@ -120,12 +125,12 @@ def test_the_tree_has_its_manual_examples_and_completions(prefix):
             assert completed.split() == [offered]
 
 
-def in_clean_root(script):
+def in_clean_root(script, name="root"):
     """A chroot cannot have user namespaces, so this pivots."""
     enter = """mount --bind "$0" "$0" && cd "$0" && mount -t proc proc proc && mount --rbind /dev dev
         mount --rbind /sys sys && mkdir -p old && pivot_root . old && umount -l /old && exec sh -ec "$1" """
     env = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/root"}
-    return call("unshare", "--mount", "sh", "-ec", enter, BUILD / "package/root", script, env=env)
+    return call("unshare", "--mount", "sh", "-ec", enter, BUILD / "package" / name, script, env=env)
 
 
 def test_the_package_runs_the_main_job_in_a_clean_debian_root():
@@ -137,21 +142,85 @@ def test_the_package_runs_the_main_job_in_a_clean_debian_root():
     as_service = """install -d -o sandmoat -m 700 /var/lib/sandmoat; cd /; setpriv --reuid sandmoat --regid sandmoat \
         --init-groups --reset-env sandmoat run --accept no-cgroup -- id -u"""
     assert in_clean_root(as_service) == "1000\n"
-    root = BUILD / "package/root"
-    verified = subprocess.run(
-        ["systemd-analyze", "verify", "--man=no", "--recursive-errors=no", f"--root={root}", "sandmoat.service"],
-        capture_output=True,
-        text=True,
-    )
-    assert (verified.returncode, verified.stderr) == (0, "")
+    assert in_clean_root("systemd-analyze verify --man=no --recursive-errors=no sandmoat.service 2>&1") == ""
     assert f"Version: {VERSION}" in in_clean_root("dpkg --status sandmoat")
     assert in_clean_root("dpkg --purge sandmoat >/dev/null; ls -d /usr/lib/sandmoat /var/lib/sandmoat || :") == (
         "/var/lib/sandmoat\n"
     )
 
 
+@pytest.fixture(scope="module")
+def unpacked():
+    """The tarball's program in a clean Debian 13, in a folder whose name is awkward for a shell and for AppArmor."""
+    folder = '/opt/my "tools" [{é}*]'
+    (BUILD / f"package/trixie{folder}").mkdir()
+    call(
+        "tar", "-xf", BUILD / "package/sandmoat.tar.gz", "-C", BUILD / f"package/trixie{folder}", "--strip-components=1"
+    )
+    return shlex.quote(f"{folder}/bin/sandmoat")
+
+
+@pytest.mark.xdist_group("trixie")
+def test_the_tarball_runs_the_main_job_on_debian_13(unpacked):
+    job = f"echo 6 >six; {unpacked} run --in six --out results --allow a.test -- sh -c 'expr $(cat six) \\* 7 >out/n'"
+    assert in_clean_root(f"cd /tmp; {job}; cat results/n", "trixie") == "42\n"
+    # This loads every bundled plugin. The loader names each library as it starts it.
+    trace = in_clean_root(f"LD_DEBUG=libs {unpacked} plugins list 2>&1", "trixie")
+    brought = {Path(path).name.split(".")[0]: "/bundled/" in path for path in re.findall("calling init: (.*)", trace)}
+    assert [brought[name] for name in ("libPocoFoundation", "libpq", "libssl", "libc")] == [True, True, False, False]
+
+
+@pytest.mark.xdist_group("trixie")
+def test_setup_gives_a_user_ids_and_cgroups_once(unpacked):
+    uid = 61874
+    in_clean_root(
+        f"""useradd --uid {uid} --create-home --password '*' --key SUB_UID_COUNT=0 --key SUB_GID_COUNT=0 new
+        printf 'other:1000000000:65536' >/etc/subuid; echo 'Defaults !fqdn' >/etc/sudoers.d/all""",
+        "trixie",
+    )
+
+    def as_user(script):
+        become = f"setpriv --reuid {uid} --regid {uid} --init-groups --reset-env"
+        return in_clean_root(f"cd /; {become} sh -c {shlex.quote(script)} 2>&1 || echo status $?", "trixie")
+
+    try:
+        assert "`sandmoat setup` adds one" in as_user(f"{unpacked} run -- true")
+        assert "give new the 65536 ids from 1000065536" in as_user(f"{unpacked} setup --dry-run")
+        assert re.search(r"status \d+\n$", as_user(f"{unpacked} setup")), "sudo refuses this user"
+        assert in_clean_root("cat /etc/subuid", "trixie") == "other:1000000000:65536"
+
+        in_clean_root("echo 'new ALL=(root) NOPASSWD: ALL' >>/etc/sudoers.d/all", "trixie")
+        said = as_user(f"{unpacked} setup && {unpacked} setup && {unpacked} run -- id -u")
+        assert "Done: give new the 65536 ids" in said and said.endswith("There is nothing to set up.\n1000\n")
+        assert in_clean_root("cat /etc/subuid", "trixie") == "other:1000000000:65536\nnew:1000065536:65536\n"
+    finally:
+        for cgroup in sorted(Path("/sys/fs/cgroup").glob(f"**/sandmoat-{uid}/**"), reverse=True):
+            cgroup.rmdir()
+
+
+@pytest.mark.xdist_group("trixie")
+def test_setup_writes_an_apparmor_profile_that_the_real_parser_takes(unpacked):
+    """Only Ubuntu's kernel has the restriction, so its setting is imitated. test_vm.py loads the profile in a kernel."""
+    said = in_clean_root(
+        f"""mount -t tmpfs none /proc/sys/kernel; echo 1 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns
+        printf '#!/bin/sh\\necho no; exit 1' >/usr/local/bin/apparmor_parser; chmod +x /usr/local/bin/apparmor_parser
+        {unpacked} setup 2>&1 || ls /etc/apparmor.d | grep -c holder || :
+        printf '#!/bin/sh\\nexec /usr/sbin/apparmor_parser --skip-kernel-load --skip-cache "$@"' >/usr/local/bin/apparmor_parser
+        {unpacked} setup && {unpacked} setup""",
+        "trixie",
+    )
+    assert said.startswith("sandmoat: apparmor_parser failed: no\n0\nDone: let /opt/my ")
+    assert said.endswith(".lib.sandmoat.sandmoat-holder\nThere is nothing to set up.\n")
+
+
 def test_a_clone_runs_the_main_job(tmp_path):
     call("git", "-c", "safe.directory=*", "clone", "--quiet", f"file://{ROOT}", tmp_path / "clone")
     env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "CCACHE_DIR": str(Path.home() / ".cache/ccache")}
     assert call("scripts/run", *MAIN_JOB, cwd=tmp_path / "clone", env=env) == "42\n"
+    # That built only what a run needs, which includes the parts for files and for the gateway.
+    assert not (tmp_path / "clone/build/lib/sandmoat/http.so").exists()
+    refused = "import urllib.request as r\ntry: r.urlopen('http://b.test')\nexcept OSError as error: print(error.code)"
+    flags = ["--in", "README.md", "--out", "results", "--allow", "*.a.test"]
+    assert call("scripts/run", *flags, "--", "python3", "-c", refused, cwd=tmp_path / "clone", env=env) == "403\n"
+    assert "postgres-store" in call("scripts/sandmoat", "plugins", "list", cwd=tmp_path / "clone", env=env)
     shutil.rmtree(tmp_path)

@@ -65,7 +65,8 @@ void list(const std::string& heading, const Steps& steps) {
 }
 
 void set_up(const std::vector<std::string>& arguments) {
-  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe");
+  std::error_code no_proc;  // The package can be installed in a chroot, where only the ids are set up.
+  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", no_proc);
   const bool for_service = arguments.size() == 2 && arguments[0] == "--service";
   const bool for_another = arguments.size() == 3 && arguments[0] == "--for";
   Caller caller = find_caller();
