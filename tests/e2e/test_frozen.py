@@ -1,6 +1,6 @@
 """What was written against each release still works. support.py also holds every reply to each release's document.
 
-To add a release, see docs/architecture.md.
+To add a release, see docs/contributing.md.
 """
 
 import json

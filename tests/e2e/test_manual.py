@@ -26,8 +26,8 @@ from test_tools import BASIC, make_wheel, serve_git
 
 # The pages that other tiers cover, or that no test can follow.
 PAGES_NOT_RUN = {
-    "docs/guides/install.md": "It changes the machine. The vm and package tiers run it.",
-    "docs/guides/run-in-a-container.md": "It needs podman on a machine of its own. The vm and package tiers run it.",
+    "docs/guides/install.md": "It changes the machine. test_vm.py runs it.",
+    "docs/guides/run-in-a-container.md": "It needs podman on a machine of its own. test_vm.py runs it.",
     "docs/guides/deploy-on-kubernetes.md": "It needs Helm and a cluster. test_k8s_chart.py installs the chart.",
     "docs/guides/use-python.md": "It needs pip and httpx. clients/test_python.py runs this page's example.",
     "docs/guides/use-temporal.md": "It needs a Temporal server. clients/test_temporal.py runs the worker.",

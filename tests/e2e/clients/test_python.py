@@ -35,7 +35,7 @@ def test_it_installs_from_a_git_url_and_runs_the_manuals_example(sandmoat, serve
         python3 -m venv {venv}
         {venv}/bin/pip install -q --no-index -f {sys.prefix}/wheels "git+file://$PWD#subdirectory=clients/python" """
     subprocess.run(["sh", "-ec", steps], cwd=repository, env=sandmoat.env, check=True)
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/clients.md").read_text(), re.S)[1]
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/guides/use-python.md").read_text(), re.S)[1]
     options = {"env": sandmoat.env, "cwd": sandmoat.folder, "capture_output": True, "text": True}
     done = subprocess.run([venv / "bin/python", "-c", example], **options)
     assert (done.stdout, done.stderr) == ("42\n\n{'answer.txt': b'42\\n'}\n", "")
