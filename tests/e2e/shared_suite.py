@@ -6,6 +6,7 @@ import re
 LOCAL_ONLY = {
     "it is about no runtime, or brings its own": """
         test_configuration test_images test_package test_plugins test_postgres test_takeover test_frozen test_manual
+        test_vm
         test_a_wrong_port_is_named_before_any_server_is_asked
         test_a_bad_setting_names_its_cause_and_shows_no_secret
         test_an_entry_that_is_too_wide_is_refused_wherever_it_is_given
