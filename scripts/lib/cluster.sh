@@ -3,7 +3,8 @@
 : "${root:?}" "${build:?}"
 
 kubernetes_version=1.34.3
-export PATH=$build/kubernetes/bin:$PATH:/usr/sbin
+cluster_images=(host sandbox browser)
+export PATH=$build/kubernetes/bin:$build/containerd/usr/bin:$build/containerd/usr/sbin:$PATH:/usr/sbin
 
 # Debian has none of these, or only older ones.
 install_kubernetes() {
@@ -13,14 +14,14 @@ install_kubernetes() {
 # Installs what a node needs, and builds the images. Exits with 77 if this machine cannot be a node.
 prepare_own_cluster() {
   if ((EUID != 0)) || ! findmnt -t cgroup -O memory >/dev/null; then
-    say "the test cluster needs root and cgroup v1. SANDMOAT_TEST_KUBECONFIG can name another: see docs/kubernetes.md"
+    say "the test cluster needs root and cgroup v1. SANDMOAT_TEST_KUBECONFIG can name another: see docs/contributing.md"
     exit 77
   fi
   install_kubernetes
-  command -v containerd >/dev/null || install_packages containerd
-  command -v runc >/dev/null || install_packages runc
-  install_packages catatonit conntrack containernetworking-plugins iproute2 iptables nftables openssl postgresql python3-yaml
-  "$root/scripts/images" --local-base
+  unpack_server containerd containerd runc
+  install_postgres
+  install_packages catatonit conntrack containernetworking-plugins iproute2 iptables nftables openssl python3-yaml
+  "$root/scripts/images" --local-base --only "${cluster_images[*]}"
 }
 
 # on_own_cluster COMMAND...; starts the cluster, runs the command on its node through `inside`, and removes it again.
@@ -31,6 +32,6 @@ on_own_cluster() {
   export CLUSTER_DIR
   trap '"$root/tests/cluster/cluster.sh" down && rmdir "${CLUSTER_DIR%/*}"' EXIT
   "$cluster" up
-  for image in host sandbox browser; do "$cluster" load-image "$build/images/$image.tar" >/dev/null; done
+  for image in "${cluster_images[@]}"; do "$cluster" load-image "$build/images/$image.tar" >/dev/null; done
   "$cluster" exec "$root/tests/cluster/inside" --node "$CLUSTER_DIR/admin.kubeconfig" "$@"
 }

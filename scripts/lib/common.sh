@@ -213,8 +213,7 @@ compile() (
   mkdir -p "$build" || die "cannot make $build"
   exec 9<"$build"
   flock 9
-  # In depend mode, ccache does not run the preprocessor a second time for a file that it has not seen.
-  export CCACHE_BASEDIR=$root CCACHE_SLOPPINESS=locale CCACHE_DEPEND=1
+  export CCACHE_BASEDIR=$root CCACHE_SLOPPINESS=locale
   if (($# > 0)) || [[ ! -e $build/build.ninja ]]; then configure "$@"; fi
   if [[ $(ninja -C "$build" -n "$target" 2>&1 </dev/null) != *"no work to do"* ]]; then
     say "building in $build; the first time takes a minute or two"

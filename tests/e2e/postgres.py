@@ -8,7 +8,7 @@ import tempfile
 import urllib.parse
 from pathlib import Path
 
-from support import IS_ROOT
+from support import BUILD, IS_ROOT
 
 PASSWORD = "hunter2 'p@ss:\\w=rd/"
 NOBODY = 65534
@@ -17,9 +17,6 @@ NOBODY = 65534
 class Postgres:
     def __init__(self, certificates, address="127.0.0.1"):
         self.address = address
-        self.programs = max(
-            Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: int(path.parts[4])
-        ).parent
         self.folder = Path(tempfile.mkdtemp(prefix="sandmoat-postgres-"))
         self.certificates = certificates
         self.databases = 0
@@ -30,6 +27,14 @@ class Postgres:
         (self.folder / "hba").write_text("local all all trust\nhostssl all all samenet scram-sha-256\n")
         for path in [self.folder, *self.folder.iterdir()] if IS_ROOT else []:
             os.chown(path, NOBODY, NOBODY)
+        # Under root the server runs as another user, who may be unable to reach the build folder.
+        shutil.copytree(
+            BUILD / "postgres/usr",
+            self.folder / "usr",
+            symlinks=True,
+            ignore=shutil.ignore_patterns("bitcode", "locale", "man"),
+        )
+        [self.programs] = self.folder.glob("usr/lib/postgresql/*/bin")
         self.call("initdb", "--no-sync", "--encoding=UTF8", "--username=admin", "data")
         with (self.folder / "data/postgresql.conf").open("a") as settings:
             settings.write(

@@ -134,6 +134,8 @@ class Sandmoat:
         self.env |= {name: value for name, value in os.environ.items() if name.endswith("SAN_OPTIONS")}
         self.started = []
         self.always = ""  # The start of every configuration.
+        if Path("/etc/sandmoat/sandmoat.toml").exists():
+            Sandmoat.configure(self, "")  # The user's own file hides the machine's.
 
     def configure(self, text):
         path = self.home / ".config/sandmoat/sandmoat.toml"

@@ -117,7 +117,9 @@ def test_the_boundaries_hold_beside_a_sidecar(sandmoat, pool):
 
 SEARCH = r"""
 import os, re
-secret = re.compile(rb"sm[abckr]_[\w-]{40}|(run|pool)-\w{12}\.[0-9a-f]{64}|eyJ[\w-]+\.eyJ|PRIVATE KEY")
+# A key has a body. Lists of file types, such as ImageMagick's in /etc, have its first line alone.
+pem = rb"PRIVATE KEY[ A-Z]*-----(\s|\\n)*[A-Za-z0-9+/]{40}"
+secret = re.compile(rb"sm[abckr]_[\w-]{40}|(run|pool)-\w{12}\.[0-9a-f]{64}|eyJ[\w-]+\.eyJ|" + pem)
 others = [pid for pid in os.listdir("/proc") if pid.isdigit() and int(pid) != os.getpid()]
 paths = ["/proc/self/environ"] + [f"/proc/{pid}/{name}" for pid in others for name in ("environ", "cmdline")]
 unread = ("/proc", "/sys", "/usr", "/.sandmoat", "/etc/alternatives")
@@ -144,6 +146,8 @@ def test_the_agent_finds_no_token_but_its_own_key(sandmoat, identity, pool):
     if identity and IS_ROOT:  # The search would have known them.
         files = Path(f"/proc/{sidecar_of(run.sandbox)}/root", "identity" if ON_NODE else "")
         run.request("PUT", "/files/planted", (files / "token").read_bytes())
+        assert run.post("/exec", {"argv": ["python3", "-"], "stdin": SEARCH})["stdout"] == "/workspace/planted\n"
+        run.request("PUT", "/files/planted", (sandmoat.state / "ca/control.pem").read_bytes())
         assert run.post("/exec", {"argv": ["python3", "-"], "stdin": SEARCH})["stdout"] == "/workspace/planted\n"
 
 

@@ -1,0 +1,59 @@
+"""The pytest plugin for `--short-form TIER`, which keeps `scripts/test` quick. `scripts/test --all` does not use it.
+
+A name here is that of a test module or a test function. A tier that is not listed runs whole.
+"""
+
+import re
+from pathlib import Path
+
+import pytest
+from shared_suite import names
+
+# These tiers mostly repeat another's tests in a new setting, so they keep only what that setting could break.
+ONLY = {
+    "local, as an ordinary user": "test_boundaries test_configuration test_images test_run test_soak",
+    "postgres": "test_frozen test_manual test_plugins test_postgres test_projects test_turns",
+    "k8s": """
+        test_a_run_is_served_as_its_mode_says
+        test_the_host_has_only_the_rights_that_it_needs
+        test_values_that_cannot_work_are_refused_before_anything_is_installed
+        test_the_boundaries_from_inside_a_pod
+        test_the_guest_admits_only_a_host
+        test_the_next_host_takes_a_run_over_only_from_the_guest_that_was_pinned
+        test_a_pooled_pod_with_another_owner_is_not_attested
+        test_a_project_has_a_namespace_with_its_quota_and_its_longest_deadline
+        test_an_unenforced_network_is_refused_to_an_embedded_run_too
+        test_any_replica_serves_any_call_and_any_sandbox
+        test_killing_a_replica_in_a_turn_loses_no_run_and_no_event
+        test_a_credential_replaces_whatever_the_sandbox_sends
+        test_neither_the_workspace_nor_a_command_can_change_the_policy
+    """,
+}
+# These tiers leave out their slowest tests.
+WITHOUT = {
+    "services": "test_a_gibibyte_goes_through_the_drive_in_flat_memory",
+    "agent": "test_failures_are_reported_and_nobody_waits_for_ever test_a_conversation",
+    "clients": """
+        test_a_worker_killed_before_it_learns_of_its_run_makes_no_second
+        test_a_sandbox_that_has_ended_is_replaced_and_its_artifacts_are_kept
+    """,
+    "package": "test_a_faulty_plugin_fails_its_suite",
+}
+
+
+def pytest_configure():
+    modules = list(Path(__file__).parent.rglob("test_*.py"))
+    known = {module.stem for module in modules}
+    known |= {name for module in modules for name in re.findall(r"def (test_\w+)", module.read_text())}
+    if stale := set(" ".join([*ONLY.values(), *WITHOUT.values()]).split()) - known:
+        raise pytest.UsageError(f"short_form.py names tests that do not exist: {sorted(stale)}")
+
+
+def pytest_collection_modifyitems(config, items):
+    tier = config.getoption("short_form")
+
+    def is_kept(item):
+        return names(item, ONLY[tier]) if tier in ONLY else not names(item, WITHOUT.get(tier, ""))
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_kept(item)])
+    items[:] = filter(is_kept, items)
