@@ -201,7 +201,8 @@ Task<> Channel::discard() {
 }
 
 void Channel::finish() {
-  if (!is_open()) return;
+  // A second SSL_shutdown would read, and take what the peer is still sending for a fatal error.
+  if (!is_open() || std::exchange(finished_, true)) return;
   if (ssl_) ::SSL_shutdown(ssl_.get());
   ::shutdown(socket_.native_handle(), SHUT_WR);
 }

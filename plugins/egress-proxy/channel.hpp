@@ -64,6 +64,7 @@ class Channel : public Interface {
   Socket::wait_type read_needs_ = Socket::wait_read;
   bool replaying_ = false;  // TLS is reading what was pending, and not yet the socket.
   bool ended_ = false;
+  bool finished_ = false;
   bool active_ = false;
 };
 

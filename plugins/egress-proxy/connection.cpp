@@ -11,6 +11,9 @@ using namespace std::chrono_literals;
 
 constexpr Duration stranger_limit = 15s;  // For the first request's head.
 constexpr Duration head_limit = 60s;      // For a later one, or a TLS handshake.
+// Many clients read no answer until they have sent their whole request.
+constexpr Duration linger_limit = 30s;
+constexpr Duration unwelcome_limit = 2s;  // For a connection that has no identity, or is one too many.
 
 constexpr Duration last_answer_limit = 3s;
 constexpr Duration probe_interval = 1s;
@@ -44,7 +47,7 @@ Connection::Connection(Shared& parts, Source& source, Fd socket, bool surplus)
       last_active_(parts.now()) {}
 
 Task<> Connection::serve() {
-  limit_client(surplus_ ? Duration(linger_limit) : stranger_limit);
+  limit_client(surplus_ ? unwelcome_limit : stranger_limit);
   co_await read_preamble();
   while (true) {
     Exchange exchange;
@@ -72,7 +75,7 @@ Task<> Connection::serve() {
     if (source_.line().must_wait()) co_await source_.line().wait();
   }
   // To close with bytes unread would reset the connection, and the answer could be lost.
-  limit_client(linger_limit);
+  linger();
   co_await client.discard();
 }
 
@@ -265,6 +268,8 @@ bool Connection::is_permitted() const {
 void Connection::limit_client(std::optional<Duration> limit) {
   client_deadline_ = limit ? shared.now() + *limit : Time::max();
 }
+
+void Connection::linger() { limit_client(tenant && !surplus_ ? linger_limit : unwelcome_limit); }
 
 void Connection::limit_upstream(std::optional<Duration> limit) {
   upstream_deadline_ = limit ? shared.now() + *limit : Time::max();

@@ -6,9 +6,6 @@
 
 namespace sandmoat::egress {
 
-/// How long a client may go on sending once it has its last answer.
-inline constexpr std::chrono::seconds linger_limit{2};
-
 /// One request, and how far it has come.
 struct Exchange {
   Message request{Message::Kind::request};
@@ -38,6 +35,8 @@ class Connection : public Interface {
 
   /// Closes the one to the sandbox after `limit`, however busy it is. Without a limit, only idleness does.
   void limit_client(std::optional<Duration> limit);
+  /// Limits how long the client may go on sending, now that its last answer is on the way.
+  void linger();
   /// Makes `socket` the upstream, which is closed after `limit` unless that is lifted. Throws if the sandbox has gone.
   Channel& attach(Fd socket, std::string peer, Duration limit);
   void limit_upstream(std::optional<Duration> limit);

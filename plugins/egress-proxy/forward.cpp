@@ -65,7 +65,7 @@ struct Forwarding {
     } else {
       upstream->close();
       connection->client.finish();
-      connection->limit_client(linger_limit);
+      connection->linger();
     }
   }
 
@@ -144,7 +144,7 @@ Task<> forward(Connection* connection, Exchange* exchange) {
     co_await connection->invite_body(&request);
     co_await connection->shared.io.together(forwarding.send_rest(std::move(start)), forwarding.receive(), [connection] {
       connection->upstream->close();
-      connection->limit_client(linger_limit);
+      connection->linger();
     });
     co_return;
   }

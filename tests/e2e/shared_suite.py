@@ -80,7 +80,6 @@ NEED_A_NEW_HOST = """
 # These need a processor to themselves, as OpenCode does.
 NEED_A_QUIET_NODE = """
     test_a_flood_of_requests_does_not_keep_a_thread_from_other_sandboxes
-    test_a_server_may_answer_before_it_has_the_whole_body
 """
 TOUCHES_ITS_HOST = re.compile(
     r"serve\(|outside|sandmoat\.(configure|state|started)|server\.(process|log|port|url)|\"ls\""

@@ -79,7 +79,9 @@ def test_an_odd_answer_arrives_whole_or_is_seen_to_be_broken(outside, answer, ou
     outside.routes["/"] = route
     run = start(outside)
     for origin in ("http://a.test", "https://b.test"):
-        assert run.exec(f"curl -s -o /dev/null -w '%{{http_code}} %{{exitcode}}' {origin}")["stdout"] == outcome
+        seen = run.exec(f"curl -s -o /dev/null -w '%{{http_code}} %{{exitcode}}' {origin}")["stdout"]
+        # A newer curl reports a TLS stream that was cut as a failed read, before it counts the body's bytes.
+        assert seen == outcome or (origin, seen, outcome) == ("https://b.test", "200 56", "200 18")
 
 
 def test_connections_to_a_server_are_kept_for_one_run_and_replaced_when_they_close(outside):
@@ -129,8 +131,9 @@ def test_large_bodies_pass_both_ways_in_little_memory(outside, origin):
     assert peak_memory(run.server.process.pid) - before < 16 * MiB
 
 
-@pytest.mark.parametrize("origin", ["http://a.test", "https://b.test"])
-def test_a_server_may_answer_before_it_has_the_whole_body(outside, origin):
+def refuse_unread(outside):
+    """The server answers 413 at once, and neither reads the body nor closes until it is signalled."""
+
     def refuse(handler, request):
         handler.reply("too big", 413)
         outside.signals.get(timeout=30)
@@ -138,7 +141,33 @@ def test_a_server_may_answer_before_it_has_the_whole_body(outside, origin):
 
     refuse.reads_the_body = True
     outside.routes["/"] = refuse
+
+
+@pytest.mark.parametrize("origin", ["http://a.test", "https://b.test"])
+def test_a_server_may_answer_before_it_has_the_whole_body(outside, origin):
+    refuse_unread(outside)
     assert curl(start(outside), f"-H Expect: -T - {origin}/ </dev/zero") == (413, "too big")
+    outside.signals.put(True)
+
+
+SLOW_UPLOAD = """
+import sys, time, urllib.request
+def body():
+    for _ in range(30):
+        yield bytes(1 << 20)
+        time.sleep(0.1)
+try:
+    urllib.request.urlopen(sys.argv[1], body())
+except urllib.error.HTTPError as answer:
+    print(answer.code, answer.read().decode())
+"""
+
+
+@pytest.mark.parametrize("origin", ["http://a.test", "https://b.test"], ids=["plain", "intercepted"])
+def test_an_early_answer_reaches_a_client_that_reads_only_when_it_has_sent_everything(outside, origin):
+    refuse_unread(outside)
+    result = start(outside).post("/exec", {"argv": ["python3", "-c", SLOW_UPLOAD, origin]})
+    assert (result["stdout"], result["stderr"]) == ("413 too big\n", "")
     outside.signals.put(True)
 
 
