@@ -78,8 +78,8 @@ int agent_command(const Options& options) {
   Errand errand(options);
   const Client client(options, Reach::embedded, [&](Config& config) {
     core::Policy& policy = config.policy;
-    const auto& base = core::find_template(policy, options.value("--template").value_or(core::default_name));
-    if (!policy.harness_of(base).uses_model) return;
+    const std::string chosen = options.value("--template").value_or(core::default_name);
+    if (!policy.harness_of(core::find_template(policy, chosen)).uses_model) return;
     if (!is_configured(flags, policy)) errand.request["model"] = core::default_name;
     choose_model(flags, policy);
   });

@@ -229,7 +229,7 @@ Json pod_spec(const Options& options, const SandboxSpec& spec, const SharedFiles
 }
 
 std::string revision_of(const Json& spec) {
-  const Json& made = find_in(at(spec, {"initContainers"}), "name", "install");
+  const Json made = find_in(at(spec, {"initContainers"}), "name", "install");
   return text_at(find_in(at(made, {"env"}), "name", "SANDMOAT_REVISION"), {"value"});
 }
 

@@ -61,7 +61,8 @@ def make_certificates(folder):
     names = ",".join(f"DNS:{name}" for name in [*NAMES, LONG_NAME, *REAL_NAMES]) + f",IP:{PUBLIC}"
     server = ["-addext", f"subjectAltName={names}", "-addext", "basicConstraints=CA:FALSE"]
     signed = ["-CA", "ca.pem", "-CAkey", "ca.key"]
-    for name, options in {"ca": [], "good": server + signed, "stranger": server}.items():
+    authority = ["-addext", "keyUsage=critical,keyCertSign"]  # Python demands it from version 3.13.
+    for name, options in {"ca": authority, "good": server + signed, "stranger": server}.items():
         new = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name}"
         files = ["-keyout", f"{name}.key", "-out", f"{name}.pem"]
         subprocess.run([*new.split(), *files, *options], cwd=folder, check=True, capture_output=True)

@@ -262,7 +262,9 @@ def test_a_configured_ca_is_used_and_the_hosts_own_are_kept(sandmoat):
         switches(True, False)
         + f'[ca.control]\ncertificate = "{sandmoat.folder}/ca.pem"\nkey = {{ file = "{sandmoat.folder}/ca.key" }}'
     )
-    assert "issuer=CN = ours" in sandmoat.sh(f"openssl s_client -connect {sandmoat.broker} </dev/null").out
+    assert (
+        "issuer=CN=ours" in sandmoat.sh(f"openssl s_client -nameopt RFC2253 -connect {sandmoat.broker} </dev/null").out
+    )
     own = sandmoat.state / "ca/interception.pem"
     assert list(own.parent.iterdir()) == [own] and own.stat().st_mode & 0o077 == 0
     made = own.read_text()

@@ -200,12 +200,13 @@ def test_setup_gives_a_user_ids_and_cgroups_once(unpacked):
 
 @pytest.mark.xdist_group("trixie")
 def test_setup_writes_an_apparmor_profile_that_the_real_parser_takes(unpacked):
-    """Only Ubuntu's kernel has the restriction, so its setting is imitated. test_vm.py loads the profile in a kernel."""
+    """Only Ubuntu's kernel has the restriction, so its setting is imitated. test_vm.py loads the profile."""
     said = in_clean_root(
         f"""mount -t tmpfs none /proc/sys/kernel; echo 1 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns
-        printf '#!/bin/sh\\necho no; exit 1' >/usr/local/bin/apparmor_parser; chmod +x /usr/local/bin/apparmor_parser
+        wrapper=/usr/local/bin/apparmor_parser
+        printf '#!/bin/sh\\necho no; exit 1' >$wrapper; chmod +x $wrapper
         {unpacked} setup 2>&1 || ls /etc/apparmor.d | grep -c holder || :
-        printf '#!/bin/sh\\nexec /usr/sbin/apparmor_parser --skip-kernel-load --skip-cache "$@"' >/usr/local/bin/apparmor_parser
+        printf '#!/bin/sh\\nexec /usr/sbin/apparmor_parser --skip-kernel-load --skip-cache "$@"' >$wrapper
         {unpacked} setup && {unpacked} setup""",
         "trixie",
     )

@@ -14,7 +14,9 @@ from virtual_machine import VirtualMachine
 
 pytestmark = pytest.mark.vm
 INSTALL, CONTAINER = "docs/guides/install.md", "docs/guides/run-in-a-container.md"
-AT_THE_SERVICE = "export SANDMOAT_URL=http://127.0.0.1:7800 SANDMOAT_API_KEY=$(sudo cat /var/lib/sandmoat/admin.key)\n"
+AT_A_SERVER = "export SANDMOAT_URL=http://127.0.0.1:7800 SANDMOAT_API_KEY="
+AT_THE_SERVICE = AT_A_SERVER + "$(sudo cat /var/lib/sandmoat/admin.key)\n"
+AT_THE_CONTAINER = AT_A_SERVER + "$(podman exec sandmoat cat /state/sandmoat/admin.key)\n"
 SPIN = """import time
 wall, cpu = time.monotonic(), time.process_time()
 while time.monotonic() < wall + 5: pass
@@ -121,11 +123,12 @@ class TestTheDebianPackage:
         eventually(lambda: "listening on" in machine.sh("podman logs sandmoat 2>&1", "person").out, 120)
         follow(machine, CONTAINER, "Use it", "person")
         follow(machine, CONTAINER, "Call it from outside", "person")
-        key = "export SANDMOAT_URL=http://127.0.0.1:7800 SANDMOAT_API_KEY=$(podman exec sandmoat cat /state/sandmoat/admin.key)\n"
-        each_limit_bites(machine, "person", before=key)
+        each_limit_bites(machine, "person", before=AT_THE_CONTAINER)
         machine.sh("podman restart sandmoat", "person")
-        eventually(lambda: machine.sh(key + "sandmoat run -n -- true", "person", status=None).status == 0, 120)
-        assert "deadline" in machine.sh(key + "sandmoat ls", "person").out, "its records are in the volume"
+        eventually(
+            lambda: machine.sh(AT_THE_CONTAINER + "sandmoat run -n -- true", "person", status=None).status == 0, 120
+        )
+        assert "deadline" in machine.sh(AT_THE_CONTAINER + "sandmoat ls", "person").out, "its records are in the volume"
         machine.sh("podman rm --force sandmoat", "person")
 
 
