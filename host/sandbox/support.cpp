@@ -173,10 +173,10 @@ void point_at_gateway(Environment& env, const std::string& gateway, const Grants
                 {"RCLONE_IGNORE_TIMES", "TRUE"}});
   }
   for (const Model& model : grants.models) {
-    const bool openai = model.api == Model::Api::openai;
+    const bool is_openai = model.api == Model::Api::openai;
     // The clients insist on a key. The gateway replaces it.
-    env.emplace(openai ? "OPENAI_API_KEY" : "ANTHROPIC_API_KEY", "sandmoat");
-    env.emplace(openai ? "OPENAI_BASE_URL" : "ANTHROPIC_BASE_URL", route_to(model, gateway).url);
+    env.emplace(is_openai ? "OPENAI_API_KEY" : "ANTHROPIC_API_KEY", "sandmoat");
+    env.emplace(is_openai ? "OPENAI_BASE_URL" : "ANTHROPIC_BASE_URL", route_to(model, gateway).url);
   }
 }
 

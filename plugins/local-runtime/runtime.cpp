@@ -71,14 +71,15 @@ class LocalRuntime : public Runtime {
   }
 
   Sandbox create(const SandboxSpec& spec, const std::stop_token& stop) override {
-    require_none_failed(machine().findings);
+    const Machine& machine = inspected_machine();
+    require_none_failed(machine.findings);
     const auto log = [this](std::string_view line) { host_.log(LogLevel::info, line); };
     const Image image = spec.image.empty() ? Image() : images_.get(spec.image, log, stop);
     const bool sidecar = spec.sidecar.has_value();
     const auto live = std::make_shared<Live>(host_);
     live->resources = settle(spec.resources);
-    if (machine_->cgroup) {
-      live->cgroup = std::make_unique<Cgroup>(machine_->cgroup->child(Ledger::cgroup_name(spec.name)), sidecar);
+    if (machine.cgroup) {
+      live->cgroup = std::make_unique<Cgroup>(machine.cgroup->child(Ledger::cgroup_name(spec.name)), sidecar);
     }
     ledger_->record(spec.name, live->cgroup ? live->cgroup->paths().distinct() : std::vector<std::string>{});
     if (live->cgroup) live->cgroup->create(live->resources);
@@ -89,13 +90,13 @@ class LocalRuntime : public Runtime {
                     .pedigree = pedigree(spec.project, spec.name),
                     .running = true,
                     .has_sidecar = sidecar,
-                    .degraded = machine_->degraded,
+                    .degraded = machine.degraded,
                     .labels = spec.labels,
                     .env = image.env};
     live->sandbox = sandbox;
     Holder::Descriptors handed;
     try {
-      handed = live->holder.stage(plan(*live, spec, image), stop);
+      handed = live->holder.stage(plan(machine, *live, spec, image), stop);
     } catch (const std::exception&) {
       ledger_->return_address(sandbox.address);
       throw;
@@ -116,7 +117,7 @@ class LocalRuntime : public Runtime {
     try {
       live->holder.start(stop);
     } catch (const Error&) {
-      require_none_failed(machine_->diagnose());  // This names the cause better if bubblewrap is too old.
+      require_none_failed(machine.diagnose());  // This names the cause better if bubblewrap is too old.
       throw;
     }
     live->watches.push_back(watcher_.once(live->holder.pidfd(), [this, name = spec.name] {
@@ -185,11 +186,11 @@ class LocalRuntime : public Runtime {
     return live->holder.connect(container);
   }
 
-  std::vector<Finding> diagnose() override { return machine().diagnose(); }
+  std::vector<Finding> diagnose() override { return inspected_machine().diagnose(); }
 
  private:
   // Inspected on first use, because that may ask systemd for a scope, and a command such as `ls` needs none.
-  const Machine& machine() {
+  const Machine& inspected_machine() {
     const std::scoped_lock guard(inspecting_);
     if (!machine_) machine_ = std::make_unique<Machine>(inspect_machine(host_, settings_));
     return *machine_;
@@ -203,24 +204,24 @@ class LocalRuntime : public Runtime {
         }));
   }
 
-  [[nodiscard]] Plan plan(const Live& live, const SandboxSpec& spec, const Image& image) const {
+  [[nodiscard]] Plan plan(const Machine& machine, const Live& live, const SandboxSpec& spec, const Image& image) const {
     const std::int64_t disk = live.resources.disk.value_or(0);
     Plan plan{.name = live.sandbox.name,
               .address = live.sandbox.address,
               .helper_dir = host_.helper_dir(),
               .image = image.root,
-              .bubblewrap = machine_->bubblewrap,
+              .bubblewrap = machine.bubblewrap,
               .disk = std::to_string(disk),
               .inodes = std::to_string(std::max(disk / bytes_per_inode, least_inodes)),
-              .newuidmap = machine_->newuidmap,
-              .newgidmap = machine_->newgidmap};
+              .newuidmap = machine.newuidmap,
+              .newgidmap = machine.newgidmap};
     for (const auto& [name, path] : spec.files) {
       plan.files.append(name).append(separator).append(path).append(separator);
     }
     if (spec.sidecar) plan.sidecar = spec.sidecar->bootstrap.empty() ? "beside" : "before";
-    if (machine_->ids) {
-      plan.first_uid = std::to_string(machine_->ids->uid);
-      plan.first_gid = std::to_string(machine_->ids->gid);
+    if (machine.ids) {
+      plan.first_uid = std::to_string(machine.ids->uid);
+      plan.first_gid = std::to_string(machine.ids->gid);
     }
     if (live.cgroup) {
       plan.cgroup_version = live.cgroup->paths().unified ? "2" : "1";
