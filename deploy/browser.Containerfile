@@ -1,23 +1,17 @@
 # The default sandbox with Chromium and agent-browser. Build it from the top of the checkout, with
-# --build-arg SANDBOX=IMAGE. scripts/images sets PARTS=prebuilt, and supplies the agent-browser that it has installed.
+# --build-arg SANDBOX=IMAGE.
+# scripts/images replaces the stage `parts` with the agent-browser that it has installed.
 ARG SANDBOX
 ARG BASE=debian:12-slim
-ARG PARTS=fetched
 
-FROM ${BASE} AS fetched
+FROM ${BASE} AS parts
 COPY scripts /source/scripts
 RUN mkdir -p /build/lib/sandmoat && \
-    SANDMOAT_BUILD_DIR=/build bash -ec '. /source/scripts/lib/common.sh; install_agent_browser' && \
-    mv /build/lib/sandmoat/agent-browser /agent-browser
-
-FROM scratch AS prebuilt
-COPY build/agent-browser /agent-browser
-
-FROM ${PARTS} AS parts
+    SANDMOAT_BUILD_DIR=/build bash -ec '. /source/scripts/lib/common.sh; install_agent_browser'
 
 FROM ${SANDBOX}
 USER 0:0
 RUN apt-get -q update && apt-get -q install -y --no-install-recommends chromium fonts-dejavu-core libnss3-tools && \
     rm -rf /var/lib/apt/lists/*
-COPY --from=parts /agent-browser /usr/local/bin/agent-browser
+COPY --from=parts /build/lib/sandmoat/agent-browser /usr/local/bin/agent-browser
 USER 1000:1000

@@ -1,18 +1,10 @@
 # The host, its plugins, and the guest that each Pod copies out of this image. Build it from the top of the checkout.
-# scripts/images sets PARTS=prebuilt, and supplies a build from the same Debian release.
+# scripts/images replaces the stage `parts` with a build from the same Debian release.
 ARG BASE=debian:12-slim
-ARG PARTS=compiled
 
-FROM ${BASE} AS compiled
+FROM ${BASE} AS parts
 COPY . /source
 RUN SANDMOAT_BUILD_DIR=/build /source/scripts/build && /source/scripts/lib/runtime-packages /build >/build/packages
-
-FROM scratch AS prebuilt
-COPY build/bin /build/bin
-COPY build/lib /build/lib
-COPY build/packages /build/packages
-
-FROM ${PARTS} AS parts
 
 FROM ${BASE}
 COPY --from=parts /build/packages /tmp/packages
