@@ -13,7 +13,9 @@ generate(fish/vendor_completions.d/sandmoat.fish completion fish)
 add_custom_target(reference ALL DEPENDS ${generated})
 
 # The tarball has libraries in that folder. An RPATH, unlike a RUNPATH, also holds for plugins and for what they link to.
-set_target_properties(sandmoat PROPERTIES INSTALL_RPATH $ORIGIN/../lib/sandmoat/bundled)
+# The build tree must have the same one: CMake would otherwise reserve its place with empty entries, and those mean the
+# current folder, where a sandbox's output may lie.
+set_target_properties(sandmoat PROPERTIES INSTALL_RPATH $ORIGIN/../lib/sandmoat/bundled BUILD_WITH_INSTALL_RPATH ON)
 set_property(TARGET sandmoat APPEND PROPERTY LINK_OPTIONS -Wl,--disable-new-dtags)
 install(TARGETS sandmoat DESTINATION bin)
 # OpenCode and agent-browser, which the scripts put there, are other projects' programs.
@@ -30,6 +32,7 @@ install(CODE "set(build [[${PROJECT_BINARY_DIR}]])" SCRIPT bundle-libraries.cmak
 
 set(CPACK_GENERATOR DEB TGZ)
 set(CPACK_PROJECT_CONFIG_FILE ${CMAKE_CURRENT_SOURCE_DIR}/generators.cmake)
+set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_SOURCE_DIR}/open-modes.cmake)
 set(CPACK_PACKAGE_FILE_NAME sandmoat-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
 set(CPACK_ARCHIVE_COMPONENT_INSTALL ON)
 set(CPACK_PACKAGE_CONTACT "The sandmoat project")

@@ -89,13 +89,13 @@ bootstrap_debian() {
   mmdebstrap --quiet --variant=apt --aptopt='Acquire::Check-Valid-Until "false"' --dpkgopt=force-unsafe-io "${@:3}" "$1" "$2" >&2
 }
 
-# Makes the .deb and the tarball in the folder $1, as sandmoat.deb and sandmoat.tar.gz. Further arguments go to cpack.
+# Makes the .deb and the tarball for the tests, as sandmoat.deb and sandmoat.tar.gz in the folder $1. The strict umask
+# shows that it does not reach them.
 make_packages() {
-  local file
   install_packages dpkg-dev file
-  (umask 022 && cpack --config "$build/CPackConfig.cmake" -B "$1" "${@:2}" >/dev/null) || die "cpack failed"
-  for file in "$1"/sandmoat_*.deb; do [[ ! -e $file ]] || mv "$file" "$1/sandmoat.deb"; done
-  for file in "$1"/sandmoat-*.tar.gz; do [[ ! -e $file ]] || mv "$file" "$1/sandmoat.tar.gz"; done
+  (umask 077 && cpack --config "$build/CPackConfig.cmake" -B "$1" >/dev/null) || die "cpack failed"
+  mv "$1"/sandmoat_*.deb "$1/sandmoat.deb"
+  mv "$1"/sandmoat-*.tar.gz "$1/sandmoat.tar.gz"
 }
 
 # Linters that Debian lacks, or has too old, live in a virtual environment within the build folder.
@@ -216,7 +216,7 @@ compile() (
   export CCACHE_BASEDIR=$root CCACHE_SLOPPINESS=locale
   if (($# > 0)) || [[ ! -e $build/build.ninja ]]; then configure "$@"; fi
   if [[ $(ninja -C "$build" -n "$target" 2>&1 </dev/null) != *"no work to do"* ]]; then
-    say "building in $build; the first time takes a minute or two"
+    say "building in $build; this can take a minute or two"
     ninja -C "$build" -j "$(nproc)" "$target" </dev/null >&2 || die "the build failed"
   fi
 )

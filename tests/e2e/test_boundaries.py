@@ -247,6 +247,12 @@ def test_nothing_is_left_for_the_next_run_or_on_the_host(sandmoat):
     assert sandmoat.sh("find . /tmp ~ /dev/shm -mindepth 1; tail -n +2 /proc/sysvipc/msg").out == "./out\n"
 
 
+def test_no_library_is_loaded_from_the_folder_that_results_come_to(sandmoat):
+    sandmoat.sh("for name in libstdc++.so.6 libsqlite3.so.0; do echo planted >out/$name; done", "--out", ".")
+    assert (sandmoat.folder / "libstdc++.so.6").read_text() == "planted\n"
+    assert sandmoat.sh("echo ok").out == "ok\n"
+
+
 def test_its_cgroups_lie_beneath_the_callers(run):
     def memberships(pid):
         return dict(line.split(":", 2)[1:] for line in proc(pid, "cgroup").splitlines())

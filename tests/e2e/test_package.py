@@ -149,6 +149,13 @@ def test_the_package_runs_the_main_job_in_a_clean_debian_root():
     )
 
 
+def test_all_that_is_packed_is_roots_and_readable_by_everyone():
+    listed = call("dpkg-deb", "--contents", BUILD / "package/sandmoat.deb")
+    listed += call("tar", "-tvf", BUILD / "package/sandmoat.tar.gz")
+    kinds = {tuple(line.split()[:2]) for line in listed.splitlines()}
+    assert kinds == {(mode, "root/root") for mode in ("drwxr-xr-x", "-rwxr-xr-x", "-rw-r--r--")}
+
+
 @pytest.fixture(scope="module")
 def unpacked():
     """The tarball's program in a clean Debian 13, in a folder whose name is awkward for a shell and for AppArmor."""
@@ -210,7 +217,7 @@ def test_setup_writes_an_apparmor_profile_that_the_real_parser_takes(unpacked):
         {unpacked} setup && {unpacked} setup""",
         "trixie",
     )
-    assert said.startswith("sandmoat: apparmor_parser failed: no\n0\nDone: let /opt/my ")
+    assert re.match(r"sandmoat: cannot let /opt/my .*: apparmor_parser failed: no\n0\nDone: let /opt/my ", said)
     assert said.endswith(".lib.sandmoat.sandmoat-holder\nThere is nothing to set up.\n")
 
 
@@ -223,5 +230,5 @@ def test_a_clone_runs_the_main_job(tmp_path):
     refused = "import urllib.request as r\ntry: r.urlopen('http://b.test')\nexcept OSError as error: print(error.code)"
     flags = ["--in", "README.md", "--out", "results", "--allow", "*.a.test"]
     assert call("scripts/run", *flags, "--", "python3", "-c", refused, cwd=tmp_path / "clone", env=env) == "403\n"
-    assert "postgres-store" in call("scripts/sandmoat", "plugins", "list", cwd=tmp_path / "clone", env=env)
+    assert "ok  sandbox" in call("scripts/sandmoat", "doctor", cwd=tmp_path / "clone", env=env)
     shutil.rmtree(tmp_path)

@@ -133,7 +133,7 @@ class TestTheDebianPackage:
 
 
 class TestTheTarballOnDebian13:
-    PROGRAM = "/home/newcomer/sandmoat/bin/sandmoat"
+    PROGRAM = "/home/newcomer/.local/opt/sandmoat/bin/sandmoat"
 
     @pytest.fixture(scope="class")
     def machine(self):
@@ -152,7 +152,7 @@ class TestTheTarballOnDebian13:
         restricted = (
             "mount -t tmpfs none /proc/sys/kernel; echo 1 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
         )
-        machine.sh(f"cp -r /home/newcomer/sandmoat {folder}")
+        machine.sh(f"cp -r /home/newcomer/.local/opt/sandmoat {folder}")
         label = f"{folder}/bin/sandmoat run -n -- cat /proc/self/attr/current"
         assert machine.sh(label, "person").out == "unconfined\n"
         machine.sh("unshare --mount sh -ec " + shlex.quote(f"{restricted}; {folder}/bin/sandmoat setup"))

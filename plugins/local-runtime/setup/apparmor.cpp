@@ -26,9 +26,7 @@ std::string as_pattern(const std::string& path) {
   return pattern;
 }
 
-void load_profile(const std::string& path, const std::string& profile) {
-  const std::string parser = system_program("apparmor_parser");
-  if (parser.empty()) throw Error(code::unsupported, "apparmor_parser is not installed. Install the package apparmor");
+void load_profile(const std::string& parser, const std::string& path, const std::string& profile) {
   write_public_file(path, profile, O_TRUNC);
   const Finished loading = run_to_end({parser, "--replace", path});
   if (loading.status == 0) return;
@@ -39,7 +37,9 @@ void load_profile(const std::string& path, const std::string& profile) {
 }  // namespace
 
 void plan_apparmor(const std::string& helper_dir, Steps& steps) {
-  if (!apparmor_restricts_namespaces()) return;
+  // A container sees its machine's restriction, but has no parser, and could not load a profile if it had.
+  const std::string parser = system_program("apparmor_parser");
+  if (parser.empty() || !apparmor_restricts_namespaces()) return;
   const std::string holder = helper_dir + "/sandmoat-holder";
   const std::string name = profile_name(holder);
   const std::string path = "/etc/apparmor.d/" + name;
@@ -55,7 +55,7 @@ void plan_apparmor(const std::string& helper_dir, Steps& steps) {
       "}\n";
   if (contents(path) == profile) return;
   steps.push_back({"let " + holder + " make user namespaces, with the AppArmor profile " + path,
-                   [path, profile] { load_profile(path, profile); }});
+                   [parser, path, profile] { load_profile(parser, path, profile); }});
 }
 
 }  // namespace sandmoat::local::setup

@@ -24,7 +24,11 @@ void print_line(int stream, std::string line) {
   write_all(stream, line + "\n");
 }
 
-uid_t as_uid(std::string_view text) { return static_cast<uid_t>(number(text)); }
+uid_t as_id(const std::string& text) {
+  const auto id = static_cast<uid_t>(number(text));
+  if (std::to_string(id) != text) throw Error(code::invalid, "'" + text + "' is not the number of a user or a process");
+  return id;
+}
 
 // The nearest of this process's ancestors that the user owns.
 pid_t ancestor_of(uid_t uid) {
@@ -33,7 +37,7 @@ pid_t ancestor_of(uid_t uid) {
     const auto ids = std::ranges::find(status, "Uid:");
     const auto parent = std::ranges::find(status, "PPid:");
     if (status.end() - ids < 3 || status.end() - parent < 2) break;
-    if (as_uid(ids[1]) == uid && as_uid(ids[2]) == uid) return pid;  // sudo itself has only the first of them.
+    if (as_id(ids[1]) == uid && as_id(ids[2]) == uid) return pid;  // sudo itself has only the first of them.
     pid = static_cast<pid_t>(number(parent[1]));
   }
   return ::getpid();
@@ -42,7 +46,7 @@ pid_t ancestor_of(uid_t uid) {
 // `sudo sandmoat setup` is meant for the person who typed it, and not for root.
 Caller find_caller() {
   const char* before_sudo = ::geteuid() == 0 ? std::getenv("SUDO_UID") : nullptr;
-  const uid_t uid = before_sudo != nullptr ? as_uid(before_sudo) : ::geteuid();
+  const uid_t uid = before_sudo != nullptr ? as_id(before_sudo) : ::geteuid();
   return {uid, ancestor_of(uid)};
 }
 
@@ -64,14 +68,38 @@ void list(const std::string& heading, const Steps& steps) {
   throw file_error(command.front(), errno);
 }
 
-void set_up(const std::vector<std::string>& arguments) {
+// One step's failure does not keep the others from being done.
+int apply_all(const Steps& steps) {
+  int status = 0;
+  ::umask(022);
+  for (const Step& step : steps) {
+    try {
+      step.apply();
+      print_line(STDOUT_FILENO, "Done: " + step.description);
+    } catch (const Error& error) {
+      print_line(STDERR_FILENO, "sandmoat: cannot " + step.description + ": " + error.what());
+      status = status_failed;
+    }
+  }
+  return status;
+}
+
+int set_up(const std::vector<std::string>& arguments) {
   std::error_code no_proc;  // The package can be installed in a chroot, where only the ids are set up.
   const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", no_proc);
   const bool for_service = arguments.size() == 2 && arguments[0] == "--service";
   const bool for_another = arguments.size() == 3 && arguments[0] == "--for";
-  Caller caller = find_caller();
-  if (for_service || for_another) caller.uid = as_uid(arguments[1]);
-  if (for_another) caller.shell = static_cast<pid_t>(number(arguments[2]));
+  const auto is_flag = [](const std::string& word) { return word == "--dry-run" || word == "--quiet"; };
+  if (!for_service && !for_another && !std::ranges::all_of(arguments, is_flag)) {
+    throw Error(code::invalid, "this program is started by `sandmoat setup`; see `sandmoat setup --help`");
+  }
+  Caller caller = for_service || for_another ? Caller{.uid = as_id(arguments[1])} : find_caller();
+  if (for_another) {
+    caller.shell = static_cast<pid_t>(as_id(arguments[2]));
+    if (contents("/proc/" + arguments[2] + "/cgroup").empty()) {
+      throw Error(code::not_found, "process " + arguments[2] + " has exited; run `sandmoat setup` again");
+    }
+  }
 
   Steps steps;
   plan_ids(caller.uid, steps);
@@ -85,12 +113,9 @@ void set_up(const std::vector<std::string>& arguments) {
   } else if (::geteuid() != 0) {
     continue_as_root(self, caller, steps);
   } else {
-    ::umask(022);
-    for (const Step& step : steps) {
-      step.apply();
-      print_line(STDOUT_FILENO, "Done: " + step.description);
-    }
+    return apply_all(steps);
   }
+  return 0;
 }
 
 }  // namespace
@@ -105,8 +130,7 @@ void write_public_file(const std::string& path, const std::string& text, int how
 int main(int argc, char** argv) {
   namespace setup = sandmoat::local::setup;
   try {
-    setup::set_up({argv + std::min(argc, 1), argv + argc});
-    return 0;
+    return setup::set_up({argv + std::min(argc, 1), argv + argc});
   } catch (const std::exception& error) {
     setup::print_line(STDERR_FILENO, std::string("sandmoat: ") + error.what());
     return setup::status_failed;

@@ -11,7 +11,7 @@ namespace sandmoat::local::setup {
 
 /// One thing that the machine lacks.
 struct Step {
-  std::string description;  ///< Completes "sandmoat will ...".
+  std::string description;  ///< Reads as a command, such as "give ann the new cgroup ...".
   std::function<void()> apply;
 };
 using Steps = std::vector<Step>;
