@@ -27,6 +27,9 @@ struct Client {
   std::string until;
   std::string heard;        // The output since, as far as it could still start that text.
   std::size_t awaited = 0;  // How often it must yet come, counting the echo of what was typed.
+  // If that text is in the prompt, a line editor such as Python's may draw it again for each key. Until the prompt's
+  // line ends, this holds what `awaited` will be then.
+  std::optional<std::size_t> awaited_after_prompt;
   steady_clock::time_point since;
   steady_clock::time_point limit;
 };
@@ -35,6 +38,11 @@ std::size_t count_in(const std::string& text, const std::string& part) {
   std::size_t count = 0;
   for (std::size_t at = 0; !part.empty() && (at = text.find(part, at)) != std::string::npos; at += part.size()) ++count;
   return count;
+}
+
+// `text` ends with a line's end.
+std::string last_line(const std::string& text) {
+  return text.size() < 2 ? text : text.substr(text.rfind('\n', text.size() - 2) + 1);
 }
 
 class Keeper {
@@ -96,6 +104,11 @@ class Keeper {
     for (Client& client : clients_) {
       if (client.until.empty()) continue;
       client.heard += output;
+      if (const std::size_t end = client.heard.find('\n'); client.awaited_after_prompt && end != std::string::npos) {
+        client.awaited = *client.awaited_after_prompt;
+        client.awaited_after_prompt.reset();
+        client.heard.erase(0, end);
+      }
       client.awaited -= std::min(client.awaited, count_in(client.heard, client.until));
       client.heard.erase(0, client.heard.size() - std::min(client.heard.size(), client.until.size() - 1));
     }
@@ -127,7 +140,9 @@ class Keeper {
     const auto now = steady_clock::now();
     const std::string text = screen_.text();
     const bool answered = last_output_ > client.since || (!client.typed && text != "\n");
-    const bool settled = client.until.empty() ? answered && now >= last_output_ + quiet : client.awaited == 0;
+    const bool paused = now >= last_output_ + quiet;
+    const bool appeared = client.awaited == 0 && (paused || !client.awaited_after_prompt);
+    const bool settled = client.until.empty() ? answered && paused : appeared;
     if (!settled && ending_.empty() && now < client.limit) return true;
     const bool missed = !settled && ending_.empty() && !client.until.empty();
     send_with_fd(client.socket.get(), "+" + text + ending_ + (missed ? "[that text has not appeared yet]\n" : ""), -1);
@@ -160,6 +175,10 @@ class Keeper {
     client.until = fields[2];
     client.awaited =
         !client.typed && count_in(screen_.text(), client.until) > 0 ? 0 : 1 + count_in(fields[1], client.until);
+    if (client.typed && last_line(screen_.text()).find(client.until) != std::string::npos) {
+      const std::size_t first_line = std::min(fields[1].find('\n'), fields[1].size());
+      client.awaited_after_prompt = 1 + count_in(fields[1].substr(first_line), client.until);
+    }
     client.since = steady_clock::now();
     client.limit = client.since + Duration(whole_number(fields[3]).value_or(0));
     return true;

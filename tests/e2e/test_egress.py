@@ -177,8 +177,10 @@ try:
     context.wrap_bio(ssl.MemoryBIO(), out, server_hostname=sys.argv[1] or None).do_handshake()
 except ssl.SSLWantReadError:
     hello = out.read()[5:]
-for start in range(0, len(hello), 7):  # So that no record holds the whole name.
-    gateway.sendall(b"\\x16\\x03\\x01\\x00%c%s" % (len(hello[start : start + 7]), hello[start : start + 7]))
+# About 100 records, of which none holds the whole name. With a post-quantum key, a hello is three times as long.
+cuts = sorted({*range(0, len(hello), len(hello) // 100 + 1), hello.find(b".test") + 1, len(hello)})
+for start, end in zip(cuts, cuts[1:]):
+    gateway.sendall(b"\\x16\\x03\\x01\\x00%c%s" % (end - start, hello[start:end]))
 print("answered" if gateway.recv(1) else "closed")
 """
 

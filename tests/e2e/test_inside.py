@@ -33,11 +33,33 @@ def test_a_run_can_ask_who_it_is_and_what_it_has_left(outside):
         assert (result["exit_code"], hint in result["stderr"]) == (1, True), result
 
 
+REDRAWING = """
+import os, time, tty
+tty.setcbreak(0)
+line = ""
+while not line.endswith("\\n"):
+    print(end="\\rready> " + line, flush=True)
+    line += os.read(0, 1).decode()
+    time.sleep(0.02)
+print(flush=True)
+time.sleep(0.5)
+print(end=f"got {line}ready> ", flush=True)
+time.sleep(600)
+"""
+
+
+def test_a_prompt_that_is_drawn_again_for_each_key_is_not_taken_for_the_next(run):
+    run.request("PUT", "/files/editor.py", REDRAWING.encode())
+    run.sh("sandmoat-cli terminal open editor python3 editor.py --until 'ready>'")
+    assert run.sh("sandmoat-cli terminal type editor abc --until 'ready>'") == "ready> abc\ngot abc\nready>\n"
+
+
 def test_a_terminal_lasts_across_calls(run):
     def terminal(words):
         return run.sh(f"sandmoat-cli terminal {words}")
 
-    assert terminal("open py python3 -q --until '>>>'") == ">>>\n"
+    # From version 3.13, Python moves down a line before its first prompt.
+    assert terminal("open py python3 -q --until '>>>'") in (">>>\n", "\n>>>\n")
     terminal("open sh")
     terminal("type py 'x = 6 * 7'")
     assert "\n42 東京\n" in terminal("""type py 'print(x, "東京")' --until 42""")

@@ -222,8 +222,9 @@ def test_setup_writes_an_apparmor_profile_that_the_real_parser_takes(unpacked):
 
 
 def test_a_clone_runs_the_main_job(tmp_path):
-    call("git", "-c", "safe.directory=*", "clone", "--quiet", f"file://{ROOT}", tmp_path / "clone")
+    (tmp_path / ".gitconfig").write_text("[safe]\ndirectory = *\n")  # Under sudo the checkout is another user's.
     env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "CCACHE_DIR": str(Path.home() / ".cache/ccache")}
+    call("git", "clone", "--quiet", f"file://{ROOT}", tmp_path / "clone", env=env)
     assert call("scripts/run", *MAIN_JOB, cwd=tmp_path / "clone", env=env) == "42\n"
     # That built only what a run needs, which includes the parts for files and for the gateway.
     assert not (tmp_path / "clone/build/lib/sandmoat/http.so").exists()
