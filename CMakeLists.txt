@@ -58,7 +58,7 @@ if(SANDMOAT_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
-find_package(Boost 1.81 REQUIRED)
+find_package(Boost 1.81 REQUIRED CONFIG)
 find_package(PostgreSQL REQUIRED)
 find_package(Poco REQUIRED Foundation Net NetSSL XML)
 find_package(OpenSSL 3 REQUIRED)

@@ -187,7 +187,7 @@ def test_setup_gives_a_user_ids_and_cgroups_once(unpacked):
     )
 
     def as_user(script):
-        become = f"setpriv --reuid {uid} --regid {uid} --init-groups --reset-env"
+        become = f"setpriv --reuid new --regid new --init-groups --reset-env"
         return in_clean_root(f"cd /; {become} sh -c {shlex.quote(script)} 2>&1 || echo status $?", "trixie")
 
     try:
@@ -198,11 +198,20 @@ def test_setup_gives_a_user_ids_and_cgroups_once(unpacked):
 
         in_clean_root("echo 'new ALL=(root) NOPASSWD: ALL' >>/etc/sudoers.d/all", "trixie")
         said = as_user(f"{unpacked} setup && {unpacked} setup && {unpacked} run -- id -u")
-        assert "Done: give new the 65536 ids" in said and said.endswith("There is nothing to set up.\n1000\n")
+        assert "Done: give new the 65536 ids" in said and said.endswith("There is nothing to set up.\n1000\n"), said
         assert in_clean_root("cat /etc/subuid", "trixie") == "other:1000000000:65536\nnew:1000065536:65536\n"
     finally:
-        for cgroup in sorted(Path("/sys/fs/cgroup").glob(f"**/sandmoat-{uid}/**"), reverse=True):
-            cgroup.rmdir()
+        call(
+            "find",
+            "/sys/fs/cgroup",
+            "-ignore_readdir_race",
+            "-depth",
+            "-type",
+            "d",
+            "-name",
+            f"sandmoat-{uid}",
+            "-delete",
+        )
 
 
 @pytest.mark.xdist_group("trixie")
