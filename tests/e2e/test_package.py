@@ -187,7 +187,7 @@ def test_setup_gives_a_user_ids_and_cgroups_once(unpacked):
     )
 
     def as_user(script):
-        become = f"setpriv --reuid new --regid new --init-groups --reset-env"
+        become = "setpriv --reuid new --regid new --init-groups --reset-env"
         return in_clean_root(f"cd /; {become} sh -c {shlex.quote(script)} 2>&1 || echo status $?", "trixie")
 
     try:
