@@ -10,7 +10,7 @@ from support import NODE, ON_NODE, Sandmoat
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="use postgres-store")
     parser.addoption("--kubernetes", action="store_true", help="use k8s-runtime; tests/cluster/start sets that up")
-    parser.addoption("--short-form", metavar="TIER", help="run only that tier's short form, from short_form.py")
+    parser.addini("short_form", "the name of a tier, to run only what short_form.py keeps of it")
     parser.addoption("--full", action="store_true", help="run test_soak.py at its full size")
     parser.addoption("--freeze", action="store_true", help="keep this release in tests/frozen")
     parser.addoption("--every-mode", action="store_true", help="run the chart's share of the tests in all four modes")
@@ -19,7 +19,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("kubernetes", default=False):
         config.pluginmanager.import_plugin("on_kubernetes")
-    if config.getoption("short_form", default=None):
+    if config.getini("short_form"):
         config.pluginmanager.import_plugin("short_form")
 
 

@@ -1,4 +1,4 @@
-"""The pytest plugin for `--short-form TIER`, which keeps `scripts/test` quick. `scripts/test --all` does not use it.
+"""The pytest plugin that cuts a tier to its short form, to keep `scripts/test` quick. `--all` does not use it.
 
 A name here is that of a test module or a test function. A tier that is not listed runs whole.
 """
@@ -50,7 +50,7 @@ def pytest_configure():
 
 
 def pytest_collection_modifyitems(config, items):
-    tier = config.getoption("short_form")
+    tier = config.getini("short_form")
 
     def is_kept(item):
         return names(item, ONLY[tier]) if tier in ONLY else not names(item, WITHOUT.get(tier, ""))

@@ -121,7 +121,13 @@ def test_the_tree_has_its_manual_examples_and_completions(prefix):
         assert call("bash", "-c", script, "bash", bash).strip() == offered
         if "-- " not in line:
             fish = prefix / "share/fish/vendor_completions.d/sandmoat.fish"
-            completed = call("fish", "--no-config", "-c", f"source $argv[1]; complete -C 'sandmoat {line}'", fish)
+            completed = call(
+                BUILD / "fish/usr/bin/fish",
+                "--no-config",
+                "-c",
+                f"source $argv[1]; complete -C 'sandmoat {line}'",
+                fish,
+            )
             assert completed.split() == [offered]
 
 

@@ -83,7 +83,7 @@ void plan_delegation(const Caller& caller, const std::string& helper_dir, Steps&
     const std::string what = is_root_cgroup(cgroup)
                                  ? "the new cgroup " + users_cgroup(cgroup, caller.uid) + ", and move " + shell
                                  : "the cgroup " + cgroup + ", and move its processes";
-    steps.push_back({"give " + user + " " + what + " into its leaf" + std::string(host_leaf).replace(0, 1, " "),
+    steps.push_back({"give " + user + " " + what + " into its leaf " + std::string(host_leaf.substr(1)),
                      [caller, cgroup] { delegate(caller, cgroup); }});
   } else if (!has_usable_systemd_manager(caller.uid)) {
     steps.push_back({"move " + shell + " into a new systemd scope that is delegated to " + user +
