@@ -45,7 +45,8 @@ def send(method: str, target: str, body: Any = None, user: str = "") -> http.cli
     connection = connect()
     headers = {"Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json"}
     headers |= {"Connection": "close"} | ({"Impersonate-User": user} if user else {})
-    connection.request(method, target, None if body is None else json.dumps(body), headers)
+    with contextlib.suppress(BrokenPipeError):  # A refusal can come, and the connection close, before the body is sent.
+        connection.request(method, target, None if body is None else json.dumps(body), headers)
     response = connection.getresponse()
     if response.status >= 300:
         with response:
