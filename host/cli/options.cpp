@@ -234,8 +234,9 @@ constexpr std::array subcommands{
                [](Flags& f) { f.words("FROM_TO", 1, 2, "A local path, or - for stdin; then one on the drive"); f.in_project(); f.client(); }},
     Subcommand{"drive rm", "Remove a file or folder from the drive", drive_rm_command,
                [](Flags& f) {
-                 f.words("PATH", 1, 1, "Its path, or / for all");
+                 f.words("PATH", 0, 1, "Its path");
                  f.flag("-r,--recursive", &Options::recursive, "Also a folder that is not empty");
+                 f.flag("--all", &Options::all, "Empty the whole drive. It takes no PATH");
                  f.in_project(); f.client();
                }},
     Subcommand{"drive search", "Search the drive by name and content", drive_search_command,

@@ -38,6 +38,7 @@ struct Options {
   bool deny = false;
   bool search = false;
   bool recursive = false;
+  bool all = false;
   bool dry_run = false;
   bool quiet = false;
 
