@@ -13,8 +13,8 @@ set_target_properties(sandmoat_tunnels PROPERTIES SANDMOAT_STATIC ON)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(SSL REQUIRED libssl)
 find_library(STATIC_VTERM libvterm.a REQUIRED)
-sandmoat_add_static_helper(sandmoat-guest cgroup.cpp connection.cpp door.cpp main.cpp pod.cpp probe.cpp process.cpp
-                           relay.cpp sidecar.cpp spawn.cpp
+sandmoat_add_static_helper(sandmoat-guest cgroup.cpp connection.cpp door.cpp limits.cpp main.cpp offspring.cpp pod.cpp
+                           probe.cpp process.cpp processes.cpp relay.cpp sidecar.cpp spawn.cpp stragglers.cpp
                            commands/commands.cpp commands/connectors.cpp commands/gateway.cpp commands/keeper.cpp
                            commands/screen.cpp commands/services.cpp commands/terminal.cpp commands/wrappers.cpp)
 target_link_libraries(sandmoat-guest PRIVATE sandmoat_tunnels Boost::headers nlohmann_json::nlohmann_json

@@ -1,7 +1,5 @@
 #include "guest/connection.hpp"
 
-#include <sys/statvfs.h>
-
 #include <csignal>
 #include <filesystem>
 
@@ -61,7 +59,7 @@ class Connection {
   }
   Task<> done() { return send_bytes(wire::frame(wire::Done{})); }
   Task<> send_data(std::string_view bytes) { return send_bytes(wire::frame(Type::data, bytes)); }
-  Task<> send_status(const ProcessStatus& status) { return send_bytes(wire::frame(wire::Process{status})); }
+  Task<> send_status(const wire::Process& report) { return send_bytes(wire::frame(report)); }
   Task<> send_entry(const tree::Entry& entry) { return send_bytes(wire::frame(wire::Entry{entry})); }
 
   // A request that waits must notice that nobody wants its answer any more.
@@ -75,7 +73,7 @@ class Connection {
         return send_bytes(wire::frame(health()));
       case Type::start: {
         const auto message = wire::decode<wire::Start>(request);
-        return send_status(processes_.start(message.id, message.command)->status());
+        return send_status(processes_.start(message.id, message.command)->report());
       }
       case Type::probe:
         return send_bytes(wire::frame(probe(wire::decode<wire::Probe>(request))));
@@ -144,9 +142,8 @@ class Connection {
   }
 
   [[nodiscard]] wire::Health health() const {
-    struct statvfs volume{};
-    checked(::fstatvfs(workspace_, &volume), workspace);
-    return {.disk_full = volume.f_bavail == 0 || volume.f_favail == 0,
+    processes_.limits().look_at_disk();
+    return {.disk_full = processes_.limits().counts().disk_fills > 0,
             .cpu_milliseconds = cgroup::cpu_milliseconds(),
             .memory_peak = cgroup::memory_peak()};
   }
@@ -160,7 +157,7 @@ class Connection {
   }
 
   Task<> list() {
-    const std::vector<ProcessStatus> all = processes_.list();
+    const std::vector<wire::Process> all = processes_.list();
     for (const auto& status : all) co_await send_status(status);
     co_await done();
   }
@@ -171,20 +168,22 @@ class Connection {
       require_host();
       co_await process->changed().wait(1s);
     }
-    const ProcessStatus status = process->status();
+    const wire::Process status = process->report();
     co_await send_status(status);
   }
 
   Task<> read(wire::Read request) {
     const auto process = processes_.find(request.id);
     Output& output = process->output(request.channel);
-    auto cursor = output.attach(request.offset, steady_clock::now());
+    auto cursor = output.attach(request.offset, steady_clock::now(), request.limit != 0);
     const auto detach = [&output](Output::Handle* handle) { output.detach(*handle); };
     const std::unique_ptr<Output::Handle, decltype(detach)> attached(&cursor, detach);
-    const std::uint64_t end = output.end();
+    std::uint64_t left = request.limit == 0 ? UINT64_MAX : request.limit;
+    if (!request.follow) left = std::min(left, output.end() - request.offset);
     co_await done();
-    while (request.follow || cursor->offset < end) {
-      const std::string_view bytes = output.take(cursor, steady_clock::now());
+    while (left > 0) {
+      const std::string_view bytes = output.take(cursor, steady_clock::now(), left);
+      left -= bytes.size();
       if (!bytes.empty()) {
         process->changed().notify();
         co_await send_data(bytes);
@@ -200,9 +199,17 @@ class Connection {
 
   Task<> input(wire::Input request) {
     const auto process = processes_.find(request.id);
-    for (std::string_view left = request.bytes; !left.empty();) {
-      const std::size_t written = process->write_input(left);
-      left.remove_prefix(written);
+    const bool placed = request.offset != wire::Input::at_the_end;
+    if (placed && request.offset > process->input_written()) {
+      throw Error(code::invalid, "offset " + std::to_string(request.offset) + " is past the end of the input, " +
+                                     std::to_string(process->input_written()));
+    }
+    for (std::uint64_t sent = 0;;) {
+      // An earlier try of the same request may have written some of it, or may still be doing so.
+      if (placed) sent = process->input_written() - request.offset;
+      if (sent >= request.bytes.size()) break;
+      const std::size_t written = process->write_input(std::string_view(request.bytes).substr(sent));
+      sent += written;
       if (written > 0) continue;
       require_host();
       co_await process->input_ready();

@@ -3,7 +3,7 @@
 #include <sandmoat/fd.hpp>
 
 #include "guest/async.hpp"
-#include "guest/process.hpp"
+#include "guest/processes.hpp"
 #include "guest/relay.hpp"
 
 namespace sandmoat::guest {

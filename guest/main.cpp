@@ -72,12 +72,14 @@ void supervise(int door, Door* network) {
   ::mkdirat(folder.get(), "out", 0755);
 
   asio::io_context loop(1);
-  Processes processes(loop, std::move(spawner));
+  LimitWatch limits(folder.get());
+  Processes processes(loop, std::move(spawner), limits);
   Relay relay(loop);
   asio::signal_set children(loop, SIGCHLD);
   const auto rethrow = [](const std::exception_ptr& error) { std::rethrow_exception(error); };
   const Services services{processes, relay, folder.get()};
   asio::co_spawn(loop, reap_children(&children, &processes, network != nullptr), rethrow);
+  asio::co_spawn(loop, limits.watch_disk(), rethrow);
   if (network != nullptr) {
     asio::co_spawn(loop, accept_from_network(&loop, network, services), rethrow);
     asio::co_spawn(loop, exit_when_out_of_memory(), rethrow);

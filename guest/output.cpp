@@ -20,32 +20,40 @@ void Output::append(std::string_view bytes) {
   }
 }
 
-bool Output::has_room(Instant now) const {
+bool Output::has_room(Instant now, std::uint64_t extra) const {
   std::uint64_t slowest = furthest_;
   for (const Cursor& cursor : cursors_) {
     if (now - cursor.moved < patience && cursor.offset >= begin_) slowest = std::min(slowest, cursor.offset);
   }
-  return end_ - slowest < window;
+  return end_ - slowest < window + extra;
 }
 
-Output::Handle Output::attach(std::uint64_t offset, Instant now) {
+void Output::free() {
+  blocks_.clear();
+  begin_ = end_;
+}
+
+Output::Handle Output::attach(std::uint64_t offset, Instant now, bool confirms) {
   require_kept(offset);
   if (offset > end_) {
     throw Error(code::invalid,
                 "offset " + std::to_string(offset) + " is past the end of the output, " + std::to_string(end_));
   }
   furthest_ = std::max(furthest_, offset);
-  return cursors_.insert(cursors_.end(), {.offset = offset, .moved = now});
+  delivered_ = std::max(delivered_, offset);
+  return cursors_.insert(cursors_.end(), {.offset = offset, .moved = now, .confirms = confirms});
 }
 
-std::string_view Output::take(Handle cursor, Instant now) {
+std::string_view Output::take(Handle cursor, Instant now, std::uint64_t most) {
   require_kept(cursor->offset);
   cursor->moved = now;
+  last_read_ = now;
   if (cursor->offset == end_) return {};
   const std::uint64_t within = cursor->offset - begin_;
-  const std::string_view bytes = std::string_view(blocks_.at(within / block_size)).substr(within % block_size);
+  const std::string_view bytes = std::string_view(blocks_.at(within / block_size)).substr(within % block_size, most);
   cursor->offset += bytes.size();
   furthest_ = std::max(furthest_, cursor->offset);
+  if (!cursor->confirms) delivered_ = std::max(delivered_, cursor->offset);
   return bytes;
 }
 

@@ -22,6 +22,8 @@ class Output {
   struct Cursor {
     std::uint64_t offset = 0;
     Instant moved;
+    /// Its reader confirms what it has received by coming back for what follows, so sending alone does not count.
+    bool confirms = false;
   };
   using Handle = std::list<Cursor>::iterator;
 
@@ -29,18 +31,25 @@ class Output {
   static constexpr std::uint64_t kept = 3 * MiB;
   static constexpr std::chrono::seconds patience{2};
 
+  Output() = default;
+  /// One whose `size` bytes have all been freed.
+  explicit Output(std::uint64_t size) : begin_(size), end_(size), furthest_(size), delivered_(size) {}
+
   void append(std::string_view bytes);
   /// Whether the process may write more without a reader losing anything.
-  [[nodiscard]] bool has_room(Instant now) const;
+  [[nodiscard]] bool has_room(Instant now, std::uint64_t extra = 0) const;
+  /// Drops all that is kept. Nothing may be appended afterwards.
+  void free();
 
-  Handle attach(std::uint64_t offset, Instant now);
+  Handle attach(std::uint64_t offset, Instant now, bool confirms = false);
   void detach(Handle cursor) { cursors_.erase(cursor); }
   /// The next bytes for this reader, if any, valid until the next `append`. Throws if they were dropped.
-  std::string_view take(Handle cursor, Instant now);
+  std::string_view take(Handle cursor, Instant now, std::uint64_t most = UINT64_MAX);
 
   [[nodiscard]] std::uint64_t end() const { return end_; }
   [[nodiscard]] std::uint64_t held() const { return end_ - begin_; }
-  [[nodiscard]] bool read_to_end() const { return furthest_ == end_; }
+  [[nodiscard]] bool read_to_end() const { return delivered_ == end_; }
+  [[nodiscard]] Instant last_read() const { return last_read_; }
 
  private:
   static constexpr std::size_t block_size = 64 * KiB;
@@ -50,6 +59,8 @@ class Output {
   std::uint64_t begin_ = 0;
   std::uint64_t end_ = 0;
   std::uint64_t furthest_ = 0;
+  std::uint64_t delivered_ = 0;
+  Instant last_read_;
   std::list<Cursor> cursors_;
 };
 

@@ -1,11 +1,10 @@
 #include "guest/process.hpp"
 
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <termios.h>
 
 #include <csignal>
-
-#include "guest/wire/protocol.hpp"
 
 namespace sandmoat::guest {
 namespace {
@@ -15,8 +14,14 @@ using namespace std::chrono_literals;
 
 // No unprivileged pipe holds more, so a child that keeps writing cannot delay its parent's exit status.
 constexpr std::size_t max_pipe_capacity = 1 * MiB;
-constexpr std::uint64_t finished_output_budget = 4 * MiB;
+// Enough for what was on its way through a program such as `tee` when the command exited.
+constexpr std::uint64_t room_after_exit = 256 * KiB;
 constexpr auto unread_output_lifetime = 60s;
+constexpr auto termination_grace = 10s;
+// A process that SIGKILL has not ended by then is stuck in the kernel, and can do nothing more.
+constexpr auto kill_timeout = 1s;
+
+bool asks_to_end(int signal) { return signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGQUIT; }
 
 Descriptor adopt(asio::io_context& loop, Fd fd) {
   Descriptor descriptor(loop);
@@ -29,12 +34,23 @@ Descriptor adopt(asio::io_context& loop, Fd fd) {
 
 }  // namespace
 
-Process::Process(asio::io_context& loop, ProcessId id, const Command& command, Spawned spawned)
-    : status_{.id = id, .argv = wire::abridged(command.argv), .terminal = command.rows > 0, .running = true},
-      pid_(spawned.pid),
+Process::Process(asio::io_context& loop, ProcessId id, const Command& command, Spawned spawned, LimitWatch& limits)
+    : pid_(spawned.pid),
       drop_output_(command.drop_output),
+      limits_(limits),
+      limits_at_start_(limits.counts()),
       input_(adopt(loop, std::move(spawned.input))),
-      streams_{Pipe{adopt(loop, std::move(spawned.out)), {}}, Pipe{adopt(loop, std::move(spawned.err)), {}}} {}
+      streams_{Pipe{adopt(loop, std::move(spawned.out)), {}}, Pipe{adopt(loop, std::move(spawned.err)), {}}} {
+  report_.status = {.id = id, .argv = wire::abridged(command.argv), .terminal = command.rows > 0, .running = true};
+  if (struct stat input{}; ::fstat(input_.native_handle(), &input) == 0) input_inode_ = input.st_ino;
+}
+
+Process::Process(asio::io_context& loop, wire::Process report, LimitWatch& limits)
+    : report_(std::move(report)),
+      limits_(limits),
+      input_(loop),
+      streams_{Pipe{Descriptor(loop), Output(report_.status.stdout_bytes)},
+               Pipe{Descriptor(loop), Output(report_.status.stderr_bytes)}} {}
 
 void Process::start_reading() {
   for (Pipe& pipe : streams_) asio::co_spawn(input_.get_executor(), pump(shared_from_this(), &pipe), asio::detached);
@@ -42,13 +58,18 @@ void Process::start_reading() {
 
 Task<> Process::pump(std::shared_ptr<Process> self, Pipe* pipe) {
   while (pipe->source.is_open()) {
-    if (self->running() && !self->drop_output_ && !pipe->output.has_room(steady_clock::now())) {
+    if (self->is_held_back(*pipe)) {
       co_await self->changed_.wait(250ms);
       continue;
     }
     co_await pipe->source.async_wait(Descriptor::wait_read, outcome);
     self->transfer(*pipe);
   }
+}
+
+bool Process::is_held_back(const Pipe& pipe) const {
+  return running() && !drop_output_ && pipe.source.is_open() &&
+         !pipe.output.has_room(steady_clock::now(), stragglers_ ? room_after_exit : 0);
 }
 
 std::size_t Process::transfer(Pipe& pipe) {
@@ -68,27 +89,99 @@ std::size_t Process::transfer(Pipe& pipe) {
 }
 
 void Process::exited(int wait_status) {
+  ProcessStatus& status = report_.status;
+  status.signal = static_cast<std::uint8_t>(WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0);
+  status.exit_code = static_cast<std::uint8_t>(status.signal != 0 ? 128 + status.signal : WEXITSTATUS(wait_status));
+  stragglers_.emplace(pid_, input_inode_, steady_clock::now());
+  input_.close();
+  // A program may take any other signal and carry on, as a shell does SIGINT, and later end by itself.
+  if (stop_signal_ == SIGTERM || (stop_signal_ != 0 && status.exit_code == 128 + stop_signal_)) stop_the_rest();
+  if (has_more_to_wait_for()) {
+    changed_.notify();  // A pipe that was held back now has a little more room.
+    asio::co_spawn(input_.get_executor(), settle(shared_from_this()), asio::detached);
+  } else {
+    publish();
+  }
+}
+
+void Process::stop_the_rest() {
+  if (kill_at_) return;
+  kill_at_ = steady_clock::now() + termination_grace;
+  for (const Descendant& process : offspring_of(report_.status.id, pid_)) {
+    const bool was_told = stop_signal_ == SIGTERM && process.group == pid_;
+    if (!was_told) ::kill(process.pid, SIGTERM);
+  }
+}
+
+Task<> Process::settle(std::shared_ptr<Process> self) {
+  Condition timer;
+  for (auto interval = 1ms; self->has_more_to_wait_for(); interval = std::min(2 * interval, 16ms)) {
+    co_await timer.wait(interval);
+  }
+  self->publish();
+}
+
+bool Process::has_more_to_wait_for() {
+  const auto now = steady_clock::now();
+  std::vector<Descendant> left = offspring_of(report_.status.id, pid_);
+  if (!kill_at_) std::erase_if(left, [](const Descendant& process) { return process.is_dead; });
+  report_.left_running.clear();
+  for (const Descendant& process : left) {
+    if (kill_at_ && now >= *kill_at_) ::kill(process.pid, SIGKILL);
+    if (report_.left_running.size() < wire::max_left_running) report_.left_running.push_back(process.name);
+  }
+  report_.unfinished = false;
+  if (kill_at_) return !left.empty() && now < *kill_at_ + kill_timeout;
+  if (left.empty() || !stragglers_) return false;
+
+  Stragglers::Flow flow;
+  for (const Pipe& pipe : streams_) {
+    flow.open = flow.open || pipe.source.is_open();
+    flow.held_back = flow.held_back || is_held_back(pipe);
+    flow.bytes += pipe.output.end();
+  }
+  const bool wait = stragglers_->worth_waiting_for(left, flow, now);
+  report_.unfinished = stragglers_->has_filter();
+  return wait;
+}
+
+void Process::publish() {
   for (Pipe& pipe : streams_) {
     for (std::size_t moved = 0, size = 1; size > 0 && moved < max_pipe_capacity; moved += size) size = transfer(pipe);
   }
-  status_.running = false;
-  status_.signal = static_cast<std::uint8_t>(WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0);
-  status_.exit_code = static_cast<std::uint8_t>(status_.signal != 0 ? 128 + status_.signal : WEXITSTATUS(wait_status));
-  exit_time_ = steady_clock::now();
-  input_.close();
+  limits_.look_at_disk();
+  limits_.look_at_memory();
+  report_.filled_disk = limits_.disk_is_full() || limits_.counts().disk_fills != limits_at_start_.disk_fills;
+  report_.saw_memory_kill = limits_.counts().memory_kills != limits_at_start_.memory_kills;
+  report_.status.running = false;
+  finish_time_ = steady_clock::now();
   changed_.notify();
 }
 
-ProcessStatus Process::status() const {
-  ProcessStatus status = status_;
-  status.stdout_bytes = streams_[0].output.end();
-  status.stderr_bytes = streams_[1].output.end();
-  return status;
+wire::Process Process::report() const {
+  wire::Process report = report_;
+  if (running()) report = {.status = {report.status.id, report.status.argv, report.status.terminal, true}};
+  report.status.stdout_bytes = streams_[0].output.end();
+  report.status.stderr_bytes = streams_[1].output.end();
+  return report;
+}
+
+bool Process::output_may_go() const {
+  const auto is_done_with = [this](const Pipe& pipe) {
+    const auto last_use = std::max(finish_time_, pipe.output.last_read());
+    return pipe.output.read_to_end() || steady_clock::now() - last_use > unread_output_lifetime;
+  };
+  return !running() && std::ranges::all_of(streams_, is_done_with);
+}
+
+void Process::free_output() {
+  for (Pipe& pipe : streams_) pipe.output.free();
 }
 
 std::size_t Process::write_input(std::string_view bytes) {
   const ssize_t count = input_.is_open() ? ::write(input_.native_handle(), bytes.data(), bytes.size()) : -1;
   if (count > 0) {
+    input_written_ += static_cast<std::uint64_t>(count);
     in_line_ = bytes.find_first_of("\r\n", static_cast<std::size_t>(count) - 1) != static_cast<std::size_t>(count) - 1;
   }
   if (count >= 0) return static_cast<std::size_t>(count);
@@ -104,7 +197,7 @@ Task<> Process::input_ready() {
 }
 
 void Process::close_input() {
-  if (status_.terminal && input_.is_open()) {
+  if (report_.status.terminal && input_.is_open()) {
     write_input(std::string(in_line_ ? 2 : 1, CEOF));  // Within a line, the first only ends that.
   } else {
     input_.close();
@@ -113,84 +206,30 @@ void Process::close_input() {
 
 void Process::close_output(Channel channel) {
   streams_.at(static_cast<std::size_t>(channel)).source.close();
-  if (status_.terminal && channel == Channel::out) input_.close();
+  if (report_.status.terminal && channel == Channel::out) input_.close();
 }
 
-void Process::signal(int number) const {
-  // A child that has not reached setsid() yet has no group.
-  if (running() && ::kill(-pid_, number) < 0) ::kill(pid_, number);
+void Process::signal(int number) {
+  if (!running()) return;
+  // A child that has not reached setsid() yet has no group. Once it is reaped, its id may be another's.
+  if (::kill(-pid_, number) < 0 && !stragglers_) ::kill(pid_, number);
+  if (number == SIGKILL) {
+    kill_at_ = steady_clock::now();
+    for (const Descendant& process : offspring_of(report_.status.id, pid_)) ::kill(process.pid, SIGKILL);
+  } else if (asks_to_end(number)) {
+    if (stop_signal_ != SIGTERM) stop_signal_ = number;
+    if (stragglers_) stop_the_rest();
+  }
 }
 
 void Process::resize(std::uint16_t rows, std::uint16_t columns) {
-  if (!status_.terminal) throw Error(code::conflict, "the process has no terminal");
+  if (!report_.status.terminal) throw Error(code::conflict, "the process has no terminal");
   if (input_.is_open()) resize_terminal(input_.native_handle(), rows, columns);
 }
 
 void Process::abandon() {
   drop_output_ = true;
   signal(SIGKILL);
-}
-
-std::shared_ptr<Process> Processes::start(ProcessId id, const Command& command) {
-  if (halted_) throw Error(code::run_ended, "the run has ended");
-  if (known_.contains(id)) throw Error(code::conflict, "that process exists already");
-  make_room();
-  auto process = std::make_shared<Process>(loop_, id, command, spawner_.spawn(command, env_));
-  known_.emplace(id, process);
-  running_.emplace(process->pid(), process);
-  process->start_reading();
-  return process;
-}
-
-// Finished processes go oldest first, and only once their output was read or has waited long enough.
-void Processes::make_room() {
-  const auto held = [](Process& process) {
-    return process.running() ? 0 : process.output(Channel::out).held() + process.output(Channel::err).held();
-  };
-  std::uint64_t total = 0;
-  for (const auto& [id, process] : known_) total += held(*process);
-  for (auto at = known_.begin();
-       at != known_.end() && (known_.size() >= wire::max_processes || total > finished_output_budget);) {
-    Process& process = *at->second;
-    const bool read = process.output(Channel::out).read_to_end() && process.output(Channel::err).read_to_end();
-    const auto age = steady_clock::now() - process.exit_time();
-    const bool frees_something = known_.size() >= wire::max_processes || held(process) > 0;
-    if (!process.running() && frees_something && (read || age > unread_output_lifetime)) {
-      total -= held(process);
-      at = known_.erase(at);
-    } else {
-      ++at;
-    }
-  }
-  if (known_.size() >= wire::max_processes) {
-    throw Error(code::limit_reached, "the run has " + std::to_string(wire::max_processes) +
-                                         " processes that are running or unread; read or delete some");
-  }
-}
-
-std::shared_ptr<Process> Processes::find(ProcessId id) const {
-  const auto found = known_.find(id);
-  if (found == known_.end()) throw Error(code::not_found, "the run has no process p" + std::to_string(id));
-  return found->second;
-}
-
-std::vector<ProcessStatus> Processes::list() const {
-  std::vector<ProcessStatus> all;
-  all.reserve(known_.size());
-  for (const auto& [id, process] : known_) all.push_back(process->status());
-  return all;
-}
-
-void Processes::forget(ProcessId id) {
-  find(id)->abandon();
-  known_.erase(id);
-}
-
-void Processes::reap() {
-  int wait_status = 0;
-  for (pid_t pid = 0; (pid = ::waitpid(-1, &wait_status, WNOHANG)) > 0;) {
-    if (const auto entry = running_.extract(pid)) entry.mapped()->exited(wait_status);
-  }
 }
 
 }  // namespace sandmoat::guest

@@ -6,6 +6,8 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "guest/offspring.hpp"
+
 namespace sandmoat::guest {
 namespace {
 
@@ -42,7 +44,9 @@ Streams open_terminal(std::uint16_t rows, std::uint16_t columns) {
 }
 
 // The guest has one thread, so its child may allocate.
-[[noreturn]] void become(const Command& command, const Environment& env, const Streams& streams, int folder) {
+[[noreturn]] void become(ProcessId id, const Command& command, const Environment& env, const Streams& streams,
+                         int folder) {
+  mark_as_command(id);
   ::setsid();
   int source = -1;
   int target = 0;
@@ -82,7 +86,7 @@ Spawner::Spawner()
     : score_(checked(::open(score_path, O_WRONLY | O_CLOEXEC), score_path)),
       own_score_(read_file(score_path, 16).value_or("0")) {}
 
-Spawned Spawner::spawn(const Command& command, Environment env) const {
+Spawned Spawner::spawn(ProcessId id, const Command& command, Environment env) const {
   if (command.argv.empty()) throw Error(code::invalid, "a command needs at least one argument");
   const std::string cwd = command.cwd.starts_with('/') ? command.cwd : std::string(workspace) + "/" + command.cwd;
   const Fd folder(::open(cwd.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
@@ -103,7 +107,7 @@ Spawned Spawner::spawn(const Command& command, Environment env) const {
   // score itself without becoming traceable while it still holds a copy of the guest's memory.
   write_all(score_.get(), "1000");
   streams.ours.pid = ::fork();
-  if (streams.ours.pid == 0) become(command, env, streams, folder.get());
+  if (streams.ours.pid == 0) become(id, command, env, streams, folder.get());
   const int failure = errno;
   write_all(score_.get(), own_score_);
   ::sigprocmask(SIG_SETMASK, &before, nullptr);

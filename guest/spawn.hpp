@@ -22,7 +22,7 @@ class Spawner {
   /// Must run while the guest can still open its own files in /proc.
   Spawner();
   /// Starts `command` in a session of its own. If it cannot be executed, it says why and exits with 126 or 127.
-  [[nodiscard]] Spawned spawn(const Command& command, Environment env) const;
+  [[nodiscard]] Spawned spawn(ProcessId id, const Command& command, Environment env) const;
 
  private:
   Fd score_;

@@ -14,12 +14,13 @@
 /// A connection carries one request at a time, so a slow transfer holds up nothing else. Any reply may be `Failure`.
 namespace sandmoat::wire {
 
-inline constexpr std::uint32_t version = 1;
+inline constexpr std::uint32_t version = 2;
 inline constexpr std::size_t header_size = 5;
 inline constexpr std::size_t chunk_size = 64 * KiB;
 inline constexpr std::size_t max_request = 4 * MiB;
 inline constexpr std::size_t max_reply = chunk_size;
 inline constexpr std::size_t max_processes = 256;
+inline constexpr std::size_t max_left_running = 10;
 inline constexpr std::uint16_t relay_port = 15000;
 
 enum class Type : std::uint8_t {
@@ -92,7 +93,7 @@ struct Halt {
 };
 struct Health {
   static constexpr Type type = Type::health;
-  bool disk_full = false;
+  bool disk_full = false;  ///< Now, or at any time before.
   // Both are 0 where the guest cannot see its cgroup.
   std::uint64_t cpu_milliseconds = 0;
   std::uint64_t memory_peak = 0;
@@ -123,6 +124,11 @@ struct Inspect {
 struct Process {
   static constexpr Type type = Type::process;
   ProcessStatus status;
+  // These are set when it finishes.
+  std::vector<std::string> left_running;  ///< The names of the first few processes that it left behind.
+  bool unfinished = false;                ///< One of them was still at work on what the command had written to it.
+  bool filled_disk = false;
+  bool saw_memory_kill = false;  ///< While it ran, the kernel killed a process on this machine for lack of memory.
 };
 /// Answered by `Done` at once, then data, then `Done`.
 struct Read {
@@ -131,11 +137,15 @@ struct Read {
   Channel channel = Channel::out;
   std::uint64_t offset = 0;
   bool follow = false;
+  /// The most bytes to send, or 0 for all. With a limit, they count as read only once what follows is asked for.
+  std::uint64_t limit = 0;
 };
 struct Input {
   static constexpr Type type = Type::input;
+  static constexpr std::uint64_t at_the_end = UINT64_MAX;
   ProcessId id = 0;
   std::string bytes;
+  std::uint64_t offset = at_the_end;  ///< Where in the input they start. What the process already has is skipped.
 };
 struct CloseInput {
   static constexpr Type type = Type::close_input;
@@ -199,9 +209,9 @@ template <> struct Members<Probe> { static auto of(auto& m) { return std::tie(m.
 template <> struct Members<Reach> { static auto of(auto& m) { return std::tie(m.gateway, m.canary); } };
 template <> struct Members<Start> { static auto of(auto& m) { return std::tie(m.id, m.command); } };
 template <> struct Members<Inspect> { static auto of(auto& m) { return std::tie(m.id, m.wait); } };
-template <> struct Members<Process> { static auto of(auto& m) { return std::tie(m.status); } };
-template <> struct Members<Read> { static auto of(auto& m) { return std::tie(m.id, m.channel, m.offset, m.follow); } };
-template <> struct Members<Input> { static auto of(auto& m) { return std::tie(m.id, m.bytes); } };
+template <> struct Members<Process> { static auto of(auto& m) { return std::tie(m.status, m.left_running, m.unfinished, m.filled_disk, m.saw_memory_kill); } };
+template <> struct Members<Read> { static auto of(auto& m) { return std::tie(m.id, m.channel, m.offset, m.follow, m.limit); } };
+template <> struct Members<Input> { static auto of(auto& m) { return std::tie(m.id, m.bytes, m.offset); } };
 template <> struct Members<CloseInput> { static auto of(auto& m) { return std::tie(m.id); } };
 template <> struct Members<CloseOutput> { static auto of(auto& m) { return std::tie(m.id, m.channel); } };
 template <> struct Members<Halt> { static auto of(auto& m) { return std::tie(m.for_good); } };

@@ -13,6 +13,7 @@ namespace {
 
 constexpr int max_waiting = HttpModule::max_connections * 3 / 4;
 constexpr std::size_t max_query_parameters = 100;
+constexpr std::chrono::milliseconds noticeable_wait{20};
 
 const std::vector<Route>& routes() {
   static const std::vector<Route> all = [] {
@@ -135,6 +136,7 @@ void authorize(const Route& route, const Call& call) {
 
 // Idempotency keys are each project's own.
 std::string scope_of(const Route& route, const Call& call, const std::string& body) {
+  if (route.kind == Route::stops) return call.run_id();
   if (call.params.contains("project")) return call.params.at("project");
   if (!call.caller.is_admin() || route.kind == Route::admin) return call.caller.project;
   return call.params.contains("run") ? call.run().project
@@ -190,13 +192,23 @@ HttpResponse Api::perform(const Route& route, Call& call, bool passed_on) {
   const std::string key = call.header("idempotency-key");
   if (key.empty() || key.size() > 255) throw Error(code::invalid, "an Idempotency-Key must be 1 to 255 bytes long");
   const std::string body = call.raw_body();
-  const Idempotency::Request once{scope_of(route, call, body), key, call.request.target + "\n" + body,
-                                  route.pattern == "/v1/runs", call.request.stop};
+  const Idempotency::Request once{scope_of(route, call, body),
+                                  key,
+                                  call.request.target + "\n" + body,
+                                  route.pattern == "/v1/runs",
+                                  call.request.stop,
+                                  route.kind == Route::stops};
   return idempotency_.once(once, [&](const std::string& run) {
     StringReader reader(body);
     HttpRequest request = call.request;
     request.body = &reader;
-    return invoke(route, {call.engine, request, call.caller, call.params, call.query, run});
+    const Call first{call.engine, request, call.caller, call.params, call.query, run};
+    try {
+      return invoke(route, first);
+    } catch (const Error& error) {
+      if (!first.took_effect) throw;
+      return problem_response(error);
+    }
   });
 }
 
@@ -261,7 +273,10 @@ HttpResponse Api::dispatch(const HttpRequest& request, const Caller* known, bool
     if (route.kind != Route::waits) return perform(route, call, passed_on);
 
     auto waiting = std::make_unique<Waiting>(waiting_);
+    const auto began = std::chrono::steady_clock::now();
     HttpResponse response = perform(route, call, passed_on);
+    // The key may have been revoked, or have expired, while the call waited.
+    if (std::chrono::steady_clock::now() - began > noticeable_wait) check_key();
     if (response.body) {
       waiting->carry(std::move(response.body), call.in_use, check_key);
       response.body = std::move(waiting);

@@ -22,6 +22,8 @@ struct Call {
   std::multimap<std::string, std::string> query;
   std::string new_run;  ///< The id for a run that this call makes, if its idempotency key has chosen one.
   mutable std::shared_ptr<void> in_use;  ///< Keeps the run from being idle until the answer has gone.
+  /// Set once the call has done something, so that a later error does not free its idempotency key.
+  mutable bool took_effect = false;
 
   [[nodiscard]] std::string header(const std::string& name) const;
   [[nodiscard]] std::string raw_body() const;
@@ -63,6 +65,7 @@ struct Route {
     quick,
     /// Only so many requests that can wait for long are taken at once, so that there is always room for the others.
     waits,
+    stops,  ///< Quick, and never waits for the store, so its idempotency keys are kept in memory alone.
     admin,  ///< Quick, and for admin keys alone.
     page,   ///< Quick, and its handler sets the content security policy.
   };

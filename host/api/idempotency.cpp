@@ -6,6 +6,24 @@
 #include "host/api/call.hpp"
 
 namespace sandmoat::host {
+namespace {
+
+constexpr std::size_t max_receipts_in_memory = 4096;
+
+void require_same_request(const Json& state, const std::string& fingerprint) {
+  if (state.at("fingerprint") == fingerprint) return;
+  throw Error(code::idempotency_mismatch, "this Idempotency-Key was used for a different request");
+}
+
+// Copies a response into a receipt's state, and leaves it fit to be sent.
+void keep_answer(HttpResponse& response, Json& state) {
+  std::string body;
+  if (response.body) for_each_piece(*response.body, [&](std::string_view piece) { body += piece; });
+  state.update({{"status", response.status}, {"headers", response.headers}, {"body", body}});
+  if (response.body) response.body = std::make_unique<StringReader>(std::move(body));
+}
+
+}  // namespace
 
 HttpResponse Idempotency::once(const Request& request, const std::function<HttpResponse(const std::string&)>& perform) {
   ProjectStore& store = engine_.store().projects();
@@ -22,14 +40,13 @@ HttpResponse Idempotency::once(const Request& request, const std::function<HttpR
       in_flight_.erase(id);
     });
 
+    if (request.in_memory) return once_in_memory(id, fingerprint, [&] { return perform(""); });
     const Time now = system_now();
     const auto found = store.find_receipt(id);
     Json state{{"fingerprint", fingerprint}, {"run", core::random_name("run-")}};
     if (found && now < found->expires_at) {
       state = Json::parse(found->document);
-      if (state.at("fingerprint") != fingerprint) {
-        throw Error(code::idempotency_mismatch, "this Idempotency-Key was used for a different request");
-      }
+      require_same_request(state, fingerprint);
       if (state.contains("status")) return repeat(*found);
       if (state.at("host") != engine_.id() && engine_.store().runs().is_alive(state.at("host"))) continue;
       if (!request.creates_run) {
@@ -57,11 +74,11 @@ HttpResponse Idempotency::carry_out(const Receipt& pending, const std::function<
     }
     throw;
   }
-  std::string body;
-  if (response.body) for_each_piece(*response.body, [&](std::string_view piece) { body += piece; });
   Json state = Json::parse(pending.document);
-  state.update({{"status", response.status}, {"headers", response.headers}, {"body", body}});
-  if (Json answer = Json::parse(body, nullptr, false); answer.contains("key")) {
+  keep_answer(response, state);
+  if (Json answer = Json::parse(state.at("body").get_ref<const std::string&>(), nullptr, false);
+      answer.contains("key")) {
+    const std::string body = state.at("body");
     answer["key"] = nullptr;
     state["body"] = to_text(answer) + "\n";
     const std::scoped_lock lock(mutex_);
@@ -73,7 +90,25 @@ HttpResponse Idempotency::carry_out(const Receipt& pending, const std::function<
   } catch (const Error& error) {
     engine_.telemetry().log(LogLevel::warning, std::string("an answer cannot be repeated: ") + error.what());
   }
-  if (response.body) response.body = std::make_unique<StringReader>(std::move(body));
+  return response;
+}
+
+HttpResponse Idempotency::once_in_memory(const std::string& id, const std::string& fingerprint,
+                                         const std::function<HttpResponse()>& perform) {
+  std::unique_lock lock(mutex_);
+  if (const auto found = std::ranges::find(in_memory_, id, &Receipt::id); found != in_memory_.end()) {
+    const Receipt receipt = *found;
+    lock.unlock();
+    require_same_request(Json::parse(receipt.document), fingerprint);
+    return repeat(receipt);
+  }
+  lock.unlock();
+  HttpResponse response = perform();
+  Json state{{"fingerprint", fingerprint}};
+  keep_answer(response, state);
+  lock.lock();
+  if (in_memory_.size() == max_receipts_in_memory) in_memory_.pop_front();
+  in_memory_.push_back({.id = id, .document = to_text(state)});
   return response;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -27,6 +28,7 @@ class Idempotency {
     /// It makes a run. That can be taken up again after a crash, as the run's id is chosen with the receipt.
     bool creates_run = false;
     std::stop_token stop;
+    bool in_memory = false;  ///< It must not wait for the store. This host remembers the latest such answers.
   };
   /// Calls `perform` with the id for a new run, or waits for the first request with this key and repeats its answer.
   HttpResponse once(const Request& request, const std::function<HttpResponse(const std::string& run)>& perform);
@@ -34,10 +36,13 @@ class Idempotency {
  private:
   HttpResponse carry_out(const Receipt& pending, const std::function<HttpResponse()>& perform);
   HttpResponse repeat(const Receipt& receipt);
+  HttpResponse once_in_memory(const std::string& id, const std::string& fingerprint,
+                              const std::function<HttpResponse()>& perform);
 
   Engine& engine_;
   std::mutex mutex_;
   std::set<std::string> in_flight_;
+  std::deque<Receipt> in_memory_;
   std::map<std::string, std::pair<Time, std::string>> secret_bodies_;  // Answers that hold a key are never stored.
 };
 

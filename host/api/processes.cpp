@@ -5,6 +5,7 @@
 
 #include "host/api/call.hpp"
 #include "host/input/base64.hpp"
+#include "host/input/both_ends.hpp"
 #include "host/input/shapes.hpp"
 #include "host/input/text.hpp"
 
@@ -41,31 +42,36 @@ ProcessId process_of(const Call& call) {
   return static_cast<ProcessId>(*number);
 }
 
-Json present_process(const ProcessStatus& status, const Call::Inside& inside) {
-  return {{"id", process_name(status.id)},
-          {"argv", status.argv},
-          {"terminal", status.terminal},
-          {"running", status.running},
-          {"exit_code", status.running ? Json() : Json(status.exit_code)},
-          {"signal", status.signal == 0 ? Json() : Json(status.signal)},
-          {"timed_out", inside.workload->commands->timed_out(status.id)},
-          {"stdout_bytes", status.stdout_bytes},
-          {"stderr_bytes", status.stderr_bytes}};
+// What may make a command's results less than whole. A member that would be empty is left out.
+Json shortcomings(const wire::Process& report, const Call& call, const Call::Inside& inside) {
+  Json members = Json::object();
+  if (report.saw_memory_kill) {
+    const Usage usage = call.engine.usage(inside.run.sandbox).value_or(Usage());
+    if (std::ranges::count(usage.limits_reached, "memory") > 0) members["limits_reached"].push_back("memory");
+  }
+  if (report.filled_disk) members["limits_reached"].push_back("disk");
+  if (!report.left_running.empty()) members["left_running"] = report.left_running;
+  if (report.unfinished) members["unfinished"] = true;
+  return members;
 }
 
-struct Captured {
-  std::string bytes;
-  bool truncated = false;
-};
+Json present_process(const wire::Process& report, const Call& call, const Call::Inside& inside) {
+  const ProcessStatus& status = report.status;
+  Json shown{{"id", process_name(status.id)},
+             {"argv", status.argv},
+             {"terminal", status.terminal},
+             {"running", status.running},
+             {"exit_code", status.running ? Json() : Json(status.exit_code)},
+             {"signal", status.signal == 0 ? Json() : Json(status.signal)},
+             {"timed_out", inside.workload->commands->timed_out(status.id)},
+             {"stdout_bytes", status.stdout_bytes},
+             {"stderr_bytes", status.stderr_bytes}};
+  shown.update(shortcomings(report, call, inside));
+  return shown;
+}
 
-Captured capture(GuestClient& guest, ProcessId process, Channel channel) {
-  Captured captured;
-  for_each_piece(*guest.output(process, channel, 0, {}), [&](std::string_view piece) {
-    const std::size_t room = max_exec_output - captured.bytes.size();
-    captured.bytes += piece.substr(0, room);
-    captured.truncated = captured.truncated || piece.size() > room;
-  });
-  return captured;
+BothEnds capture(GuestClient& guest, ProcessId process, Channel channel) {
+  return both_ends(*guest.output(process, channel, 0, {}), max_exec_output);
 }
 
 // It runs to its end even if the caller hangs up, so it watches no stop token.
@@ -83,7 +89,8 @@ HttpResponse exec(const Call& call) {
 
   const Call::Inside inside = call.working();
   GuestClient& guest = inside.guest();
-  const ProcessId process = inside.workload->commands->launch(launch).id;
+  const ProcessId process = inside.workload->commands->launch(launch).status.id;
+  call.took_effect = true;
   const auto feed = [&] {
     if (!input.empty()) guest.write_input(process, input, {});
     guest.close_input(process);
@@ -92,18 +99,21 @@ HttpResponse exec(const Call& call) {
   auto feeding = std::async(input.size() > PIPE_BUF ? std::launch::async : std::launch::deferred, feed);
   if (input.size() <= PIPE_BUF) feeding.wait();
   auto errors = std::async(std::launch::async, capture, std::ref(guest), process, Channel::err);
-  const Captured out = capture(guest, process, Channel::out);
-  const Captured err = errors.get();
+  const BothEnds out = capture(guest, process, Channel::out);
+  const BothEnds err = errors.get();
   feeding.get();
-  const ProcessStatus status = inside.workload->commands->wait(process, {});
+  const wire::Process report = inside.workload->commands->wait(process, {});
+  const ProcessStatus& status = report.status;
   guest.forget(process);
 
   const bool past_deadline = status.signal == SIGKILL && system_now() >= call.run().expires_at;
-  return json_response({{"exit_code", status.exit_code},
-                        {"stdout", base64 ? to_base64(out.bytes) : out.bytes},
-                        {"stderr", base64 ? to_base64(err.bytes) : err.bytes},
-                        {"timed_out", past_deadline || inside.workload->commands->timed_out(process)},
-                        {"truncated", out.truncated || err.truncated}});
+  Json result{{"exit_code", status.exit_code},
+              {"stdout", base64 ? to_base64(out.bytes) : out.bytes},
+              {"stderr", base64 ? to_base64(err.bytes) : err.bytes},
+              {"timed_out", past_deadline || inside.workload->commands->timed_out(process)},
+              {"truncated", out.truncated || err.truncated}};
+  result.update(shortcomings(report, call, inside));
+  return json_response(result);
 }
 
 HttpResponse start_process(const Call& call) {
@@ -117,16 +127,16 @@ HttpResponse start_process(const Call& call) {
     launch.command.columns = terminal["columns"] ? read_extent(terminal["columns"]) : 80;
   }
   const Call::Inside inside = call.working();
-  const ProcessStatus status = inside.workload->commands->launch(launch);
-  HttpResponse response = json_response(present_process(status, inside), 201);
-  response.headers["location"] = "/v1/runs/" + inside.run.id + "/processes/" + process_name(status.id);
+  const wire::Process report = inside.workload->commands->launch(launch);
+  HttpResponse response = json_response(present_process(report, call, inside), 201);
+  response.headers["location"] = "/v1/runs/" + inside.run.id + "/processes/" + process_name(report.status.id);
   return response;
 }
 
 HttpResponse list_processes(const Call& call) {
   const Call::Inside inside = call.readable();
   Json items = Json::array();
-  for (const ProcessStatus& status : inside.guest().list()) items.push_back(present_process(status, inside));
+  for (const wire::Process& report : inside.guest().reports()) items.push_back(present_process(report, call, inside));
   return list_response(std::move(items));
 }
 
@@ -135,7 +145,8 @@ HttpResponse get_process(const Call& call) {
   const ProcessId process = process_of(call);
   const bool wait = call.flag("wait", false);
   return json_response(present_process(
-      wait ? inside.workload->commands->wait(process, call.request.stop) : inside.guest().inspect(process), inside));
+      wait ? inside.workload->commands->wait(process, call.request.stop) : inside.guest().report(process), call,
+      inside));
 }
 
 HttpResponse delete_process(const Call& call) {
@@ -151,7 +162,8 @@ template <Channel channel>
 HttpResponse read_output(const Call& call) {
   const Call::Inside inside = call.readable();
   const wire::Read request{process_of(call), channel, static_cast<std::uint64_t>(call.number("offset", 0)),
-                           call.flag("follow", false)};
+                           call.flag("follow", false),
+                           static_cast<std::uint64_t>(call.number("limit", 0, call.text("limit") ? 1 : 0))};
   return stream_response(inside.guest().output(request, call.request.stop), "application/octet-stream");
 }
 
@@ -172,9 +184,13 @@ HttpResponse kill_processes(const Call& call) {
 HttpResponse write_input(const Call& call) {
   const Call::Inside inside = call.working();
   const ProcessId process = process_of(call);
+  const bool placed = call.text("offset").has_value();
+  auto offset = static_cast<std::uint64_t>(call.number("offset", 0));
   if (call.request.body == nullptr) return no_content();
   for_each_piece(*call.request.body, [&](std::string_view piece) {
-    if (!inside.guest().write_input(process, piece, call.request.stop)) {
+    call.took_effect = true;
+    const std::uint64_t place = placed ? std::exchange(offset, offset + piece.size()) : wire::Input::at_the_end;
+    if (!inside.guest().write_input_at(process, place, piece, call.request.stop)) {
       throw Error(code::conflict, "the process's input is closed");
     }
   });
@@ -227,18 +243,18 @@ std::vector<Route> process_routes() {
       {"GET",
        "/v1/runs/{run}/processes/{process}/stdout",
        read_output<Channel::out>,
-       {"offset", "follow"},
+       {"offset", "follow", "limit"},
        Route::waits},
       {"GET",
        "/v1/runs/{run}/processes/{process}/stderr",
        read_output<Channel::err>,
-       {"offset", "follow"},
+       {"offset", "follow", "limit"},
        Route::waits},
       {"DELETE", "/v1/runs/{run}/processes/{process}/stdout", close_output<Channel::out>},
       {"DELETE", "/v1/runs/{run}/processes/{process}/stderr", close_output<Channel::err>},
-      {"POST", "/v1/runs/{run}/processes/{process}/stdin", write_input, {}, Route::waits},
+      {"POST", "/v1/runs/{run}/processes/{process}/stdin", write_input, {"offset"}, Route::waits},
       {"DELETE", "/v1/runs/{run}/processes/{process}/stdin", close_input},
-      {"POST", "/v1/runs/{run}/processes/{process}/signal", signal_process},
+      {"POST", "/v1/runs/{run}/processes/{process}/signal", signal_process, {}, Route::stops},
       {"POST", "/v1/runs/{run}/processes/{process}/resize", resize_terminal},
   };
 }

@@ -31,7 +31,7 @@ core::Note failed(ProcessId process, const std::exception& error) {
 
 }  // namespace
 
-ProcessStatus Commands::launch(const Launch& launch) {
+wire::Process Commands::launch(const Launch& launch) {
   const ProcessId process = run_.guest.next_id();
   {
     const std::scoped_lock lock(mutex_);
@@ -51,11 +51,11 @@ ProcessStatus Commands::launch(const Launch& launch) {
     throw;
   }
   try {
-    ProcessStatus status = run_.guest.start(process, launch.command);
+    wire::Process report = run_.guest.start(process, launch.command);
     run_.executor.post([this, process, watched = Launch{.foreground = launch.foreground, .timeout = launch.timeout}] {
       watch(process, watched);
     });
-    return status;
+    return report;
   } catch (const std::exception& error) {
     finish(process, launch, failed(process, error));
     throw;
@@ -92,17 +92,17 @@ void Commands::adopt(RunStore& store) {
 void Commands::watch(ProcessId process, const Launch& launch) {
   std::optional<core::Note> note;
   try {
-    auto status = run_.guest.wait_for(process, launch.timeout.value_or(Link::forever), {});
-    const bool late = !status;
+    auto report = run_.guest.wait_for(process, launch.timeout.value_or(Link::forever), {});
+    const bool late = !report;
     if (late) {
       std::unique_lock lock(mutex_);
       if (timed_out_.size() == wire::max_processes) timed_out_.erase(timed_out_.begin());
       timed_out_.insert(process);
       lock.unlock();
       run_.guest.signal(process, SIGKILL);
-      status = run_.guest.wait(process, {});
+      report = run_.guest.final_report(process, {});
     }
-    const Json data{{"process", process_name(process)}, {"exit_code", status->exit_code}, {"timed_out", late}};
+    const Json data{{"process", process_name(process)}, {"exit_code", report->status.exit_code}, {"timed_out", late}};
     note = core::Note("command.finished", data).claimed();
   } catch (const std::exception& error) {
     if (left_) return unwatch(process);
@@ -122,11 +122,11 @@ void Commands::unwatch(ProcessId process) {
   changed_.notify_all();
 }
 
-ProcessStatus Commands::wait(ProcessId process, const std::stop_token& stop) {
-  ProcessStatus status = run_.guest.wait(process, stop);
+wire::Process Commands::wait(ProcessId process, const std::stop_token& stop) {
+  wire::Process report = run_.guest.final_report(process, stop);
   std::unique_lock lock(mutex_);
   changed_.wait(lock, stop, [&] { return !watched_.contains(process); });
-  return status;
+  return report;
 }
 
 bool Commands::timed_out(ProcessId process) {

@@ -25,9 +25,9 @@ class Commands {
  public:
   explicit Commands(RunContext run) : run_(std::move(run)) {}
 
-  ProcessStatus launch(const Launch& launch);
+  wire::Process launch(const Launch& launch);
   /// Returns when the process has exited and that is on record.
-  ProcessStatus wait(ProcessId process, const std::stop_token& stop);
+  wire::Process wait(ProcessId process, const std::stop_token& stop);
   [[nodiscard]] bool timed_out(ProcessId process);
   /// Watches the commands whose end the host before this one did not see. They no longer keep the run `running`.
   void adopt(RunStore& store);

@@ -84,9 +84,9 @@ class TreeReader : public tree::Source {
   std::size_t offset_ = 0;
 };
 
-ProcessStatus about(ProcessId process, wire::Process reply) {
+wire::Process about(ProcessId process, wire::Process reply) {
   if (reply.status.id != process) throw wire::malformed();
-  return std::move(reply.status);
+  return reply;
 }
 
 }  // namespace
@@ -145,32 +145,38 @@ bool GuestClient::pulse() {
   }
 }
 
-ProcessStatus GuestClient::start(ProcessId id, const Command& command) {
+wire::Process GuestClient::start(ProcessId id, const Command& command) {
   return about(id, call<wire::Process>(wire::Start{id, command}));
 }
 
 std::vector<ProcessStatus> GuestClient::list() {
+  std::vector<ProcessStatus> all;
+  for (wire::Process& process : reports()) all.push_back(std::move(process.status));
+  return all;
+}
+
+std::vector<wire::Process> GuestClient::reports() {
   const auto link = open();
   link->send(wire::List{});
-  std::vector<ProcessStatus> all;
+  std::vector<wire::Process> all;
   for (wire::Frame frame = link->receive(); frame.type != wire::Type::done; frame = link->receive()) {
     if (all.size() == wire::max_processes) throw wire::malformed();
-    all.push_back(wire::decode<wire::Process>(frame).status);
+    all.push_back(wire::decode<wire::Process>(frame));
   }
   return all;
 }
 
-ProcessStatus GuestClient::inspect(ProcessId process) {
+wire::Process GuestClient::report(ProcessId process) {
   return about(process, call<wire::Process>(wire::Inspect{process}));
 }
 
-ProcessStatus GuestClient::wait(ProcessId process, const std::stop_token& stop) {
+wire::Process GuestClient::final_report(ProcessId process, const std::stop_token& stop) {
   auto status = wait_for(process, Link::forever, stop);
   if (!status) throw wire::malformed();
   return std::move(*status);
 }
 
-std::optional<ProcessStatus> GuestClient::wait_for(ProcessId process, Duration limit, const std::stop_token& stop) {
+std::optional<wire::Process> GuestClient::wait_for(ProcessId process, Duration limit, const std::stop_token& stop) {
   const auto link = open(stop);
   link->send(wire::Inspect{process, true});
   if (!link->has_news(limit)) return std::nullopt;
@@ -185,12 +191,14 @@ std::unique_ptr<Reader> GuestClient::output(const wire::Read& request, const std
   return std::make_unique<OutputReader>(std::move(link));
 }
 
-bool GuestClient::write_input(ProcessId process, std::string_view bytes, const std::stop_token& stop) {
+bool GuestClient::write_input_at(ProcessId process, std::uint64_t offset, std::string_view bytes,
+                                 const std::stop_token& stop) {
   const auto link = open(stop);
   link->set_patience(Link::forever);
   try {
-    for (std::size_t offset = 0; offset < bytes.size(); offset += wire::chunk_size) {
-      link->send(wire::Input{process, std::string(bytes.substr(offset, wire::chunk_size))});
+    for (std::size_t sent = 0; sent < bytes.size(); sent += wire::chunk_size) {
+      const std::uint64_t place = offset == wire::Input::at_the_end ? offset : offset + sent;
+      link->send(wire::Input{process, std::string(bytes.substr(sent, wire::chunk_size)), place});
       link->expect<wire::Done>();
     }
     return true;

@@ -39,19 +39,28 @@ class GuestClient : public Guest {
 
   /// A process's id is chosen first, so that its start can be recorded before it happens.
   ProcessId next_id() { return ++last_id_; }
-  ProcessStatus start(ProcessId id, const Command& command);
-  ProcessId start(const Command& command) override { return start(next_id(), command).id; }
+  wire::Process start(ProcessId id, const Command& command);
+  ProcessId start(const Command& command) override { return start(next_id(), command).status.id; }
   std::vector<ProcessStatus> list() override;
-  ProcessStatus inspect(ProcessId process) override;
-  ProcessStatus wait(ProcessId process, const std::stop_token& stop) override;
+  ProcessStatus inspect(ProcessId process) override { return report(process).status; }
+  ProcessStatus wait(ProcessId process, const std::stop_token& stop) override {
+    return final_report(process, stop).status;
+  }
+  /// These say more than the SDK's `ProcessStatus` can.
+  std::vector<wire::Process> reports();
+  wire::Process report(ProcessId process);
+  wire::Process final_report(ProcessId process, const std::stop_token& stop);
   /// Empty if it still runs after `limit`.
-  std::optional<ProcessStatus> wait_for(ProcessId process, Duration limit, const std::stop_token& stop);
+  std::optional<wire::Process> wait_for(ProcessId process, Duration limit, const std::stop_token& stop);
   std::unique_ptr<Reader> output(ProcessId process, Channel channel, std::uint64_t offset,
                                  const std::stop_token& stop) override {
     return output({process, channel, offset, true}, stop);
   }
   std::unique_ptr<Reader> output(const wire::Read& request, const std::stop_token& stop);
-  bool write_input(ProcessId process, std::string_view bytes, const std::stop_token& stop) override;
+  bool write_input(ProcessId process, std::string_view bytes, const std::stop_token& stop) override {
+    return write_input_at(process, wire::Input::at_the_end, bytes, stop);
+  }
+  bool write_input_at(ProcessId process, std::uint64_t offset, std::string_view bytes, const std::stop_token& stop);
   void close_input(ProcessId process) override { call(wire::CloseInput{process}); }
   void close_output(ProcessId process, Channel channel) { call(wire::CloseOutput{process, channel}); }
   void signal(ProcessId process, int number) override {

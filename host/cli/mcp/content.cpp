@@ -8,8 +8,6 @@
 namespace sandmoat::host::cli::mcp {
 namespace {
 
-constexpr std::size_t kept_of_each_end = 32 * KiB;
-
 // By its first bytes, since a model's API refuses a picture that is not what it is said to be.
 const char* picture_type(std::string_view bytes) {
   if (bytes.starts_with("\x89PNG\r\n\x1a\n")) return "image/png";
@@ -46,19 +44,6 @@ Json file_content(const std::string& path, std::string_view bytes, std::size_t o
   if (next >= bytes.size()) return text_content(std::string(part));
   return text_content(std::string(part) + "\n[" + std::to_string(bytes.size() - next) +
                       " more bytes; call read_file with the offset " + std::to_string(next) + "]");
-}
-
-std::string both_ends(Reader& output) {
-  std::string kept;
-  std::size_t dropped = 0;
-  for_each_piece(output, [&](std::string_view piece) {
-    if (kept.append(piece).size() <= 2 * kept_of_each_end) return;
-    const std::size_t excess = kept.size() - (2 * kept_of_each_end);
-    kept.erase(kept_of_each_end, excess);
-    dropped += excess;
-  });
-  if (dropped > 0) kept.insert(kept_of_each_end, "\n[" + std::to_string(dropped) + " bytes left out]\n");
-  return kept;
 }
 
 }  // namespace sandmoat::host::cli::mcp

@@ -11,7 +11,5 @@ inline constexpr std::size_t max_shown_file = 5 * MiB;
 Json text_content(const std::string& text);
 /// A picture as a picture, text as text from `offset` on, and anything else as a resource.
 Json file_content(const std::string& path, std::string_view bytes, std::size_t offset = 0);
-/// Reads to the end, and keeps the first and the last 32KiB.
-std::string both_ends(Reader& output);
 
 }  // namespace sandmoat::host::cli::mcp

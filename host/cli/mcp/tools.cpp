@@ -7,6 +7,7 @@
 #include "host/cli/mcp/content.hpp"
 #include "host/config/install.hpp"
 #include "host/input/base64.hpp"
+#include "host/input/both_ends.hpp"
 #include "host/input/text.hpp"
 #include "host/modules/tar.hpp"
 
@@ -14,6 +15,7 @@ namespace sandmoat::host::cli::mcp {
 namespace {
 
 constexpr std::size_t max_code = 1 * MiB;
+constexpr std::size_t max_shown_output = 64 * KiB;
 constexpr std::size_t max_shown_artifacts = 50;
 constexpr std::size_t max_artifact_bytes = 6 * MiB;
 constexpr std::size_t max_listed_files = 1000;
@@ -87,7 +89,9 @@ void follow_code(Use& use, const std::string& process, std::string text) {
   } catch (const Error& error) {
     if (error.code() != code::conflict) throw;  // Otherwise it has exited, and its output says why.
   }
-  const auto output = [&](const char* channel) { return both_ends(*use.get(process + channel + "?follow=true").body); };
+  const auto output = [&](const char* channel) {
+    return both_ends(*use.get(process + channel + "?follow=true").body, max_shown_output).bytes;
+  };
   auto errors = std::async(std::launch::async, output, "/stderr");
   if (const std::string out = output("/stdout"); !out.empty()) use.content.push_back(text_content(out));
   if (const std::string err = errors.get(); !err.empty()) use.content.push_back(text_content("stderr:\n" + err));

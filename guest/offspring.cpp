@@ -1,0 +1,83 @@
+#include "guest/offspring.hpp"
+
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <charconv>
+#include <csignal>
+#include <filesystem>
+#include <optional>
+
+#include <sandmoat/fd.hpp>
+
+namespace sandmoat::guest {
+namespace {
+
+// It lies below the guest's own limit, since a process may only lower that. Empty if there is no room there.
+std::optional<rlim_t> mark_of(ProcessId command) {
+  rlimit own{};
+  ::getrlimit(RLIMIT_LOCKS, &own);
+  const rlim_t top = std::min<rlim_t>(own.rlim_max, rlim_t{1} << 62U);
+  return command < top ? std::optional(top - 1 - command) : std::nullopt;
+}
+
+template <class Number>
+Number to_number(std::string_view text) {
+  Number value = 0;
+  std::from_chars(text.data(), text.data() + text.size(), value);
+  return value;
+}
+
+// The fields of /proc/PID/stat are numbered as in proc(5). The name, which is the second, may hold any character.
+std::optional<Descendant> describe_process(pid_t pid) {
+  const std::string stat = read_file("/proc/" + std::to_string(pid) + "/stat", 4 * KiB).value_or("");
+  const std::size_t name_start = stat.find('(');
+  const std::size_t name_end = stat.rfind(") ");
+  if (name_start == std::string::npos || name_end == std::string::npos) return std::nullopt;
+  const auto field = [&](int number) {
+    std::string_view rest = std::string_view(stat).substr(name_end + 2);
+    for (int at = 3; at < number; ++at) rest.remove_prefix(rest.find(' ') + 1);
+    return rest.substr(0, rest.find(' '));
+  };
+  return Descendant{.pid = pid,
+                    .name = stat.substr(name_start + 1, name_end - name_start - 1),
+                    .group = to_number<pid_t>(field(5)),
+                    .is_dead = field(3) == "Z" && field(20) == "1",
+                    .is_busy = field(3) == "R" || field(3) == "D",
+                    .ignores_interrupts = (to_number<std::uint64_t>(field(33)) & (1U << (SIGINT - 1U))) != 0};
+}
+
+}  // namespace
+
+void mark_as_command(ProcessId command) {
+  if (const auto mark = mark_of(command)) {
+    const rlimit limit{*mark, *mark};
+    ::setrlimit(RLIMIT_LOCKS, &limit);
+  }
+}
+
+std::vector<Descendant> offspring_of(ProcessId command, pid_t leader) {
+  const auto mark = mark_of(command);
+  std::vector<Descendant> found;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry("/proc", error), end; entry != end; entry.increment(error)) {
+    const auto pid = to_number<pid_t>(entry->path().filename().native());
+    if (pid <= 1) continue;
+    rlimit limit{};
+    const bool marked = ::prlimit(pid, RLIMIT_LOCKS, nullptr, &limit) == 0 && limit.rlim_max == mark;
+    if (!marked && ::getsid(pid) != leader) continue;
+    if (auto descendant = describe_process(pid)) found.push_back(std::move(*descendant));
+  }
+  return found;
+}
+
+bool reads_finished_pipe(pid_t pid, ino_t own_input) {
+  const std::string path = "/proc/" + std::to_string(pid) + "/fd/0";
+  struct stat input{};
+  if (::stat(path.c_str(), &input) < 0 || !S_ISFIFO(input.st_mode) || input.st_ino == own_input) return false;
+  const Fd pipe(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+  pollfd state{.fd = pipe.get()};
+  return ::poll(&state, 1, 0) == 1 && (static_cast<unsigned>(state.revents) & POLLHUP) != 0;
+}
+
+}  // namespace sandmoat::guest
