@@ -45,4 +45,9 @@ inline std::string join(const std::string& folder, const std::string& name) {
   return folder.empty() || name.empty() ? folder + name : folder + "/" + name;
 }
 
+/// Whether `path` is `folder` or lies beneath it. Every path lies beneath the empty one.
+inline bool within(std::string_view path, std::string_view folder) {
+  return folder.empty() || (path.starts_with(folder) && (path.size() == folder.size() || path[folder.size()] == '/'));
+}
+
 }  // namespace sandmoat::tree

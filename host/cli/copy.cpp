@@ -65,21 +65,11 @@ class Sending : public tree::Source {
   std::stop_token stop_;
 };
 
-std::vector<Json> skipped_events(const Client& client, const std::string& run) {
-  std::vector<Json> events;
-  client.for_each_item(run_path(run) + "/events?type=files.skipped", [&](const Json& event) {
-    events.push_back(event.at("data"));
-    return true;
-  });
-  return events;
-}
-
-void report_skipped(const Json& skipped) {
-  for (const Json& file : skipped.at("files")) {
-    say("not copied: " + quote(file.at("path").get<std::string>()) + ": " + file.at("reason").get<std::string>());
-  }
-  const std::size_t more = skipped.at("count").get<std::size_t>() - skipped.at("files").size();
-  if (more > 0) say("not copied: " + std::to_string(more) + " more");
+// The folder of the workspace that the paths in a route's tar start from.
+std::string origin_of(const std::string& route) {
+  if (route == "/artifacts") return "out";
+  const std::string folder = percent_decode(route.substr(0, route.rfind('/') + 1));
+  return tree::normalize(folder.substr(std::string_view("/archive/").size()));
 }
 
 struct RunPath {
@@ -162,15 +152,22 @@ Fd open_local_folder(const std::string& path) {
 
 std::size_t download(const Client& client, const std::string& run, const std::string& route, const Fd& folder,
                      const Choice& choice, const std::stop_token& stop) {
-  const std::size_t skipped_before = skipped_events(client, run).size();
+  std::vector<std::string> skipped;
+  std::size_t unreadable = 0;
   std::vector<std::string> failures;
   {
     Progress progress("copying out");
-    const HttpResponse response = client.send({.method = "GET", .target = run_path(run) + route, .stop = stop});
+    const HttpResponse response =
+        client.send({.method = "GET", .target = run_path(run) + route + "?all=true", .stop = stop});
     const auto entries = load_module<TarModule>().unpack(*response.body, UINT64_MAX);
     while (auto entry = entries->next()) {
       if (entry->kind != tree::Kind::file && entry->kind != tree::Kind::folder) {
-        throw Error(code::invalid, "the server sent " + quote(entry->path) + ", which is neither a file nor a folder");
+        const std::string reason = entry->kind == tree::Kind::other ? entry->target : "a link";
+        const bool asked_for =
+            !route.ends_with('/') && route != "/artifacts" && entry->path.find('/') == std::string::npos;
+        if (asked_for || (entry->kind == tree::Kind::other && reason != tree::special_file)) ++unreadable;
+        skipped.push_back(quote(tree::join(origin_of(route), entry->path)) + ": " + printable(reason));
+        continue;
       }
       if (choice.take && !choice.take(*entry)) continue;
       progress.add(0, entry->kind == tree::Kind::file ? 1 : 0);
@@ -192,14 +189,12 @@ std::size_t download(const Client& client, const std::string& run, const std::st
       write([&] { writer.finish(); });
     }
   }
-  std::size_t lost = failures.size();
-  std::size_t left_behind = 0;
-  if (const auto skipped = skipped_events(client, run); skipped.size() > skipped_before) {
-    if (!choice.quiet || skipped.back().at("unreadable") != 0) report_skipped(skipped.back());
-    left_behind = skipped.back().at("count");
-    lost += skipped.back().at("unreadable").get<std::size_t>();
+  if (!choice.quiet || unreadable > 0) {
+    for (std::size_t i = 0; i < std::min<std::size_t>(skipped.size(), 20); ++i) say("not copied: " + skipped[i]);
+    if (skipped.size() > 20) say("not copied: " + std::to_string(skipped.size() - 20) + " more");
   }
-  if (lost == 0) return left_behind;
+  const std::size_t lost = failures.size() + unreadable;
+  if (lost == 0) return skipped.size();
   failures.resize(std::min<std::size_t>(failures.size(), 10));
   failures.insert(failures.begin(), std::to_string(lost) + " of the files could not be saved");
   throw Error(code::conflict, join(failures, "\n  "));

@@ -15,12 +15,34 @@ namespace {
 
 using Archive = std::unique_ptr<archive, int (*)(archive*)>;
 
+constexpr const char* skipped_attribute = "user.sandmoat.skipped";
+
+enum class Format : std::uint8_t { gnu, pax };
+
 std::string text_or_empty(const char* text) { return text != nullptr ? text : ""; }
+
+std::string reason_for_skipping(archive_entry* header) {
+  const char* name = nullptr;
+  const void* value = nullptr;
+  std::size_t size = 0;
+  ::archive_entry_xattr_reset(header);
+  while (::archive_entry_xattr_next(header, &name, &value, &size) == ARCHIVE_OK) {
+    if (text_or_empty(name) == skipped_attribute && size > 0) {
+      return {static_cast<const char*>(value), std::min(size, tree::max_path)};
+    }
+  }
+  return tree::special_file;
+}
 
 class Packer : public PieceReader {
  public:
-  explicit Packer(std::unique_ptr<tree::Source> entries) : entries_(std::move(entries)) {
-    require(::archive_write_set_format_gnutar(archive_.get()));
+  Packer(std::unique_ptr<tree::Source> entries, Format format) : entries_(std::move(entries)) {
+    if (format == Format::pax) {
+      require(::archive_write_set_format_pax_restricted(archive_.get()));
+      require(::archive_write_set_options(archive_.get(), "hdrcharset=BINARY,xattrheader=SCHILY"));
+    } else {
+      require(::archive_write_set_format_gnutar(archive_.get()));
+    }
     require(::archive_write_set_bytes_per_block(archive_.get(), 0));
     require(::archive_write_open(archive_.get(), this, nullptr, collect, nullptr));
   }
@@ -57,6 +79,9 @@ class Packer : public PieceReader {
     if (entry.kind == tree::Kind::link) {
       ::archive_entry_set_filetype(header.get(), AE_IFLNK);
       ::archive_entry_copy_symlink(header.get(), entry.target.c_str());
+    } else if (entry.kind == tree::Kind::other) {
+      ::archive_entry_set_filetype(header.get(), AE_IFIFO);
+      ::archive_entry_xattr_add_entry(header.get(), skipped_attribute, entry.target.data(), entry.target.size());
     }
     ::archive_entry_set_perm(header.get(), entry.mode);
     ::archive_entry_set_size(header.get(), static_cast<la_int64_t>(entry.size));
@@ -111,7 +136,7 @@ class Unpacker : public tree::Source {
       entry.target = text_or_empty(::archive_entry_symlink(header)).substr(0, tree::max_path);
     } else {
       entry.kind = tree::Kind::other;
-      entry.target = tree::special_file;
+      entry.target = reason_for_skipping(header);
     }
     if (++count_ > tree::max_entries) throw Error(code::too_large, "the archive has more than 1000000 entries");
     if (entry.size > max_bytes_) {
@@ -160,7 +185,10 @@ class Unpacker : public tree::Source {
 extern "C" __attribute__((visibility("default"))) const TarModule sandmoat_tar{
     .version = SANDMOAT_VERSION,
     .pack = [](std::unique_ptr<tree::Source> entries) -> std::unique_ptr<Reader> {
-      return std::make_unique<Packer>(std::move(entries));
+      return std::make_unique<Packer>(std::move(entries), Format::gnu);
+    },
+    .pack_all = [](std::unique_ptr<tree::Source> entries) -> std::unique_ptr<Reader> {
+      return std::make_unique<Packer>(std::move(entries), Format::pax);
     },
     .unpack = [](Reader& archive, std::uint64_t max_bytes) -> std::unique_ptr<tree::Source> {
       return std::make_unique<Unpacker>(archive, max_bytes);

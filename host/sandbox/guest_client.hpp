@@ -9,6 +9,7 @@
 #include <sandmoat/runtime.hpp>
 
 #include "host/sandbox/link.hpp"
+#include "host/sandbox/listings.hpp"
 
 namespace sandmoat::host {
 
@@ -76,6 +77,7 @@ class GuestClient : public Guest {
   std::unique_ptr<tree::Source> get(const wire::Get& request, const std::stop_token& stop);
   void put(const std::string& folder, tree::Source& entries);
   void remove(const std::string& path) { call(wire::Remove{path}); }
+  OpenListings& listings() { return listings_; }
 
  private:
   std::unique_ptr<Link> open(const std::stop_token& stop = {});
@@ -94,6 +96,7 @@ class GuestClient : public Guest {
   std::stop_source released_;
   std::atomic<ProcessId> last_id_ = 0;
   std::unique_ptr<Link> pulse_;
+  OpenListings listings_;
   std::atomic<std::int64_t> cpu_milliseconds_ = 0;
   std::atomic<std::int64_t> memory_peak_ = 0;
 };

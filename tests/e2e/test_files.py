@@ -115,7 +115,7 @@ def test_end_keeps_a_run_whose_artifacts_could_not_be_saved(sandmoat, run):
 
 
 def test_an_out_folder_that_became_a_link_gives_nothing(sandmoat):
-    assert "'out': a link" in sandmoat.sh("rmdir out; ln -s /etc out", "--out", "results").err
+    assert "'out': a link" in sandmoat.sh("rmdir out; ln -s /etc out", "--out", "results", status=125).err
     assert sandmoat.sh("rmdir out", "--out", "results").err == ""
     assert os.listdir(sandmoat.folder / "results") == []
 
