@@ -20,7 +20,7 @@ target_link_libraries(sandmoat_host PUBLIC sandmoat_core sandmoat_wire Threads::
 add_executable(sandmoat main.cpp
   cli/administration.cpp cli/agent.cpp cli/attach.cpp cli/changes.cpp cli/checks.cpp cli/client.cpp cli/conversation.cpp
   cli/copy.cpp cli/drive.cpp cli/errand.cpp cli/examine.cpp cli/forward.cpp cli/manual.cpp cli/options.cpp
-  cli/records.cpp cli/refusals.cpp cli/requests.cpp cli/run.cpp cli/scaffold.cpp cli/serve.cpp cli/setup.cpp
+  cli/records.cpp cli/refusals.cpp cli/requests.cpp cli/retries.cpp cli/streams.cpp cli/run.cpp cli/scaffold.cpp cli/serve.cpp cli/setup.cpp
   cli/terminal.cpp cli/mcp/content.cpp cli/mcp/server.cpp cli/mcp/tools.cpp cli/mcp/workplace.cpp)
 target_link_libraries(sandmoat PRIVATE sandmoat_host)
 set_target_properties(sandmoat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -136,7 +136,7 @@ void authorize(const Route& route, const Call& call) {
 
 // Idempotency keys are each project's own.
 std::string scope_of(const Route& route, const Call& call, const std::string& body) {
-  if (route.kind == Route::stops) return call.run_id();
+  if (route.kind == Route::urgent) return call.run_id();
   if (call.params.contains("project")) return call.params.at("project");
   if (!call.caller.is_admin() || route.kind == Route::admin) return call.caller.project;
   return call.params.contains("run") ? call.run().project
@@ -197,7 +197,7 @@ HttpResponse Api::perform(const Route& route, Call& call, bool passed_on) {
                                   call.request.target + "\n" + body,
                                   route.pattern == "/v1/runs",
                                   call.request.stop,
-                                  route.kind == Route::stops};
+                                  route.kind == Route::urgent};
   return idempotency_.once(once, [&](const std::string& run) {
     StringReader reader(body);
     HttpRequest request = call.request;

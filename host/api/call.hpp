@@ -65,9 +65,9 @@ struct Route {
     quick,
     /// Only so many requests that can wait for long are taken at once, so that there is always room for the others.
     waits,
-    stops,  ///< Quick, and never waits for the store, so its idempotency keys are kept in memory alone.
-    admin,  ///< Quick, and for admin keys alone.
-    page,   ///< Quick, and its handler sets the content security policy.
+    urgent,  ///< Quick, and never waits for the store, so its idempotency keys are kept in memory alone.
+    admin,   ///< Quick, and for admin keys alone.
+    page,    ///< Quick, and its handler sets the content security policy.
   };
 
   /// Which replica answers a call about a run.

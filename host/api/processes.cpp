@@ -254,8 +254,8 @@ std::vector<Route> process_routes() {
       {"DELETE", "/v1/runs/{run}/processes/{process}/stderr", close_output<Channel::err>},
       {"POST", "/v1/runs/{run}/processes/{process}/stdin", write_input, {"offset"}, Route::waits},
       {"DELETE", "/v1/runs/{run}/processes/{process}/stdin", close_input},
-      {"POST", "/v1/runs/{run}/processes/{process}/signal", signal_process, {}, Route::stops},
-      {"POST", "/v1/runs/{run}/processes/{process}/resize", resize_terminal},
+      {"POST", "/v1/runs/{run}/processes/{process}/signal", signal_process, {}, Route::urgent},
+      {"POST", "/v1/runs/{run}/processes/{process}/resize", resize_terminal, {}, Route::urgent},
   };
 }
 

@@ -91,9 +91,9 @@ std::vector<Route> turn_routes() {
   return {
       {"POST", "/v1/runs/{run}/prompts", submit_prompt},
       {"GET", "/v1/runs/{run}/turns/{turn}", get_turn, {"wait"}, Route::waits, Route::any_host},
-      {"POST", "/v1/runs/{run}/interrupt", interrupt, {}, Route::stops},
+      {"POST", "/v1/runs/{run}/interrupt", interrupt, {}, Route::urgent},
       {"GET", "/v1/runs/{run}/approvals", list_approvals},
-      {"POST", "/v1/runs/{run}/approvals/{approval}", answer_approval},
+      {"POST", "/v1/runs/{run}/approvals/{approval}", answer_approval, {}, Route::urgent},
   };
 }
 

@@ -32,6 +32,7 @@ class FirstSignal : public Interface {
 // Gives the agent `prompt`, and with `--interactive` each line of stdin after it. The last turn decides the status.
 int converse(const Client& client, const std::string& id, std::string prompt, const Options& options,
              Interruption& interruption) {
+  Json limits_seen = Json::array();
   for (int status = 0;;) {
     if (!trim(prompt).empty()) {
       const FirstSignal signal(interruption.signals());
@@ -43,7 +44,10 @@ int converse(const Client& client, const std::string& id, std::string prompt, co
       } catch (const Error& error) {
         if (error.code() != code::run_ended) throw;
       }
-      if (const Json run = client.call("GET", run_path(id)); !run.at("end_reason").is_null()) return report_ending(run);
+      const Json run = client.call("GET", run_path(id));
+      if (!run.at("end_reason").is_null()) return report_ending(run);
+      std::ranges::for_each(limit_lines(run, limits_seen), say);
+      limits_seen = run.at("usage").at("limits_reached");
       status = report_turn(followed);
       if (signal.number != 0) status = 128 + signal.number;
       if (followed.unread || (signal.number != 0 && signal.number != SIGINT)) return status;

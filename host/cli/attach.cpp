@@ -7,6 +7,8 @@
 
 #include <sandmoat/streams.hpp>
 
+#include "host/cli/streams.hpp"
+
 namespace sandmoat::host::cli {
 namespace {
 
@@ -72,12 +74,12 @@ class Attachment {
 
   void copy_input(const std::stop_token& stop) {
     std::string buffer(256 * KiB, '\0');
+    std::uint64_t offset = 0;
     while (!stop.stop_requested()) {
       const ssize_t size = ::read(STDIN_FILENO, buffer.data(), buffer.size());
       if (size > 0) {
-        StringReader bytes(buffer.substr(0, static_cast<std::size_t>(size)));
-        static_cast<void>(
-            client_.send({.method = "POST", .target = process_ + "/stdin", .body = &bytes, .stop = stop}));
+        write_process_input(client_, process_, offset, {buffer.data(), static_cast<std::size_t>(size)}, stop);
+        offset += static_cast<std::size_t>(size);
       } else if (size < 0 && (errno == EAGAIN || (errno == EIO && ::isatty(STDIN_FILENO) == 1))) {
         ::usleep(20'000);  // EIO: a job in the background may not read its terminal yet.
       } else if (size == 0 || errno != EINTR) {
@@ -90,23 +92,9 @@ class Attachment {
 
   void close_input(const std::stop_token& stop) const { client_.call("DELETE", process_ + "/stdin", {}, stop); }
 
-  // A server drops a connection on which nothing moves, as behind a pager. Reading then goes on from the offset.
   void copy_output(const char* stream, int fd, const std::stop_token& stop) {
-    std::uint64_t offset = 0;
-    for (bool moved = true; std::exchange(moved, false);) {
-      const std::string target = process_ + "/" + stream + "?follow=true&offset=" + std::to_string(offset);
-      try {
-        for_each_piece(*client_.send({.method = "GET", .target = target, .stop = stop}).body,
-                       [&](std::string_view piece) {
-                         deliver(stream, fd, piece, stop);
-                         offset += piece.size();
-                         moved = true;
-                       });
-        return;
-      } catch (const Error& error) {
-        if (!moved || error.code() != code::unavailable || stop.stop_requested()) throw;
-      }
-    }
+    for_each_piece(*read_process_output(client_, process_ + "/" + stream, stop),
+                   [&](std::string_view piece) { deliver(stream, fd, piece, stop); });
   }
 
   void on_signal(int number) {
@@ -124,10 +112,11 @@ class Attachment {
   }
 
   // Returns when the output has ended, or has been given up.
-  void await(const std::vector<const Pump*>& outputs) {
+  void await(const Pump& input, const std::vector<const Pump*>& outputs) {
     bool killed = false;
     for (const Pump* output : outputs) {
       while (!output->done_within(50ms)) {
+        input.rethrow();
         for (const Pump* other : outputs) other->rethrow();
         if (steady_clock::now() < kill_at_.load()) continue;
         if (std::exchange(killed, true)) return;
@@ -163,7 +152,7 @@ class Attachment {
   // If this fails the run has ended, which reading its output reports.
   void quietly(const std::string& route, const Json& body, const char* method = "POST") const {
     try {
-      client_.call(method, process_ + route, body);
+      client_.call(method, process_ + route, body, {}, Effort::brief);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     }
   }
@@ -214,16 +203,23 @@ Json attach(const Client& client, const std::string& run, Json request, const Op
     std::optional<RawMode> raw;
     if (options.tty && !options.no_stdin) raw.emplace();
     static_cast<void>(std::signal(SIGTTIN, SIG_IGN));
-    // What fails here is the command closing its input or the run ending, so the error is not read.
     const Pump input([&](const std::stop_token& stop) {
-      options.no_stdin ? attachment.close_input(stop) : attachment.copy_input(stop);
+      try {
+        if (options.no_stdin) return attachment.close_input(stop);
+        attachment.copy_input(stop);
+      } catch (const Error& error) {
+        // The command may close its input, and reading its output reports the run's end. Otherwise it would wait for
+        // ever.
+        if (error.code() != code::conflict && error.code() != code::run_ended && error.code() != code::sandbox_failed)
+          throw;
+      }
     });
     const Pump out([&](const std::stop_token& stop) { attachment.copy_output("stdout", STDOUT_FILENO, stop); });
     std::optional<Pump> err;
     if (!merged) {
       err.emplace([&](const std::stop_token& stop) { attachment.copy_output("stderr", STDERR_FILENO, stop); });
     }
-    attachment.await(err ? std::vector{&out, &std::as_const(*err)} : std::vector{&out});
+    attachment.await(input, err ? std::vector{&out, &std::as_const(*err)} : std::vector{&out});
   }
   return client.call("GET", process + "?wait=true");
 }

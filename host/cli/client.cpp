@@ -2,6 +2,7 @@
 
 #include <sandmoat/streams.hpp>
 
+#include "core/secrets.hpp"
 #include "host/api/api.hpp"
 #include "host/cli/terminal.hpp"
 #include "host/config/install.hpp"
@@ -17,10 +18,19 @@ Json read_json(const HttpResponse& response) {
   if (response.status == 204) return {};
   Json parsed = Json::parse(text, nullptr, false);
   if (!parsed.is_object()) {
-    throw Error(code::unavailable, "the server answered with status " + std::to_string(response.status) +
-                                       " and no JSON; is it a sandmoat server?");
+    throw Error(code::invalid, "the server answered with status " + std::to_string(response.status) +
+                                   " and no JSON; is it a sandmoat server?");
   }
   return parsed;
+}
+
+std::string request_text(const Json& body) {
+  try {
+    return body.dump();
+  } catch (const Json::type_error&) {
+    throw Error(code::invalid,
+                "arguments, variables and prompts must be UTF-8; pass other bytes in a file or on stdin");
+  }
 }
 
 std::string local_key(const Options& options, const std::string& state_dir) {
@@ -100,28 +110,71 @@ void Client::fetch_image(const Json& request, const std::stop_token& stop) const
   embedded_->engine.runtime().fetch(base->second.image, say, stop);
 }
 
-HttpResponse Client::send(const HttpRequest& request) const {
-  HttpResponse response = handler_(request);
-  if (response.status < 300) return response;
-  const Json problem = read_json(response);
-  const Error error(problem.value("code", code::internal),
-                    problem.value("detail", "the server answered with status " + std::to_string(response.status)));
-  if (problem.contains("run")) throw RunFailure(problem.at("run"), error);
-  throw Error(error);
+void Client::retry(const std::function<void()>& step, const std::stop_token& stop, Effort effort) const {
+  if (embedded_) return step();
+  retries_.run(step, stop, effort);
 }
 
-Json Client::call(const std::string& method, const std::string& target, const Json& body,
-                  const std::stop_token& stop) const {
-  if (body.is_null()) return read_json(send({.method = method, .target = target, .stop = stop}));
-  std::string text;
+bool Client::is_reachable(const std::stop_token& stop) const {
   try {
-    text = body.dump();
-  } catch (const Json::type_error&) {
-    throw Error(code::invalid,
-                "arguments, variables and prompts must be UTF-8; pass other bytes in a file or on stdin");
+    return !read_json(send_once({.method = "GET", .target = "/healthz", .stop = stop})).is_null();
+  } catch (const Error&) {
+    return false;
   }
-  StringReader reader(std::move(text));
-  return read_json(send({method, target, {{"content-type", "application/json"}}, &reader, stop}));
+}
+
+HttpResponse Client::send_once(const HttpRequest& request) const {
+  HttpResponse response = handler_(request);
+  if (response.status < 300) {
+    retries_.note_success();
+    return response;
+  }
+  const std::string status = "the server answered with status " + std::to_string(response.status);
+  const bool may_pass = response.status == 429 || (response.status >= 502 && response.status <= 504);
+  if (may_pass && value_of(response.headers, "content-type") != "application/problem+json") {
+    const auto seconds =
+        std::min<std::int64_t>(whole_number(value_of(response.headers, "retry-after")).value_or(0), 3600);
+    throw ProxyError(status, std::chrono::seconds(seconds));
+  }
+  const Json problem = read_json(response);
+  const Error error(problem.value("code", code::internal), problem.value("detail", status));
+  if (problem.contains("run")) throw RunFailure(problem.at("run"), error);
+  throw ServerError(error);
+}
+
+HttpResponse Client::send(const HttpRequest& request) const {
+  if (request.method != "GET") return send_once(request);
+  HttpResponse response;
+  retry([&] { response = send_once(request); }, request.stop);
+  return response;
+}
+
+Json Client::call(const std::string& method, const std::string& target, const Json& body, const std::stop_token& stop,
+                  Effort effort) const {
+  HttpRequest request{.method = method, .target = target, .stop = stop};
+  const std::string text = body.is_null() ? "" : request_text(body);
+  if (!body.is_null()) request.headers["content-type"] = "application/json";
+  if (method == "POST" && !embedded_) request.headers["idempotency-key"] = core::random_secret("cli-");
+
+  Json answer;
+  std::exception_ptr refusal;
+  int tries = 0;
+  const auto step = [&] {
+    StringReader reader(text);
+    request.body = body.is_null() ? nullptr : &reader;
+    ++tries;
+    try {
+      answer = read_json(send_once(request));
+    } catch (const ServerError& error) {
+      const bool deleted_by_earlier_try = method == "DELETE" && tries > 1 && error.code() == code::not_found;
+      if (deleted_by_earlier_try) return;
+      if (method != "POST") throw;
+      refusal = std::current_exception();  // That is the server's last word on this idempotency key.
+    }
+  };
+  retry(step, stop, effort);
+  if (refusal) std::rethrow_exception(refusal);
+  return answer;
 }
 
 void Client::for_each_item(const std::string& target, const std::function<bool(const Json&)>& take,
@@ -140,35 +193,6 @@ Json Client::all_items(const std::string& target) const {
     return true;
   });
   return items;
-}
-
-void Client::follow(const std::string& target, const std::function<bool(const Json&)>& take) const {
-  HttpRequest request{.method = "GET", .target = target, .headers = {{"accept", "text/event-stream"}}};
-  std::string buffer(64 * KiB, '\0');
-  for (bool moved = true; std::exchange(moved, false);) {
-    const HttpResponse response = send(request);
-    std::string pending;
-    while (true) {
-      try {
-        const std::size_t size = response.body->read(buffer);
-        if (size == 0) return;
-        pending.append(buffer, 0, size);
-      } catch (const Error&) {
-        if (!moved) throw;
-        break;
-      }
-      moved = true;
-      auto lines = split(pending, '\n');
-      pending = std::move(lines.back());
-      lines.pop_back();
-      for (const auto& line : lines) {
-        if (!line.starts_with("data: ")) continue;
-        const Json event = Json::parse(line.substr(6));
-        request.headers["last-event-id"] = event.at("seq").dump();
-        if (!take(event)) return;
-      }
-    }
-  }
 }
 
 std::string run_path(const std::string& id) {

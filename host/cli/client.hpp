@@ -5,6 +5,7 @@
 
 #include "core/json.hpp"
 #include "host/cli/options.hpp"
+#include "host/cli/retries.hpp"
 #include "host/modules/http.hpp"
 
 namespace sandmoat::host::cli {
@@ -16,10 +17,16 @@ enum class Reach : std::uint8_t {
   either,    ///< That server, or else one of its own.
 };
 
-/// A problem document that names a run, as that of a create which failed does.
-class RunFailure : public Error {
+/// A problem document, which is the server's own answer.
+class ServerError : public Error {
  public:
-  RunFailure(std::string id, const Error& cause) : Error(cause), run(std::move(id)) {}
+  explicit ServerError(const Error& cause) : Error(cause) {}
+};
+
+/// One that names a run, as that of a create which failed does.
+class RunFailure : public ServerError {
+ public:
+  RunFailure(std::string id, const Error& cause) : ServerError(cause), run(std::move(id)) {}
   std::string run;
 };
 
@@ -35,23 +42,27 @@ class Client : public Interface {
   [[nodiscard]] bool is_embedded() const { return embedded_ != nullptr; }
   /// Has a host of its own get the image for a run that is made with `request`, and shows how that goes.
   void fetch_image(const Json& request, const std::stop_token& stop) const;
+  /// Does `step`, and again if a connection breaks or the server is busy. It must be safe to repeat from its start.
+  void retry(const std::function<void()>& step, const std::stop_token& stop, Effort effort = Effort::usual) const;
+  [[nodiscard]] HttpResponse send_once(const HttpRequest& request) const;
+  /// A GET is tried until its answer begins, and any other request once.
   [[nodiscard]] HttpResponse send(const HttpRequest& request) const;
-  /// Null for an answer without a body.
+  /// Tried until it has been answered in full, and carried out once. Null for an answer without a body.
   Json call(const std::string& method, const std::string& target, const Json& body = {},
-            const std::stop_token& stop = {}) const;
+            const std::stop_token& stop = {}, Effort effort = Effort::waiting) const;
   /// Passes each item of a list, page after page, until `take` returns false.
   void for_each_item(const std::string& target, const std::function<bool(const Json&)>& take,
                      const std::string& cursor = "") const;
   [[nodiscard]] Json all_items(const std::string& target) const;
-  /// Passes each server-sent event until the stream ends or `take` returns false. A broken stream is resumed.
-  void follow(const std::string& target, const std::function<bool(const Json&)>& take) const;
 
  private:
   void embed(const Config& config);
+  [[nodiscard]] bool is_reachable(const std::stop_token& stop) const;
 
   struct Embedded;
   std::unique_ptr<Embedded> embedded_;
   HttpHandler handler_;
+  mutable Retries retries_{[this](const std::stop_token& stop) { return is_reachable(stop); }};
 };
 
 /// `/v1/runs/ID`.

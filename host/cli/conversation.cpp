@@ -4,7 +4,9 @@
 #include <csignal>
 
 #include "host/cli/attach.hpp"
+#include "host/cli/errand.hpp"
 #include "host/cli/records.hpp"
+#include "host/cli/streams.hpp"
 #include "host/input/text.hpp"
 
 namespace sandmoat::host::cli {
@@ -160,7 +162,7 @@ Followed follow_turn(const Client& client, const std::string& run, const std::st
     }
   });
   Viewer viewer(client, run, showing, stopping);
-  client.follow(run_path(run) + "/events?turn=" + turn, [&](const Json& event) {
+  follow_events(client, run_path(run) + "/events?turn=" + turn, [&](const Json& event) {
     viewer.take(event);
     return event.at("type") != "turn.completed";
   });
@@ -184,6 +186,7 @@ int prompt_command(const Options& options) {
   const Json request{{"text", read_prompt(options.words.at(0))}};
   const Interruption interruption;
   const Client client(options, Reach::server);
+  const Json limits_before = client.call("GET", run_path(options.run)).at("usage").at("limits_reached");
   const Json turn = client.call("POST", run_path(options.run) + "/prompts", request);
   const std::string id = turn.at("id");
   if (options.detach) {
@@ -193,6 +196,7 @@ int prompt_command(const Options& options) {
   const Followed followed =
       follow_turn(client, options.run, id, options.json ? Showing::nothing : Showing::work, interruption.token());
   if (options.json) print_json(followed.turn);
+  std::ranges::for_each(limit_lines(client.call("GET", run_path(options.run)), limits_before), say);
   const int status = report_turn(followed);
   return status == 0 ? 0 : interruption.status().value_or(status);
 }

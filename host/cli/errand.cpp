@@ -3,8 +3,20 @@
 #include "host/cli/refusals.hpp"
 #include "host/cli/requests.hpp"
 #include "host/input/quantity.hpp"
+#include "host/input/text.hpp"
 
 namespace sandmoat::host::cli {
+
+void OwnedRun::keep_for_results() {
+  if (client_.is_embedded()) return;
+  try {
+    if (!client_.call("GET", run_path(id()), {}, {}, Effort::brief).at("end_reason").is_null()) return;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the server is out of reach, and the run may well be alive.
+  }
+  kept_ = true;
+  say("the run is left alive, so that its results are not lost. Fetch them with `sandmoat cp " + id() +
+      ":PATH FOLDER`, and then end it with `sandmoat end " + id() + "`");
+}
 
 Errand::Errand(const Options& options)
     : request(create_request(options)),
@@ -28,15 +40,17 @@ int Errand::carry_out(const Client& client, const std::function<int(const std::s
     if (ended.at("end_reason").is_null()) throw;
     return report_ending(ended);
   }
-  const OwnedRun& run = *made;
+  OwnedRun& run = *made;
   harness = run.harness();
   int status = status_failed;
+  int failures = 0;
   const auto reported = [&](const std::function<void()>& step) {
     try {
       step();
     } catch (const Error& error) {
       if (!interruption.status()) say(error.what());
       status = interruption.status().value_or(status_failed);
+      ++failures;
     }
   };
   reported([&] { status = work(run.id()); });
@@ -46,12 +60,14 @@ int Errand::carry_out(const Client& client, const std::function<int(const std::s
   });
   const bool compare = changes_.wanted() && copied_;
   if (!output_ && !compare) return status;
+  const int failures_before_saving = failures;
   // What was left running could change the files while they are read.
   reported([&] {
     client.call("DELETE", run_path(run.id()) + "/processes");
     if (output_) reported([&] { copy_artifacts(client, run.id(), output_, interruption.token()); });
     if (compare) changes_.collect(client, run.id(), interruption.token());
   });
+  if (copied_ && failures > failures_before_saving) run.keep_for_results();
   return status;
 }
 
@@ -61,9 +77,18 @@ void Errand::copy_inputs(const Client& client, const std::string& run) {
   copied_ = true;
 }
 
-bool is_news(const Json& limit, const Json& earlier, int exit_code) {
-  const bool again = limit == "disk" || (limit == "memory" && exit_code == status_killed);
-  return again || std::ranges::find(earlier, limit) == earlier.end();
+std::vector<std::string> limit_lines(const Json& run, const Json& earlier, const Json& process) {
+  const Json again = process.value("limits_reached", Json::array());
+  std::vector<std::string> lines;
+  for (const Json& limit : run.at("usage").at("limits_reached")) {
+    const bool is_news = std::ranges::count(earlier, limit) == 0 || std::ranges::count(again, limit) > 0;
+    if (is_news) lines.push_back(limit_line(limit, run.at("limits")));
+  }
+  return lines;
+}
+
+std::string left_running(const Json& process) {
+  return join(process.value("left_running", std::vector<std::string>()), ", ");
 }
 
 std::string limit_line(const std::string& limit, const Json& limits) {

@@ -30,6 +30,8 @@ class OwnedRun : public Interface {
     kept_ = true;
     return record_;
   }
+  /// Leaves a server's run alive, since its results could not be saved, and says how to get them.
+  void keep_for_results();
 
  private:
   const Client& client_;
@@ -47,6 +49,8 @@ class Errand {
   int carry_out(const Client& client, const std::function<int(const std::string& run)>& work);
   void copy_inputs(const Client& client, const std::string& run);
 
+  [[nodiscard]] bool wants_results() const { return output_ || changes_.wanted(); }
+
   Json request;
   Interruption interruption;
   std::string harness;
@@ -58,8 +62,10 @@ class Errand {
   bool copied_ = false;
 };
 
-/// Whether a limit that the run has reached may be why a command failed, given those that it had reached `earlier`.
-bool is_news(const Json& limit, const Json& earlier, int exit_code);
+/// A line for each limit that a run has reached, unless it had done so `earlier` and `process` did not meet it again.
+std::vector<std::string> limit_lines(const Json& run, const Json& earlier, const Json& process = Json::object());
+/// The names of the processes that a finished one has left behind. Empty if there are none.
+std::string left_running(const Json& process);
 /// What to tell the user about a limit that a run reached.
 std::string limit_line(const std::string& limit, const Json& limits);
 

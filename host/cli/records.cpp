@@ -2,6 +2,7 @@
 
 #include "host/cli/copy.hpp"
 #include "host/cli/requests.hpp"
+#include "host/cli/streams.hpp"
 #include "host/cli/terminal.hpp"
 #include "host/input/quantity.hpp"
 #include "host/input/text.hpp"
@@ -139,7 +140,7 @@ int events_command(const Options& options) {
     return true;
   };
   if (options.follow) {
-    client.follow(target, show);
+    follow_events(client, target, show);
   } else {
     client.for_each_item(target, show);
   }

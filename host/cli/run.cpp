@@ -5,8 +5,8 @@
 namespace sandmoat::host::cli {
 namespace {
 
-// Does `work`, which gives a process's record, and returns the exit status. If that is not 0, says which limit was in
-// the way, unless the run had reached it `earlier`.
+// Does `work`, which gives a process's record, and returns the exit status. Names each limit that was in the way,
+// given those that the run had reached `earlier`.
 int conclude(const Client& client, const std::string& id, const Json& earlier, const std::function<Json()>& work) {
   Json process;
   try {
@@ -24,12 +24,9 @@ int conclude(const Client& client, const std::string& id, const Json& earlier, c
     return status_deadline;
   }
   const int status = process.at("exit_code");
-  if (status == 0) return status;
   const Json run = settled_run(client, id, false);
   if (status == status_killed && !run.at("end_reason").is_null()) return report_ending(run);
-  for (const Json& limit : run.at("usage").at("limits_reached")) {
-    if (is_news(limit, earlier, status)) say(limit_line(limit, run.at("limits")));
-  }
+  std::ranges::for_each(limit_lines(run, earlier, process), say);
   return status;
 }
 
@@ -38,8 +35,12 @@ int attach_to_living_run(const Options& options, const Json& request) {
   const Client client(options, Reach::server);
   const Json run = client.call("GET", run_path(options.run));
   if (!run.at("end_reason").is_null()) return report_ending(run);
-  return conclude(client, options.run, run.at("usage").at("limits_reached"),
-                  [&] { return attach(client, options.run, request, options, interruption); });
+  return conclude(client, options.run, run.at("usage").at("limits_reached"), [&] {
+    Json process = attach(client, options.run, request, options, interruption);
+    if (process.contains("unfinished"))
+      say("still running after the command, with output that is not shown: " + left_running(process));
+    return process;
+  });
 }
 
 }  // namespace
@@ -48,10 +49,18 @@ int run_command(const Options& options) {
   Errand errand(options);
   const Client client(options, Reach::embedded);
   return errand.carry_out(client, [&](const std::string& run) {
-    return conclude(client, run, Json::array(), [&] {
+    Json process = Json::object();
+    const int status = conclude(client, run, Json::array(), [&] {
       errand.copy_inputs(client, run);
-      return attach(client, run, {{"argv", options.command}}, options, errand.interruption);
+      process = attach(client, run, {{"argv", options.command}}, options, errand.interruption);
+      return process;
     });
+    if (const std::string names = left_running(process); !names.empty()) {
+      say("killed, as they were still running when the command exited: " + names);
+    }
+    // A background job may be meant to be killed, but a filter had not finished the command's own work.
+    const bool cut_short = process.contains("unfinished") && errand.wants_results();
+    return status == 0 && cut_short ? status_failed : status;
   });
 }
 

@@ -2,6 +2,7 @@
 #include <Poco/URI.h>
 
 #include "host/modules/http_call.hpp"
+#include "host/modules/http_spares.hpp"
 #include "host/modules/http_tls.hpp"
 #include "host/modules/websocket.hpp"
 
@@ -48,16 +49,26 @@ HttpHandler connect(const std::string& url_text, const std::string& key, const T
   std::string prefix = url.getPath();
   if (prefix.ends_with('/')) prefix.pop_back();
 
+  const auto spares = std::make_shared<SpareConnections>();
+
   return [=](const HttpRequest& request) {
     net::HTTPRequest header(request.method, prefix + request.target, net::HTTPMessage::HTTP_1_1);
     header.setHost(url.getHost(), url.getPort());
-    header.setKeepAlive(false);
     if (!key.empty()) header.set("Authorization", "Bearer " + key);
-    if (request.headers.contains("upgrade")) offer_websocket(header);
+    Call::Keeper keep;
+    if (request.headers.contains("upgrade")) {
+      offer_websocket(header);
+    } else {
+      keep = [spares](const net::StreamSocket& spare) { spares->keep("", spare); };
+    }
     std::unique_ptr<Call> call;
     try {
-      const net::StreamSocket socket = dial(url.getHost(), url.getPort());
-      call = std::make_unique<Call>(tls ? secure(socket, tls, server_name) : socket, request.stop);
+      std::optional<net::StreamSocket> socket = spares->take("");
+      if (!socket) {
+        const net::StreamSocket plain = dial(url.getHost(), url.getPort());
+        socket = tls ? secure(plain, tls, server_name) : plain;
+      }
+      call = std::make_unique<Call>(*socket, request.stop, std::move(keep));
       const net::HTTPResponse& response = call->exchange(header, request);
       if (response.getStatus() == 101)
         return HttpResponse{.status = 101, .body = std::make_unique<UpgradedCall>(std::move(call))};

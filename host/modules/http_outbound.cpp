@@ -1,21 +1,12 @@
 // The client that services use.
-#include <list>
-#include <mutex>
-
-#include <sandmoat/fd.hpp>
-
 #include "host/modules/http_call.hpp"
+#include "host/modules/http_spares.hpp"
 #include "host/modules/http_tls.hpp"
 
 namespace sandmoat::host::http {
 namespace {
 
 namespace net = Poco::Net;
-using std::chrono::steady_clock;
-
-constexpr std::size_t max_spares = 32;
-// Shorter than servers keep an idle connection, so that a request seldom meets one that is closing.
-constexpr std::chrono::seconds spare_life{2};
 
 class Outbound : public HttpClient {
  public:
@@ -29,13 +20,13 @@ class Outbound : public HttpClient {
     header.set("User-Agent", "sandmoat/" SANDMOAT_VERSION);
     if (relayed) authorize(header);
     try {
-      auto kept = take_spare(origin);
+      auto kept = spares_.take(origin);
       net::StreamSocket socket = kept ? *kept : open(url, request.stop);
       const Poco::Timespan limit(std::chrono::microseconds(patience).count());
       socket.setReceiveTimeout(limit);
       socket.setSendTimeout(limit);
-      auto call = std::make_unique<Call>(socket, request.stop,
-                                         [this, origin](const net::StreamSocket& spare) { keep(origin, spare); });
+      auto call = std::make_unique<Call>(
+          socket, request.stop, [this, origin](const net::StreamSocket& spare) { spares_.keep(origin, spare); });
       const net::HTTPResponse& response = call->exchange(header, request);
       return {.status = response.getStatus(), .headers = headers_of(response), .body = std::move(call)};
     } catch (const Poco::Exception& error) {
@@ -44,12 +35,6 @@ class Outbound : public HttpClient {
   }
 
  private:
-  struct Spare {
-    std::string origin;
-    net::StreamSocket socket;
-    steady_clock::time_point until;
-  };
-
   [[nodiscard]] bool is_proxied(const HostPort& to) const {
     const bool here =
         to.host == "localhost" || to.host == "[::1]" || (is_address(to.host) && to.host.starts_with("127."));
@@ -85,28 +70,9 @@ class Outbound : public HttpClient {
     return secure(socket, tls_, unbracketed(url.server.host));
   }
 
-  std::optional<net::StreamSocket> take_spare(const std::string& origin) {
-    const std::scoped_lock lock(mutex_);
-    spares_.remove_if([now = steady_clock::now()](const Spare& spare) {
-      return now >= spare.until || wait_for(spare.socket.impl()->sockfd(), POLLIN, 0);
-    });
-    const auto found = std::ranges::find(spares_, origin, &Spare::origin);
-    if (found == spares_.end()) return std::nullopt;
-    net::StreamSocket socket = found->socket;
-    spares_.erase(found);
-    return socket;
-  }
-
-  void keep(const std::string& origin, const net::StreamSocket& socket) {
-    const std::scoped_lock lock(mutex_);
-    spares_.push_front({origin, socket, steady_clock::now() + spare_life});
-    if (spares_.size() > max_spares) spares_.pop_back();
-  }
-
   Network network_;
   net::Context::Ptr tls_;
-  std::mutex mutex_;
-  std::list<Spare> spares_;  // Newest first.
+  SpareConnections spares_;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <sandmoat/streams.hpp>
 
 #include "host/cli/mcp/content.hpp"
+#include "host/cli/streams.hpp"
 #include "host/config/install.hpp"
 #include "host/input/base64.hpp"
 #include "host/input/both_ends.hpp"
@@ -57,12 +58,17 @@ struct Use {
   bool failed = false;
 
   std::string run() { return workplace.living_run(notes, stop); }
-  [[nodiscard]] HttpResponse get(const std::string& target) const {
-    return workplace.client().send({.method = "GET", .target = target, .stop = stop});
+  /// `take` reads the answer, and starts again if that breaks off.
+  void get(const std::string& target, const std::function<void(Reader&)>& take) const {
+    const Client& client = workplace.client();
+    client.retry([&] { take(*client.send_once({.method = "GET", .target = target, .stop = stop}).body); }, stop);
   }
-  void send(const char* method, const std::string& target, std::string bytes) const {
-    StringReader body(std::move(bytes));
-    static_cast<void>(workplace.client().send({method, target, {}, &body, stop}));
+  void put(const std::string& target, const std::string& bytes) const {
+    const auto send = [&] {
+      StringReader body(bytes);
+      static_cast<void>(workplace.client().send_once({"PUT", target, {}, &body, stop}));
+    };
+    workplace.client().retry(send, stop);
   }
   [[nodiscard]] std::string file_path() const {
     const std::string given = arguments["path"].required(arguments["path"].text());
@@ -81,16 +87,16 @@ std::vector<std::string> interpreter_of(const std::string& language) {
   return {"sh", "-c", R"(command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0")", R"sh(eval "$(cat)")sh"};
 }
 
-void follow_code(Use& use, const std::string& process, std::string text) {
+void follow_code(Use& use, const std::string& process, const std::string& text) {
   const Client& client = use.workplace.client();
   try {
-    use.send("POST", process + "/stdin", std::move(text));
+    write_process_input(client, process, 0, text, use.stop);
     client.call("DELETE", process + "/stdin");
   } catch (const Error& error) {
     if (error.code() != code::conflict) throw;  // Otherwise it has exited, and its output says why.
   }
   const auto output = [&](const char* channel) {
-    return both_ends(*use.get(process + channel + "?follow=true").body, max_shown_output).bytes;
+    return both_ends(*read_process_output(client, process + channel, use.stop), max_shown_output).bytes;
   };
   auto errors = std::async(std::launch::async, output, "/stderr");
   if (const std::string out = output("/stdout"); !out.empty()) use.content.push_back(text_content(out));
@@ -100,12 +106,12 @@ void follow_code(Use& use, const std::string& process, std::string text) {
   use.content.push_back(text_content("exit code: " + std::to_string(exit_code)));
   use.failed = exit_code != 0;
   if (status.at("timed_out") == true) use.notes.emplace_back("the code was killed at its `timeout`");
-  std::ranges::move(use.workplace.obstacles(exit_code), std::back_inserter(use.notes));
+  std::ranges::move(use.workplace.obstacles(status), std::back_inserter(use.notes));
 }
 
 void run_code(Use& use) {
   use.arguments.only({"code", "language", "timeout"});
-  std::string text = use.arguments["code"].required(use.arguments["code"].text(max_code));
+  const std::string text = use.arguments["code"].required(use.arguments["code"].text(max_code));
   const auto argv = interpreter_of(use.arguments["language"].choice({"python", "shell", "node"}).value_or("python"));
   const std::int64_t seconds = use.arguments["timeout"].integer(1, 3600).value_or(120);
   const Client& client = use.workplace.client();
@@ -118,21 +124,22 @@ void run_code(Use& use) {
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): its timeout or its run's end stops it.
     }
   });
-  follow_code(use, process, std::move(text));
+  follow_code(use, process, text);
 }
 
 void read_one_file(Use& use) {
   use.arguments.only({"path", "offset"});
   const std::string path = use.file_path();
   const auto offset = static_cast<std::size_t>(use.arguments["offset"].integer(0, max_shown_file).value_or(0));
-  HttpResponse file;
+  const std::string target = use.run() + "/files/" + percent_encode(path, true);
+  std::string bytes;
   try {
-    file = use.get(use.run() + "/files/" + percent_encode(path, true));
+    use.get(target, [&](Reader& file) { bytes = read_all(&file, max_shown_file / MiB, quote(path)); });
   } catch (const Error& error) {
     if (error.code() != code::conflict) throw;
     throw Error(code::conflict, quote(path) + " is not a plain file; list_files shows what it is, or what it holds");
   }
-  use.content.push_back(file_content(path, read_all(file.body.get(), max_shown_file / MiB, quote(path)), offset));
+  use.content.push_back(file_content(path, bytes, offset));
 }
 
 void write_one_file(Use& use) {
@@ -143,7 +150,7 @@ void write_one_file(Use& use) {
   if (use.arguments["encoding"].choice({"text", "base64"}) == "base64") bytes = from_base64(*bytes);
   if (!bytes) content.fail("must be padded base64, as `encoding` says");
   const std::string summary = "wrote " + std::to_string(bytes->size()) + " bytes to /workspace/" + path;
-  use.send("PUT", use.run() + "/files/" + percent_encode(path, true), std::move(*bytes));
+  use.put(use.run() + "/files/" + percent_encode(path, true), *bytes);
   use.content.push_back(text_content(summary));
 }
 
@@ -162,19 +169,24 @@ void list_files(Use& use) {
   if (!page.at("next").is_null()) use.notes.emplace_back("the folder holds more; list it with run_code");
 }
 
-void fetch_artifacts(Use& use) {
-  use.arguments.only({});
-  const HttpResponse archive = use.get(use.run() + "/artifacts");
-  const auto entries = load_module<TarModule>().unpack(*archive.body, UINT64_MAX);
+void show_artifacts(Use& use, Reader& archive) {
+  const auto entries = load_module<TarModule>().unpack(archive, UINT64_MAX);
   std::size_t count = 0;
   std::size_t room = max_artifact_bytes;
   while (const auto entry = entries->next()) {
-    if (entry->kind != tree::Kind::file) continue;
+    if (entry->kind == tree::Kind::folder) continue;
     if (++count > max_shown_artifacts) {
       use.notes.emplace_back("there are more than 50 artifacts; see list_files and read_file");
       return;
     }
     const std::string path = "out/" + entry->path;
+    if (entry->kind != tree::Kind::file) {
+      const bool is_link = entry->kind != tree::Kind::other;
+      use.content.push_back(
+          text_content(printable(path + " is left out: " + (is_link ? "a link to " : "") + entry->target)));
+      use.failed = use.failed || (!is_link && entry->target != tree::special_file);
+      continue;
+    }
     const bool fits = entry->size <= std::min(room, max_shown_file);
     use.content.push_back(
         text_content(printable(path) + ", " + std::to_string(entry->size) + (fits ? " bytes:" : " bytes: left out")));
@@ -183,6 +195,14 @@ void fetch_artifacts(Use& use) {
     use.content.push_back(file_content(path, read_all(entries.get(), max_shown_file / MiB, quote(path))));
   }
   if (count == 0) use.content.push_back(text_content("there is no file in /workspace/out"));
+}
+
+void fetch_artifacts(Use& use) {
+  use.arguments.only({});
+  use.get(use.run() + "/artifacts?all=true", [&](Reader& archive) {
+    use.content = Json::array();
+    show_artifacts(use, archive);
+  });
 }
 
 const std::map<std::string, void (*)(Use&)>& tools() {

@@ -57,19 +57,17 @@ bool Workplace::leave() {
   } catch (const Error& error) {
     say(std::string("cannot save the artifacts: ") + error.what());
     lost_artifacts_ = true;
+    leaving->keep_for_results();
   }
   return !lost_artifacts_;
 }
 
-std::vector<std::string> Workplace::obstacles(int exit_code) {
+std::vector<std::string> Workplace::obstacles(const Json& process) {
   std::vector<std::string> lines = describe_refusals(client_, run_->id(), refusals_seen_);
-  if (exit_code == 0) return lines;
+  if (process.contains("unfinished")) lines.push_back("still at work after the code exited: " + left_running(process));
   const Json record = client_.call("GET", run_path(run_->id()));
-  const Json& reached = record.at("usage").at("limits_reached");
-  for (const Json& limit : reached) {
-    if (is_news(limit, limits_seen_, exit_code)) lines.push_back(limit_line(limit, record.at("limits")));
-  }
-  limits_seen_ = reached;
+  std::ranges::move(limit_lines(record, limits_seen_, process), std::back_inserter(lines));
+  limits_seen_ = record.at("usage").at("limits_reached");
   if (!record.at("end_reason").is_null()) {
     lines.push_back("the sandbox has ended (" + record.at("end_reason").get<std::string>() + ")");
   }

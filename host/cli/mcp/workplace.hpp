@@ -19,7 +19,7 @@ class Workplace : public Interface {
   bool leave();
 
   /// What the gateway has refused since the last call, and each limit that was newly reached.
-  std::vector<std::string> obstacles(int exit_code);
+  std::vector<std::string> obstacles(const Json& process);
   /// What the flags grant, for the agent to read.
   [[nodiscard]] std::string grants() const;
   [[nodiscard]] const Client& client() const { return client_; }

@@ -1,0 +1,96 @@
+#include "host/cli/streams.hpp"
+
+#include <sandmoat/streams.hpp>
+
+#include "host/input/text.hpp"
+
+namespace sandmoat::host::cli {
+namespace {
+
+// Across a network it asks for one part at a time. The sandbox keeps a part until the next is asked for, so nothing
+// is lost with the bytes that were on their way when a connection broke.
+class ProcessOutput : public Reader {
+ public:
+  ProcessOutput(const Client& client, std::string path, std::stop_token stop)
+      : client_(client), path_(std::move(path)), stop_(std::move(stop)) {}
+
+  std::size_t read(std::span<char> buffer) override {
+    std::size_t size = 0;
+    client_.retry([&] { size = read_or_fail(buffer); }, stop_, Effort::waiting);
+    offset_ += size;
+    return size;
+  }
+
+ private:
+  std::size_t read_or_fail(std::span<char> buffer) {
+    while (!ended_) {
+      std::unique_ptr<Reader> part = part_ ? std::move(part_) : next_part();
+      if (const std::size_t size = part->read(buffer)) {
+        part_ = std::move(part);
+        return size;
+      }
+      ended_ = client_.is_embedded() || offset_ == part_offset_;
+    }
+    return 0;
+  }
+
+  std::unique_ptr<Reader> next_part() {
+    part_offset_ = offset_;
+    std::string target = path_ + "?follow=true&offset=" + std::to_string(offset_);
+    if (!client_.is_embedded()) target += "&limit=" + std::to_string(1 * MiB);
+    return client_.send_once({.method = "GET", .target = target, .stop = stop_}).body;
+  }
+
+  const Client& client_;
+  std::string path_;
+  std::stop_token stop_;
+  std::unique_ptr<Reader> part_;
+  std::uint64_t part_offset_ = 0;
+  std::uint64_t offset_ = 0;
+  bool ended_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Reader> read_process_output(const Client& client, std::string path, std::stop_token stop) {
+  return std::make_unique<ProcessOutput>(client, std::move(path), std::move(stop));
+}
+
+void write_process_input(const Client& client, const std::string& process, std::uint64_t offset, std::string_view bytes,
+                         const std::stop_token& stop) {
+  const std::string target = process + "/stdin?offset=" + std::to_string(offset);
+  const auto write = [&] {
+    StringReader body{std::string(bytes)};
+    static_cast<void>(client.send_once({.method = "POST", .target = target, .body = &body, .stop = stop}));
+  };
+  client.retry(write, stop, Effort::waiting);
+}
+
+void follow_events(const Client& client, const std::string& target, const std::function<bool(const Json&)>& take) {
+  HttpRequest request{.method = "GET", .target = target, .headers = {{"accept", "text/event-stream"}}};
+  std::string buffer(64 * KiB, '\0');
+  std::unique_ptr<Reader> stream;
+  std::string pending;
+  std::size_t size = 0;
+  const auto read = [&] {
+    if (!stream) pending.clear();
+    std::unique_ptr<Reader> open = stream ? std::move(stream) : client.send_once(request).body;
+    size = open->read(buffer);
+    stream = std::move(open);
+  };
+  while (true) {
+    client.retry(read, {}, Effort::waiting);
+    if (size == 0) return;
+    auto lines = split(pending.append(buffer, 0, size), '\n');
+    pending = std::move(lines.back());
+    lines.pop_back();
+    for (const auto& line : lines) {
+      if (!line.starts_with("data: ")) continue;
+      const Json event = Json::parse(line.substr(6));
+      request.headers["last-event-id"] = event.at("seq").dump();
+      if (!take(event)) return;
+    }
+  }
+}
+
+}  // namespace sandmoat::host::cli
