@@ -155,7 +155,10 @@ std::size_t download(const Client& client, const std::string& run, const std::st
   std::vector<std::string> skipped;
   std::size_t unreadable = 0;
   std::vector<std::string> failures;
-  {
+  const auto transfer = [&] {
+    skipped.clear();
+    unreadable = 0;
+    failures.clear();
     Progress progress("copying out");
     const HttpResponse response =
         client.send({.method = "GET", .target = run_path(run) + route + "?all=true", .stop = stop});
@@ -188,7 +191,8 @@ std::size_t download(const Client& client, const std::string& run, const std::st
       });
       write([&] { writer.finish(); });
     }
-  }
+  };
+  client.retry(transfer, stop);
   if (!choice.quiet || unreadable > 0) {
     for (std::size_t i = 0; i < std::min<std::size_t>(skipped.size(), 20); ++i) say("not copied: " + skipped[i]);
     if (skipped.size() > 20) say("not copied: " + std::to_string(skipped.size() - 20) + " more");
@@ -221,10 +225,13 @@ std::vector<Input> read_inputs(const Options& options) {
 }
 
 void copy_in(const Client& client, const std::string& run, const Input& input, const std::stop_token& stop) {
-  Progress progress("copying in " + input.source);
-  const auto archive = load_module<TarModule>().pack(std::make_unique<Sending>(input, progress, stop));
-  static_cast<void>(
-      client.send({"PUT", run_path(run) + "/archive/", {{"content-type", "application/x-tar"}}, archive.get(), stop}));
+  const auto transfer = [&] {
+    Progress progress("copying in " + input.source);
+    const auto archive = load_module<TarModule>().pack(std::make_unique<Sending>(input, progress, stop));
+    static_cast<void>(client.send(
+        {"PUT", run_path(run) + "/archive/", {{"content-type", "application/x-tar"}}, archive.get(), stop}));
+  };
+  client.retry(transfer, stop);
 }
 
 Fd open_output(const Options& options) {

@@ -7,6 +7,7 @@ import subprocess
 from contextlib import asynccontextmanager
 
 import pytest
+from flaky import Flaky
 from mcp import Client, StdioServerParameters
 from support import MiB, eventually
 
@@ -136,3 +137,50 @@ def test_a_call_can_be_cancelled_and_a_client_that_leaves_takes_its_run_along(sa
     process.terminate() if leaving == "signal" else process.stdout.close()
     process.wait(60)
     assert [run["end_reason"] for run in server.get("/v1/runs")["items"]] == ["requested"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_calls_outlast_a_relay_that_cuts_connections(sandmoat, server, seed):
+    sandmoat.env["SANDMOAT_API_KEY"] = server.key
+    (sandmoat.folder / "given.txt").write_text("given\n" * 100_000)
+    numbers = "".join(f"{number}\n" for number in range(1, 9001))
+
+    async def main(relay):
+        async with connect(sandmoat, "--server", relay.url, "--in", "given.txt", "--out", "got") as client:
+            for call in range(4):
+                code = f"# {'x' * 200_000}\necho {call} >>out/calls; seq 9000; sleep 0.1; wc -l <given.txt >&2"
+                said = await use(client, "run_code", code=code, language="shell")
+                assert said == f"{numbers}\nstderr:\n100000\n\nexit code: 0"
+                await use(client, "write_file", path="out/numbers", content=numbers)
+                assert await use(client, "read_file", path="out/numbers") == numbers
+                assert (await use(client, "get_artifacts")).count(numbers) == 1
+
+    with Flaky(server, seed, chance=0.2) as relay:
+        asyncio.run(main(relay))
+        assert relay.faults > 0
+    assert (sandmoat.folder / "got/calls").read_text() == "0\n1\n2\n3\n"
+    assert [run["end_reason"] for run in server.get("/v1/runs")["items"]] == ["requested"]
+
+
+def test_a_connection_that_drops_at_the_create_in_a_call_or_at_the_exit_costs_nothing(sandmoat, server):
+    sandmoat.env["SANDMOAT_API_KEY"] = server.key
+    with Flaky(server) as relay:
+        for request in (b"POST /v1/runs ", b"/stdout", b"/artifacts", b"DELETE /v1/runs/"):
+            relay.cut(request)
+        call = shell(1, "sleep 0.5; echo done | tee out/result")
+        answer = json.loads(sandmoat("mcp", "--server", relay.url, "--out", "got", input=call).out)
+        assert not relay.cuts
+    assert answer["result"]["content"][0]["text"] == (sandmoat.folder / "got/result").read_text() == "done\n"
+    assert [run["end_reason"] for run in server.get("/v1/runs")["items"]] == ["requested"]
+
+
+def test_artifacts_that_are_left_out_are_named(sandmoat):
+    async def main():
+        async with connect(sandmoat) as client:
+            await use(client, "run_code", code="cd out; echo ok >good; ln -s /etc/passwd link", language="shell")
+            assert "out/link is left out: a link" in await use(client, "get_artifacts")
+            await use(client, "run_code", code="cd out; touch file; mkdir folder; chmod 0 f*", language="shell")
+            said = await use(client, "get_artifacts", True)
+            assert "out/file is left out" in said and "out/folder is left out" in said and "ok\n" in said
+
+    asyncio.run(main())
