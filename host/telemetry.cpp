@@ -16,6 +16,9 @@ namespace {
 
 constexpr std::array<std::string_view, 4> level_names{"debug", "info", "warning", "error"};
 
+// The members of events that hold what a caller or an agent wrote. A log has more readers than a project's events do.
+constexpr std::array contents_of_events{"action", "argv", "input", "message", "output", "prompt", "text"};
+
 std::string help_for(const std::string& name) {
   static const std::map<std::string, std::string> help{
       {"api_requests", "API requests, by route and status."},
@@ -66,6 +69,14 @@ void Telemetry::log(LogLevel level, std::string_view message, const Json& fields
     line = printable(line);
   }
   backends_->logger.log(spdlog::level::critical, spdlog::string_view_t(line));
+}
+
+void Telemetry::log_event(Json event) {
+  const LogLevel level = event.at("type") == "message.delta" ? LogLevel::debug : LogLevel::info;
+  if (!logs(LogLevel::debug)) {
+    for (const char* name : contents_of_events) event.at("data").erase(name);
+  }
+  log(level, "event", event);
 }
 
 void Telemetry::count(const std::string& name, const Labels& labels, double amount) {

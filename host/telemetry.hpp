@@ -19,6 +19,8 @@ class Telemetry : public Interface {
   void log(LogLevel level, std::string_view message);
   /// `fields` is an object, whose members become part of the line.
   void log(LogLevel level, std::string_view message, const nlohmann::ordered_json& fields);
+  /// Takes an event as the API shows it. Only the level `debug` logs its arguments, prompts and other text.
+  void log_event(nlohmann::ordered_json event);
 
   void count(const std::string& name, const Labels& labels, double amount = 1);
   void set(const std::string& name, const Labels& labels, double value);

@@ -8,7 +8,7 @@ add_executable(unit-tests
   core/grants_test.cpp core/identity_test.cpp core/lifecycle_test.cpp core/pool_test.cpp core/runs_test.cpp
   core/simulation_test.cpp core/world.cpp
   fuzz/targets.cpp fuzz/targets_test.cpp
-  guest/output_test.cpp guest/protocol_test.cpp guest/tree_test.cpp guest/tunnels_test.cpp
+  guest/mask_test.cpp guest/output_test.cpp guest/protocol_test.cpp guest/tree_test.cpp guest/tunnels_test.cpp
   host/authority_test.cpp host/guest_client_test.cpp host/input_test.cpp
   plugins/cgroups_test.cpp plugins/drive_test.cpp plugins/egress_test.cpp plugins/k8s_test.cpp
   plugins/sqlite_store_test.cpp)

@@ -35,9 +35,13 @@ std::string summary_of(const std::string& input) {
   return first_line(input);
 }
 
-bool is_waiting(const Client& client, const std::string& run, const Json& id) {
+// An approval's event has its secrets masked. The list of those that wait has each input as it will run.
+std::optional<std::string> waiting_input(const Client& client, const std::string& run, const std::string& id) {
   const Json items = client.call("GET", run_path(run) + "/approvals").at("items");
-  return std::ranges::any_of(items, [&](const Json& item) { return item.at("approval") == id; });
+  for (const Json& item : items) {
+    if (item.at("approval") == id) return plain(item.at("input"));
+  }
+  return std::nullopt;
 }
 
 class Viewer {
@@ -98,15 +102,19 @@ class Viewer {
     const std::string id = request.at("approval");
     const std::string target = run_path(run_) + "/approvals/" + percent_encode(id);
     if (::isatty(STDIN_FILENO) != 1) {
-      if (!client_.is_embedded()) return say("to let this call run: sandmoat approve " + run_ + " " + id);
+      if (!client_.is_embedded()) {
+        if (request.value("masked", false)) say("a part of this call is masked; see it with: sandmoat approve " + run_);
+        return say("to let this call run: sandmoat approve " + run_ + " " + id);
+      }
       client_.call("POST", target, {{"decision", "deny"}, {"message", "There is no terminal to ask at."}});
       return;
     }
+    const auto input = waiting_input(client_, run_, id);
+    if (!input) return;
     ::tcflush(STDIN_FILENO, TCIFLUSH);  // What was typed before the question is no answer to it.
-    aside("  " + printable(plain(request.at("input"))));
+    aside("  " + printable(*input));
     show_aside("Allow this " + first_line(plain(request.at("tool"))) + " call? [y/N, or say what to do instead] ");
-    const auto line =
-        read_line([&] { return stop_.stop_requested() || !is_waiting(client_, run_, request.at("approval")); });
+    const auto line = read_line([&] { return stop_.stop_requested() || !waiting_input(client_, run_, id); });
     if (!line) show_aside("\n");
     if (stop_.stop_requested()) return;
     const std::string answer(trim(line.value_or("")));

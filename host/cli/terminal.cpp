@@ -28,12 +28,17 @@ std::size_t width_of(std::string_view text) {
 }  // namespace
 
 void print(std::string_view text) {
-  const int failure = write_all(STDOUT_FILENO, text);
+  const int failure = write_all(STDOUT_FILENO, printable(text, true));
   if (failure == EPIPE) ::_exit(128 + SIGPIPE);
   if (failure != 0) throw file_error("cannot write to stdout", failure);
 }
 
-void say(std::string_view message) { write_all(STDERR_FILENO, "sandmoat: " + printable(message, true) + "\n"); }
+void say(std::string_view message) {
+  // Further lines are indented, so that a name with a line feed in it cannot forge a message.
+  std::vector<std::string> lines = split(message, '\n');
+  for (std::string& line : lines) line = printable(line);
+  write_all(STDERR_FILENO, "sandmoat: " + join(lines, "\n  ") + "\n");
+}
 
 void print_table(const std::vector<std::vector<std::string>>& rows) {
   std::vector<std::size_t> widths;

@@ -16,7 +16,8 @@
 
 namespace sandmoat::host::cli {
 
-/// Writes to stdout. Throws if that fails, and dies as other programs do if its reader has gone.
+/// Writes text or JSON to stdout, with anything that could drive a terminal escaped. Throws if that fails, and dies as
+/// other programs do if its reader has gone.
 void print(std::string_view text);
 /// Writes "sandmoat: `message`" to stderr, with anything that could drive a terminal made harmless.
 void say(std::string_view message);

@@ -9,25 +9,11 @@
 #include <Poco/DateTimeParser.h>
 #include <Poco/RegularExpression.h>
 #include <Poco/String.h>
-#include <Poco/UTF8Encoding.h>
 
 #include <sandmoat/error.hpp>
 
 namespace sandmoat::host {
 namespace {
-
-std::string hex(char byte) {
-  constexpr std::string_view digits = "0123456789ABCDEF";
-  const auto value = static_cast<unsigned char>(byte);
-  return {digits[value / 16U], digits[value % 16U]};
-}
-
-std::size_t sequence_length(char lead) {
-  const auto value = static_cast<unsigned char>(lead);
-  if (value >= 0xf0) return 4;
-  if (value >= 0xe0) return 3;
-  return value >= 0xc0 ? 2 : 1;
-}
 
 std::size_t edit_distance(std::string_view from, std::string_view to) {
   std::vector<std::size_t> row(to.size() + 1);
@@ -69,30 +55,10 @@ std::string quote(std::string_view text) {
   return "'" + printable(text.substr(0, longest)) + (text.size() > longest ? "...'" : "'");
 }
 
-std::string printable(std::string_view text, bool multiline) {
-  static const Poco::UTF8Encoding utf8;
-  std::string shown;
-  while (!text.empty()) {
-    const std::string_view character = text.substr(0, sequence_length(text.front()));
-    const int point =
-        utf8.queryConvert(reinterpret_cast<const unsigned char*>(character.data()), static_cast<int>(character.size()));
-    const bool control = point < 0x20 || (point >= 0x7f && point < 0xa0) || (point >= 0x2028 && point <= 0x202e) ||
-                         (point >= 0x2066 && point <= 0x2069);
-    if (!control || (multiline && (point == '\n' || point == '\t'))) {
-      shown += character;
-      text.remove_prefix(character.size());
-    } else {
-      shown += point == '\n' ? "\\n" : "\\x" + hex(text.front());
-      text.remove_prefix(1);
-    }
-  }
-  return shown;
-}
-
 std::size_t unfinished_utf8(std::string_view text) {
   for (std::size_t back = 1; back <= 3 && back <= text.size(); ++back) {
     const char byte = text[text.size() - back];
-    if ((static_cast<unsigned char>(byte) & 0xc0U) != 0x80U) return sequence_length(byte) > back ? back : 0;
+    if ((static_cast<unsigned char>(byte) & 0xc0U) != 0x80U) return wire::utf8_length(byte) > back ? back : 0;
   }
   return 0;
 }

@@ -9,6 +9,8 @@
 
 #include <sandmoat/http.hpp>
 
+#include "guest/wire/printable.hpp"
+
 namespace sandmoat::host {
 
 std::string_view trim(std::string_view text);
@@ -18,9 +20,7 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
 /// `text` in quotes for a message, cut short if it is long.
 std::string quote(std::string_view text);
 
-/// `text` with control characters, bidirectional overrides and bytes that are not UTF-8 written as escapes, so that
-/// it cannot drive a terminal or forge a line. With `multiline`, line feeds and tabs stay.
-std::string printable(std::string_view text, bool multiline = false);
+using wire::printable;
 
 /// How many bytes at the end of `text` start a UTF-8 character that is not complete yet.
 std::size_t unfinished_utf8(std::string_view text);

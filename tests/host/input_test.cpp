@@ -51,7 +51,7 @@ TEST(Text, Base64ThatIsDamagedIsRefused) {
 }
 
 TEST(Text, NothingPrintableDrivesATerminal) {
-  EXPECT_EQ(printable("a\x1b[2J\r\n\xc2\x9b\xff caf\xc3\xa9"), "a\\x1B[2J\\x0D\\n\\xC2\\x9B\\xFF caf\xc3\xa9");
+  EXPECT_EQ(printable("a\x1b[2J\r\n\xc2\x9b\xff caf\xc3\xa9"), "a\\x1B[2J\\x0D\\n\\u009B\\xFF caf\xc3\xa9");
   EXPECT_EQ(printable("a\n\tb\a", true), "a\n\tb\\x07");
 }
 
