@@ -44,8 +44,9 @@ int print_run(const Json& run, bool json) {
       {"cpu", limits.at("cpu")}, {"memory", size_text(limits.at("memory"))}, {"disk", size_text(limits.at("disk"))}};
   if (!limits.at("pids").is_null()) shown["pids"] = limits.at("pids");
   row("limits", listed(shown));
-  row("usage",
-      listed({{"cpu", plain(usage.at("cpu_seconds")) + "s"}, {"memory_peak", size_text(usage.at("memory_peak"))}}));
+  const bool measured = usage.at("cpu_seconds") != 0 || usage.at("memory_peak") != 0;
+  const Json used{{"cpu", plain(usage.at("cpu_seconds")) + "s"}, {"memory_peak", size_text(usage.at("memory_peak"))}};
+  row("usage", measured ? listed(used) : "not measured");
   if (!run.at("model").is_null()) {
     row("tokens", listed({{"input", usage.at("input_tokens")}, {"output", usage.at("output_tokens")}}));
   }
