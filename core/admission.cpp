@@ -11,6 +11,21 @@ namespace {
 
 constexpr Limits defaults{.cpu_millis = 1000, .memory = 2 * GiB, .deadline = std::chrono::hours(1)};
 
+// Nobody asked for the default memory, so on a small machine it is lowered, not refused.
+Limits defaults_on(const Runtime& runtime) {
+  Limits limits = defaults;
+  if (const auto* capacity = offered_by<MemoryCapacity>(runtime); capacity && limits.memory > capacity->most_memory()) {
+    limits.memory = capacity->most_memory();
+  }
+  return limits;
+}
+
+// The resources that a run gets. Unlike a ceiling, they must fit the machine.
+Resources granted(const Resources& wanted, const Runtime& runtime) {
+  if (const auto* capacity = offered_by<MemoryCapacity>(runtime)) capacity->require_memory(wanted.memory);
+  return runtime.settle(wanted);
+}
+
 Limits laid_over(Limits top, const Limits& base) {
   for_each_limit([](const char* /*name*/, auto& value, const auto& other) { value = value ? value : other; }, top,
                  base);
@@ -126,7 +141,7 @@ Run admit(const RunRequest& request, const Project& project, const Policy& polic
                 "the template '" + request.template_name + "' is not in the ceiling of the project " + project.id);
   }
   const Template& base = find_template(policy, request.template_name);
-  Limits limits = laid_over(request.limits, laid_over(base.limits, defaults));
+  Limits limits = laid_over(request.limits, laid_over(base.limits, defaults_on(runtime)));
   Duration longest = longest_life;
   if (project.ceiling) {
     // What the caller asks for is refused above the ceiling. What they leave open is lowered to it.
@@ -152,7 +167,7 @@ Run admit(const RunRequest& request, const Project& project, const Policy& polic
           .template_name = request.template_name,
           .harness = base.harness,
           .labels = request.labels,
-          .resources = runtime.settle(resources_of(limits)),
+          .resources = granted(resources_of(limits), runtime),
           .allow = request.allow,
           .template_allow = base.allow,
           .credentials = request.credentials,
@@ -204,7 +219,7 @@ Run amend(Run run, const Limits& change, const Project& project, const Policy& p
   run.expires_at = expires_at;
   run.resources.cpu_millis = change.cpu_millis.value_or(run.resources.cpu_millis);
   run.resources.memory = change.memory.value_or(run.resources.memory);
-  run.resources = runtime.settle(run.resources);
+  run.resources = granted(run.resources, runtime);
   return run;
 }
 
@@ -212,17 +227,18 @@ Admission within_quota(const Project& project, const Run& run, const std::option
   const Quota& quota = project.quota;
   if (!quota.runs && !quota.runs_per_hour && !quota.cpu_millis && !quota.memory) return {};
   const auto check = [quota, before, id = project.id, wanted = run.resources](const Load& others) {
-    const auto require = [&](const std::string& name, bool grows, std::int64_t total,
+    const auto require = [&](const std::string& name, bool grows, std::int64_t taken, std::int64_t own,
                              std::optional<std::int64_t> most) {
-      if (grows && most && total > *most) {
-        throw Error(code::over_quota, "this would take the project " + id + " past its quota of `" + name + "`");
-      }
+      if (!grows || !most || taken + own <= *most) return;
+      // The Temporal worker reads this ending as a sign that waiting will not help.
+      const std::string ending = own > *most ? ", even with no other run" : "";
+      throw Error(code::over_quota, "this would take the project " + id + " past its quota of `" + name + "`" + ending);
     };
-    require("runs", !before, others.runs + 1, quota.runs);
-    require("runs_per_hour", !before, others.started + 1, quota.runs_per_hour);
-    require("cpu", !before || wanted.cpu_millis > before->cpu_millis, others.cpu_millis + wanted.cpu_millis,
+    require("cpu", !before || wanted.cpu_millis > before->cpu_millis, others.cpu_millis, wanted.cpu_millis,
             quota.cpu_millis);
-    require("memory", !before || wanted.memory > before->memory, others.memory + wanted.memory, quota.memory);
+    require("memory", !before || wanted.memory > before->memory, others.memory, wanted.memory, quota.memory);
+    require("runs", !before, others.runs, 1, quota.runs);
+    require("runs_per_hour", !before, others.started, 1, quota.runs_per_hour);
   };
   return {now - std::chrono::hours(1), check};
 }

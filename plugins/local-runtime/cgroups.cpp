@@ -1,5 +1,6 @@
 #include "cgroups.hpp"
 
+#include <sys/eventfd.h>
 #include <sys/stat.h>
 
 #include <chrono>
@@ -15,11 +16,22 @@ constexpr std::int64_t cpu_period_us = 100'000;
 
 bool writable(const std::string& path) { return ::access(path.c_str(), W_OK) == 0; }
 
-// The value behind `key` in a file of "key value" lines.
-std::int64_t counter(const std::string& path, std::string_view key) {
-  const auto words = fields(contents(path), " \n");
-  const auto found = std::ranges::find(words, key);
-  return found == words.end() || found + 1 == words.end() ? 0 : number(*(found + 1));
+// The parent of all sandboxes of one user, of whichever host. Its limit keeps them together from the host's memory.
+constexpr std::string_view shared_prefix = "/sandmoat-sandboxes-";
+
+std::string parent_of(const std::string& cgroup) { return cgroup.substr(0, cgroup.rfind('/')); }
+
+// Another host removes the shared parent whenever it finds it empty, so that may have to be made again.
+void make_within_shared(const std::string& path) {
+  const std::string shared = parent_of(path);
+  for (int tries = 0;; ++tries) {
+    if (::mkdir(shared.c_str(), 0755) < 0 && errno != EEXIST) checked(-1, "cannot make the cgroup " + shared);
+    if (::mkdir(path.c_str(), 0755) == 0) return;
+    const int failure = errno;
+    if ((failure != ENOENT && failure != ENODEV) || tries == 100) {
+      throw file_error("cannot make the cgroup " + path, failure);
+    }
+  }
 }
 
 // The folder of the cgroup `path` in the hierarchy of `controller`, which is empty for v2.
@@ -103,8 +115,11 @@ std::vector<std::string> CgroupPaths::distinct() const {
   return paths;
 }
 
-CgroupPaths CgroupPaths::child(const std::string& name) const {
-  const auto beneath = [&](const std::string& path) { return path.empty() ? path : path + "/" + name; };
+CgroupPaths CgroupPaths::of_sandbox(const std::string& name) const {
+  const auto beneath = [&](const std::string& path) {
+    if (path.empty()) return path;
+    return path + (path == memory ? std::string(shared_prefix) + std::to_string(::geteuid()) : "") + "/" + name;
+  };
   return {unified, beneath(memory), beneath(pids), beneath(cpu), beneath(accounting)};
 }
 
@@ -169,10 +184,33 @@ CgroupPaths prepare_parent(const std::string& helper_dir) {
   return prepare_v2(cgroups_of("self"));
 }
 
-void Cgroup::create(const Resources& resources) const {
+ShortageCounter::ShortageCounter(const std::string& cgroup) : events_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  const Fd subject(::open((cgroup + "/memory.oom_control").c_str(), O_RDONLY | O_CLOEXEC));
+  const std::string request = std::to_string(events_.get()) + " " + std::to_string(subject.get());
+  if (try_write(cgroup + "/cgroup.event_control", request) != 0) events_.reset();
+}
+
+std::optional<std::int64_t> ShortageCounter::count() {
+  if (!events_) return std::nullopt;
+  if (eventfd_t more = 0; ::eventfd_read(events_.get(), &more) == 0) count_ += static_cast<std::int64_t>(more);
+  return count_;
+}
+
+void Cgroup::create(const Resources& resources, std::int64_t shared_memory) {
+  make_within_shared(paths_.memory);
   for (const auto& path : paths_.distinct()) {
     const std::string what = "cannot make the cgroup " + path;
-    checked(::mkdir(path.c_str(), 0755), what);
+    if (path != paths_.memory) checked(::mkdir(path.c_str(), 0755), what);
+  }
+  // The parent may be new, whoever made it. It is set up only now, when this child keeps it from being removed. It
+  // never holds a process, so v2 lets it pass controllers on.
+  const std::string shared = parent_of(paths_.memory);
+  must_write(shared + (paths_.unified ? "/memory.max" : "/memory.limit_in_bytes"), std::to_string(shared_memory));
+  if (paths_.unified) {
+    enable_controllers(shared);
+  } else {
+    shortages_above_ = ShortageCounter(shared);
+    shortages_ = ShortageCounter(paths_.memory);
   }
   // Swap would stretch the memory limit, and would put the volumes on a disk.
   const std::string swap = paths_.memory + (paths_.unified ? "/memory.swap.max" : "/memory.swappiness");
@@ -224,7 +262,28 @@ void Cgroup::limit_memory(std::int64_t bytes, bool raising) const {
   optional("/memory.kmem.tcp.limit_in_bytes");
 }
 
-Usage Cgroup::usage() const {
+// The kernel counts a kill where the victim was, and a shortage where the limit is that caused it.
+std::vector<std::string> Cgroup::memory_limits_reached() {
+  const std::string events = paths_.memory + (paths_.unified ? "/memory.events" : "/memory.oom_control");
+  const std::int64_t kills = counter(events, "oom_kill");
+  if (kills == 0) return {};
+  std::int64_t own = kills;
+  if (paths_.unified) {
+    own = counter(events, "oom");
+  } else {
+    const std::scoped_lock lock(counting_);
+    const auto above = shortages_above_.count();
+    const auto all = shortages_.count();
+    // v1 reports shortages that overlap as one, so kills beyond their number prove nothing unless there was one above.
+    if (above && all && (*above > 0 || *all == 0)) own = *all - *above;
+  }
+  std::vector<std::string> reached;
+  if (own > 0) reached.emplace_back("memory");
+  if (kills > own) reached.emplace_back(machine_memory);
+  return reached;
+}
+
+Usage Cgroup::usage() {
   using std::chrono::duration_cast;
   Usage usage;
   if (paths_.unified) {
@@ -235,9 +294,7 @@ Usage Cgroup::usage() const {
   }
   usage.memory_peak =
       number(contents(paths_.memory + (paths_.unified ? "/memory.peak" : "/memory.max_usage_in_bytes")));
-  if (counter(paths_.memory + (paths_.unified ? "/memory.events" : "/memory.oom_control"), "oom_kill") > 0) {
-    usage.limits_reached.emplace_back("memory");
-  }
+  usage.limits_reached = memory_limits_reached();
   if (counter(paths_.pids + "/pids.events", "max") > 0) usage.limits_reached.emplace_back("pids");
   return usage;
 }
@@ -248,6 +305,9 @@ void remove_cgroup(const std::string& path) {
     if (failure != EBUSY || tries == 1000) throw file_error("cannot remove the cgroup " + path, failure);
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
+  // This fails while the shared parent has another sandbox in it.
+  const std::string parent = parent_of(path);
+  if (parent.substr(parent_of(parent).size()).starts_with(shared_prefix)) ::rmdir(parent.c_str());
 }
 
 }  // namespace sandmoat::local

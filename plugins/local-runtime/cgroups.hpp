@@ -3,6 +3,8 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,7 +22,8 @@ struct CgroupPaths {
   std::string accounting;  ///< v1's cpuacct. It only measures, so it may be empty.
 
   [[nodiscard]] std::vector<std::string> distinct() const;
-  [[nodiscard]] CgroupPaths child(const std::string& name) const;
+  /// A sandbox's cgroups beneath these. Where memory is limited, the parent that all sandboxes share lies between.
+  [[nodiscard]] CgroupPaths of_sandbox(const std::string& name) const;
 };
 
 /// Where a process is, from the text of its /proc/self/cgroup and /proc/self/mountinfo.
@@ -30,7 +33,7 @@ CgroupPaths own_cgroups(std::string_view memberships, std::string_view mounts);
 CgroupPaths cgroups_of(const std::string& process);
 
 /// A v2 cgroup holds either processes or limited children. So the host steps into this leaf, where its own children
-/// start too, and the sandboxes become the leaf's siblings.
+/// start too, and the sandboxes' parent becomes the leaf's sibling.
 inline constexpr std::string_view host_leaf = "/sandmoat-host";
 std::string without_host_leaf(std::string cgroup);
 
@@ -52,6 +55,22 @@ void move_to_new_scope(const std::string& helper_dir, pid_t pid);
 /// asks systemd for. Throws `unsupported`, saying why it has none.
 CgroupPaths prepare_parent(const std::string& helper_dir);
 
+/// In `Usage::limits_reached`: a process was killed because the sandboxes together, or the machine, ran out of memory.
+inline constexpr const char* machine_memory = "machine_memory";
+
+/// Counts how often a v1 cgroup, or any above it, has run out of memory.
+class ShortageCounter {
+ public:
+  ShortageCounter() = default;
+  explicit ShortageCounter(const std::string& cgroup);
+  /// Empty if the kernel does not tell.
+  std::optional<std::int64_t> count();
+
+ private:
+  Fd events_;
+  std::int64_t count_ = 0;
+};
+
 /// The limits of one sandbox.
 class Cgroup {
  public:
@@ -60,20 +79,26 @@ class Cgroup {
   static constexpr std::int64_t pids_headroom(bool sidecar) { return sidecar ? 5 : 3; }
 
   Cgroup(CgroupPaths paths, bool sidecar) : paths_(std::move(paths)), sidecar_(sidecar) {}
-  void create(const Resources& resources) const;
+  /// `shared_memory` is the limit of all sandboxes together.
+  void create(const Resources& resources, std::int64_t shared_memory);
   void resize(const Resources& from, const Resources& to) const;
-  [[nodiscard]] Usage usage() const;
+  [[nodiscard]] Usage usage();
   [[nodiscard]] const CgroupPaths& paths() const { return paths_; }
 
  private:
   void limit_cpu(std::int64_t millis) const;
   void limit_memory(std::int64_t bytes, bool raising) const;
+  std::vector<std::string> memory_limits_reached();
 
   CgroupPaths paths_;
   bool sidecar_;
+  std::mutex counting_;
+  ShortageCounter shortages_;
+  ShortageCounter shortages_above_;
 };
 
 /// Removes a cgroup whose processes have been killed, waiting a little for the last of them to leave.
+/// The parent that sandboxes share goes with the last of them.
 void remove_cgroup(const std::string& path);
 
 }  // namespace sandmoat::local

@@ -1,6 +1,7 @@
 #include "holder.hpp"
 
 #include <sys/syscall.h>
+#include <sys/timerfd.h>
 
 #include <csignal>
 
@@ -48,6 +49,7 @@ Holder::Descriptors Holder::stage(Plan plan, const std::stop_token& cancel) {
     if (!received.fd) fail(0, cancel);
     descriptors[received.message] = std::move(received.fd);
   }
+  deadline_ = std::move(descriptors.at("deadline"));
   return descriptors;
 }
 
@@ -85,6 +87,12 @@ int Holder::stop() {
     status_ = await_exit(P_PIDFD, process_.get());
   });
   return status_;
+}
+
+void Holder::kill_commands_at(Time time) const {
+  const std::int64_t milliseconds = time.time_since_epoch().count();
+  const itimerspec once{.it_value = {.tv_sec = milliseconds / 1000, .tv_nsec = milliseconds % 1000 * 1'000'000}};
+  checked(::timerfd_settime(deadline_.get(), TFD_TIMER_ABSTIME, &once, nullptr), "cannot set the sandbox's deadline");
 }
 
 Fd Holder::connect(Container container) const {

@@ -25,6 +25,8 @@ class Holder : public Interface {
   void start(const std::stop_token& cancel);
   /// Kills the sandbox if it lives, waits until it is gone, and returns the holder's status as a shell would.
   int stop();
+  /// Sets the timer on which the holder kills all but the guests. That needs nothing more of this process.
+  void kill_commands_at(Time time) const;
   [[nodiscard]] Fd connect(Container container) const;
   [[nodiscard]] bool running() const { return !wait_for(process_.get(), POLLIN, 0); }
   /// Becomes readable when the sandbox has died.
@@ -41,6 +43,7 @@ class Holder : public Interface {
   Fd control_;
   Fd door_;
   Fd sidecar_door_;
+  Fd deadline_;
   Fd process_;
   std::once_flag stopped_;
   int status_ = 0;

@@ -39,6 +39,10 @@ Finding check_version(const std::string& bubblewrap) {
   return {"bubblewrap", Verdict::ok, bubblewrap + ", version " + words[1]};
 }
 
+std::optional<std::int64_t> reserved_memory(const Settings& settings) {
+  return settings.get<std::int64_t>("reserved_memory");
+}
+
 class Inspector {
  public:
   Inspector(const Host& host, const Settings& settings) : host_(host), settings_(settings) {}
@@ -51,6 +55,8 @@ class Inspector {
       check_user_ids();
     }
     check_cgroups();
+    machine_.memory = machine_.cgroup ? memory_budget(*machine_.cgroup, reserved_memory(settings_))
+                                      : current_memory_budget(settings_);
     return std::move(machine_);
   }
 
@@ -157,6 +163,12 @@ std::vector<Finding> Machine::diagnose() const {
     if (finding.subject == "bubblewrap" && finding.verdict == Verdict::ok) finding = check_version(bubblewrap);
   }
   return all;
+}
+
+MemoryBudget current_memory_budget(const Settings& settings) {
+  CgroupPaths own = cgroups_of("self");
+  own.memory = without_host_leaf(own.memory);
+  return memory_budget(own, reserved_memory(settings));
 }
 
 Machine inspect_machine(const Host& host, const Settings& settings) { return Inspector(host, settings).inspect(); }

@@ -8,6 +8,7 @@
 #include <sandmoat/runtime.hpp>
 
 #include "cgroups.hpp"
+#include "memory.hpp"
 
 namespace sandmoat::local {
 
@@ -27,6 +28,7 @@ struct Machine {
   std::optional<HostIds> ids;         ///< Empty under `shared-uid`.
   std::string newuidmap;              ///< Both empty for root, which writes the maps itself.
   std::string newgidmap;
+  MemoryBudget memory;
   std::vector<std::string> degraded;
   std::vector<Finding> findings;
 
@@ -36,6 +38,9 @@ struct Machine {
 
 /// Throws with every failed finding.
 void require_none_failed(const std::vector<Finding>& findings);
+
+/// The budget in the cgroup that this process is in now.
+MemoryBudget current_memory_budget(const Settings& settings);
 
 Machine inspect_machine(const Host& host, const Settings& settings);
 

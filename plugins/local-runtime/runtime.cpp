@@ -38,15 +38,48 @@ void fill(const Fd& file, std::string_view text) {
   }
 }
 
+// This is asked before the machine is inspected, which may move the host to another cgroup. So `create` asks again.
+class Capacity : public MemoryCapacity {
+ public:
+  explicit Capacity(const Settings& settings) : budget_(current_memory_budget(settings)) {}
+  [[nodiscard]] std::int64_t most_memory() const override { return budget_.most(); }
+  void require_memory(std::int64_t memory) const override { budget_.require(memory); }
+
+ private:
+  MemoryBudget budget_;
+};
+
+class Deadlines : public DeadlineKeeper {
+ public:
+  using Finder = std::function<std::shared_ptr<Live>(const std::string& sandbox)>;
+  explicit Deadlines(Finder find) : find_(std::move(find)) {}
+  void set_deadline(const std::string& sandbox, Time deadline) override {
+    if (const auto live = find_(sandbox)) live->holder.kill_commands_at(deadline + hosts_lead);
+  }
+
+ private:
+  // A host that is running acts first, and so refuses the run at the gateway before its commands die.
+  static constexpr std::chrono::milliseconds hosts_lead{250};
+
+  Finder find_;
+};
+
 class LocalRuntime : public Runtime {
  public:
   LocalRuntime(Host& host, Settings settings)
       : host_(host),
         settings_(std::move(settings)),
+        capacity_(settings_),
+        deadlines_([this](const std::string& name) { return find(name); }),
         tokens_(host),
         images_(host.state_dir(),
                 settings_.get<std::vector<std::string>>("insecure_registries").value_or(std::vector<std::string>())) {}
   ~LocalRuntime() override { watcher_.stop(); }
+
+  Interface* query(std::string_view name) override {
+    if (name == DeadlineKeeper::name) return &deadlines_;
+    return name == MemoryCapacity::name ? &capacity_ : nullptr;
+  }
 
   [[nodiscard]] Resources settle(const Resources& wanted) const override {
     Resources settled = wanted;
@@ -73,16 +106,17 @@ class LocalRuntime : public Runtime {
   Sandbox create(const SandboxSpec& spec, const std::stop_token& stop) override {
     const Machine& machine = inspected_machine();
     require_none_failed(machine.findings);
+    machine.memory.require(spec.resources.memory);
     const auto log = [this](std::string_view line) { host_.log(LogLevel::info, line); };
     const Image image = spec.image.empty() ? Image() : images_.get(spec.image, log, stop);
     const bool sidecar = spec.sidecar.has_value();
     const auto live = std::make_shared<Live>(host_);
     live->resources = settle(spec.resources);
     if (machine.cgroup) {
-      live->cgroup = std::make_unique<Cgroup>(machine.cgroup->child(Ledger::cgroup_name(spec.name)), sidecar);
+      live->cgroup = std::make_unique<Cgroup>(machine.cgroup->of_sandbox(Ledger::cgroup_name(spec.name)), sidecar);
     }
     ledger_->record(spec.name, live->cgroup ? live->cgroup->paths().distinct() : std::vector<std::string>{});
-    if (live->cgroup) live->cgroup->create(live->resources);
+    if (live->cgroup) live->cgroup->create(live->resources, machine.memory.shared());
     Sandbox sandbox{.name = spec.name,
                     .uid = random_hex(),
                     .address = ledger_->take_address(),
@@ -152,6 +186,7 @@ class LocalRuntime : public Runtime {
   void resize(const std::string& name, const Resources& resources) override {
     const auto live = require(name);
     if (!live->cgroup) throw Error(code::unsupported, "CPU and memory cannot be changed under `no-cgroup`");
+    inspected_machine().memory.require(resources.memory);
     const std::scoped_lock guard(live->mutex);
     live->cgroup->resize(live->resources, settle(resources));
     live->resources = resources;
@@ -236,9 +271,12 @@ class LocalRuntime : public Runtime {
 
   static Loss explain(Live& live) {
     const int status = live.holder.stop();
-    if (status == 128 + SIGKILL && live.cgroup && contains(live.cgroup->usage().limits_reached, "memory")) {
-      return {live.sandbox.name, "out_of_memory", "the sandbox ran out of memory"};
+    const auto reached =
+        status == 128 + SIGKILL && live.cgroup ? live.cgroup->usage().limits_reached : std::vector<std::string>();
+    if (contains(reached, machine_memory)) {
+      return {live.sandbox.name, "out_of_memory", "the sandboxes on this machine together ran out of memory"};
     }
+    if (contains(reached, "memory")) return {live.sandbox.name, "out_of_memory", "the sandbox ran out of memory"};
     return {live.sandbox.name, "sandbox_lost", "the sandbox stopped with status " + std::to_string(status)};
   }
 
@@ -255,6 +293,8 @@ class LocalRuntime : public Runtime {
 
   Host& host_;
   Settings settings_;
+  Capacity capacity_;
+  Deadlines deadlines_;
   RuntimeListener* listener_ = nullptr;
   std::mutex inspecting_;
   std::unique_ptr<const Machine> machine_;
@@ -273,6 +313,8 @@ constexpr std::array settings{
         "As root: the first of three host ids for sandboxes. Default: 2000000000, or 61000 in a container without it."},
     Setting{"insecure_registries", SettingType::texts,
             "Each HOST:PORT that images may come from without verified TLS."},
+    Setting{"reserved_memory", SettingType::size,
+            "The memory that sandboxes must leave to all else. Default: an eighth, from 128MiB to 2GiB."},
 };
 constexpr std::array capabilities{"image"};
 constexpr std::array weaker_modes{no_cgroup, shared_uid};

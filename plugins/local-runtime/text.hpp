@@ -38,6 +38,13 @@ inline std::int64_t number(std::string_view text) {
 /// Empty if the file cannot be read.
 inline std::string contents(const std::string& path) { return read_file(path, 16 * MiB).value_or(""); }
 
+/// The value behind `key` in a file of "key value" lines.
+inline std::int64_t counter(const std::string& path, std::string_view key) {
+  const auto words = fields(contents(path), " \n");
+  const auto found = std::ranges::find(words, key);
+  return found == words.end() || found + 1 == words.end() ? 0 : number(*(found + 1));
+}
+
 inline bool apparmor_restricts_namespaces() {
   return contents("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1\n";
 }

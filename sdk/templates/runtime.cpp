@@ -38,6 +38,7 @@ class MyRuntime : public Runtime {
   void remove(const std::string& name) override { inner_->remove(name); }
   Fd connect(const std::string& name, Container container) override { return inner_->connect(name, container); }
   std::vector<Finding> diagnose() override { return inner_->diagnose(); }
+  Interface* query(std::string_view name) override { return inner_->query(name); }
 
  private:
   std::int64_t max_memory_;

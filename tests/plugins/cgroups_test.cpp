@@ -11,7 +11,8 @@ TEST(Cgroups, FindsItsOwnUnderV2) {
   const CgroupPaths own =
       own_cgroups("0::/user.slice/run:1.scope\n", "31 24 0:27 / /sys/fs/cgroup rw shared:9 - cgroup2 cgroup2 rw\n");
   EXPECT_TRUE(own.unified);
-  EXPECT_THAT(own.child("x").distinct(), ElementsAre("/sys/fs/cgroup/user.slice/run:1.scope/x"));
+  EXPECT_THAT(own.of_sandbox("x").distinct(), ElementsAre("/sys/fs/cgroup/user.slice/run:1.scope/sandmoat-sandboxes-" +
+                                                          std::to_string(::geteuid()) + "/x"));
 }
 
 TEST(Cgroups, PrefersV1WhereItHasTheControllers) {

@@ -1,5 +1,6 @@
 // sandmoat-holder makes a sandbox's outer namespaces and stays in them as PID 1. When it exits, as it does once the
 // host's socket closes, the kernel kills everything in the sandbox. So nothing outlives a host, however that dies.
+// It also keeps the run's deadline, for the case that the host is suspended then.
 
 #include <arpa/inet.h>
 #include <grp.h>
@@ -14,11 +15,13 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/timerfd.h>
 #include <sys/wait.h>
 
 #include <csignal>
 
 #include "../text.hpp"
+#include "deadline.hpp"
 #include "stage.hpp"
 
 namespace sandmoat::local {
@@ -157,7 +160,8 @@ std::size_t first_ready(const std::vector<int>& fds) {
 Fd open_process(pid_t pid) { return Fd(static_cast<int>(checked(::syscall(SYS_pidfd_open, pid, 0), "pidfd_open"))); }
 
 // Starts the containers, and returns when the host has gone or either of them has.
-int supervise(const Plan& plan, const std::vector<Fd>& agent_filters, const std::vector<Fd>& sidecar_filters) {
+int supervise(const Plan& plan, const std::vector<Fd>& agent_filters, const std::vector<Fd>& sidecar_filters,
+              const Fd& deadline) {
   if (receive_with_fd(control_fd).message.empty()) return 0;
   pid_t sidecar = 0;
   Fd sidecar_exit;
@@ -174,15 +178,24 @@ int supervise(const Plan& plan, const std::vector<Fd>& agent_filters, const std:
   }
   const pid_t agent = start_container(plan, agent_uid, agent_command(plan, agent_filters), agent_filters, {door_fd});
   ::close(door_fd);
+  // With the agent's id as its real one, it can kill at the deadline without a capability. No process inside can see
+  // it.
+  checked(::setreuid(agent_uid, static_cast<uid_t>(-1)), "cannot change the holder's user");
   drop_capabilities();
   checked(::prctl(PR_SET_DUMPABLE, 0), "prctl");
-  const std::size_t first = first_ready({control_fd, open_process(agent).get(), sidecar_exit.get()});
-  return first == 0 ? 0 : exit_status(first == 1 ? agent : sidecar);
+  const Fd agent_exit = open_process(agent);
+  while (true) {
+    const std::size_t first = first_ready({control_fd, agent_exit.get(), sidecar_exit.get(), deadline.get()});
+    if (first < 3) return first == 0 ? 0 : exit_status(first == 1 ? agent : sidecar);
+    // There is nothing to read if the host has just put the deadline off.
+    if (std::uint64_t expired = 0; ::read(deadline.get(), &expired, sizeof expired) > 0) kill_commands();
+  }
 }
 
 int hold(const Plan& plan, const Fd& mapped) {
   std::vector<Fd> agent_filters;
   std::vector<Fd> sidecar_filters;
+  const Fd deadline(checked(::timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create"));
   try {
     // One thread that moves itself takes no global lock, unlike a write to cgroup.procs.
     if (plan.cgroup_version == "1") {
@@ -204,6 +217,7 @@ int hold(const Plan& plan, const Fd& mapped) {
       const std::vector<Fd> files = build_sidecar_stage();
       for (std::size_t i = 0; i < files.size(); ++i) hand_over(sidecar_files.at(i), files[i].get());
     }
+    hand_over("deadline", deadline.get());
     hand_over("staged", -1);
   } catch (const std::exception& error) {
     complain(error);
@@ -211,7 +225,7 @@ int hold(const Plan& plan, const Fd& mapped) {
     const bool bad_image = known != nullptr && (known->code() == code::invalid || known->code() == code::too_large);
     return bad_image ? 1 : no_namespaces;
   }
-  return supervise(plan, agent_filters, sidecar_filters);
+  return supervise(plan, agent_filters, sidecar_filters, deadline);
 }
 
 int launch(const Plan& plan) {

@@ -20,8 +20,8 @@ inline constexpr std::uint16_t broker_port = 15002;
 inline constexpr std::array sidecar_files{"token", "bootstrap", "ca.pem"};
 
 /// The holder sends descriptors here, each with its name: "holder", a pidfd of itself; "gateway" and "broker", the
-/// listeners; and the sidecar's files. Then it sends "staged", and waits for a message before it starts a container.
-/// It exits when this socket closes.
+/// listeners; "deadline", a timer for the host to set; and the sidecar's files. Then it sends "staged", and waits for a
+/// message before it starts a container. It exits when this socket closes.
 inline constexpr int control_fd = 3;
 /// Passed on to the guest, which gets its connections through it.
 inline constexpr int door_fd = 4;

@@ -120,7 +120,8 @@ enum class Exit : std::uint8_t { gateway, broker };
 struct Usage {
   Duration cpu{};
   std::int64_t memory_peak = 0;
-  std::vector<std::string> limits_reached;  ///< Of "memory", "pids" and "disk".
+  /// Of "memory", "pids" and "disk", and "machine_memory" for a process that was killed within the sandbox's own limit.
+  std::vector<std::string> limits_reached;
 };
 
 /// Why a sandbox stopped without being asked to.
@@ -204,5 +205,32 @@ class Runtime : public Plugin {
   /// Checks the machine or cluster, without making a sandbox.
   virtual std::vector<Finding> diagnose() = 0;
 };
+
+/// What a runtime offers through `query` if it can keep a deadline while its host is suspended.
+class DeadlineKeeper : public Interface {
+ public:
+  static constexpr const char* name = "deadline-keeper/1";
+
+  /// Soon after `deadline`, the sandbox's processes are killed, and its guest and files stay. Each call replaces the
+  /// last. It does not block, and does nothing for a sandbox that is gone.
+  virtual void set_deadline(const std::string& sandbox, Time deadline) = 0;
+};
+
+/// What a runtime offers through `query` if its sandboxes share one machine's memory. It works before `start`.
+class MemoryCapacity : public Interface {
+ public:
+  static constexpr const char* name = "memory-capacity/1";
+
+  /// The largest `Resources::memory` that one sandbox could use.
+  [[nodiscard]] virtual std::int64_t most_memory() const = 0;
+  /// Throws `unsupported`, with the cause, if `memory` is more than that.
+  virtual void require_memory(std::int64_t memory) const = 0;
+};
+
+/// The interface `Later` of a runtime, or null if it does not offer that. Asking changes nothing.
+template <class Later>
+Later* offered_by(const Runtime& runtime) {
+  return static_cast<Later*>(const_cast<Runtime&>(runtime).query(Later::name));
+}
 
 }  // namespace sandmoat
