@@ -20,10 +20,11 @@ Limits defaults_on(const Runtime& runtime) {
   return limits;
 }
 
-// The resources that a run gets. Unlike a ceiling, they must fit the machine.
-Resources granted(const Resources& wanted, const Runtime& runtime) {
-  if (const auto* capacity = offered_by<MemoryCapacity>(runtime)) capacity->require_memory(wanted.memory);
-  return runtime.settle(wanted);
+// This judges only what a caller asks for. The runtime refuses a template that is too large when it makes a sandbox of
+// it, so that the other templates of a configuration still work on a small machine.
+void require_room(const Limits& wanted, const Runtime& runtime) {
+  const auto* capacity = offered_by<MemoryCapacity>(runtime);
+  if (capacity != nullptr && wanted.memory) capacity->require_memory(*wanted.memory);
 }
 
 Limits laid_over(Limits top, const Limits& base) {
@@ -159,6 +160,7 @@ Run admit(const RunRequest& request, const Project& project, const Policy& polic
   }
   const Duration life = limits.deadline.value_or(Duration());
   require_life(life, policy.identity.enabled);
+  require_room(request.limits, runtime);
 
   Run run{.id = request.id.empty() ? random_name("run-") : request.id,
           .project = project.id,
@@ -167,7 +169,7 @@ Run admit(const RunRequest& request, const Project& project, const Policy& polic
           .template_name = request.template_name,
           .harness = base.harness,
           .labels = request.labels,
-          .resources = granted(resources_of(limits), runtime),
+          .resources = runtime.settle(resources_of(limits)),
           .allow = request.allow,
           .template_allow = base.allow,
           .credentials = request.credentials,
@@ -211,6 +213,7 @@ Run amend(Run run, const Limits& change, const Project& project, const Policy& p
                    project);
   }
   require_life(expires_at - run.created_at, run.identity);
+  require_room(change, runtime);
   if (run.latest_expiry && expires_at > *run.latest_expiry) {
     throw Error(code::unsupported,
                 "a run's `deadline` cannot pass the longest that its project allowed when it started, since the "
@@ -219,7 +222,7 @@ Run amend(Run run, const Limits& change, const Project& project, const Policy& p
   run.expires_at = expires_at;
   run.resources.cpu_millis = change.cpu_millis.value_or(run.resources.cpu_millis);
   run.resources.memory = change.memory.value_or(run.resources.memory);
-  run.resources = granted(run.resources, runtime);
+  run.resources = runtime.settle(run.resources);
   return run;
 }
 

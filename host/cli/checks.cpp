@@ -83,6 +83,18 @@ std::vector<Finding> examine(const Options& options) {
   return findings;
 }
 
+// The file is valid all the same, and may be meant for a larger machine.
+void name_oversized_templates(const core::Policy& policy, const Runtime& runtime) {
+  const auto* capacity = offered_by<MemoryCapacity>(runtime);
+  for (const auto& [name, base] : policy.templates) {
+    try {
+      if (capacity != nullptr && base.limits.memory) capacity->require_memory(*base.limits.memory);
+    } catch (const Error& error) {
+      say("`templates." + name + "` cannot run on this machine: " + error.what());
+    }
+  }
+}
+
 }  // namespace
 
 int plugins_list_command(const Options& options) {
@@ -118,6 +130,7 @@ int config_check_command(const Options& options) {
   PluginHost host(config);
   const auto runtime = config.runtime.create<Runtime>(host);
   check_templates(config.policy, config.file, *runtime);
+  name_oversized_templates(config.policy, *runtime);
   config.egress.create<Egress>(host);
   for (const auto& [name, harness] : config.harnesses) harness.create<Harness>(host);
   for (const auto& [route, service] : config.services) service.create<Service>(host);
