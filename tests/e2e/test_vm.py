@@ -69,6 +69,47 @@ class TestTheDebianPackage:
         each_limit_bites(machine, user)
         no_scope_is_left(machine)
 
+    @pytest.mark.parametrize("user", ["root", "person"])
+    def test_runs_that_together_pass_the_hosts_cgroup_leave_it_its_memory(self, machine, user):
+        script = """sandmoat run -n --memory 500MiB -- true || echo "status $?"
+            sandmoat serve --listen 127.0.0.1:7801 2>/dev/null &
+            export SANDMOAT_URL=http://127.0.0.1:7801
+            until export SANDMOAT_API_KEY="$(cat ~/.local/state/sandmoat/admin.key)" && sandmoat ls; do
+              sleep 1
+            done >/dev/null 2>&1
+            sandmoat run -n --memory 64MiB -- python3 -c "b'x' * (80 << 20)" || echo "status $?"
+            for i in 1 2 3; do
+              run=$(sandmoat create --memory 300MiB)
+              sandmoat exec $run -n -- sh -c 'head -c 100M /dev/zero >file'
+            done
+            sandmoat run -n --memory 300MiB -- python3 -c "b'x' * (250 << 20)" || echo "status $?"
+            sandmoat exec $run -n -- wc -c file
+            scope=/sys/fs/cgroup$(dirname $(cut -d: -f3 /proc/self/cgroup))
+            cat $scope/sandmoat-sandboxes-*/memory.max; grep '^oom ' $scope/memory.events.local
+            kill $!; wait; ls $scope | grep sandmoat"""
+        # Several processes can share a cgroup if they start in its leaf.
+        enter = """scope=/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup); mkdir $scope/sandmoat-host
+            echo $$ >$scope/sandmoat-host/cgroup.procs
+            """
+        scope = f"systemd-run {'' if user == 'root' else '--user'} --quiet --scope -p Delegate=yes -p MemoryMax=600M"
+        result = machine.sh(f"{scope} sh -ec {shlex.quote(enter + script)}", user)
+        assert (
+            result.out == f"status 125\nstatus 137\nstatus 137\n{100 * MiB} file\n{472 * MiB}\noom 0\nsandmoat-host\n"
+        )
+        assert re.search(
+            r"at most 460MiB here: .*limited to 600MiB.*memory limit of 64MiB.*together ran out", result.err, re.DOTALL
+        )
+
+    def test_a_suspended_host_keeps_the_deadline(self, machine):
+        script = """sandmoat run -n --deadline 30s --out results -- sh -c 'echo part >out/a; exec sleep 601' &
+            sleeping() { grep -qsxz '60[1]' /proc/[0-9]*/cmdline; }
+            until sleeping; do sleep 0.5; done
+            kill -STOP $!
+            for i in $(seq 60); do sleeping || break; sleep 1; done
+            sleeping || echo killed
+            kill -CONT $!; wait $! || echo "status $?"; cat results/a"""
+        assert machine.sh(script, "person").out == "killed\nstatus 124\npart\n"
+
     def test_it_runs_under_sudo_and_several_at_once(self, machine):
         script = "sudo sandmoat run -n -- id -u; for i in 1 2 3 4; do sandmoat run -n -- id -u & done; wait"
         assert machine.sh(script, "person").out == "1000\n" * 5
