@@ -145,7 +145,8 @@ class UpstreamLauncher : public Launcher {
   void judge(const Json& sandbox) const {
     const Json& ready = condition(sandbox, "Ready");
     const auto made = parse_time(text_at(sandbox, {"metadata", "creationTimestamp"}));
-    if (text_at(ready, {"reason"}) == "ReconcilerError" &&
+    const std::string reason = text_at(ready, {"reason"});
+    if ((reason == "ReconcilerError" || reason == "InvalidConfiguration") &&
         text_at(ready, {"message"}).find("already exists") == std::string::npos) {
       judge_refusal(text_at(ready, {"message"}), !made || clock_.now() > *made + quota_wait);
     }

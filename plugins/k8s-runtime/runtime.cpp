@@ -105,15 +105,15 @@ class KubernetesRuntime : public Runtime {
   std::vector<std::string> list() override {
     std::map<std::string, std::string> found;
     for (const std::string& space : follow_all()) {
-      try {
+      // A refusal of one step keeps neither the next step nor the next namespace from its turn.
+      if (has_sandbox_in(space)) {
+        tenancy_->attempt(space, "restore the NetworkPolicy", [&] { tenancy_->mend_policy(space, exits_->address()); });
+      }
+      tenancy_->attempt(space, "look for what is left over", [&] {
         const auto owners = client_->list_metadata(path_of(space, "configmaps"), ours()).items;
         for (const Json& owner : owners) found[name_of(owner)] = space;
         launcher_->sweep(space);
-        if (has_sandbox_in(space)) tenancy_->mend_policy(space, exits_->address());
-      } catch (const Refusal& refusal) {
-        // The host has no rights in a namespace that is being made or deleted.
-        if (refusal.status != 403) throw;
-      }
+      });
     }
     for (const Pod& pod : pods_->all())
       found[text_at(*pod, {"metadata", "labels", sandbox_label})] = place_of(*pod).space;
@@ -359,15 +359,15 @@ class KubernetesRuntime : public Runtime {
   std::optional<Place> locate(const std::string& name) {
     if (auto place = remembered(name)) return place;
     if (const Pod pod = pods_->find_by_label(sandbox_label, name)) return place_of(*pod);
+    std::string unseen;
     for (const std::string& space : follow_all()) {
-      try {
-        const auto pods = client_->list(path_of(space, "pods"), ours() + "%3D" + name).items;
-        if (!pods.empty()) return place_of(pods.front());
-      } catch (const Refusal& refusal) {
-        if (refusal.status != 403) throw;
-      }
+      std::vector<Json> pods;
+      const auto list_pods = [&] { pods = client_->list(path_of(space, "pods"), ours() + "%3D" + name).items; };
+      if (!tenancy_->attempt(space, "look for a Pod", list_pods)) unseen = space;
+      if (!pods.empty()) return place_of(pods.front());
     }
-    return std::nullopt;
+    if (unseen.empty()) return std::nullopt;
+    throw Error(code::unavailable, "the sandbox " + name + " may be in " + unseen + ", whose Pods cannot be listed");
   }
 
   // A sandbox that runs. From now on its loss is reported.

@@ -1,5 +1,6 @@
 #include "tenancy.hpp"
 
+#include "api/time.hpp"
 #include "common/pause.hpp"
 #include "policies.hpp"
 
@@ -9,6 +10,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto memory_span = 1min;
+constexpr auto furnishing_time = 10s;  // A newer namespace may not have its RoleBinding yet.
 constexpr const char* restricted = "restricted";
 constexpr const char* enforce_label = "pod-security.kubernetes.io/enforce";
 
@@ -51,6 +53,7 @@ std::shared_ptr<const SharedFiles> Tenancy::prepare(const SandboxSpec& spec, con
     if (has_policy(space, policy)) return files;
   } catch (const Refusal& refusal) {
     if (refusal.status != 403 && refusal.status != 404) throw;
+    host_.log(LogLevel::warning, "setting up " + space + " again: " + refusal.what());
   }
   // Somebody has changed or deleted what was there.
   doubt(space);
@@ -119,13 +122,16 @@ void Tenancy::bind_role(const std::string& space) {
 // One that the host cannot read may have been put into the project's namespace by other means.
 void Tenancy::copy_secret(const std::string& space, const std::string& name) {
   std::optional<Json> secret;
+  std::string cause;
   try {
     if (!options_.host_namespace.empty()) secret = client_.get(path_of(options_.host_namespace, "secrets/" + name));
   } catch (const Refusal& refusal) {
     if (refusal.status != 403) throw;
+    cause = std::string(": ") + refusal.what();
   }
   if (!secret || !text_at(*secret, {"type"}).starts_with("kubernetes.io/docker")) {
-    return host_.log(LogLevel::warning, "the host has no pull secret " + name + " that it could copy to " + space);
+    return host_.log(LogLevel::warning,
+                     "the host has no pull secret " + name + " that it could copy to " + space + cause);
   }
   client_.apply(path_of(space, "secrets"), {{"apiVersion", "v1"},
                                             {"kind", "Secret"},
@@ -159,9 +165,36 @@ void Tenancy::mend_policy(const std::string& space, const std::string& address) 
   const Json policy = network_policy(options_, address);
   const auto found = client_.get(policies_in(space) + "/" + name_of(policy));
   if (found && at(*found, {"spec"}) == at(policy, {"spec"})) return;
+  client_.apply(policies_in(space), policy);
   host_.log(LogLevel::warning,
             "the NetworkPolicy sandmoat in " + space + " had been changed or deleted, and is put back");
-  client_.apply(policies_in(space), policy);
+}
+
+bool Tenancy::attempt(const std::string& space, const std::string& purpose, const std::function<void()>& step) {
+  try {
+    step();
+    return true;
+  } catch (const Refusal& refusal) {
+    if (refusal.code() == code::unavailable) throw;
+    const bool expected = refusal.status == 403 && is_coming_or_going(space);
+    host_.log(expected ? LogLevel::debug : LogLevel::error,
+              "cannot " + purpose + " in " + space + ": " + refusal.what());
+    if (expected || refusal.status != 403 || options_.role.empty()) return expected;
+  }
+  // The RoleBinding may have been deleted, or the host that made the namespace may have died before it made that.
+  try {
+    bind_role(space);
+  } catch (const Refusal& refusal) {
+    host_.log(LogLevel::error, "cannot restore the RoleBinding in " + space + ": " + refusal.what());
+  }
+  return false;
+}
+
+bool Tenancy::is_coming_or_going(const std::string& space) {
+  const auto found = client_.get("/api/v1/namespaces/" + space);
+  if (!found || text_at(*found, {"status", "phase"}) == "Terminating") return true;
+  const auto made = parse_time(text_at(*found, {"metadata", "creationTimestamp"}));
+  return made && host_.now() < *made + furnishing_time;
 }
 
 void Tenancy::require_open_canary() {

@@ -22,6 +22,9 @@ class Tenancy {
   /// Throws unless the namespace's policies are as they must be.
   void require_confined(const std::string& space, const std::string& address);
   void mend_policy(const std::string& space, const std::string& address);
+  /// Does `step`, which is to `purpose` in that namespace. If Kubernetes refuses it, that is logged and the result is
+  /// false, unless the namespace is being made or deleted and so has nothing to act on. Other failures are thrown.
+  bool attempt(const std::string& space, const std::string& purpose, const std::function<void()>& step);
   /// Throws if a policy in the host's namespace would make any network look enforced.
   void require_open_canary();
   /// The next `prepare` checks everything anew.
@@ -32,6 +35,7 @@ class Tenancy {
   void claim_namespace(const std::string& space, const std::string& project);
   void bind_role(const std::string& space);
   void copy_secret(const std::string& space, const std::string& name);
+  bool is_coming_or_going(const std::string& space);
   bool has_policy(const std::string& space, const Json& ours);
   /// Does `step` unless it was done for the same `value` a short while ago.
   void once(const std::string& space, const std::string& what, const std::string& value,

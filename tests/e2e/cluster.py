@@ -1,6 +1,7 @@
 """sandmoat on Kubernetes, in two ways: installed by its chart, or as a process of the test's with a kubeconfig."""
 
 import base64
+import functools
 import http.client
 import itertools
 import json
@@ -10,6 +11,7 @@ import secrets
 import ssl
 import subprocess
 import tomllib
+from pathlib import Path
 
 import kube
 from support import NODE, ON_NODE, ROOT, VERSION, Api, Sandmoat, as_toml, eventually, proc
@@ -36,15 +38,52 @@ def pod_of(namespace, sandbox):
     return pod
 
 
+class Account:
+    """The chart's ServiceAccount, with its roles and admission policy, for namespaces that begin with `start`."""
+
+    def __init__(self, start):
+        self.name = f"host-{secrets.token_hex(3)}"  # Of the release, its namespace and its account.
+        self.user = f"system:serviceaccount:{self.name}:{self.name}"
+        self.role = f"{self.name}.{self.name}.project"
+        self.authority = Path(
+            re.search(r"certificate-authority: ([^}]+)", Path(os.environ["KUBECONFIG"]).read_text())[1]
+        )
+        kube.create("namespaces", "", {"metadata": {"name": self.name}})
+        values = f"images.host=h,images.sandbox=s,database.url=postgresql://d,namespacePrefix={start}-"
+        render = ["helm", "template", self.name, ROOT / "deploy/chart", "--namespace", self.name, "--set", values]
+        objects = subprocess.check_output([*render, "-s", "templates/rbac.yaml", "-s", "templates/admission.yaml"])
+        create = ["kubectl", "--namespace", self.name, "create", "--validate=false", "-f", "-"]
+        subprocess.run(create, input=objects, check=True, stdout=subprocess.DEVNULL)
+
+    def token(self, **spec):
+        target = kube.path("serviceaccounts", self.name, self.name) + "/token"
+        return kube.call("POST", target, {"spec": {"expirationSeconds": 86_400} | spec})["status"]["token"]
+
+    def kubeconfig(self, user, **cluster):
+        real = {
+            "server": f"https://{NODE}:6443",
+            "certificate-authority-data": base64.b64encode(self.authority.read_bytes()).decode(),
+        }
+        return {
+            "current-context": "ours",
+            "contexts": [{"name": "ours", "context": {"cluster": "c", "user": "u", "namespace": self.name}}],
+            "clusters": [{"name": "c", "cluster": real | cluster}],
+            "users": [{"name": "u", "user": user}],
+        }
+
+
+account_for = functools.cache(Account)
+
+
 class WithKubeconfig(Sandmoat):
-    """Every configuration that a test gives is laid over one for k8s-runtime."""
+    """Every configuration that a test gives is laid over one for k8s-runtime. The host has only the chart's rights."""
 
     def __init__(self, folder):
         super().__init__(folder)
         self.prefixes = []
         self.env["FAKE_NETWORK_SPARES"] = NODE.removesuffix("1")
         self.runtime = SMALL_REQUESTS | {
-            "kubeconfig": os.environ["KUBECONFIG"],
+            "kubeconfig": str(self.home / "kubeconfig"),
             "address": NODE,
             "port": next(ports),
             "image": SANDBOX_IMAGE,
@@ -55,6 +94,11 @@ class WithKubeconfig(Sandmoat):
         self.use_prefix("test")
 
     def use_prefix(self, start):
+        self.account = account_for(start)
+        Path(self.runtime["kubeconfig"]).write_text(
+            json.dumps(self.account.kubeconfig({"token": self.account.token()}))
+        )
+        self.runtime |= {"role": self.account.role, "service_account": self.account.name}
         self.prefixes.append(f"{start}-{secrets.token_hex(3)}-")
         self.runtime["namespace_prefix"] = self.prefixes[-1]
         self.namespace = self.prefixes[-1] + "default"

@@ -2,8 +2,8 @@
 
 import base64
 import json
-import re
 import ssl
+import subprocess
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,40 +11,22 @@ from pathlib import Path
 
 import kube
 import pytest
-from support import NODE, eventually
+from support import eventually
 
 pytestmark = pytest.mark.k8s
 
 
 def use(sandmoat, user, **cluster):
     """Points the host at a kubeconfig with this user."""
-    authority = Path(re.search(r"certificate-authority: ([^}]+)", Path(sandmoat.runtime["kubeconfig"]).read_text())[1])
-    real = {
-        "server": f"https://{NODE}:6443",
-        "certificate-authority-data": base64.b64encode(authority.read_bytes()).decode(),
-    }
-    config = {
-        "current-context": "wrong",
-        "contexts": [{"name": "ours", "context": {"cluster": "c", "user": "u"}}],
-        "clusters": [{"name": "c", "cluster": real | cluster}],
-        "users": [{"name": "u", "user": user}],
-    }
+    config = sandmoat.account.kubeconfig(user, **cluster) | {"current-context": "wrong"}
     (sandmoat.folder / "kubeconfig").write_text(json.dumps(config))
     sandmoat.configure(f'[plugin.k8s-runtime]\nkubeconfig = "{sandmoat.folder}/kubeconfig"\ncontext = "ours"')
-    return authority.parent
 
 
-def new_token(name):
-    """It stops working when the account `name` is deleted."""
-    kube.create("serviceaccounts", "default", {"metadata": {"name": name}})
-    subject = {"kind": "ServiceAccount", "name": name, "namespace": "default"}
-    binding = {
-        "metadata": {"name": name},
-        "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
-        "subjects": [subject],
-    }
-    kube.call("POST", "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", binding)
-    return kube.call("POST", kube.path("serviceaccounts", "default", name) + "/token", {"spec": {}})["status"]["token"]
+def new_token(account, name):
+    """It stops working when the Secret `name` is deleted."""
+    kube.create("secrets", account.name, {"metadata": {"name": name}})
+    return account.token(boundObjectRef={"apiVersion": "v1", "kind": "Secret", "name": name})
 
 
 @pytest.mark.parametrize("source", ["tokenFile", "exec"])
@@ -57,12 +39,12 @@ def test_a_token_is_replaced_when_it_stops_working(sandmoat, source):
     plugin.chmod(0o755)
     command = {"command": "./plugin", "args": ["word"], "env": [{"name": "A", "value": "b"}], "apiVersion": "v"}
     use(sandmoat, {source: command if source == "exec" else "token"})
-    token.write_text(new_token(sandmoat.namespace + "-1") + "\n")
+    token.write_text(new_token(sandmoat.account, sandmoat.namespace + "-1") + "\n")
     server = sandmoat.serve()
     run = server.create()
 
-    token.write_text(new_token(sandmoat.namespace + "-2"))
-    kube.delete("serviceaccounts", "default", sandmoat.namespace + "-1")
+    token.write_text(new_token(sandmoat.account, sandmoat.namespace + "-2"))
+    kube.delete("secrets", sandmoat.account.name, sandmoat.namespace + "-1")
     time.sleep(11)  # The API server remembers a good token for 10 seconds.
     run.request("DELETE")
     run.reaches("deleted")
@@ -73,10 +55,14 @@ def test_a_token_is_replaced_when_it_stops_working(sandmoat, source):
 
 def test_an_exec_plugin_may_give_a_certificate_that_expires(sandmoat):
     plugin = sandmoat.folder / "plugin"
-    keys = use(sandmoat, {"exec": {"command": str(plugin)}}, **{"tls-server-name": "kubernetes"})
+    use(sandmoat, {"exec": {"command": str(plugin)}}, **{"tls-server-name": "kubernetes"})
+    ca = sandmoat.account.authority
+    make = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={sandmoat.account.user}"
+    more = f"-CA {ca} -CAkey {ca.with_suffix('.key')} -addext basicConstraints=CA:FALSE -keyout key -out certificate"
+    subprocess.run([*make.split(), *more.split()], cwd=sandmoat.folder, check=True, capture_output=True)
     status = {
-        "clientCertificateData": (keys / "admin.crt").read_text(),
-        "clientKeyData": (keys / "admin.key").read_text(),
+        "clientCertificateData": (sandmoat.folder / "certificate").read_text(),
+        "clientKeyData": (sandmoat.folder / "key").read_text(),
     }
     (sandmoat.folder / "answer").write_text(
         json.dumps({"status": status | {"expirationTimestamp": "2001-01-01T00:00:00Z"}})
@@ -109,8 +95,9 @@ class Meddler(BaseHTTPRequestHandler):
 
     def pass_on(self):
         headers = {name: self.headers[name] for name in ("Accept", "Content-Type") if name in self.headers}
+        headers |= {"Connection": "close", "Impersonate-User": self.server.user}
         connection = kube.connect()
-        connection.request(self.command, self.path, self.body, headers | {"Connection": "close"})
+        connection.request(self.command, self.path, self.body, headers)
         return connection.getresponse()
 
     def do_GET(self):
@@ -139,6 +126,7 @@ def proxy(sandmoat, certificates):
     tls.load_cert_chain(certificates / "good.pem", certificates / "good.key")
     server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
     server.seen, server.meddle, server.cutting = [], lambda request: False, threading.Event()
+    server.user = sandmoat.account.user
     server.handle_error = lambda *connection: None
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     server.cluster = {
@@ -187,6 +175,30 @@ def test_a_429_is_obeyed_and_a_lost_reply_leaks_nothing(sandmoat, proxy):
     assert (
         kube.items("pods", sandmoat.namespace) == kube.items("configmaps", sandmoat.namespace, "sandmoat/sandbox") == []
     )
+
+
+def test_a_refusal_is_logged_and_keeps_no_other_step_from_its_turn(sandmoat, proxy):
+    server = sandmoat.serve()
+    run = server.create()
+
+    def refuse(*endings):
+        proxy.meddle = lambda request: (
+            request.path.split("?")[0].endswith(endings) and request.answer(403, {"message": "not for you"})
+        )
+
+    refuse("/configmaps", "/pods")
+    proxy.cutting.set()
+    kube.patch("pods", sandmoat.namespace, run.sandbox, {"metadata": {"labels": {"wake": "the-watch"}}})
+    kube.delete("networkpolicies", sandmoat.namespace, "sandmoat")
+    eventually(lambda: kube.get("networkpolicies", sandmoat.namespace, "sandmoat"))
+    refuse("/configmaps", "/pods", "/networkpolicies/sandmoat")
+    for words in (
+        "watching the Pods of",
+        "cannot look for what is left over in",
+        "cannot restore the NetworkPolicy in",
+    ):
+        eventually(lambda w=words: f"{w} {sandmoat.namespace}: Kubernetes answered 403" in server.log, 60)
+    assert run.sh("echo fine") == "fine\n"
 
 
 @pytest.mark.parametrize("too_old", [False, True])

@@ -6,6 +6,7 @@ import signal
 import ssl
 import subprocess
 import threading
+import time
 
 import kube
 import pytest
@@ -14,6 +15,7 @@ from outside import SECRET, Handler, Origin, curl
 from scripted_model import bash, provide, script
 from support import NODE, ROOT, eventually
 from test_identity import ask, full
+from test_k8s_pods import reach
 
 pytestmark = pytest.mark.k8s
 
@@ -124,6 +126,27 @@ def test_a_cluster_that_enforces_no_policy_is_noticed(install):
             ("on_demand", ["unenforced-network"]),
         ]
         assert "is accepted" in release.log
+
+
+def test_a_deleted_policy_is_put_back_while_a_run_lives(install):
+    with install({}) as release:
+        run = release.create()
+        ours = kube.get("networkpolicies", release.namespace, "sandmoat")["spec"]
+
+        def is_put_back():
+            return (kube.get("networkpolicies", release.namespace, "sandmoat") or {}).get("spec") == ours
+
+        kube.delete("networkpolicies", release.namespace, "sandmoat")
+        eventually(is_put_back)
+        assert "answered 403" not in release.log
+
+        # The host has no right to it without its RoleBinding, so it says so, and puts that back first.
+        kube.delete("rolebindings", release.namespace, f"{release.name}.{release.name}.project")
+        refusal = f"cannot restore the NetworkPolicy in {release.namespace}: Kubernetes answered 403"
+        eventually(lambda: time.sleep(0.5) or refusal in release.log, 60)
+        kube.patch("networkpolicies", release.namespace, "sandmoat", {"spec": {"egress": [{}]}})
+        eventually(is_put_back)
+        eventually(lambda: reach(run, "10.96.0.1:443") == ["shut"])
 
 
 def test_the_host_has_only_the_rights_that_it_needs(install):

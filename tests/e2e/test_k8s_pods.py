@@ -280,7 +280,11 @@ def test_an_unenforced_network_is_refused_to_an_embedded_run_too(sandmoat):
 
 
 def test_the_example_file_works(sandmoat):
-    shutil.copy(ROOT / "conf/kubernetes.toml", sandmoat.folder)
+    keys = ("role", "service_account", "namespace_prefix")
+    table = "[plugin.k8s-runtime]\n"
+    as_the_chart = table + "".join(f'{key} = "{sandmoat.runtime[key]}"\n' for key in keys)
+    example = (ROOT / "conf/kubernetes.toml").read_text()
+    (sandmoat.folder / "kubernetes.toml").write_text(example.replace(table, as_the_chart))
     shutil.copy(sandmoat.runtime["kubeconfig"], sandmoat.folder / "kubeconfig")
     assert sandmoat.sh("echo ok", "--config", "kubernetes.toml").out == "ok\n"
     assert "--deadline" in sandmoat.sh("true", "--config", "kubernetes.toml", "--deadline", "200ms", status=124).err

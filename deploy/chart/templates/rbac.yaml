@@ -20,7 +20,7 @@ rules:
   - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [sandbox], verbs: [create, patch]}
   - {apiGroups: [""], resources: [resourcequotas], resourceNames: [sandmoat], verbs: [create, patch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
-  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [sandmoat], verbs: [create, patch]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [sandmoat], verbs: [get, create, patch]}
   {{- if $secrets }}
   - {apiGroups: [""], resources: [secrets], resourceNames: {{ uniq $secrets | toJson }}, verbs: [create, patch]}
   {{- end }}

@@ -28,20 +28,26 @@ std::set<std::string> PodCache::followed() {
 }
 
 void PodCache::run(const std::string& space, const std::stop_token& stop) {
+  // A single failure is ordinary, as when a version has grown too old. So many in a row take several seconds.
+  constexpr int failures_until_warning = 8;
   std::string version;
+  int failures = 0;
   for (Duration backoff = 50ms; !stop.stop_requested(); pause(backoff, stop)) {
     backoff = std::min<Duration>(backoff * 2, 2s);
     try {
       if (version.empty()) version = relist(space, stop);
       client_.watch(path_of(space, "pods"), query_, version, stop, [&](const std::string& type, Json pod) {
         backoff = 10ms;
+        failures = 0;
         version = text_at(pod, {"metadata", "resourceVersion"});
         if (type != "BOOKMARK") note(space, std::move(pod), type == "DELETED");
       });
+      failures = 0;
     } catch (const std::exception& error) {
       // Whatever the server has against this version, a new list gives one that it knows.
       if (dynamic_cast<const Refusal*>(&error) != nullptr) version.clear();
-      host_.log(LogLevel::debug, "watching the Pods of " + space + ": " + error.what());
+      const LogLevel level = ++failures % failures_until_warning == 0 ? LogLevel::warning : LogLevel::debug;
+      host_.log(level, "watching the Pods of " + space + ": " + error.what());
     }
   }
 }
