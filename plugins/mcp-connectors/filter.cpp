@@ -1,5 +1,7 @@
 #include "filter.hpp"
 
+#include "masking/mask.hpp"
+
 namespace sandmoat::mcp {
 namespace {
 
@@ -143,15 +145,12 @@ std::string shown(Json message, const Connector& connector) {
     std::erase_if(message["result"]["tools"].get_ref<Json::array_t&>(),
                   [&](const Json& tool) { return !grants(connector, json::text_in(tool, "name")); });
   }
-  std::string text = json::write(message);
-  for (const std::string& secret : connector.secrets) {
-    const std::string quoted = json::write(secret);
-    const std::string written = quoted.substr(1, quoted.size() - 2);
-    // A shorter one would also be found in what is no secret.
-    for (std::size_t at = 0; written.size() >= 8 && (at = text.find(written, at)) != std::string::npos; ++at) {
-      text.replace(at, written.size(), written.size(), '*');
-    }
+  // Servers quote a credential in their complaint about it, and there even a short one is known for what it is.
+  if (member(member(message, "error"), "message").is_string()) {
+    message["error"]["message"] = Mask(connector.secrets).redacted(json::text_in(message["error"], "message"));
   }
+  std::string text = json::write(message);
+  Mask(connector.secrets, Mask::shortest_in_content).overwrite(text, true);
   return text;
 }
 

@@ -4,6 +4,7 @@
 
 #include "common/digest.hpp"
 #include "filter.hpp"
+#include "masking/mask.hpp"
 
 namespace sandmoat::mcp {
 namespace {
@@ -53,6 +54,9 @@ HttpResponse pass_back(HttpResponse answer, const std::string& run, const Connec
                              "application/json", status);
   }
   if (const std::string session = value_of(answer.headers, session_header); !session.empty()) {
+    if (Mask(connector.secrets, Mask::shortest_in_content).is_found_in(session)) {
+      throw Error(code::unavailable, "the connector " + connector.name + " puts its credential in the session's id");
+    }
     response.headers[session_header] = seal_of(session, run, connector) + session;
   }
   return response;

@@ -4,6 +4,7 @@
 #include <sandmoat/service.hpp>
 
 #include "common/json.hpp"
+#include "masking/mask.hpp"
 
 namespace sandmoat::search {
 namespace {
@@ -74,8 +75,8 @@ class WebSearch : public Service {
     }
     // Nothing found and nobody asked are not the same.
     if (const Json& down = json::member(answer, "unresponsive_engines"); items.empty() && !down.empty()) {
-      throw Error(code::unavailable,
-                  "SearXNG found nothing, and these engines failed: " + json::write(down).substr(0, 500));
+      throw Error(code::unavailable, "SearXNG found nothing, and these engines failed: " +
+                                         mask_.redacted(json::write(down)).substr(0, 500));
     }
     return json::response({{"items", items}, {"next", nullptr}});
   }
@@ -85,7 +86,7 @@ class WebSearch : public Service {
 
   [[nodiscard]] std::string shown(const Json& result, const char* name) const {
     const std::string text = json::text_in(result, name);
-    return !key_.empty() && text.find(key_) != std::string::npos ? "" : text.substr(0, max_text);
+    return mask_.is_found_in(text) ? "" : text.substr(0, max_text);
   }
 
   void count(const std::string& run) {
@@ -124,6 +125,7 @@ class WebSearch : public Service {
   std::string provider_;
   Url url_;
   std::string key_;
+  Mask mask_{std::vector{key_}};
   std::int64_t per_minute_;
   HttpClient* client_ = nullptr;
   std::mutex mutex_;
