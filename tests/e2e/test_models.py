@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from outside import CLIENTS, SECRET, credential, curl, decisions
-from provider import provide
+from provider import event, provide
 from support import IS_ROOT, eventually, processes_of
 
 pytestmark = pytest.mark.any_store
@@ -174,6 +174,39 @@ def test_a_stream_that_breaks_off_is_estimated_and_an_error_is_free(outside):
     assert run.events("usage")[0]["data"]["estimated"]
     assert tokens(run) == ((len(outside.requests[-1].body) + 3) // 4, 2)
     assert json.loads(run.sh("curl -s $SANDMOAT_GATEWAY/run"))["tokens_left"] == 1000 - sum(tokens(run))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_tokens_of_a_compaction_are_counted(outside, stream):
+    compaction = {
+        "type": "compaction",
+        "input_tokens": 100_000,
+        "cache_read_input_tokens": 80_000,
+        "output_tokens": 3500,
+    }
+    main = {"input_tokens": 23_000, "output_tokens": 1000}
+
+    def spent(usage):
+        events = [
+            {
+                "type": "message_start",
+                "message": {"usage": {"input_tokens": usage["input_tokens"], "output_tokens": 0}},
+            },
+            {"type": "message_delta", "usage": {name: usage[name] for name in ("output_tokens", "iterations")}},
+            {"type": "message_stop"},
+        ]
+        outside.routes["/v1/messages"] = lambda handler, request: (
+            handler.stream(map(event, events)) if stream else handler.reply({"type": "message", "usage": usage})
+        )
+        assert curl(run, call("v1/messages", stream=stream))[0] == 200
+        counted = run.events("usage")[-1]["data"]
+        return counted["input_tokens"], counted["output_tokens"], counted["estimated"]
+
+    run = serve(outside).create(model="claude")
+    assert spent(main | {"iterations": [compaction, main | {"type": "message"}]}) == (203_000, 4500, False)
+    assert spent({"input_tokens": 0, "output_tokens": 0, "iterations": [compaction]}) == (180_000, 3500, False)
+    assert spent(main | {"iterations": [main | {"type": "message"}]}) == (23_000, 1000, False)
+    assert spent(main | {"iterations": None}) == (23_000, 1000, False)
 
 
 def at_once(run, count, **body):

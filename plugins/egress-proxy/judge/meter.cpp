@@ -28,6 +28,22 @@ std::int64_t sum_of(const Json& usage, std::initializer_list<const char*> names)
   return sum;
 }
 
+Tokens tokens_in(const Json& usage) {
+  // Some gateways give the figures under both APIs' names.
+  const std::int64_t input =
+      std::max(sum_of(usage, {"prompt_tokens"}),
+               sum_of(usage, {"input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"}));
+  const std::int64_t output = std::max(sum_of(usage, {"completion_tokens"}), sum_of(usage, {"output_tokens"}));
+  // A few providers count reasoning in the total alone.
+  return {input, std::max(output, sum_of(usage, {"total_tokens"}) - input)};
+}
+
+Tokens larger_of(Tokens one, Tokens other) {
+  return {std::max(one.input, other.input), std::max(one.output, other.output)};
+}
+
+Tokens added(Tokens one, Tokens other) { return {one.input + other.input, one.output + other.output}; }
+
 // The text that one event adds to the answer.
 std::size_t size_of_delta(const Json& delta) {
   std::size_t size = 0;
@@ -82,6 +98,21 @@ bool Meter::read_line(std::string_view line) {
   return read_object(line);
 }
 
+// Anthropic lists the steps of a call in `iterations`. Its main figures cover only those of the type `message`, and so
+// leave out such steps as a compaction.
+bool Meter::read_usage(const Json& usage) {
+  Tokens messages;
+  Tokens other_steps;
+  for (const Json& step : member(usage, "iterations")) {
+    Tokens& sum = member(step, "type") == "message" ? messages : other_steps;
+    sum = added(sum, tokens_in(step));
+  }
+  const Tokens seen = larger_of(tokens_in(usage), messages);
+  tokens_ = larger_of(tokens_, seen);
+  other_steps_ = larger_of(other_steps_, other_steps);
+  return added(seen, other_steps).total() > 0;
+}
+
 bool Meter::read_object(std::string_view text) {
   const Json event = Json::parse(text, nullptr, false);
   const Json& type = member(event, "type");
@@ -93,29 +124,20 @@ bool Meter::read_object(std::string_view text) {
 
   // Anthropic's first event has the input, and its last the output. Figures are running totals in every format.
   for (const Json* holder : {&event, &member(event, "message"), &member(event, "response")}) {
-    const Json& usage = member(*holder, "usage");
-    // Some gateways give the figures under both APIs' names.
-    const Tokens seen{
-        std::max(sum_of(usage, {"prompt_tokens"}),
-                 sum_of(usage, {"input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"})),
-        std::max(sum_of(usage, {"completion_tokens"}), sum_of(usage, {"output_tokens"}))};
-    tokens_.input = std::max(tokens_.input, seen.input);
-    // A few providers count reasoning in the total alone.
-    const std::int64_t total = std::max(seen.total(), sum_of(usage, {"total_tokens"}));
-    tokens_.output = std::max(tokens_.output, total - seen.input);
-    has_total_ = has_total_ || (total > 0 && type != "message_start");
+    const bool has_figures = read_usage(member(*holder, "usage"));
+    has_total_ = has_total_ || (has_figures && type != "message_start");
   }
   return !member(event, "usage").is_object() || !choices.empty() || event.contains("error");
 }
 
 Spending Meter::spending() const {
-  if (has_total_) return {.tokens = tokens_};
+  if (has_total_) return {.tokens = added(tokens_, other_steps_)};
   const auto guess = [](std::size_t size) {
     return static_cast<std::int64_t>((size + bytes_per_token - 1) / bytes_per_token);
   };
-  return {.tokens = {tokens_.input > 0 ? tokens_.input : guess(request_size_),
-                     std::max(tokens_.output, guess(output_size_))},
-          .estimated = true};
+  const Tokens estimate{tokens_.input > 0 ? tokens_.input : guess(request_size_),
+                        std::max(tokens_.output, guess(output_size_))};
+  return {.tokens = added(estimate, other_steps_), .estimated = true};
 }
 
 }  // namespace sandmoat::egress

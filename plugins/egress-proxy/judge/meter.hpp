@@ -1,5 +1,7 @@
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <sandmoat/egress.hpp>
 
 namespace sandmoat::egress {
@@ -22,6 +24,8 @@ class Meter {
   enum class Form : std::uint8_t { unknown, object, events };
 
   bool read_line(std::string_view line);
+  /// Returns whether it held any figure.
+  bool read_usage(const nlohmann::json& usage);
   bool read_object(std::string_view text);
 
   std::size_t request_size_;
@@ -29,6 +33,7 @@ class Meter {
   Form form_ = Form::unknown;
   std::string unread_;
   Tokens tokens_;
+  Tokens other_steps_;  // What the provider charges for beside the answer itself.
   std::size_t output_size_ = 0;
   bool has_total_ = false;
   bool finished_ = false;
