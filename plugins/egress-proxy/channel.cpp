@@ -193,6 +193,11 @@ Task<std::uint64_t> Channel::pour(Channel* sink, std::uint64_t limit) {
   co_return limit - left;
 }
 
+Task<> Channel::give_way() {
+  if (line_.must_wait()) co_await line_.wait();
+  require_open();
+}
+
 Task<> Channel::discard() {
   for (bool more = true; more;) {
     consume(pending().size());

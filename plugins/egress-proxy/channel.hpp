@@ -27,6 +27,8 @@ class Channel : public Interface {
   Task<> write(std::string_view bytes);
   /// Passes bytes on as they come, up to `limit` or the end, and returns how many.
   Task<std::uint64_t> pour(Channel* sink, std::uint64_t limit);
+  /// Lets other sandboxes have the thread, if it is their turn. For work on pending bytes, which needs no other wait.
+  Task<> give_way();
   /// Reads to the end, and drops it all.
   Task<> discard();
 

@@ -32,8 +32,16 @@ Task<> send_up(Channel* client, Channel* upstream) {
   co_await client->discard();
 }
 
-Task<> send_down(Channel* upstream, Channel* client) {
-  co_await upstream->pour(client, UINT64_MAX);
+Task<> send_down(Channel* upstream, Channel* client, MaskedFrames* frames) {
+  if (frames == nullptr) co_await upstream->pour(client, UINT64_MAX);
+  for (bool more = frames != nullptr; more;) {
+    {
+      const std::string out = frames->feed(upstream->pending());
+      upstream->consume(upstream->pending().size());
+      co_await client->write(out);
+    }
+    more = co_await upstream->fill();
+  }
   client->finish();
 }
 
@@ -181,10 +189,10 @@ Task<> Connection::open_tunnel(Exchange* exchange) {
   }
 }
 
-Task<> Connection::pipe() {
+Task<> Connection::pipe(MaskedFrames* frames) {
   piped_ = true;
   limit_client(std::nullopt);
-  co_await shared.io.together(send_up(&client, upstream.get()), send_down(upstream.get(), &client),
+  co_await shared.io.together(send_up(&client, upstream.get()), send_down(upstream.get(), &client, frames),
                               [this] { close(); });
 }
 

@@ -2,6 +2,7 @@
 
 #include "judge/answers.hpp"
 #include "judge/request.hpp"
+#include "judge/websocket.hpp"
 #include "source.hpp"
 
 namespace sandmoat::egress {
@@ -50,8 +51,8 @@ class Connection : public Interface {
   Task<> answer(Exchange* exchange, Answer made);
   /// Asks for a body that the client is holding back.
   Task<> invite_body(const Message* request);
-  /// Passes bytes both ways, until both sides have ended.
-  Task<> pipe();
+  /// Passes bytes both ways, until both sides have ended. With `frames`, the server's go through that.
+  Task<> pipe(MaskedFrames* frames = nullptr);
 
   Shared& shared;
   Channel client;
@@ -86,8 +87,8 @@ class Connection : public Interface {
 Task<bool> read_head(Channel* channel, Message* message, std::size_t limit);
 /// Reads the head of the final answer, which may be a 101.
 Task<std::unique_ptr<Message>> read_response(Connection* connection, std::string_view method);
-/// The content of `message` that is pending on `channel`.
-std::string take_content(Channel& channel, Message& message);
+/// The content of `message` that is pending on `channel`, in its first `most` bytes.
+std::string take_content(Channel& channel, Message& message, std::size_t most = SIZE_MAX);
 /// Adds to what is pending. Throws if the message is cut short.
 Task<> await_content(Channel* channel, Message* message);
 

@@ -1,5 +1,6 @@
 // A request to an outside host, and its answer. Each piece of a body is passed on as it comes.
 #include "connection.hpp"
+#include "judge/masking.hpp"
 #include "judge/reasons.hpp"
 
 namespace sandmoat::egress {
@@ -7,6 +8,8 @@ namespace {
 
 constexpr std::size_t max_response_head = 128 * KiB;
 constexpr int max_interim_responses = 16;
+// This much can unpack to a thousand times its size, and other sandboxes wait for the thread meanwhile.
+constexpr std::size_t compressed_piece = 16 * KiB;
 
 // Sends `start`, and then the rest of the message's body.
 Task<> pass_body(Channel* from, Message* message, Channel* to, bool chunked, std::string start) {
@@ -28,16 +31,66 @@ Task<> pass_body(Channel* from, Message* message, Channel* to, bool chunked, std
   }
 }
 
+// The next piece of an answer's body as the sandbox gets it. Only if it is to `wait` does it read from the server.
+Task<std::string> masked_piece(Channel* from, Message* response, Masking* masking, bool wait) {
+  const std::size_t most = masking->is_compressed() ? compressed_piece : SIZE_MAX;
+  const std::size_t pending = from->pending().size();
+  std::string piece = take_content(*from, *response, most);
+  if (from->pending().size() < pending) {
+    co_await from->give_way();
+  } else if (wait && !response->done()) {
+    co_await await_content(from, response);
+    piece = take_content(*from, *response, most);
+  }
+  masking->pass(piece, response->done());
+  co_return piece;
+}
+
 struct Forwarding {
   Connection* connection;
   Exchange* exchange;
   std::vector<Credential> credentials;
+  std::unique_ptr<Masking> masking;  // Null where the server knows no secret.
   bool sent = false;
   std::unique_ptr<Message> response;
 
+  // Without a `length`, the body is as long as the server's.
+  void add_framing(std::string& head, std::optional<std::uint64_t> length) const {
+    exchange->keep_alive = exchange->keep_alive && sent;
+    if (response->framing == Message::Framing::none) {
+      // The length in an answer to HEAD is that of the body which was left out.
+      if (response->count("content-length") > 0) append_field(head, "Content-Length", std::to_string(response->length));
+      Connection::end_head(head, *exchange);
+    } else {
+      if (!length && response->framing == Message::Framing::sized) length = response->length;
+      Connection::finish_head(head, *exchange, length);
+    }
+  }
+
+  Task<> pass_masked(std::string out) {
+    Channel* upstream = connection->upstream.get();
+    const std::optional<std::uint64_t> length = masking->length();
+    // A compressed body may be refused, and the sandbox can be told why only before it has the head.
+    std::string piece = co_await masked_piece(upstream, response.get(), masking.get(), masking->is_compressed());
+    add_framing(out, length);
+    while (true) {
+      if (out.empty() && !exchange->chunked) {
+        out.swap(piece);
+      } else {
+        append_content(out, piece, exchange->chunked, response->done());
+      }
+      co_await connection->client.write(out);
+      if (response->done()) co_return;
+      // An idle stream keeps no buffer.
+      std::string().swap(out);
+      std::string().swap(piece);
+      piece = co_await masked_piece(upstream, response.get(), masking.get(), true);
+    }
+  }
+
   Task<> receive() {
     response = co_await read_response(connection, exchange->request.method);
-    std::string head = incoming_response(*response, credentials);
+    std::string head = masking ? masking->begin(*response) : incoming_response(*response, Mask());
     Channel* upstream = connection->upstream.get();
     if (response->status == 101) {
       if (!asks_for_websocket(exchange->request) || !response->lists("upgrade", "websocket")) {
@@ -46,20 +99,17 @@ struct Forwarding {
       exchange->answered = true;
       head += "Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n";
       co_await connection->client.write(head);
-      co_await connection->pipe();
+      const auto frames = masking ? std::make_unique<MaskedFrames>(masking->frames()) : nullptr;
+      co_await connection->pipe(frames.get());
       co_return;
     }
 
-    exchange->keep_alive = exchange->keep_alive && sent;
-    if (response->framing == Message::Framing::none) {
-      // The length in an answer to HEAD is that of the body which was left out.
-      if (response->count("content-length") > 0) append_field(head, "Content-Length", std::to_string(response->length));
-      Connection::end_head(head, *exchange);
+    if (masking) {
+      co_await pass_masked(std::move(head));
     } else {
-      const bool sized = response->framing == Message::Framing::sized;
-      Connection::finish_head(head, *exchange, sized ? std::optional(response->length) : std::nullopt);
+      add_framing(head, std::nullopt);
+      co_await pass_body(upstream, response.get(), &connection->client, exchange->chunked, std::move(head));
     }
-    co_await pass_body(upstream, response.get(), &connection->client, exchange->chunked, std::move(head));
     if (sent) {
       release_upstream(*connection, *response);
     } else {
@@ -112,9 +162,9 @@ Task<std::unique_ptr<Message>> read_response(Connection* connection, std::string
   throw Error(reason::bad_gateway, "the server gave no answer");
 }
 
-std::string take_content(Channel& channel, Message& message) {
+std::string take_content(Channel& channel, Message& message, std::size_t most) {
   std::string content;
-  channel.consume(message.parse_body(channel.pending(), content));
+  channel.consume(message.parse_body(channel.pending().substr(0, most), content));
   return content;
 }
 
@@ -132,8 +182,12 @@ Task<> forward(Connection* connection, Exchange* exchange) {
 
   const Network& network = connection->shared.setup.network;
   const Destination destination{.to = target.to, .tls = target.tls, .raw = asks_for_websocket(request)};
-  std::string start = outgoing_request(request, target, forwarding.credentials,
-                                       way_to(destination, network).relayed ? &network : nullptr);
+  const Network* relay = way_to(destination, network).relayed ? &network : nullptr;
+  if (auto secrets = secrets_known_to(target.to, connection->tenant->identity.grants, relay); !secrets.empty()) {
+    forwarding.masking = std::make_unique<Masking>(std::move(secrets), request);
+  }
+  std::string start = outgoing_request(request, target, forwarding.credentials, relay,
+                                       forwarding.masking ? forwarding.masking->request_fields() : Overrides());
   const std::string content = take_content(connection->client, request);
   append_content(start, content, request.framing == Message::Framing::chunked, request.done());
 

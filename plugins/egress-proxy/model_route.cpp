@@ -1,5 +1,6 @@
 // A call to a model: within the budget, with the real key, and counted whatever becomes of the client.
 #include "connection.hpp"
+#include "judge/masking.hpp"
 #include "judge/meter.hpp"
 #include "judge/model_request.hpp"
 #include "judge/reasons.hpp"
@@ -93,8 +94,10 @@ class ModelCall : public Interface {
     exchange_.decision.to = endpoint_.to;
     co_await dial(&connection_, destination, true);
     co_await connection_.record_allowed(&exchange_);
-    const std::string head = outgoing_model_head(model_, endpoint_, request, prepared.body.size(),
-                                                 way_to(destination, network).relayed ? &network : nullptr);
+    const Network* relay = way_to(destination, network).relayed ? &network : nullptr;
+    secrets_ = secrets_known_to(endpoint_.to, caller_.grants, relay);
+    secrets_.push_back(model_.key);
+    const std::string head = outgoing_model_head(model_, endpoint_, request, prepared.body.size(), relay);
     try {
       co_await connection_.upstream->write(head);
       co_await connection_.upstream->write(prepared.body);
@@ -120,13 +123,14 @@ class ModelCall : public Interface {
         (response->count("content-encoding") > 0 && !response->lists("content-encoding", "identity"))) {
       throw Error(reason::bad_gateway, "the provider's answer is in a form that was not asked for");
     }
-    std::string out = incoming_model_head(*response);
+    const Mask mask(secrets_);
+    std::string out = incoming_model_head(*response, mask);
     if (!meter_) {
       const Error too_long(reason::bad_gateway, "the provider's error has over 1MiB");
       Answer error;
       error.head = std::move(out);
-      error.body = co_await read_body(upstream, response.get(), max_error, too_long);
-      hide_key(error.body);
+      const std::string body = co_await read_body(upstream, response.get(), max_error, too_long);
+      error.body = mask.redacted(body);  // Some servers quote the key in their complaint about it.
       co_await connection_.answer(&exchange_, std::move(error));
     } else {
       Connection::finish_head(out, exchange_, std::nullopt);
@@ -136,9 +140,12 @@ class ModelCall : public Interface {
   }
 
   Task<> stream(Message* response, std::string out) {
+    Mask mask(secrets_, Mask::shortest_in_content);
     while (true) {
-      const std::string content = take_content(*connection_.upstream, *response);
-      append_content(out, meter_->feed(content, response->done()), exchange_.chunked, response->done());
+      std::string content = take_content(*connection_.upstream, *response);
+      content = meter_->feed(content, response->done());
+      mask.overwrite(content, response->done());
+      append_content(out, content, exchange_.chunked, response->done());
       // The tokens are counted before the client can know that the answer is over.
       if (meter_->finished() || response->done()) co_await settle();
       if (connection_.client.is_open()) co_await show(std::exchange(out, {}));
@@ -168,19 +175,13 @@ class ModelCall : public Interface {
     unreserve();
   }
 
-  // Some servers quote the key in their complaint about it.
-  void hide_key(std::string& text) const {
-    for (std::size_t at = 0; !model_.key.empty() && (at = text.find(model_.key, at)) != std::string::npos; at += 3) {
-      text.replace(at, model_.key.size(), "***");
-    }
-  }
-
   Connection& connection_;
   Exchange& exchange_;
   Tenant& tenant_;
   const Identity caller_;
   const Model& model_;
   Target endpoint_;
+  std::vector<std::string> secrets_;  // Those that the provider could repeat.
   std::int64_t reserved_ = 0;
   std::unique_ptr<Meter> meter_;  // From when the provider has the whole request.
   bool settled_ = false;

@@ -14,6 +14,7 @@
 #include "egress-proxy/judge/hello.hpp"
 #include "egress-proxy/judge/meter.hpp"
 #include "egress-proxy/judge/model_request.hpp"
+#include "egress-proxy/judge/websocket.hpp"
 #include "guest/wire/protocol.hpp"
 #include "host/input/rules.hpp"
 #include "host/modules/websocket.hpp"
@@ -141,9 +142,22 @@ bool response(std::string_view bytes) {
   const Parsed answer(Message::Kind::response, bytes, bytes.size());
   promise_the_same_in_pieces(Message::Kind::response, bytes, answer);
   if (!answer.whole) return false;
-  const std::string head = incoming_response(answer.message, {{.secrets = {"the secret"}}});
+  const std::string head = incoming_response(answer.message, Mask({"the secret"}));
   PROMISE(head.find("\r\n\r\n") == npos && head.find("the secret") == npos);
   PROMISE(lower(head).find("\ncontent-length:") == npos && lower(head).find("\ntransfer-encoding:") == npos);
+  return true;
+}
+
+// What a WebSocket's server sends.
+bool masked_frames(std::string_view bytes) {
+  const Mask mask({"the/secret"});
+  std::string once;
+  if (!accepts([&] { once = egress::MaskedFrames(mask).feed(bytes); })) return false;
+  egress::MaskedFrames frames(mask);
+  std::string slowly;
+  for (std::size_t i = 0; i < bytes.size(); ++i) slowly += frames.feed(bytes.substr(i, 1));
+  PROMISE(slowly == once && once.size() <= bytes.size());
+  for (std::size_t i = 0; i < once.size(); ++i) PROMISE(once[i] == bytes[i] || once[i] == '*');
   return true;
 }
 
@@ -311,6 +325,7 @@ const std::vector<Target>& targets() {
        response,
        {"HTTP/1.1 200 OK\r\nA: the secret\r\nContent-Length: 2\r\n\r\nab", "HTTP/1.1 304 \r\nContent-Length: 2\r\n\r\n",
         "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n0\r\n\r\n"}},
+      {"masked-frames", masked_frames, {"\x01\x04the/\x89\x02hi\x80\x06secret", "\x81\x0cthe%2fsecret\x82\x03t&#"}},
       {"hello", hello, {test::client_hello("a.test")}},
       {"model-request",
        model_request,

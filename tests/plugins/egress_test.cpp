@@ -1,10 +1,12 @@
 #include "egress-proxy/judge/addresses.hpp"
 #include "egress-proxy/judge/audit.hpp"
 #include "egress-proxy/judge/hello.hpp"
+#include "egress-proxy/judge/masking.hpp"
 #include "egress-proxy/judge/meter.hpp"
 #include "egress-proxy/judge/model_request.hpp"
 #include "tests/support/hello.hpp"
 #include "tests/support/helpers.hpp"
+#include "tests/support/property.hpp"
 
 namespace sandmoat::egress {
 namespace {
@@ -146,6 +148,70 @@ TEST(Meters, ARunningTotalInAStreamThatBreaksOffIsAnEstimate) {
              false);
   const Spending spent = meter.spending();
   EXPECT_EQ(std::tuple(spent.tokens.input, spent.tokens.output, spent.estimated), std::tuple(7, 3, true));
+}
+
+std::size_t any_below(std::size_t end) { return *rc::gen::resize(100, rc::gen::inRange<std::size_t>(0, end)); }
+
+// The second secret starts within the first, and the third within itself.
+const std::vector<std::string> overlapping_secrets{"s3cret/value", "value+more%", "abababab"};
+
+std::string text_with_echoes() {
+  const std::vector<std::string> words{"s3cret", "/",  "%2F",  "\\/", "value",       "+more",
+                                       "%",      "25", "abab", "\n",  "s3cret/value"};
+  std::string text;
+  for (std::size_t count = 1 + any_below(200); count > 0; --count) text += words[any_below(words.size())];
+  return text;
+}
+
+std::string masked_at_once(std::string text) {
+  Mask(overlapping_secrets).overwrite(text, true);
+  return text;
+}
+
+RC_GTEST_PROP(Masks, AStreamIsMaskedAlikeHoweverItIsCut, ()) {
+  const std::string text = text_with_echoes();
+  Mask mask(overlapping_secrets);
+  std::string passed;
+  for (std::size_t at = 0, size = 0; at < text.size(); at += size) {
+    size = any_below(9);
+    std::string piece = text.substr(at, size);
+    mask.overwrite(piece, at + size >= text.size());
+    passed += piece;
+  }
+  RC_ASSERT(passed == masked_at_once(text));
+  RC_ASSERT(passed.size() == text.size());
+  RC_ASSERT(!mask.is_found_in(passed));
+}
+
+TEST(Masks, WhatIsHeldBackDoesNotShowWhetherAGuessIsRight) {
+  for (const char* guess : {"ghp_0123456", "ghp_012345X", "ghp_XXXXXXX"}) {
+    Mask mask({"ghp_0123456789abcdefghijklmnopqrstuvwxyz"});
+    std::string piece = std::string("text ") + guess;
+    mask.overwrite(piece, false);
+    EXPECT_EQ(piece, "text ");
+  }
+}
+
+RC_GTEST_PROP(Masks, ARangeIsThatPartOfTheMaskedWhole, ()) {
+  const std::string text = text_with_echoes();
+  const std::size_t first = any_below(text.size());
+  const std::size_t last = first + any_below(20);
+  Message request(Message::Kind::request);
+  request.parse_head(
+      "GET / HTTP/1.1\r\nRange: bytes=" + std::to_string(first) + "-" + std::to_string(last) + "\r\n\r\n", 999);
+  Masking masking(overlapping_secrets, request);
+
+  const std::string asked = masking.request_fields().back().second;
+  const std::size_t from = std::stoul(asked.substr(asked.find('=') + 1));
+  std::string body = text.substr(from, std::stoul(asked.substr(asked.find('-') + 1)) + 1 - from);
+  const std::string total = any_below(2) == 0 ? "*" : std::to_string(text.size());
+  Message response(Message::Kind::response);
+  response.parse_head("HTTP/1.1 206 \r\nContent-Range: bytes " + std::to_string(from) + "-" +
+                          std::to_string(from + body.size() - 1) + "/" + total + "\r\n\r\n",
+                      999);
+  masking.begin(response);
+  masking.pass(body, true);
+  RC_ASSERT(body == masked_at_once(text).substr(first, last + 1 - first));
 }
 
 }  // namespace

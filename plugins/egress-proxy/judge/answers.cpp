@@ -31,6 +31,7 @@ constexpr auto meanings = std::to_array<Meaning>({
     {code::unsupported, 422, false, "invalid_request_error", "invalid_request_error"},
     {code::limit_reached, 429, true, "rate_limit_error", "rate_limit_error"},
     {reason::bad_gateway, 502, false, "server_error", "api_error"},
+    {reason::unmaskable, 502, true, "server_error", "api_error"},
     {reason::disconnected, 400, false, "invalid_request_error", "invalid_request_error"},
     {code::unavailable, 503, false, "server_error", "api_error"},
     {code::no_space, 507, true, "server_error", "api_error"},

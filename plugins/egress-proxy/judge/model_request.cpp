@@ -198,9 +198,10 @@ std::string_view name_in(std::string_view path) {
   return path.substr(0, path.find('/'));
 }
 
-void copy_fields(std::string& head, const Message& message, Names names) {
+void copy_fields(std::string& head, const Message& message, Names names, const Mask& mask = {}) {
   for (const Field& field : message.fields) {
-    if (is_among(lower(field.name), names)) append_field(head, field.name, field.value);
+    if (is_among(lower(field.name), names) && !mask.is_found_in(field.value))
+      append_field(head, field.name, field.value);
   }
 }
 
@@ -267,12 +268,13 @@ std::string outgoing_model_head(const Model& model, const Target& endpoint, cons
   return head += "\r\n";
 }
 
-std::string incoming_model_head(const Message& response) {
+std::string incoming_model_head(const Message& response, const Mask& mask) {
   std::string head =
       "HTTP/1.1 " + std::to_string(response.status) + (response.status == 200 ? " OK\r\n" : " From the provider\r\n");
   copy_fields(head, response,
               {"cache-control", "content-type", "request-id", "retry-after", "retry-after-ms", "x-request-id",
-               "x-should-retry"});
+               "x-should-retry"},
+              mask);
   return head;
 }
 

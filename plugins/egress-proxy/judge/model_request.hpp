@@ -27,7 +27,7 @@ ModelRequest prepare_model_request(const Model& model, const Target& endpoint, s
 std::string outgoing_model_head(const Model& model, const Target& endpoint, const Message& request, std::size_t length,
                                 const Network* relay);
 
-/// The status line and those of the provider's headers that clients act on, without framing.
-std::string incoming_model_head(const Message& response);
+/// The status line and those of the provider's headers that clients act on, without framing or a secret.
+std::string incoming_model_head(const Message& response, const Mask& mask);
 
 }  // namespace sandmoat::egress

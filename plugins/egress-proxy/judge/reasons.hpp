@@ -9,6 +9,7 @@ inline constexpr const char* private_address = "private_address";
 inline constexpr const char* plain_http = "plain_http";
 inline constexpr const char* host_mismatch = "host_mismatch";
 inline constexpr const char* not_inference = "not_inference";
+inline constexpr const char* unmaskable = "unmaskable";  ///< It is the server's answer that is refused.
 
 // These two are failures, and no refusals.
 inline constexpr const char* bad_gateway = "bad_gateway";

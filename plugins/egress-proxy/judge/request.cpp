@@ -55,6 +55,16 @@ void refuse_overrides(const Message& request) {
   }
 }
 
+bool is_overridden(const Field& field, const Overrides& overrides) {
+  return std::ranges::any_of(overrides, [&](const auto& other) { return field.is(other.first); });
+}
+
+void append_overrides(std::string& head, const Overrides& overrides) {
+  for (const auto& [name, value] : overrides) {
+    if (!value.empty()) append_field(head, name, value);
+  }
+}
+
 }  // namespace
 
 Target read_target(const Message& request, const Target* tunnel) {
@@ -147,35 +157,30 @@ std::string start_request(std::string_view method, const Target& target, const N
 }
 
 std::string outgoing_request(const Message& request, const Target& target, const std::vector<Credential>& credentials,
-                             const Network* relay) {
+                             const Network* relay, Overrides overrides) {
   std::string head = start_request(request.method, target, relay);
+  for (const Credential& credential : credentials) overrides.emplace_back(credential.header, credential.value);
   for (const Field& field : request.fields) {
-    const bool replaced = std::ranges::any_of(credentials, [&](const Credential& one) { return field.is(one.header); });
-    if (!replaced && !request.is_local(field)) append_field(head, field.name, field.value);
+    if (!is_overridden(field, overrides) && !request.is_local(field)) append_field(head, field.name, field.value);
   }
-  for (const Credential& credential : credentials) append_field(head, credential.header, credential.value);
+  append_overrides(head, overrides);
   if (asks_for_websocket(request)) head += "Connection: Upgrade\r\nUpgrade: websocket\r\n";
   if (request.framing == Message::Framing::chunked) head += "Transfer-Encoding: chunked\r\n";
   if (request.framing == Message::Framing::sized) append_field(head, "Content-Length", std::to_string(request.length));
   return head += "\r\n";
 }
 
-std::string incoming_response(const Message& response, const std::vector<Credential>& credentials) {
-  const auto shows_a_secret = [&](std::string_view text) {
-    return std::ranges::any_of(credentials, [&](const Credential& one) {
-      return std::ranges::any_of(one.secrets,
-                                 [&](const auto& secret) { return text.find(secret) != std::string_view::npos; });
-    });
-  };
+std::string incoming_response(const Message& response, const Mask& mask, const Overrides& overrides) {
   std::string head;
   head.reserve(1024);
   head.append("HTTP/1.1 ").append(std::to_string(response.status)).append(" ");
-  head.append(shows_a_secret(response.reason) ? "" : response.reason).append("\r\n");
+  head.append(mask.is_found_in(response.reason) ? "" : response.reason).append("\r\n");
   for (const Field& field : response.fields) {
     // Alt-Svc would send the client to HTTP/3, which cannot leave the sandbox.
-    if (response.is_local(field) || field.is("alt-svc") || shows_a_secret(field.value)) continue;
-    append_field(head, field.name, field.value);
+    if (response.is_local(field) || field.is("alt-svc") || is_overridden(field, overrides)) continue;
+    if (!mask.is_found_in(field.name) && !mask.is_found_in(field.value)) append_field(head, field.name, field.value);
   }
+  append_overrides(head, overrides);
   return head;
 }
 

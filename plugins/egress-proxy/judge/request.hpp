@@ -2,6 +2,7 @@
 
 #include <sandmoat/egress.hpp>
 
+#include "masking/mask.hpp"
 #include "message.hpp"
 
 /// Where a request is bound, whether it may go there, and the heads that are sent on. A refusal is an `Error`.
@@ -19,6 +20,9 @@ struct Target {
   std::string path;   ///< As it was written.
   std::string query;  ///< With its question mark.
 };
+
+/// Fields that take the place of a message's own of the same name. One with no value only removes them.
+using Overrides = std::vector<std::pair<std::string, std::string>>;
 
 /// `tunnel` is that of the CONNECT in which the request came, if any.
 Target read_target(const Message& request, const Target* tunnel);
@@ -39,9 +43,9 @@ std::string start_request(std::string_view method, const Target& target, const N
 
 /// The head that the server gets, with framing of the gateway's own.
 std::string outgoing_request(const Message& request, const Target& target, const std::vector<Credential>& credentials,
-                             const Network* relay);
+                             const Network* relay, Overrides overrides = {});
 
 /// The status line and the fields that the sandbox gets, without framing and without any that show a secret.
-std::string incoming_response(const Message& response, const std::vector<Credential>& credentials);
+std::string incoming_response(const Message& response, const Mask& mask, const Overrides& overrides = {});
 
 }  // namespace sandmoat::egress
