@@ -162,8 +162,8 @@ Task<> Connection::open_tunnel(Exchange* exchange) {
     co_await dial(this, destination, false);
   }
   tunnel_ = std::make_unique<Target>(exchange->target);
-  exchange->answered = exchange->keep_alive = true;
   if (opaque_) co_await record_allowed(exchange);
+  exchange->answered = exchange->keep_alive = true;
   co_await client.write("HTTP/1.1 200 Connection established\r\n\r\n");
 
   limit_client(head_limit);
@@ -199,7 +199,7 @@ Task<> Connection::pipe(MaskedFrames* frames) {
 Task<> Connection::record_allowed(Exchange* exchange) {
   if (std::exchange(exchange->recorded, true)) co_return;
   exchange->decision.allowed = true;
-  co_await tenant->record(exchange->decision);
+  co_await tenant->record_before(exchange->decision);
   ++shared.results["allowed"];
 }
 
@@ -217,10 +217,15 @@ Task<> Connection::refuse(Exchange* exchange, Error error) {
       decision.allowed = !refused;
       decision.reason = refused ? error.code() : "";
       decision.detail = error.what();
-      co_await tenant->record(decision);
+      co_await tenant->record_after(decision);
     }
   } catch (const Error&) {
-    exchange->keep_alive = false;  // It is refused whether or not that could be recorded.
+    exchange->keep_alive = false;  // The caller is nobody, so there is no run to record it for.
+  }
+  if (exchange->answered && !refused && tenant && client.is_open() && error.code() != reason::disconnected) {
+    // The sandbox sees only that its answer stops.
+    shared.setup.host.log(error.code() == reason::bad_gateway ? LogLevel::info : LogLevel::warning,
+                          "the gateway cut an answer to " + tenant->identity.run + " short: " + error.what());
   }
   if (exchange->answered || error.code() == reason::disconnected) throw error;
   if (exchange->target.kind == Target::Kind::tunnel) exchange->keep_alive = false;

@@ -16,12 +16,14 @@ constexpr Duration step_limit = 30s;     // For a lookup, a proxy's answer or a 
 constexpr std::size_t max_addresses = 64;
 constexpr long max_lookup_threads = 64;
 
-// Writes the addresses, one after another.
+constexpr char failure_mark = '!';
+
+// Writes the addresses, one after another, or else `failure_mark` and the cause.
 void look_up(const std::string& name, const Fd& out) {
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  if (::getaddrinfo(name.c_str(), nullptr, &hints, &found) != 0) return;
-  std::string lines;
+  const int failure = ::getaddrinfo(name.c_str(), nullptr, &hints, &found);
+  std::string lines = failure == 0 ? "" : failure_mark + std::string(::gai_strerror(failure));
   std::size_t count = 0;
   for (const addrinfo* entry = found; entry != nullptr && count++ < max_addresses; entry = entry->ai_next) {
     std::array<char, INET6_ADDRSTRLEN> text{};
@@ -31,7 +33,7 @@ void look_up(const std::string& name, const Fd& out) {
       lines.append(text.data()).append("\n");
     }
   }
-  ::freeaddrinfo(found);
+  if (failure == 0) ::freeaddrinfo(found);
   ::send(out.get(), lines.data(), lines.size(), MSG_NOSIGNAL);
 }
 
@@ -53,6 +55,10 @@ Task<std::vector<Address>> resolve(Connection* connection, std::string host, con
 
   std::thread([host, busy, out = std::move(ends.second)] { look_up(host, out); }).detach();
   for (bool more = true; more;) more = co_await answer.fill();
+  if (answer.pending().starts_with(failure_mark)) {
+    throw Error(reason::bad_gateway,
+                "the gateway found no address for " + host + ": " + std::string(answer.pending().substr(1)));
+  }
   for (std::string_view lines = answer.pending(); !lines.empty(); lines.remove_prefix(lines.find('\n') + 1)) {
     found.push_back(Address::parse(std::string(lines.substr(0, lines.find('\n')))));
   }

@@ -35,9 +35,9 @@ class Loop : public Interface {
 
   /// Returns when every connection has ended, and what they had to store is stored.
   void stop() {
-    tell(&Source::stop);
     asio::post(io_.context, [this] {
-      stopping_ = true;
+      shared_.stopping = true;
+      for (const auto& [address, source] : sources_) source->stop();
       timer_.cancel();
     });
     work_.reset();
@@ -47,7 +47,7 @@ class Loop : public Interface {
  private:
   // One timer stands for all time limits, so that no read or write pays for one.
   void sweep_later() {
-    timer_.expires_after(stopping_ ? std::chrono::milliseconds(1) : sweep_interval);
+    timer_.expires_after(shared_.stopping ? std::chrono::milliseconds(1) : sweep_interval);
     timer_.async_wait([this](const boost::system::error_code& /*cancelled*/) {
       const Time now = shared_.now();
       std::erase_if(sources_, [&](const auto& entry) { return !entry.second->sweep(now); });
@@ -74,7 +74,6 @@ class Loop : public Interface {
   std::map<std::string, std::shared_ptr<Source>> sources_;
   asio::steady_timer timer_{io_.context};
   bool sweeping_ = false;
-  bool stopping_ = false;
   asio::executor_work_guard<Executor> work_{io_.context.get_executor()};
   std::thread thread_{[this] { run(); }};
 };

@@ -72,7 +72,7 @@ class Serving : public Reader {
     decision.reason = code::not_granted;
     decision.detail = std::move(refusal);
     ++connection_.shared.results[code::not_granted];
-    co_await connection_.tenant->record(decision);
+    co_await connection_.tenant->record_after(decision);
   }
 
   Task<> send_head(const HttpResponse* response) {

@@ -18,13 +18,6 @@ constexpr Duration tenant_life = 60s;
 
 Task<> without_result(Task<std::shared_ptr<Tenant>> lookup) { co_await std::move(lookup); }
 
-Task<> store(Shared* shared, std::shared_ptr<Tenant> tenant, std::vector<Decision> summary) {
-  const Identity caller = tenant->identity;
-  co_await tenant->ask([&] { shared->setup.gatekeeper.record(caller, summary); });
-}
-
-void ignore(const std::exception_ptr& /*logged*/) {}
-
 }  // namespace
 
 Source::Source(Shared& shared, std::string address)
@@ -39,7 +32,8 @@ void Source::accept(Fd socket) {
   }
   auto connection = std::make_unique<Connection>(shared_, *this, std::move(socket), connections_.size() >= limit);
   const auto entry = connections_.insert(connections_.end(), std::move(connection));
-  shared_.io.spawn((*entry)->serve(), [self = shared_from_this(), entry](const std::exception_ptr& /*gone*/) {
+  shared_.io.spawn((*entry)->serve(), [self = shared_from_this(), entry](const std::exception_ptr& failure) {
+    self->shared_.log_unexpected(failure);
     self->connections_.erase(entry);
   });
 }
@@ -92,7 +86,9 @@ void Source::take(Identity identity, const std::string& key) {
 
 void Source::refresh() {
   if (std::exchange(looking_, true)) return;
-  shared_.io.spawn(without_result(look_up(key_)), [self = shared_from_this()](const std::exception_ptr& /*none*/) {});
+  shared_.io.spawn(without_result(look_up(key_)), [self = shared_from_this()](const std::exception_ptr& failure) {
+    self->shared_.log_unexpected(failure);
+  });
 }
 
 void Source::close_connections() {
@@ -103,15 +99,8 @@ void Source::close_connections() {
 
 void Source::dismiss() {
   close_connections();
-  summarise();
-  tenant_->drop_spares(Time::max());
+  tenant_->dismiss();
   tenant_.reset();
-}
-
-void Source::summarise() {
-  if (auto summary = tenant_->audit.take_summary(); !summary.empty()) {
-    shared_.io.spawn(store(&shared_, tenant_, std::move(summary)), ignore);
-  }
 }
 
 void Source::revoked(const std::string& run) {
@@ -139,7 +128,7 @@ bool Source::sweep(Time now) {
     } else if (overdue_since_ = std::min(overdue_since_, now); now >= overdue_since_ + recheck_limit) {
       close_connections();
     }
-    if (tenant_->audit.summary_is_due(now)) summarise();
+    if (tenant_->audit.summary_is_due(now)) tenant_->summarise();
     tenant_->drop_spares(now - spare_life);
     if (in_use && (stale_ || now >= refresh_at_)) {
       refresh();

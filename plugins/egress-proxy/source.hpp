@@ -32,7 +32,6 @@ class Source : public std::enable_shared_from_this<Source> {
   void refresh();
   void close_connections();
   void dismiss();
-  void summarise();
 
   Shared& shared_;
   std::string address_;

@@ -12,8 +12,28 @@ constexpr std::size_t max_service_calls = 16;
 constexpr std::size_t max_spares = 32;
 constexpr std::size_t max_certificates = 32;
 constexpr std::chrono::hours certificate_use{1};
+// A run's last summary has no later one to join, so it is tried for about a minute.
+constexpr int last_summary_tries = 30;
+constexpr std::chrono::seconds last_summary_pause{2};
+
+Error cannot_decide() { return {code::unavailable, "the gateway cannot decide now; try again"}; }
+
+std::string describe_decision(const Decision& decision) {
+  return std::to_string(decision.count) + (decision.allowed ? " allowed" : " refused as " + decision.reason) +
+         (decision.to.host.empty() ? "" : ", for " + decision.to.text());
+}
 
 }  // namespace
+
+void Shared::log_unexpected(const std::exception_ptr& failure) const {
+  try {
+    if (failure) std::rethrow_exception(failure);
+  } catch (const std::exception& error) {
+    const auto* known = dynamic_cast<const Error*>(&error);
+    setup.host.log(known == nullptr ? LogLevel::error : LogLevel::debug,
+                   std::string("the gateway dropped a connection: ") + error.what());
+  }
+}
 
 Tenant::Tenant(Shared& shared, Identity who)
     : identity(std::move(who)),
@@ -35,15 +55,68 @@ Task<> Tenant::ask(std::function<void()> work) {
       throw;
     // The cause is for the operator.
     shared_.setup.host.log(LogLevel::warning, "the gateway, for " + identity.run + ": " + error.what());
-    throw Error(code::unavailable, "the gateway cannot decide now; try again");
+    throw cannot_decide();
   }
 }
 
-Task<> Tenant::record(Decision decision) {
-  if (!audit.stands_alone(decision, shared_.now())) co_return;
+Task<bool> Tenant::store(std::vector<Decision> decisions) {
   const Identity caller = identity;
-  const std::vector<Decision> decisions(1, decision);
-  co_await ask([&] { shared_.setup.gatekeeper.record(caller, decisions); });
+  const auto permit = co_await threads_.acquire();
+  try {
+    co_await shared_.io.offload([&] { shared_.setup.gatekeeper.record(caller, decisions); });
+    store_has_failed_ = false;
+  } catch (const std::exception& error) {
+    // A sandbox could fill the log by asking again, so only the first failure in a row is an error there.
+    shared_.setup.host.log(std::exchange(store_has_failed_, true) ? LogLevel::debug : LogLevel::error,
+                           "the gateway cannot record its decisions for " + caller.run + ": " + error.what());
+  }
+  co_return !store_has_failed_;
+}
+
+Task<> Tenant::record_before(Decision decision) {
+  // A count is as good as an event only while there is reason to think that it will be stored.
+  if (!store_has_failed_ && !dismissed_ && !audit.stands_alone(decision, shared_.now())) co_return;
+  const bool stored = co_await store(std::vector(1, decision));
+  if (!stored) throw cannot_decide();
+}
+
+Task<> Tenant::record_after(Decision decision) {
+  if (audit.stands_alone(decision, shared_.now())) {
+    const bool stored = co_await store(std::vector(1, decision));
+    if (!stored) audit.count(decision, shared_.now());
+  }
+  if (dismissed_) summarise();
+}
+
+void Tenant::summarise() {
+  std::vector<Decision> summary = audit.take_summary();
+  if (summary.empty()) return;
+  shared_.io.spawn(store_summary(std::move(summary)), [self = shared_from_this()](const std::exception_ptr& failure) {
+    self->shared_.log_unexpected(failure);
+  });
+}
+
+Task<> Tenant::store_summary(std::vector<Decision> summary) {
+  for (int tries = 1;; ++tries) {
+    const bool stored = co_await store(summary);
+    if (stored) co_return;
+    if (!dismissed_) {
+      for (const Decision& decision : summary) audit.count(decision, shared_.now());
+      co_return;
+    }
+    if (shared_.stopping || tries == last_summary_tries) break;
+    co_await shared_.io.sleep(last_summary_pause);
+  }
+  for (const Decision& decision : summary) {
+    shared_.setup.host.log(LogLevel::error,
+                           "the events of " + identity.run + " lack these requests: " + describe_decision(decision));
+  }
+}
+
+void Tenant::dismiss() {
+  dismissed_ = true;
+  summarise();
+  drop_spares(Time::max());
 }
 
 Task<TlsContext> Tenant::certificate_for(std::string host) {

@@ -2,21 +2,28 @@
 
 namespace sandmoat::egress {
 
+Audit::Key Audit::key_of(const Decision& decision) {
+  return {decision.allowed,     decision.to.host, decision.to.port, decision.reason,
+          decision.credentials, decision.model,   decision.service};
+}
+
 bool Audit::stands_alone(const Decision& decision, Time now) {
   if (now >= minute_ends_) {
     minute_ends_ = now + std::chrono::minutes(1);
     alone_ = 0;
     seen_.clear();
   }
-  Key key{decision.allowed,     decision.to.host, decision.to.port, decision.reason,
-          decision.credentials, decision.model,   decision.service};
-  const bool first = seen_.size() < most && seen_.insert(key).second;
+  const bool first = seen_.size() < most && seen_.insert(key_of(decision)).second;
   if (alone_++ < most || first) return true;
+  count(decision, now);
+  return false;
+}
 
+void Audit::count(const Decision& decision, Time now) {
+  Key key = key_of(decision);
   if (counted_.empty()) summary_at_ = now + summary_interval;
   if (counted_.size() >= most && !counted_.contains(key)) key = {decision.allowed, "", 0, decision.reason, {}, "", ""};
-  ++counted_[key];
-  return false;
+  counted_[key] += decision.count;
 }
 
 std::vector<Decision> Audit::take_summary() {

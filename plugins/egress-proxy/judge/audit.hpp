@@ -17,12 +17,16 @@ class Audit {
 
   /// False if it has been counted instead.
   bool stands_alone(const Decision& decision, Time now);
+  /// Adds it to the next summary, as many times as it says.
+  void count(const Decision& decision, Time now);
   [[nodiscard]] bool summary_is_due(Time now) const { return !counted_.empty() && now >= summary_at_; }
   std::vector<Decision> take_summary();
 
  private:
   using Key =
       std::tuple<bool, std::string, std::uint16_t, std::string, std::vector<std::string>, std::string, std::string>;
+
+  static Key key_of(const Decision& decision);
 
   Time minute_ends_;
   std::size_t alone_ = 0;
