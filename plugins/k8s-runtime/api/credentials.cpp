@@ -158,7 +158,7 @@ std::shared_ptr<const Credential> Credentials::current() {
                             std::min<Time>(*expiry, std::chrono::ceil<Duration>(now + 24h)) - 10s, now + 1s)
                       : now + 24h;
   }
-  std::erase_if(token, [](char c) { return c <= ' '; });
+  std::erase_if(token, [](char c) { return c <= ' ' || c > '~'; });
   const std::string certificates = authority + certificate + key;
   current_ = std::make_shared<Credential>(
       token, current_ && certificates == certificates_ ? current_->tls : tls_for(authority, certificate, key));
