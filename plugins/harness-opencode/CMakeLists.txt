@@ -2,7 +2,7 @@ sandmoat_add_plugin(harness-opencode bridge.cpp harness.cpp session.cpp)
 target_include_directories(harness-opencode PRIVATE ${PROJECT_SOURCE_DIR}/plugins)
 target_link_libraries(harness-opencode PRIVATE nlohmann_json::nlohmann_json Threads::Threads)
 
-foreach(file opencode.json plugin/sandmoat.js stub-model.js tools.js)
+foreach(file offspring.js opencode.json plugin/sandmoat.js stub-model.js tools.js)
   configure_file(config/${file} ${SANDMOAT_HELPER_DIR}/opencode-home/opencode/${file} COPYONLY NO_SOURCE_PERMISSIONS)
 endforeach()
 # OpenCode would write this file, and stops if it cannot.

@@ -233,6 +233,22 @@ def test_an_approval_is_withdrawn_when_opencode_dies(outside):
     assert [event["data"]["reason"] for event in run.events("approval.resolved")] == ["interrupted"]
 
 
+def test_a_command_that_is_stopped_leaves_nothing_and_one_that_exits_keeps_its_jobs(outside):
+    run = serve(outside).create()
+
+    def sleepers():
+        return run.exec("cat /proc/*/comm")["stdout"].split().count("sleep")
+
+    escapers = "(setsid sleep 600 >/dev/null 2>&1 &); timeout 600 sleep 600 >/dev/null 2>&1; echo after"
+    answer(run, bash("setsid sleep 600 >/dev/null 2>&1 &"), bash(escapers) | {"timeout": 1000})
+    eventually(lambda: sleepers() == 1, 10)
+    turn = run.prompt(script(bash(escapers)))
+    eventually(lambda: sleepers() == 3)
+    run.post("/interrupt")
+    assert finished(run, turn)["status"] == "interrupted"
+    eventually(lambda: sleepers() == 1, 10)
+
+
 def test_a_pooled_opencode_that_has_died_is_not_claimed(outside):
     server = serve(outside, pool=True, identity=True)
     [pooled] = server.get("/v1/events?type=pool.state")["items"]

@@ -5,6 +5,7 @@ import { readdirSync, statSync, writeSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { createInterface } from "node:readline";
 
+import { commandEnded, markCommand } from "../offspring.js";
 import { stubModel } from "../stub-model.js";
 import { hiddenTools, hints, makeTools } from "../tools.js";
 
@@ -139,6 +140,7 @@ async function runTurn(id, text) {
   // Events follow the answer by a moment.
   await new Promise((resolve) => setImmediate(resolve));
   clearInterval(beat);
+  for (const call of current.calls) commandEnded(call, true);
   report("done", { turn: id, ...result });
   current.ended = true;
   finish();
@@ -188,6 +190,7 @@ function followPart(part) {
   }
   const { status, output, error, metadata } = part.state ?? {};
   if ((status === "completed" || status === "error") && turn.calls.delete(part.callID)) {
+    commandEnded(part.callID, typeof metadata?.exit !== "number");
     const exited = metadata?.exit === undefined || metadata.exit === 0;
     const succeeded = status === "completed" && part.tool !== "invalid" && exited;
     report("tool", { call: part.callID, succeeded, output: output ?? error });
@@ -272,9 +275,10 @@ export async function Sandmoat(input) {
     tool: makeTools(() => binding.env),
     "tool.execute.before": permit,
     // A command gets the run's variables, and none of the server's.
-    "shell.env": async (_, output) => {
+    "shell.env": async ({ callID }, output) => {
       for (const name of Object.keys(process.env)) output.env[name] = undefined;
       Object.assign(output.env, binding?.env);
+      markCommand(callID, output.env);
     },
     "experimental.chat.system.transform": async (_, { system }) => {
       const here = /^( {2}(?:Working directory|Workspace root folder): ).*$/gm;
