@@ -55,11 +55,12 @@ int run_command(const Options& options) {
       process = attach(client, run, {{"argv", options.command}}, options, errand.interruption);
       return process;
     });
-    if (const std::string names = left_running(process); !names.empty()) {
+    // A background job may be meant to be killed, but a filter had not finished the command's own work.
+    const bool unfinished = process.contains("unfinished");
+    if (const std::string names = left_running(process); unfinished || (!names.empty() && errand.wants_results())) {
       say("killed, as they were still running when the command exited: " + names);
     }
-    // A background job may be meant to be killed, but a filter had not finished the command's own work.
-    const bool cut_short = process.contains("unfinished") && errand.wants_results();
+    const bool cut_short = unfinished && errand.wants_results();
     return status == 0 && cut_short ? status_failed : status;
   });
 }

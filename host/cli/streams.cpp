@@ -7,6 +7,8 @@
 namespace sandmoat::host::cli {
 namespace {
 
+constexpr std::uint64_t part_size = 1 * MiB;
+
 // Across a network it asks for one part at a time. The sandbox keeps a part until the next is asked for, so nothing
 // is lost with the bytes that were on their way when a connection broke.
 class ProcessOutput : public Reader {
@@ -36,9 +38,12 @@ class ProcessOutput : public Reader {
 
   std::unique_ptr<Reader> next_part() {
     part_offset_ = offset_;
-    std::string target = path_ + "?follow=true&offset=" + std::to_string(offset_);
-    if (!client_.is_embedded()) target += "&limit=" + std::to_string(1 * MiB);
-    return client_.send_once({.method = "GET", .target = target, .stop = stop_}).body;
+    HttpRequest request{
+        .method = "GET", .target = path_ + "?follow=true&offset=" + std::to_string(offset_), .stop = stop_};
+    if (!client_.is_embedded()) request.target += "&limit=" + std::to_string(part_size);
+    // A long output keeps its connection, which saves a handshake for each part.
+    if (offset_ >= part_size) request.headers["connection"] = "keep-alive";
+    return client_.send_once(request).body;
   }
 
   const Client& client_;

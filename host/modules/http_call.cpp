@@ -32,6 +32,8 @@ net::StreamSocket dial(const std::string& host, std::uint16_t port) {
 net::StreamSocket secure(net::StreamSocket socket, const net::Context::Ptr& tls, const std::string& name) {
   socket.setReceiveTimeout(Poco::Timespan(connect_seconds, 0));  // For the handshake alone.
   net::SecureStreamSocket secured = net::SecureStreamSocket::attach(socket, name, tls);
+  // Poco lets a handshake that has timed out finish later, and takes the lack of a certificate for a matching name.
+  if (!secured.havePeerCertificate()) throw Poco::TimeoutException("the TLS handshake did not finish");
   secured.verifyPeerCertificate(name);
   secured.setReceiveTimeout(Poco::Timespan());
   return secured;

@@ -1,4 +1,5 @@
 // The client of a sandmoat server.
+#include <Poco/Net/SSLException.h>
 #include <Poco/URI.h>
 
 #include "host/modules/http_call.hpp"
@@ -54,16 +55,16 @@ HttpHandler connect(const std::string& url_text, const std::string& key, const T
   return [=](const HttpRequest& request) {
     net::HTTPRequest header(request.method, prefix + request.target, net::HTTPMessage::HTTP_1_1);
     header.setHost(url.getHost(), url.getPort());
+    header.setKeepAlive(false);
     if (!key.empty()) header.set("Authorization", "Bearer " + key);
+    if (request.headers.contains("upgrade")) offer_websocket(header);
+    // Only a request that is safe to repeat asks for this, since a spare connection may be closing.
+    const bool reuses = value_of(request.headers, "connection") == "keep-alive";
     Call::Keeper keep;
-    if (request.headers.contains("upgrade")) {
-      offer_websocket(header);
-    } else {
-      keep = [spares](const net::StreamSocket& spare) { spares->keep("", spare); };
-    }
+    if (reuses) keep = [spares](const net::StreamSocket& spare) { spares->keep("", spare); };
     std::unique_ptr<Call> call;
     try {
-      std::optional<net::StreamSocket> socket = spares->take("");
+      std::optional<net::StreamSocket> socket = reuses ? spares->take("") : std::nullopt;
       if (!socket) {
         const net::StreamSocket plain = dial(url.getHost(), url.getPort());
         socket = tls ? secure(plain, tls, server_name) : plain;
@@ -75,7 +76,9 @@ HttpHandler connect(const std::string& url_text, const std::string& key, const T
       return HttpResponse{.status = response.getStatus(), .headers = headers_of(response), .body = std::move(call)};
     } catch (const Poco::Exception& error) {
       const std::string message = "cannot reach the server at " + url_text + ": " + error.displayText();
-      if (!call) throw Unsent(code::unavailable, message);
+      const bool distrusted = dynamic_cast<const net::CertificateValidationException*>(&error) != nullptr ||
+                              message.find("certificate verify failed") != std::string::npos;
+      if (!call) throw Unsent(distrusted ? code::unauthorized : code::unavailable, message);
       throw Error(code::unavailable, message);
     }
   };

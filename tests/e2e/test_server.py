@@ -9,6 +9,7 @@ import sqlite3
 import ssl
 import subprocess
 import threading
+from contextlib import suppress
 
 import pytest
 from outside import make_api_certificate
@@ -351,6 +352,24 @@ def test_https_through_a_proxy_checks_the_certificate_and_its_name(sandmoat, ser
         sandmoat.fails("ls", "--server", f"https://127.0.0.1:{port}", env=trusting)
         assert forwarded == []
         assert sandmoat("ls", "--server", f"https://localhost:{port}", env=trusting).out.startswith("ID")
+
+
+def test_a_slow_handshake_does_not_skip_the_check_of_the_name(sandmoat):
+    key, certificate = sandmoat.folder / "key.pem", sandmoat.folder / "certificate.pem"
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=other.test -addext subjectAltName=DNS:other.test"
+    subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    env = {"SANDMOAT_API_KEY": "the-key", "SANDMOAT_CA_FILE": str(certificate)}
+    received = b""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        client = sandmoat.start("ls", "--server", f"https://127.0.0.1:{listener.getsockname()[1]}", env=env)
+        connection = listener.accept()[0]
+    with suppress(subprocess.TimeoutExpired):
+        client.wait(12)  # It allows a handshake 10 s.
+    with connection, suppress(OSError), context.wrap_socket(connection, server_side=True) as secured:
+        received = secured.recv(65536)
+    assert (received, client.wait(60)) == (b"", 125)
 
 
 def test_the_api_over_tls_and_a_new_certificate_on_sighup(sandmoat):

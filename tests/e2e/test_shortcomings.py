@@ -22,7 +22,7 @@ def test_a_filter_that_does_not_finish_is_named_and_fails_the_run(sandmoat):
 
 
 def test_a_background_job_that_is_killed_is_named(sandmoat):
-    result = sandmoat.sh("sleep 90 & echo ok")
+    result = sandmoat.sh("sleep 90 & echo ok", "--out", "got")
     assert (result.out, "still running" in result.err, "sleep" in result.err) == ("ok\n", True, True)
 
 
