@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "guest/offspring.hpp"
+#include "guest/wire/printable.hpp"
 
 namespace sandmoat::guest {
 namespace {
@@ -76,7 +77,7 @@ Streams open_terminal(std::uint16_t rows, std::uint16_t columns) {
   if (failure == ENOENT && argv.front().find('/') != std::string::npos && ::access(argv.front().c_str(), F_OK) == 0) {
     cause = "its interpreter was not found; check its #! line, which must not end in CR";
   }
-  write_all(STDERR_FILENO, "sandmoat: " + argv.front() + ": " + cause + "\n");
+  write_all(STDERR_FILENO, "sandmoat: " + wire::printable(argv.front()) + ": " + cause + "\n");
   ::_exit(failure == ENOENT ? 127 : 126);
 }
 

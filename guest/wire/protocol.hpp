@@ -9,6 +9,7 @@
 
 #include "guest/tree/entry.hpp"
 #include "guest/wire/codec.hpp"
+#include "guest/wire/mask.hpp"
 
 /// The host and the guest exchange frames: a 4-byte length (low byte first), a type, and a payload of that length.
 /// A connection carries one request at a time, so a slow transfer holds up nothing else. Any reply may be `Failure`.
@@ -236,11 +237,11 @@ template <> struct Members<tree::Entry> {
 };
 // clang-format on
 
-/// The first 4 KiB of a command, which is what is kept of it.
+/// What is kept of a command: its first 4 KiB, with its secrets masked.
 inline std::vector<std::string> abridged(const std::vector<std::string>& argv) {
   std::vector<std::string> kept;
   std::size_t left = 4 * KiB;
-  for (const auto& argument : argv) {
+  for (const auto& argument : masked(argv)) {
     if (left == 0) break;
     kept.push_back(argument.substr(0, left));
     left -= std::min(left, argument.size() + 8);

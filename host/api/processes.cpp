@@ -47,7 +47,9 @@ Json shortcomings(const wire::Process& report, const Call& call, const Call::Ins
   Json members = Json::object();
   if (report.saw_memory_kill) {
     const Usage usage = call.engine.usage(inside.run.sandbox).value_or(Usage());
-    if (std::ranges::count(usage.limits_reached, "memory") > 0) members["limits_reached"].push_back("memory");
+    for (const std::string& limit : usage.limits_reached) {
+      if (limit == "memory" || limit == "machine_memory") members["limits_reached"].push_back(limit);
+    }
   }
   if (report.filled_disk) members["limits_reached"].push_back("disk");
   if (!report.left_running.empty()) members["left_running"] = report.left_running;

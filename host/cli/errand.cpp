@@ -92,6 +92,9 @@ std::string left_running(const Json& process) {
 }
 
 std::string limit_line(const std::string& limit, const Json& limits) {
+  if (limit == "machine_memory") {
+    return "a process was killed because the sandboxes on this machine together ran out of memory; run fewer at once";
+  }
   if (!limits.value(limit, Json()).is_number()) return "the run reached its " + limit + " limit";
   const auto value = limits.at(limit).get<std::int64_t>();
   if (limit == "memory") {
@@ -120,7 +123,8 @@ int report_ending(const Json& run) {
     return status_deadline;
   }
   if (reason == "out_of_memory") {
-    say(limit_line("memory", run.at("limits")));
+    const bool together = std::ranges::count(run.at("usage").at("limits_reached"), "machine_memory") > 0;
+    say(limit_line(together ? "machine_memory" : "memory", run.at("limits")));
     return status_killed;
   }
   say("the run ended: " + (run.at("end_detail").is_string() ? run.at("end_detail") : reason).get<std::string>());
