@@ -42,7 +42,8 @@ class SqlEpochStore : public EpochStore {
 
   void revoke(const std::string& run, Time now) override {
     database_.change(Query("UPDATE epochs SET state = 'revoked', revoked_at = ? WHERE run = ? AND state <> 'revoked'",
-                           {stored(now), run}));
+                           {stored(now), run}),
+                     {Urgency::cleanup});
   }
 
   std::optional<Time> last_revocation(const std::string& address) override {

@@ -46,6 +46,26 @@ std::vector<Migration> schema(const Database& database) {
            },
        .oldest_reader = 1,
        .oldest_release = "0.1.0"},
+      {.statements =
+           {
+               "CREATE INDEX events_by_turn ON events (run, turn, seq) WHERE turn <> ''",
+               "CREATE TABLE write_checks (count BIGINT NOT NULL)",
+               "INSERT INTO write_checks VALUES (0)",
+               // Nobody knows how long the records of the first format were meant to be kept. So those that were made
+               // before `spared_before` are not pruned until a retention is set.
+               "CREATE TABLE retention (length BIGINT NOT NULL, set_by_server BIGINT NOT NULL,"
+               " spared_before BIGINT NOT NULL)",
+               "INSERT INTO retention SELECT 0, 0, COALESCE(MAX(time) + 1, 0) FROM events",
+               "CREATE TABLE project_starts (project TEXT PRIMARY KEY, generation BIGINT NOT NULL,"
+               " run_position BIGINT NOT NULL, event_seq BIGINT NOT NULL)",
+               "INSERT INTO project_starts SELECT project, 1, 0, MAX(seq) FROM events"
+               " WHERE run = '' AND type = 'project.deleted' GROUP BY project",
+               "UPDATE project_starts SET run_position = (SELECT COALESCE(MAX(position), 0) FROM runs"
+               " WHERE runs.project = project_starts.project"
+               " AND EXISTS (SELECT 1 FROM events WHERE run = runs.id AND seq <= project_starts.event_seq))",
+           },
+       .oldest_reader = 1,
+       .oldest_release = "0.1.0"},
   };
   std::ranges::copy(database.own_tables(), std::back_inserter(migrations.front().statements));
   return migrations;
@@ -71,7 +91,7 @@ void migrate(Database& database, std::span<const Migration> migrations) {
   database.read([&](Connection& connection) { format = stored_format(connection); });
   if (format >= known) return;
 
-  database.write([&](Connection& connection) {
+  database.write_with({Urgency::cleanup}, [&](Connection& connection) {
     format = stored_format(connection);  // Another host may have held the lock first.
     if (format >= known) return;
     connection.execute(

@@ -9,16 +9,46 @@ bool take(Connection& connection, const std::string& table, const std::string& i
   return connection.execute(Query("DELETE FROM " + table + " WHERE id = ? AND document = ?", {id, expected})) == 1;
 }
 
+// Leaves all that is stored under the project's name to the past.
+void move_start(Connection& connection, const std::string& project) {
+  connection.execute(Query(
+      "INSERT INTO project_starts (project, generation, run_position, event_seq) VALUES (?, 1,"
+      " (SELECT COALESCE(MAX(position), 0) FROM runs WHERE project = ?), (SELECT COALESCE(MAX(seq), 0) FROM events))"
+      " ON CONFLICT (project) DO UPDATE SET generation = project_starts.generation + 1,"
+      " run_position = excluded.run_position, event_seq = excluded.event_seq",
+      {project, project}));
+  connection.execute(Query("DELETE FROM daily_tokens WHERE project = ?", {project}));
+}
+
+class SqlProjectStarts : public ProjectStarts {
+ public:
+  explicit SqlProjectStarts(Database& database) : database_(database) {}
+
+  ProjectStart start_of(const std::string& project) override {
+    const Query query("SELECT generation, run_position, event_seq FROM project_starts WHERE project = ?", {project});
+    const auto convert = [](const Row& row) { return ProjectStart{row.integer(0), row.integer(1), row.integer(2)}; };
+    return first(database_.select(query, convert)).value_or(ProjectStart());
+  }
+
+ private:
+  Database& database_;
+};
+
 class SqlProjectStore : public ProjectStore {
  public:
   explicit SqlProjectStore(Database& database) : database_(database) {}
 
   bool swap(const ProjectRecord& project, const std::string& expected, std::span<Event> events) override {
-    return write_if(events, [&](Connection& connection) {
+    const bool deletes = project.document.empty();
+    return write_if(deletes && !expected.empty() ? revoking : granting, [&](Connection& connection) {
       if (!take(connection, "projects", project.id, expected)) return false;
-      connection.execute(project.document.empty() ? Query("DELETE FROM api_keys WHERE project = ?", {project.id})
-                                                  : Query("INSERT INTO projects (id, document) VALUES (?, ?)",
-                                                          {project.id, project.document}));
+      insert_events(connection, events);
+      if (deletes) {
+        connection.execute(Query("DELETE FROM api_keys WHERE project = ?", {project.id}));
+        move_start(connection, project.id);
+      } else {
+        connection.execute(Query("INSERT INTO projects (id, document) VALUES (?, ?)", {project.id, project.document}));
+      }
       return true;
     });
   }
@@ -30,12 +60,12 @@ class SqlProjectStore : public ProjectStore {
     const Query query(
         "INSERT INTO api_keys (id, project, name, hash, created_at, expires_at) VALUES (?, ?, ?, ?, ?, ?)",
         {key.id, key.project, key.name, key.hash, stored(key.created_at), stored(key.expires_at)});
-    write_if(events, [&](Connection& connection) { return connection.execute(query) == 1; });
+    change_key(granting, query, events);
   }
 
   bool remove_key(const std::string& project, const std::string& id, std::span<Event> events) override {
     const Query query("DELETE FROM api_keys WHERE project = ? AND id = ?", {project, id});
-    return write_if(events, [&](Connection& connection) { return connection.execute(query) == 1; });
+    return change_key(revoking, query, events);
   }
 
   std::optional<KeyRecord> find_key(const std::string& hash) override { return first(keys_where("hash = ?", hash)); }
@@ -60,13 +90,22 @@ class SqlProjectStore : public ProjectStore {
   }
 
  private:
-  bool write_if(std::span<Event> events, const std::function<bool(Connection&)>& work) {
+  // A power cut must never bring back a key, a project or a wider ceiling.
+  static constexpr WriteOptions granting{.sync = true};
+  static constexpr WriteOptions revoking{.urgency = Urgency::revocation, .sync = true};
+
+  bool write_if(const WriteOptions& options, const std::function<bool(Connection&)>& work) {
     bool written = false;
-    database_.write([&](Connection& connection) {
-      written = work(connection);
-      if (written) insert_events(connection, events);
-    });
+    database_.write_with(options, [&](Connection& connection) { written = work(connection); });
     return written;
+  }
+
+  bool change_key(const WriteOptions& options, const Query& query, std::span<Event> events) {
+    return write_if(options, [&](Connection& connection) {
+      if (connection.execute(query) != 1) return false;
+      insert_events(connection, events);
+      return true;
+    });
   }
 
   std::vector<ProjectRecord> projects(const std::string& clause, std::vector<Value> values) {
@@ -89,6 +128,10 @@ class SqlProjectStore : public ProjectStore {
 
 std::unique_ptr<ProjectStore> make_project_store(Database& database) {
   return std::make_unique<SqlProjectStore>(database);
+}
+
+std::unique_ptr<ProjectStarts> make_project_starts(Database& database) {
+  return std::make_unique<SqlProjectStarts>(database);
 }
 
 }  // namespace sandmoat::sql

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "common/store.hpp"
 
@@ -7,14 +8,30 @@ namespace {
 
 std::string first_text(const Row& row) { return row.text(0); }
 
+// Whether an event says that work is being stopped or has ended, or that a file on the drive is being deleted.
+bool is_cleanup(const Event& event) {
+  constexpr std::array types{"command.signalled", "command.finished", "turn.interrupt_requested", "turn.completed"};
+  return std::ranges::find(types, event.type) != types.end() ||
+         ((event.type == "drive.changed" || event.type == "egress.allowed") &&
+          event.data.find(R"("action":"delete /)") != std::string::npos);
+}
+
+WriteOptions options_for(std::span<const Event> events) {
+  return {std::ranges::any_of(events, is_cleanup) ? Urgency::cleanup : Urgency::ordinary};
+}
+
 void admit(Connection& connection, const RunRecord& run, const Admission& admission) {
   if (!admission.check) return;
-  const Query query(
+  // `project || ''` and `position + 0` keep the planner off the indexes of all that was ever run.
+  const std::string others =
+      " AND project || '' = ? AND id <> ?"
+      " AND position + 0 > (SELECT COALESCE(MAX(run_position), 0) FROM project_starts WHERE project = ?)";
+  const std::vector<Value> values{run.project, run.id, run.project};
+  Query query(
       "SELECT COUNT(*), COALESCE(SUM(cpu_millis), 0), COALESCE(SUM(memory), 0),"
-      " (SELECT COUNT(*) FROM runs WHERE created_at > ? AND project || '' = ? AND id <> ?)"
-      // `project || ''` keeps the planner off the index of all that the project ever ran.
-      " FROM runs WHERE finished = 0 AND ended_at = 0 AND project || '' = ? AND id <> ?",
-      {stored(admission.since), run.project, run.id, run.project, run.id});
+      " (SELECT COUNT(*) FROM runs WHERE created_at > ?",
+      {stored(admission.since)});
+  query.add(others, values).add(") FROM runs WHERE finished = 0 AND ended_at = 0").add(others, values);
   const Row load = connection.select(query).at(0);
   admission.check({load.integer(0), load.integer(1), load.integer(2), load.integer(3)});
 }
@@ -29,12 +46,14 @@ class SqlRunStore : public RunStore {
   bool adopt_orphans(const std::string& host) override {
     const auto dead = dead_among("SELECT DISTINCT host FROM runs WHERE finished = 0", host);
     return !dead.empty() &&
-           database_.change(Query("UPDATE runs SET host = ? WHERE finished = 0", {host}).add_in("host", dead)) > 0;
+           database_.change(Query("UPDATE runs SET host = ? WHERE finished = 0", {host}).add_in("host", dead),
+                            {Urgency::cleanup}) > 0;
   }
 
   void publish(const std::string& host, const std::string& address) override {
     const auto dead = dead_among("SELECT host FROM host_addresses", host);
-    database_.write([&](Connection& connection) {
+    // A server must be able to start on a full disk, since it takes one to end runs.
+    database_.write_with({Urgency::cleanup}, [&](Connection& connection) {
       if (!dead.empty()) connection.execute(Query("DELETE FROM host_addresses WHERE 1 = 1").add_in("host", dead));
       connection.execute(Query("INSERT INTO host_addresses (host, address) VALUES (?, ?) ON CONFLICT (host) DO NOTHING",
                                {host, address}));
@@ -75,14 +94,15 @@ class SqlRunStore : public RunStore {
     if (run.finished) query.add(", finished = 1");  // Naming the column at all would rewrite its index.
     query.add(" WHERE id = ? AND host = ?", {run.id, run.host});
     bool ours = false;
-    database_.write([&](Connection& connection) {
-      admit(connection, run, admission);
-      ours = connection.execute(query) == 1;
-      if (!ours) return;
-      insert_events(connection, events);
-      database_.announce(connection, run.id,
-                         run.ended_at || std::ranges::count(events, "run.updated", &Event::type) > 0);
-    });
+    database_.write_with(
+        run.ended_at ? WriteOptions{Urgency::cleanup} : options_for(events), [&](Connection& connection) {
+          admit(connection, run, admission);
+          ours = connection.execute(query) == 1;
+          if (!ours) return;
+          insert_events(connection, events);
+          database_.announce(connection, run.id,
+                             run.ended_at || std::ranges::count(events, "run.updated", &Event::type) > 0);
+        });
     return ours;
   }
 
@@ -110,7 +130,7 @@ class SqlRunStore : public RunStore {
   }
 
   void append(std::span<Event> events) override {
-    database_.write([&](Connection& connection) {
+    database_.write_with(options_for(events), [&](Connection& connection) {
       insert_events(connection, events);
       if (!events.empty()) database_.announce(connection, events.front().run, false);
     });
@@ -120,6 +140,7 @@ class SqlRunStore : public RunStore {
     Query select("SELECT seq, time, type, project, run, turn, actor, origin, host, data FROM events WHERE seq > ?",
                  {query.after});
     select.add_equal("project", query.project).add_equal("run", query.run).add_equal("turn", query.turn);
+    if (!query.turn.empty()) select.add(" AND turn <> ''");  // This lets the planner use `events_by_turn`.
     select.add_equal("host", query.host).add_in("type", query.types);
     if (query.since) select.add(" AND time >= ?", {stored(query.since)});
     if (query.until) select.add(" AND time < ?", {stored(query.until)});
@@ -135,10 +156,12 @@ class SqlRunStore : public RunStore {
       connection.execute(
           Query("UPDATE runs SET input_tokens = input_tokens + ?, output_tokens = output_tokens + ? WHERE id = ?",
                 {tokens.input, tokens.output, run}));
+      // A run may be counted late, when its project's name has passed to another.
       connection.execute(
-          Query("INSERT INTO daily_tokens (project, day, tokens) VALUES (?, ?, ?)"
+          Query("INSERT INTO daily_tokens (project, day, tokens) SELECT ?, ?, ? WHERE NOT EXISTS (SELECT 1 FROM runs"
+                " JOIN project_starts USING (project) WHERE id = ? AND position <= run_position)"
                 " ON CONFLICT (project, day) DO UPDATE SET tokens = daily_tokens.tokens + excluded.tokens",
-                {project, stored(day), tokens.total()}));
+                {project, stored(day), tokens.total(), run}));
       // Yesterday stays for hosts whose clocks are behind.
       connection.execute(Query("DELETE FROM daily_tokens WHERE project = ? AND day < ?",
                                {project, stored(day - std::chrono::days(1))}));
@@ -158,7 +181,7 @@ class SqlRunStore : public RunStore {
 
   void unreserve(const std::vector<std::string>& sandboxes) override {
     if (sandboxes.empty()) return;
-    database_.write([&](Connection& connection) {
+    database_.write_with({Urgency::cleanup}, [&](Connection& connection) {
       for (const auto& name : sandboxes) {
         connection.execute(Query("DELETE FROM reservations WHERE sandbox = ?", {name}));
       }

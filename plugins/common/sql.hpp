@@ -68,6 +68,18 @@ Duration timeout_in(const Settings& settings, const std::string& plugin);
 inline constexpr Setting timeout_setting{"timeout", SettingType::duration,
                                          "How long a call may wait for the database. Default: 30s."};
 
+/// Which writes get the room that a database keeps for when its disk is full.
+enum class Urgency : std::uint8_t {
+  ordinary,    ///< None of it.
+  cleanup,     ///< Most of it. Such a write records that work has ended, or that room is being freed.
+  revocation,  ///< All of it.
+};
+
+struct WriteOptions {
+  Urgency urgency = Urgency::ordinary;
+  bool sync = false;  ///< The commit waits for the disk, whatever the database's settings say.
+};
+
 /// What differs between databases.
 class Database : public Interface {
  public:
@@ -76,6 +88,7 @@ class Database : public Interface {
   virtual void read(const Work& work) = 0;
   /// Runs `work` in a transaction that no other write overlaps, and rolls it back if anything throws.
   virtual void write(const Work& work) = 0;
+  virtual void write_with(const WriteOptions& /*options*/, const Work& work) { write(work); }
   /// The column type of a primary key that counts up and is never reused.
   [[nodiscard]] virtual std::string serial_type() const = 0;
   /// What it needs beside the first format's tables, as statements.
@@ -98,9 +111,9 @@ class Database : public Interface {
     return found;
   }
   /// One statement. Returns how many rows it changed.
-  std::size_t change(const Query& query) {
+  std::size_t change(const Query& query, const WriteOptions& options = {}) {
     std::size_t changed = 0;
-    write([&](Connection& connection) { changed = connection.execute(query); });
+    write_with(options, [&](Connection& connection) { changed = connection.execute(query); });
     return changed;
   }
 };

@@ -49,6 +49,8 @@ Address::Address(const std::string& given, Duration longest_statement)
                   {"tcp_user_timeout", "10000"},
                   {"keepalives_idle", "5"},
                   {"keepalives_interval", "2"}});
+  // During a failover the address may lead to a standby. A connection to that would stay read-only.
+  options.insert({"target_session_attrs", "read-write"});
 }
 
 }  // namespace sandmoat::postgres

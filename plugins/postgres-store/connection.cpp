@@ -11,6 +11,7 @@ using Result = std::unique_ptr<PGresult, decltype(&::PQclear)>;
 
 constexpr Oid bigint_type = 20;
 constexpr Oid text_type = 25;
+constexpr std::string_view read_only_state = "25006";
 // The server's own timeout comes first, as it says more and keeps the connection.
 constexpr std::chrono::seconds grace{2};
 
@@ -100,12 +101,14 @@ sql::Connection::Outcome PostgresConnection::run(const sql::Query& query) {
   if (status != PGRES_COMMAND_OK && status != PGRES_TUPLES_OK) {
     const char* cause = ::PQresultErrorField(result.get(), PG_DIAG_MESSAGE_PRIMARY);
     const char* state = ::PQresultErrorField(result.get(), PG_DIAG_SQLSTATE);
+    if (state != nullptr && state == read_only_state) read_only_ = true;
     throw explained(cause != nullptr ? cause : ::PQerrorMessage(handle()), state != nullptr ? state : "");
   }
   return {rows_of(result.get()), std::strtoull(::PQcmdTuples(result.get()), nullptr, 10)};
 }
 
 bool PostgresConnection::tidy() {
+  if (read_only_) return false;  // A new connection may reach a server that takes writes.
   try {
     const PGTransactionStatusType status = ::PQtransactionStatus(handle());
     if (status == PQTRANS_INTRANS || status == PQTRANS_INERROR) execute("ROLLBACK");

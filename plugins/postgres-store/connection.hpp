@@ -27,6 +27,7 @@ class PostgresConnection : public sql::Connection {
   std::unique_ptr<PGconn, decltype(&::PQfinish)> handle_{nullptr, ::PQfinish};
   Duration timeout_;
   bool silent_ = false;
+  bool read_only_ = false;
 };
 
 }  // namespace sandmoat::postgres

@@ -23,6 +23,17 @@ void PostgresDatabase::write(const Work& work) {
       });
 }
 
+// Every value of `synchronous_commit` but "off" waits for the primary's disk, and is the operator's choice.
+void PostgresDatabase::write_with(const sql::WriteOptions& options, const Work& work) {
+  write([&](sql::Connection& connection) {
+    if (options.sync) {
+      connection.execute(
+          "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'");
+    }
+    work(connection);
+  });
+}
+
 // Unlike `to_regclass`, the view does not answer from a cache that another host's migration has outdated.
 bool PostgresDatabase::has_table(sql::Connection& connection, const std::string& name) {
   return !connection

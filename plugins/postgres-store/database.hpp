@@ -11,6 +11,7 @@ class PostgresDatabase : public sql::Database {
 
   void read(const Work& work) override { pool_.use(work); }
   void write(const Work& work) override;
+  void write_with(const sql::WriteOptions& options, const Work& work) override;
   [[nodiscard]] std::string serial_type() const override { return "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"; }
   [[nodiscard]] std::vector<std::string> own_tables() const override { return {Leases::table}; }
   bool has_table(sql::Connection& connection, const std::string& name) override;

@@ -1,7 +1,6 @@
 #include "database.hpp"
 
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 
 #include <sqlite3.h>
 
@@ -35,6 +34,8 @@ SqliteDatabase::SqliteDatabase(std::string path, bool sync, Duration timeout)
   locks_.reset(checked(::open(locks.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600), locks));
   // SQLite would make the file readable by all. It is not opened here, as closing it would drop SQLite's locks.
   ::mknod(path_.c_str(), S_IFREG | 0600, 0);
+  files_.remember(locks);
+  files_.remember(path_);
 }
 
 void SqliteDatabase::open(Line& line) const {
@@ -45,22 +46,52 @@ void SqliteDatabase::open(Line& line) const {
   // when the last host leaves, and is kept short instead, since the next host has to read all of it.
   ::sqlite3_db_config(handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);
   ::sqlite3_wal_autocheckpoint(handle, 256);
-  connection->execute(sync_ ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
+  connection->execute("PRAGMA synchronous = NORMAL");
+  line.file = ::sqlite3_db_filename(handle, "main");
   line.connection = std::move(connection);
+}
+
+void SqliteDatabase::set_sync(Line& line, bool sync) {
+  if (sync == line.syncs) return;
+  line.connection->execute(sync ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
+  line.syncs = sync;
+}
+
+void SqliteDatabase::require_in_place(Line& line) {
+  if (const std::string lost = files_.lost(); !lost.empty()) {
+    // The newest records are only in the log, which we still have open. They are saved into the database, unless
+    // another process has begun a new log.
+    if (line.connection && lost == line.file + "-wal" && size_of(lost) == 0) {
+      ::sqlite3_wal_checkpoint_v2(line.connection->handle(), "main", SQLITE_CHECKPOINT_TRUNCATE, nullptr, nullptr);
+    }
+    throw Error(code::unavailable, lost + " was deleted or replaced while it was in use; restart sandmoat");
+  }
+  // A database shrinks only if it is vacuumed, or if something is copied over it. A new connection has no cached pages
+  // that would hide the damage.
+  const off_t known = known_size_;
+  const off_t size = size_of(path_);
+  if (size < known) {
+    Line fresh{.give_up_at = line.give_up_at};
+    if (size > 0) open(fresh);
+    if (size == 0 || fresh.connection->select(sql::Query("PRAGMA quick_check(1)")).at(0).text(0) != "ok") {
+      throw Error(code::unavailable, "it was overwritten while it was in use; stop sandmoat, and restore a backup");
+    }
+  }
+  known_size_ = size;
 }
 
 // The time in the queue counts, or behind a stuck lock each caller would wait for the timeouts of all before it.
 void SqliteDatabase::use(Line& line, steady_clock::time_point since, const Work& work) {
   line.give_up_at = since + timeout_;
   try {
+    require_in_place(line);
     if (!line.connection) open(line);
     work(*line.connection);
+    // From its first use of the log, a connection keeps others from removing these two in the ordinary way.
+    if (files_.remember(line.file + "-wal")) files_.remember(line.file + "-shm");
   } catch (const Error& error) {
     if (error.code() != code::unavailable && error.code() != code::no_space) throw;
-    struct statvfs volume{};
-    const bool full = ::statvfs(path_.c_str(), &volume) == 0 &&
-                      ((volume.f_blocks > 0 && volume.f_bavail < 16) || (volume.f_files > 0 && volume.f_favail == 0));
-    if (full) throw Error(code::no_space, "cannot write the store " + path_ + ": the disk is full");
+    if (is_full(path_)) throw Error(code::no_space, "cannot write the store " + path_ + ": the disk is full");
     throw Error(error.code(), "cannot use the store " + path_ + ": " + error.what());
   }
 }
@@ -90,13 +121,15 @@ void SqliteDatabase::log_ahead(sql::Connection& connection) {
   logging_ahead_ = true;
 }
 
-void SqliteDatabase::write(const Work& work) {
+void SqliteDatabase::write_with(const sql::WriteOptions& options, const Work& work) {
   const auto since = steady_clock::now();
   const std::scoped_lock guard(writer_.mutex);
   use(writer_, since, [&](sql::Connection& connection) {
     if (!logging_ahead_) log_ahead(connection);
+    set_sync(writer_, sync_ || options.sync);
     connection.execute("BEGIN IMMEDIATE");
     try {
+      require_room(writer_.file + "-wal", options.urgency);
       work(connection);
       connection.execute("COMMIT");
     } catch (...) {
@@ -104,6 +137,7 @@ void SqliteDatabase::write(const Work& work) {
       ::sqlite3_exec(writer_.connection->handle(), "ROLLBACK", nullptr, nullptr, nullptr);
       throw;
     }
+    require_in_place(writer_);  // The files may have gone while this write waited.
   });
 }
 

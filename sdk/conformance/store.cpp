@@ -222,6 +222,38 @@ void examine_projects(Examiner& examiner, ProjectStore& projects) {
   });
 }
 
+void examine_extensions(Examiner& examiner, Store& store) {
+  if (extension_of<RetentionStore>(store) != nullptr) {
+    examiner.promise("the retention that one instance set, the next reads", [&] {
+      const Retention retention{std::chrono::days(30), false};
+      extension_of<RetentionStore>(store)->set_retention(retention);
+      const auto next = make<Store>(examiner);
+      require(extension_of<RetentionStore>(*next)->retention() == retention, "the retention differs");
+    });
+  }
+  auto* starts = extension_of<ProjectStarts>(store);
+  if (starts == nullptr) return;
+  examiner.promise("deleting a project moves its start past its records, which stay", [&] {
+    RunStore& runs = store.runs();
+    const RunRecord old = add_run(runs, new_run(unique("check")));
+    runs.spend(old.project, old.id, then, {1, 2}, {});
+    require(starts->start_of(old.project).generation == 0, "a new name has a start");
+    require(store.projects().swap({old.project, ""}, "", {}), "it was not deleted");
+    const ProjectStart start = starts->start_of(old.project);
+    require(start.generation > 0 && start.run_position == present(runs.find(old.id), "the old run").position &&
+                start.event_seq >= runs.events({.run = old.id}).at(0).seq,
+            "the start is not past the old records");
+    runs.spend(old.project, old.id, then, {1, 2}, {});
+    require(runs.spent(old.project, then) == 0, "the old run's tokens still count");
+    const RunRecord fresh = new_run(old.project);
+    auto events = new_events(fresh);
+    runs.insert(fresh, events, {then - 1h, [](const Load& load) { require(load.started == 0, "the old run counts"); }});
+    require(
+        present(runs.find(fresh.id), "the new run").position > start.run_position && events[0].seq > start.event_seq,
+        "the new records are not past the start");
+  });
+}
+
 void examine_hosts(Examiner& examiner, Store& store) {
   examiner.promise("what one instance wrote, the next reads, under the same id", [&] {
     const RunRecord run = add_run(make<Store>(examiner)->runs(), new_run(unique("check")));
@@ -263,6 +295,7 @@ void examine_store(Examiner& examiner) {
   examine_runs(examiner, store->runs());
   examine_epochs(examiner, *store);
   examine_projects(examiner, store->projects());
+  examine_extensions(examiner, *store);
   examine_hosts(examiner, *store);
   examiner.promise("`prune` takes old finished runs with their events, and no others", [&] {
     RunStore& runs = store->runs();

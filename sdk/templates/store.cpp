@@ -43,6 +43,7 @@ class MyStore : public Store {
   std::shared_ptr<void> watch(Watcher watcher) override { return inner_->watch(std::move(watcher)); }
   std::string id() override { return inner_->id(); }
   void check() override { inner_->check(); }
+  Interface* query(std::string_view name) override { return inner_->query(name); }
 
  private:
   std::unique_ptr<Store> inner_;

@@ -6,6 +6,8 @@ import socket
 import subprocess
 import tempfile
 import urllib.parse
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from support import BUILD, IS_ROOT
@@ -24,7 +26,8 @@ class Postgres:
             self.port = probe.getsockname()[1]
         for name in ("good.pem", "good.key"):
             shutil.copy(certificates / name, self.folder)
-        (self.folder / "hba").write_text("local all all trust\nhostssl all all samenet scram-sha-256\n")
+        rules = "local all all trust\nlocal replication all trust\nhostssl all all samenet scram-sha-256\n"
+        (self.folder / "hba").write_text(rules)
         for path in [self.folder, *self.folder.iterdir()] if IS_ROOT else []:
             os.chown(path, NOBODY, NOBODY)
         # Under root the server runs as another user, who may be unable to reach the build folder.
@@ -59,6 +62,20 @@ class Postgres:
     def stop(self):
         """As a crash does, with no checkpoint."""
         self.call("pg_ctl", "stop", "--wait", "-D", "data", "-m", "immediate")
+
+    @contextmanager
+    def standby(self) -> Iterator[int]:
+        """Runs a streaming standby of this server, and gives its port."""
+        where = ["-h", self.folder, "-p", str(self.port), "-U", "admin"]
+        self.call("pg_basebackup", *where, "--no-sync", "--checkpoint=fast", "--write-recovery-conf", "-D", "standby")
+        with socket.create_server((self.address, 0)) as probe:
+            port = probe.getsockname()[1]
+        self.call("pg_ctl", "start", "--wait", "-D", "standby", "-l", "standby.log", "-o", f"-p {port}")
+        try:
+            yield port
+        finally:
+            self.call("pg_ctl", "stop", "--wait", "-D", "standby", "-m", "immediate")
+            shutil.rmtree(self.folder / "standby")
 
     def query(self, database, *statements):
         commands = [word for statement in statements for word in ("-c", statement)]

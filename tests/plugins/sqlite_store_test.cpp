@@ -1,5 +1,7 @@
 #include <future>
 
+#include <sqlite3.h>
+
 #include "common/store.hpp"
 #include "plugins/sqlite-store/database.hpp"
 #include "tests/support/helpers.hpp"
@@ -56,6 +58,33 @@ TEST_F(Sqlite, EventsAreFoundByHostAndTime) {
   const auto is = [&](std::size_t index) { return testing::Field(&Event::seq, events.at(index).seq); };
   EXPECT_THAT(store.runs.events({.host = "a.test"}), ElementsAre(is(0), is(2)));
   EXPECT_THAT(store.runs.events({.since = at(2), .until = at(3)}), ElementsAre(is(1)));
+}
+
+TEST_F(Sqlite, FindingATurnDoesNotReadItsRunsOtherEvents) {
+  struct Counting : SqliteDatabase {
+    using SqliteDatabase::SqliteDatabase;
+    void read(const Work& work) override {
+      SqliteDatabase::read([&](sql::Connection& connection) {
+        work(connection);
+        sqlite3* handle = static_cast<SqliteConnection&>(connection).handle();
+        for (sqlite3_stmt* one = nullptr; (one = ::sqlite3_next_stmt(handle, one)) != nullptr;) {
+          steps += ::sqlite3_stmt_status(one, SQLITE_STMTSTATUS_VM_STEP, 1);
+        }
+      });
+    }
+    int steps = 0;
+  };
+  auto database = std::make_unique<Counting>(path, false, std::chrono::seconds(30));
+  int& steps = database->steps;
+  sql::SqlStore store(std::move(database));
+  std::vector events(5000, Event{.type = "message.delta", .run = "one", .turn = "earlier"});
+  events.push_back({.type = "turn.queued", .run = "one", .turn = "last"});
+  store.runs().append(events);
+  store.runs().find("one");
+  steps = 0;
+  EXPECT_EQ(store.runs().events({.run = "one", .turn = "last", .types = {"turn.queued", "turn.completed"}}).size(), 1);
+  EXPECT_EQ(store.runs().events({.run = "one", .turn = "last"}).size(), 1);
+  EXPECT_LT(steps, 500);
 }
 
 TEST_F(Sqlite, AWriteIsAllOrNothing) {

@@ -178,7 +178,8 @@ struct Receipt {
   Time expires_at;
 };
 
-/// Projects and what belongs to them. Where a write takes events, they are stored with it or not at all.
+/// Projects and what belongs to them. Where a write takes events, they are stored with it or not at all. A change to a
+/// project or a key also survives a power cut once it has returned.
 class ProjectStore : public Interface {
  public:
   /// Writes `project`, or without a document deletes it with its keys, if its stored document is still `expected`.
@@ -217,8 +218,52 @@ class Store : public Plugin {
   [[nodiscard]] virtual std::shared_ptr<void> watch(Watcher watcher) = 0;
   /// A DNS label that all hosts on this store see, and that no other store has.
   virtual std::string id() = 0;
-  /// Throws if the store cannot be read now.
+  /// Throws if the store could not keep a new record now. A host calls it at most ten times a second.
   virtual void check() = 0;
 };
+
+// A store may offer the interfaces below through `Plugin::query`. One that wraps another must pass `query` on.
+
+/// How long records are kept.
+struct Retention {
+  Duration length{};
+  bool set_by_server = false;
+  bool operator==(const Retention&) const = default;
+};
+
+/// Keeps the retention with the records, so that a host which lacks the configuration does not shorten it. Without
+/// this interface, an embedded host prunes only if its configuration names a retention.
+class RetentionStore : public Interface {
+ public:
+  static constexpr const char* name = "retention/1";
+
+  /// Empty until one is set.
+  virtual std::optional<Retention> retention() = 0;
+  virtual void set_retention(const Retention& retention) = 0;
+};
+
+/// Where a project's own records start. Those of its name up to here belong to earlier projects.
+struct ProjectStart {
+  std::int64_t generation = 0;    ///< It grows whenever the start moves.
+  std::int64_t run_position = 0;  ///< That of their last run, or 0 if they have none.
+  std::int64_t event_seq = 0;     ///< Their events have no greater one, unless one of their runs has a late event.
+};
+
+/// Keeps apart projects that have the same name one after the other. When `ProjectStore::swap` deletes a project, even
+/// one that is not stored, it moves the name's start past all that is stored. Earlier runs then no longer count in
+/// `Load` or `RunStore::spent`. Without this interface, a name that has records cannot be used again.
+class ProjectStarts : public Interface {
+ public:
+  static constexpr const char* name = "project-starts/1";
+
+  /// All zero for a name that was never deleted.
+  virtual ProjectStart start_of(const std::string& project) = 0;
+};
+
+/// Null if the store does not offer it.
+template <class Extension>
+Extension* extension_of(Store& store) {
+  return static_cast<Extension*>(store.query(Extension::name));
+}
 
 }  // namespace sandmoat

@@ -1,0 +1,76 @@
+#include "files.hpp"
+
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include <algorithm>
+
+#include <sandmoat/fd.hpp>
+
+namespace sandmoat::sqlite {
+namespace {
+
+// The reserve is this size, or an eighth of a smaller disk. Ending a run takes about 100 KiB of it.
+constexpr std::int64_t largest_reserve = 16 * MiB;
+
+bool has_no_blocks(const struct statvfs& volume) {
+  return volume.f_blocks > 0 && (::geteuid() == 0 ? volume.f_bfree : volume.f_bavail) < 16;
+}
+
+}  // namespace
+
+bool OpenFiles::remember(const std::string& path) {
+  const std::scoped_lock lock(mutex_);
+  if (inodes_.contains(path)) return true;
+  struct stat status{};
+  if (::stat(path.c_str(), &status) < 0) return false;
+  inodes_[path] = {status.st_dev, status.st_ino};
+  return true;
+}
+
+std::string OpenFiles::lost() {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [path, inode] : inodes_) {
+    struct stat status{};
+    const bool gone = ::stat(path.c_str(), &status) < 0 ? errno == ENOENT || errno == ENOTDIR
+                                                        : inode != std::pair(status.st_dev, status.st_ino);
+    if (gone) return path;
+  }
+  return "";
+}
+
+off_t size_of(const std::string& path) {
+  struct stat status{};
+  return ::stat(path.c_str(), &status) == 0 ? status.st_size : 0;
+}
+
+bool is_full(const std::string& path) {
+  struct statvfs volume{};
+  return ::statvfs(path.c_str(), &volume) == 0 &&
+         (has_no_blocks(volume) || (volume.f_files > 0 && volume.f_favail == 0));
+}
+
+void require_room(const std::string& log, sql::Urgency urgency) {
+  struct stat status{};
+  struct statvfs volume{};
+  if (urgency == sql::Urgency::revocation || ::stat(log.c_str(), &status) < 0 || ::statvfs(log.c_str(), &volume) < 0) {
+    return;
+  }
+  const auto full = [] { return Error(code::no_space, "the disk is full"); };
+  const bool ordinary = urgency == sql::Urgency::ordinary;
+  if (ordinary && has_no_blocks(volume)) throw full();
+
+  const std::int64_t reserve =
+      std::min(largest_reserve, static_cast<std::int64_t>(volume.f_blocks / 8 * volume.f_frsize));
+  const std::int64_t spare = status.st_blocks * S_BLKSIZE - status.st_size;
+  if (spare >= reserve) return;
+  // SQLite holds no lock on the log, so closing this descriptor drops none. A little more is allocated than is needed,
+  // so that the next writes need not do it again.
+  const Fd file(::open(log.c_str(), O_WRONLY | O_CLOEXEC));
+  if (::fallocate(file.get(), FALLOC_FL_KEEP_SIZE, 0, status.st_size + reserve + reserve / 16) == 0) return;
+  if (errno != ENOSPC && errno != EDQUOT) return;  // This file system cannot reserve room.
+  // Cleaning up may use the reserve, except for the last quarter, which is for revocations.
+  if (ordinary || spare < reserve / 4) throw full();
+}
+
+}  // namespace sandmoat::sqlite
