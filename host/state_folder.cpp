@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "core/secrets.hpp"
+#include "host/input/field.hpp"
 #include "host/input/text.hpp"
 #include "host/private_file.hpp"
 
@@ -40,11 +41,17 @@ std::string generated_admin_key(const std::string& folder) {
   const std::string path = folder + "/admin.key";
   if (::access(path.c_str(), F_OK) < 0) {
     write_private_file(path, core::random_secret("sma_") + "\n", Placing::unless_present);
+    // Until the folder is synced too, a power cut can bring back the key that this one replaces.
+    const Fd parent(checked(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), folder));
+    checked(::fsync(parent.get()), folder);
   }
   const auto text = read_file(path, 4096);
   if (!text) checked(-1, path);
-  std::string key(trim(text.value_or("")));
+  std::string key = bare_secret(text.value_or(""));
   if (key.size() < 16) throw Error(code::invalid, path + " holds no key; delete it to get a new one");
+  if (key.find_first_of(std::string_view("\0\r\n", 3)) != std::string::npos) {
+    throw Error(code::invalid, path + " must hold one key on one line, saved as UTF-8");
+  }
   return key;
 }
 

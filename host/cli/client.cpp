@@ -6,6 +6,7 @@
 #include "host/api/api.hpp"
 #include "host/cli/terminal.hpp"
 #include "host/config/install.hpp"
+#include "host/input/field.hpp"
 #include "host/input/text.hpp"
 #include "host/state_folder.hpp"
 
@@ -58,7 +59,7 @@ struct Client::Embedded {
 
 Client::Client(const Options& options, Reach reach, const std::function<void(Config&)>& adjust) {
   std::string url = options.server.empty() ? variable("SANDMOAT_URL") : options.server;
-  std::string key(trim(variable("SANDMOAT_API_KEY")));
+  std::string key = bare_secret(variable("SANDMOAT_API_KEY"));
   if (!url.empty() && !options.overrides.accept.empty()) {
     throw Error(code::invalid, "`--accept` is the choice of the server's operator, so it cannot go with a server");
   }

@@ -213,11 +213,17 @@ std::optional<std::string> Field::secret() const {
     source = required((*this)["file"].path());
     const auto contents = read_file(source, max_secret);
     if (!contents) fail("cannot be read from " + source + ": " + errno_text(errno));
-    value = contents->substr(contents->starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
+    value = *contents;
   }
   if (value.size() > max_secret) fail("is longer than 64KiB in " + source);
-  if (trim(value).empty()) fail("is empty in " + source);
-  return std::string(trim(value));
+  value = bare_secret(value);
+  if (value.empty()) fail("is empty in " + source);
+  return value;
+}
+
+std::string bare_secret(std::string_view text) {
+  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
+  return std::string(trim(text));
 }
 
 Field parse_json(std::string_view text) {

@@ -81,6 +81,10 @@ class Field {
 inline constexpr int max_nesting = 32;
 inline constexpr std::size_t max_values = 100'000;
 
+/// A secret without what an editor puts around it: a byte order mark, spaces and line ends. It is also for the value of
+/// a variable, which is often the contents of a file.
+std::string bare_secret(std::string_view text);
+
 /// Parses a request's body. An empty one reads as `{}`.
 Field parse_json(std::string_view text);
 
