@@ -128,7 +128,10 @@ int key_list_command(const Options& options) {
 }
 
 int key_revoke_command(const Options& options) {
-  Client(options, Reach::either).call("DELETE", keys_path(options) + "/" + percent_encode(options.words.at(0)));
+  const std::string& id = options.words.at(0);
+  // It is not quoted, since people paste the key itself here.
+  if (!is_dns_label(id)) throw Error(code::invalid, "that is not a key's id; `sandmoat key list` lists them");
+  Client(options, Reach::either).call("DELETE", keys_path(options) + "/" + id);
   return 0;
 }
 

@@ -12,6 +12,9 @@ namespace sandmoat::host::cli {
 namespace {
 
 // One command's flags. They are declared only for the command that is called, which saves a run half a millisecond.
+// An unset variable must not turn a command on the default server or state folder.
+std::string refuse_empty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
+
 class Flags {
  public:
   Flags(CLI::App& app, Options& options) : app_(app), options_(options) {}
@@ -50,7 +53,8 @@ class Flags {
   void client() {
     config();
     app_.add_option("--server", options_.server, "A server, with its key in SANDMOAT_API_KEY [SANDMOAT_URL]")
-        ->type_name("URL");
+        ->type_name("URL")
+        ->check(refuse_empty);
   }
   void host() {
     many("--accept", options_.overrides.accept, "NAME", "Accept a weaker mode; `sandmoat doctor` names them");
@@ -60,8 +64,8 @@ class Flags {
         ->check(CLI::IsMember({"text", "json"}).description(""));
   }
   void image() {
-    setting("--image", &Overrides::image, "IMAGE", "A registry reference, or the ./path of an archive or a root folder")
-        ->check([](const std::string& text) { return text.empty() ? "it is empty" : ""; });
+    setting("--image", &Overrides::image, "IMAGE",
+            "A registry reference, or the ./path of an archive or a root folder");
   }
   void purpose(Purpose value) { options_.overrides.purpose = value; }
   void listen() {
@@ -112,7 +116,7 @@ class Flags {
 
  private:
   CLI::Option* setting(const char* name, std::string Overrides::* member, const char* type, const char* help) {
-    return app_.add_option(name, options_.overrides.*member, help)->type_name(type);
+    return app_.add_option(name, options_.overrides.*member, help)->type_name(type)->check(refuse_empty);
   }
   void many(const std::string& name, std::vector<std::string>& into, const char* type, const char* help) {
     app_.add_option(name, into, help)->allow_extra_args(false)->type_name(type);
