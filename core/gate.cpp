@@ -44,6 +44,7 @@ HttpResponse Gate::serve(const Identity& caller, const HttpRequest& request, con
   const std::string route = service_at(path_in(request.target));
   const std::string subject = "the service '" + percent_encode(route.substr(0, 100), true) + "'";
   if (!has_route(caller.grants.services, route)) throw Error(code::not_granted, "this run was not granted " + subject);
+  projects_.require_not_replaced(caller.project, caller.run);
   HttpRequest below = request;
   below.target.erase(0, route.size() + 1);
   try {
@@ -65,6 +66,7 @@ std::vector<Gate::Budget> Gate::budgets(const Identity& caller) {
   if (!catch_up()) throw Error(code::unavailable, "the store cannot count tokens");
   const auto record = parts_.store.runs().find(caller.run);
   if (!record) throw no_such_run(caller.run);
+  projects_.require_not_replaced(caller.project, caller.run);
   const Quota quota = projects_.require(caller.project).quota;
   std::vector<Budget> all;
   if (const auto most = from_record(*record).max_tokens) all.push_back({"max_tokens", *most - record->tokens.total()});

@@ -131,7 +131,8 @@ struct Policy {
   PoolPolicy pool;
   std::optional<Duration> idle_timeout;
   Duration approval_timeout = std::chrono::minutes(5);
-  std::optional<Duration> retention = std::chrono::days(30);  ///< Empty if this host leaves pruning to another.
+  std::optional<Duration> retention;  ///< Empty unless the configuration names one.
+  bool prunes = true;                 ///< Whether this host deletes old records.
 
   [[nodiscard]] HarnessTraits harness_of(const Template& base) const {
     const auto found = harnesses.find(base.harness);

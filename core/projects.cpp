@@ -111,8 +111,8 @@ std::vector<Project> Projects::list() {
   return sorted;
 }
 
-bool Projects::swap(const ProjectRecord& project, const std::string& expected, Note note) {
-  return parts_.journal.record(project.id, "", {std::move(note)}, [&](std::span<Event> events) {
+bool Projects::swap(const ProjectRecord& project, const std::string& expected, std::vector<Note> notes) {
+  return parts_.journal.record(project.id, "", std::move(notes), [&](std::span<Event> events) {
     return parts_.store.projects().swap(project, expected, events);
   });
 }
@@ -121,9 +121,23 @@ void Projects::create(const Project& project, const std::string& actor) {
   const Error taken(code::conflict, "the project '" + project.id + "' exists already");
   if (find(project.id)) throw Error(taken);
   if (list().size() >= max_projects) throw Error(code::limit_reached, "there are 10000 projects already");
-  // Keys that are left from a declared project of this name must not open the new one.
-  revoke_keys(project.id, actor);
-  if (!swap(to_record(project), "", {"project.created", describe(project), actor})) throw Error(taken);
+  if (extension_of<ProjectStarts>(parts_.store) == nullptr &&
+      !parts_.store.runs().events({.project = project.id, .limit = 1}).empty()) {
+    throw Error(code::conflict, "the store has records of an earlier project '" + project.id +
+                                    "', and its plugin cannot keep a new one from seeing them; choose another name");
+  }
+  // A project of this name that was taken out of the configuration was never deleted, and may have left keys.
+  if (!erase(project.id, "", actor)) throw Error(taken);
+  if (!swap(to_record(project), "", {Note("project.created", describe(project), actor)})) throw Error(taken);
+}
+
+bool Projects::erase(const std::string& id, const std::string& expected, const std::string& actor) {
+  std::vector<Note> notes;
+  for (const KeyRecord& key : parts_.store.projects().keys(id)) {
+    notes.emplace_back("key.revoked", Json{{"id", key.id}}, actor);
+  }
+  if (!expected.empty()) notes.emplace_back("project.deleted", Json{{"id", id}}, actor);
+  return swap({id, ""}, expected, std::move(notes));
 }
 
 std::string Projects::stored_document(const std::string& id) {
@@ -140,7 +154,7 @@ Project Projects::update(const std::string& id, const std::function<void(Project
     const std::string before = stored_document(id);
     Project project = from_document(id, before);
     change(project);
-    if (swap(to_record(project), before, {"project.updated", describe(project), actor})) return project;
+    if (swap(to_record(project), before, {Note("project.updated", describe(project), actor)})) return project;
   }
 }
 
@@ -151,9 +165,36 @@ void Projects::remove(const std::string& id, const std::string& actor) {
     for (const RunRecord& run : parts_.store.runs().list({.project = id, .unfinished = true, .limit = INT32_MAX})) {
       if (!from_record(run).ending) throw Error(code::conflict, "the project '" + id + "' still has the run " + run.id);
     }
-    revoke_keys(id, actor);
-    if (swap({id, ""}, before, {"project.deleted", {{"id", id}}, actor})) return;
+    if (erase(id, before, actor)) return;
   }
+}
+
+ProjectStart Projects::start_of(const std::string& project) {
+  auto* starts = extension_of<ProjectStarts>(parts_.store);
+  return starts != nullptr ? starts->start_of(project) : ProjectStart();
+}
+
+std::string Projects::unique_name(const std::string& project) {
+  const std::int64_t generation = start_of(project).generation;
+  return generation == 0 ? project : project + "#" + std::to_string(generation);
+}
+
+bool Projects::owns_run(const std::string& project, const std::string& run) {
+  const auto record = parts_.store.runs().find(run);
+  return record && record->project == project && record->position > start_of(project).run_position;
+}
+
+void Projects::require_not_replaced(const std::string& project, const std::string& run) {
+  if (start_of(project).run_position == 0 || owns_run(project, run)) return;
+  throw Error(code::forbidden, "the run's project no longer exists, and its name has passed to another");
+}
+
+// Runs are listed newest first, so a page that loses some here is the last one.
+std::vector<RunRecord> Projects::own_runs(const RunQuery& query) {
+  auto records = parts_.store.runs().list(query);
+  const ProjectStart start = start_of(query.project);
+  std::erase_if(records, [&](const RunRecord& record) { return record.position <= start.run_position; });
+  return records;
 }
 
 Projects::NewKey Projects::create_key(const std::string& project, const std::string& name,
@@ -174,20 +215,10 @@ Projects::NewKey Projects::create_key(const std::string& project, const std::str
   return key;
 }
 
-void Projects::revoke_key(const std::string& project, const std::string& id, const std::string& actor) {
-  const auto remove = [&](std::span<Event> events) { return parts_.store.projects().remove_key(project, id, events); };
-  if (!parts_.journal.record(project, "", {Note("key.revoked", {{"id", id}}, actor)}, remove)) {
-    throw Error(code::not_found, "the project " + project + " has no key '" + id + "'");
-  }
-}
-
-void Projects::revoke_keys(const std::string& project, const std::string& actor) {
-  for (const KeyRecord& key : parts_.store.projects().keys(project)) revoke_key(project, key.id, actor);
-}
-
 std::optional<KeyRecord> Projects::authenticate(const std::string& secret) {
   auto key = parts_.store.projects().find_key(sha256(secret));
-  if (!key || (key->expires_at && *key->expires_at <= parts_.host.now()) || !find(key->project)) return std::nullopt;
+  if (!key || revocations_.refuses(*key)) return std::nullopt;
+  if ((key->expires_at && *key->expires_at <= parts_.host.now()) || !find(key->project)) return std::nullopt;
   return key;
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/ports.hpp"
+#include "core/revocations.hpp"
 
 namespace sandmoat::core {
 
@@ -27,22 +28,35 @@ class Projects {
   Project update(const std::string& id, const std::function<void(Project&)>& change, const std::string& actor);
   void remove(const std::string& id, const std::string& actor);
 
+  /// Where the project's own records start. Its keys see nothing of an earlier project that had its name.
+  ProjectStart start_of(const std::string& project);
+  /// A name for the project that no earlier project had.
+  std::string unique_name(const std::string& project);
+  /// Whether the run is the project's own.
+  bool owns_run(const std::string& project, const std::string& run);
+  /// Throws `forbidden` for a run that has outlived its project, if that project's name has been used again.
+  void require_not_replaced(const std::string& project, const std::string& run);
+  /// The project's own runs among those that `query` finds.
+  std::vector<RunRecord> own_runs(const RunQuery& query);
+
   struct NewKey {
     KeyRecord record;
     std::string secret;  ///< Only its hash is kept.
   };
   NewKey create_key(const std::string& project, const std::string& name, std::optional<Time> expires_at,
                     const std::string& actor);
-  void revoke_key(const std::string& project, const std::string& id, const std::string& actor);
+  Revocations& revocations() { return revocations_; }
   /// Empty unless the key is known, has not expired, and its project exists.
   std::optional<KeyRecord> authenticate(const std::string& secret);
 
  private:
-  void revoke_keys(const std::string& project, const std::string& actor);
+  /// Deletes the project, if it is stored as `expected`, with its keys.
+  bool erase(const std::string& id, const std::string& expected, const std::string& actor);
   std::string stored_document(const std::string& id);
-  bool swap(const ProjectRecord& project, const std::string& expected, Note note);
+  bool swap(const ProjectRecord& project, const std::string& expected, std::vector<Note> notes);
 
   const Parts& parts_;
+  Revocations revocations_{parts_};
 };
 
 /// A project as the API and its events show it.

@@ -67,6 +67,7 @@ Run Runs::update(const std::string& id, const Change& change, const std::string&
   const Time now = parts_.host.now();
   const auto found = projects_.find(before.project);
   if (!found) throw Error(code::forbidden, "the run's project no longer exists, so it cannot be changed");
+  projects_.require_not_replaced(before.project, id);
   const Project& project = *found;
   Run after = amend(before, change.limits, project, *parts_.policy.get(), parts_.runtime, now);
   if (change.allow) {

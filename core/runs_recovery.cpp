@@ -2,6 +2,7 @@
 #include <set>
 
 #include "core/json.hpp"
+#include "core/retention.hpp"
 #include "core/runs.hpp"
 
 namespace sandmoat::core {
@@ -41,8 +42,7 @@ void Runs::reconcile() {
   store.unreserve(void_reservations);
 
   notice_losses();
-  const Time now = parts_.host.now();
-  if (const auto retention = parts_.policy->retention) parts_.store.prune(now - *retention, now);
+  prune_records(parts_.store, *parts_.policy.get(), parts_.host.now());
 }
 
 // No call could reach a run that an embedded host had taken over.

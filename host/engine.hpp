@@ -10,6 +10,7 @@
 #include "host/config/config.hpp"
 #include "host/event_hub.hpp"
 #include "host/exits.hpp"
+#include "host/readiness.hpp"
 #include "host/sandbox/workloads.hpp"
 #include "host/services.hpp"
 #include "host/tasks.hpp"
@@ -66,6 +67,7 @@ class Engine : private RuntimeListener {
   Telemetry& telemetry() { return host_.telemetry(); }
   Runtime& runtime() { return *runtime_; }
   Store& store() { return *store_; }
+  Readiness& readiness() { return readiness_; }
   core::Runs& runs() { return runs_; }
   core::Projects& projects() { return projects_; }
   core::Pool& pool() { return pool_; }
@@ -89,6 +91,7 @@ class Engine : private RuntimeListener {
 
   PluginHost host_;
   std::unique_ptr<Store> store_;
+  Readiness readiness_{*store_, host_};
   std::unique_ptr<Runtime> runtime_;
   bool durable_;
   RunningServices services_;

@@ -127,20 +127,26 @@ class Waiting : public Stream {
 void authorize(const Route& route, const Call& call) {
   if (call.caller.is_admin()) return;
   if (route.kind == Route::admin) throw Error(code::forbidden, "this call needs an admin key");
-  if (call.params.contains("run") && !call.caller.sees(call.run().project)) throw core::no_such_run(call.run_id());
+  if (call.params.contains("run") && !call.engine.projects().owns_run(call.caller.project, call.run_id())) {
+    throw core::no_such_run(call.run_id());
+  }
   if (const auto project = call.params.find("project");
       project != call.params.end() && !call.caller.sees(project->second)) {
     throw Error(code::not_found, "there is no project '" + project->second + "'");
   }
 }
 
-// Idempotency keys are each project's own.
-std::string scope_of(const Route& route, const Call& call, const std::string& body) {
-  if (route.kind == Route::urgent) return call.run_id();
+std::string project_of(const Route& route, const Call& call, const std::string& body) {
   if (call.params.contains("project")) return call.params.at("project");
   if (!call.caller.is_admin() || route.kind == Route::admin) return call.caller.project;
   return call.params.contains("run") ? call.run().project
                                      : parse_json(body)["project"].name().value_or(core::default_name);
+}
+
+// Idempotency keys are each project's own, and do not pass to a later project of the same name.
+std::string scope_of(const Route& route, const Call& call, const std::string& body) {
+  if (route.kind == Route::urgent) return call.run_id();
+  return call.engine.projects().unique_name(project_of(route, call, body));
 }
 
 // A call that broke because its run ended says why the run did.

@@ -8,12 +8,7 @@ HttpResponse healthz(const Call& /*call*/) { return json_response({{"status", "o
 
 // Anyone may ask, so the cause goes to the log alone.
 HttpResponse readyz(const Call& call) {
-  try {
-    call.engine.store().check();
-  } catch (const Error& error) {
-    call.engine.telemetry().log(LogLevel::warning, error.what());
-    throw Error(code::unavailable, "the store cannot be used");
-  }
+  if (!call.engine.readiness().is_ready()) throw Error(code::unavailable, "the store cannot be used");
   return healthz(call);
 }
 

@@ -32,11 +32,25 @@ void require_templates(const Call& call, const Field& body) {
   }
 }
 
+// The next project of this name would get what was left.
+void require_no_data(const Call& call, const std::string& project, const std::string& subject, const char* advice) {
+  const core::Services& services = call.engine.services();
+  const auto holder = std::ranges::find_if(services, [&](const auto& one) { return one.second->holds_data(project); });
+  if (holder == services.end()) return;
+  throw Error(code::conflict, subject + " '" + project + "' still has data in /" + holder->first + "; " + advice);
+}
+
 HttpResponse create_project(const Call& call) {
   const Field body = call.body({"id", "quota", "ceiling"});
   core::Project project{.id = body["id"].required(body["id"].name()), .ceiling = core::Ceiling()};
   read_project(body, project);
   require_templates(call, body);
+  // A project that was taken out of the configuration was never made to empty its drive.
+  if (!call.engine.projects().find(project.id) &&
+      (!call.engine.projects().own_runs({.project = project.id, .limit = 1}).empty() ||
+       !call.engine.store().projects().keys(project.id).empty())) {
+    require_no_data(call, project.id, "an earlier project", "declare it in the configuration again to remove that");
+  }
   call.engine.projects().create(project, call.caller.actor);
   HttpResponse response = json_response(core::describe(project), 201);
   response.headers["location"] = "/v1/projects/" + project.id;
@@ -61,11 +75,9 @@ HttpResponse update_project(const Call& call) {
 }
 
 HttpResponse delete_project(const Call& call) {
-  // The next project of this name would get what was left.
   const core::Project project = call.engine.projects().require(project_id(call));
-  for (const auto& [route, service] : call.engine.services()) {
-    if (project.declared || project.id == core::default_name || !service->holds_data(project.id)) continue;
-    throw Error(code::conflict, "the project '" + project.id + "' still has data in /" + route + "; remove that first");
+  if (!project.declared && project.id != core::default_name) {
+    require_no_data(call, project.id, "the project", "remove that first");
   }
   call.engine.projects().remove(project_id(call), call.caller.actor);
   return no_content();
@@ -97,7 +109,7 @@ HttpResponse list_keys(const Call& call) {
 }
 
 HttpResponse revoke_key(const Call& call) {
-  call.engine.projects().revoke_key(project_id(call), call.params.at("key"), call.caller.actor);
+  call.engine.projects().revocations().revoke(project_id(call), call.params.at("key"), call.caller.actor);
   return no_content();
 }
 

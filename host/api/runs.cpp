@@ -80,7 +80,8 @@ HttpResponse list_runs(const Call& call) {
       throw Error(code::invalid, "each `label` must be NAME=VALUE, with a name of its own, not " + quote(label));
     }
   }
-  auto records = call.engine.store().runs().list(query);
+  auto records =
+      call.caller.is_admin() ? call.engine.store().runs().list(query) : call.engine.projects().own_runs(query);
   const bool more = std::ssize(records) == query.limit;
   if (more) records.pop_back();
   Json items = Json::array();

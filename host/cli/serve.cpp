@@ -2,6 +2,7 @@
 #include <semaphore>
 
 #include "core/json.hpp"
+#include "core/retention.hpp"
 #include "host/api/api.hpp"
 #include "host/api/peers.hpp"
 #include "host/cli/options.hpp"
@@ -9,6 +10,7 @@
 #include "host/config/install.hpp"
 #include "host/input/text.hpp"
 #include "host/modules/http.hpp"
+#include "host/pause.hpp"
 #include "host/service_manager.hpp"
 #include "host/state_folder.hpp"
 
@@ -67,6 +69,12 @@ std::jthread fetch_images(Engine& engine) {
   });
 }
 
+std::jthread retry_revocations(Engine& engine) {
+  return std::jthread([&engine](const std::stop_token& stop) {
+    while (pause(std::chrono::milliseconds(500), stop)) engine.projects().revocations().retry();
+  });
+}
+
 void reload(const Options& options, const Config& running, Engine& engine, Api& api, Shown& shown) {
   try {
     const Config config = load_config(options.overrides, Role::server);
@@ -83,6 +91,7 @@ void reload(const Options& options, const Config& running, Engine& engine, Api& 
   }
   // Last, so that a key can be withdrawn while the store fails.
   try {
+    core::settle_retention(engine.store(), *engine.policy());
     engine.journal().append("", "", {"config.reloaded", Json::object()});
   } catch (const std::exception& error) {
     engine.telemetry().log(LogLevel::error,
@@ -135,6 +144,7 @@ int serve_command(const Options& options) {
                                              Endpoint{config.listen.host, server->port()}.text());
   announce_ready_to_systemd();
 
+  const std::jthread revoking = retry_revocations(engine);
   while (true) {
     const std::jthread fetching = fetch_images(engine);
     woken.acquire();
@@ -149,6 +159,10 @@ int serve_command(const Options& options) {
     peers->close();
   }
   engine.stop();
+  if (const auto keys = engine.projects().revocations().retry(); !keys.empty()) {
+    engine.telemetry().log(LogLevel::error,
+                           "the store never took these revocations, so repeat them: " + join(keys, ", "));
+  }
   return 0;
 }
 

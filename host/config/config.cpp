@@ -94,7 +94,7 @@ bool is_usable_key(const std::string& key) {
 std::vector<std::string> read_admin_keys(const Field& list) {
   const std::string problem = "must be 16 to 1024 printable ASCII characters, with no space";
   std::vector<std::string> keys;
-  if (const std::string key(trim(variable("SANDMOAT_ADMIN_KEY"))); !key.empty()) {
+  if (const std::string key = bare_secret(variable("SANDMOAT_ADMIN_KEY")); !key.empty()) {
     if (!is_usable_key(key)) throw Error(code::invalid, "SANDMOAT_ADMIN_KEY " + problem);
     keys.push_back(key);
   }
@@ -196,9 +196,7 @@ void read_policy(const Field& root, Role role, core::Policy& policy) {
   policy.approval_timeout =
       root["runs"]["approval_timeout"].duration(1s, core::longest_life).value_or(policy.approval_timeout);
   // The hourly quota counts the records of the last hour.
-  if (const auto retention = root["runs"]["retention"].duration(1h, std::chrono::days(36500))) {
-    policy.retention = retention;
-  }
+  policy.retention = root["runs"]["retention"].duration(1h, std::chrono::days(36500));
 
   const Field pool = root["warm_pool"];
   const std::int64_t size = pool["size"].integer(0, 10'000).value_or(3);
@@ -267,8 +265,9 @@ Config load_config(const Overrides& overrides, Role role) {
     read_policy(root, role, config.policy);
     read_grantable(root, role, config.policy);
     config.network = read_network(root["egress"]);
-    // The server may keep records for longer, by a file that this command was not given.
-    if (role == Role::embedded && has_had_a_server(config.state_dir)) config.policy.retention.reset();
+    // Of the commands, only those that make a run delete old records, and they leave that to a server if there is one.
+    config.policy.prunes =
+        role == Role::server || (overrides.purpose != Purpose::any && !has_had_a_server(config.state_dir));
     config.control_ca = read_key_pair(root["ca"]["control"]);
     config.interception_ca = read_key_pair(root["ca"]["interception"]);
     config.accept = read_accepted(root["accept"], overrides, *config.runtime.plugin.descriptor);
