@@ -1,13 +1,16 @@
 """What is particular to postgres-store. The tier also runs every test that is marked `any_store` on it."""
 
+import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from flaky import Flaky
 from outside import curl
 from support import Run, eventually
 from test_identity import HOLD
+from test_projects import project, status_of
 
 pytestmark = pytest.mark.postgres
 
@@ -22,7 +25,7 @@ def test_hosts_that_open_a_new_database_at_once_migrate_it_once(sandmoat, query)
     assert [process.communicate(timeout=120) for process in processes] == [(b"ok\n", b"")] * 8
     assert (
         query("SELECT COUNT(*) FROM runs WHERE state = 'deleted'", "TABLE sandmoat_format", "TABLE hosts")
-        == "8\n1|1|0.1.0"
+        == "8\n2|1|0.1.0"
     )
     assert not (sandmoat.state / "sandmoat.db").exists()
 
@@ -145,3 +148,67 @@ def test_a_revocation_is_pushed_to_other_hosts(sandmoat, postgres, query):
     eventually(lambda: run.get(process)["stdout_bytes"])
     query(f"UPDATE epochs SET state = 'revoked'; NOTIFY sandmoat_runs, '!{run.id}'")
     assert run.request("GET", process + "/stdout?follow=true").body == b"open\nclosed\n403\n"
+
+
+@pytest.mark.parametrize("parameter", ["", "&target_session_attrs=any"])
+def test_a_host_recovers_after_its_address_has_led_to_a_standby(sandmoat, postgres, query, parameter):
+    with postgres.standby() as standby, Flaky(postgres) as relay:
+        url = sandmoat.env["DATABASE_URL"].replace(f":{postgres.port}/", f":{relay.server_address[1]}/")
+        sandmoat.env["DATABASE_URL"] = url + parameter
+        server = sandmoat.serve()
+        run = server.create()
+        primary, relay.behind = relay.behind, (postgres.address, standby)
+        query("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE usename = 'sandmoat'")
+        answers = set()
+        for _ in range(10):
+            server.post("/v1/projects", {"id": "red"}, status=503)
+            answers.add(server.answers())
+            time.sleep(0.1)
+        relay.behind = primary
+        eventually(lambda: status_of(server, "POST", "/v1/projects", {"id": "red"}) == 201, 15)
+        eventually(lambda: query("SELECT COUNT(*) FROM hosts WHERE expires_at > now() + INTERVAL '2s'") == "1")
+        assert (answers, server.answers(), run.sh("echo ok")) == ({False}, True, "ok\n")
+        server.stop()
+
+
+def test_a_read_only_database_is_not_ready_and_a_key_is_refused_all_the_same(sandmoat, postgres, query):
+    sandmoat.env["DATABASE_URL"] += "&target_session_attrs=any"  # So that it can still be read.
+    server = sandmoat.serve()
+    key = project(server, "red")
+    path = "/v1/projects/red/keys/" + server.get("/v1/projects/red/keys")["items"][0]["id"]
+    setting = f"ALTER DATABASE {sandmoat.database} SET default_transaction_read_only = "
+    postgres.query("postgres", setting + "on")
+    query("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE usename = 'sandmoat'")
+    server.get("/readyz", status=503)
+    assert "refuses the key now" in server.request("DELETE", path, status=503).json["detail"]
+    server.get("/v1/runs", key=key, status=401)
+    postgres.query("postgres", setting + "off")
+    eventually(lambda: query("SELECT COUNT(*) FROM api_keys") == "0" and server.answers())
+
+
+def test_a_revocation_survives_a_crash_without_synchronous_commit(sandmoat, postgres, query):
+    server = sandmoat.serve()
+    key = project(server, "red")
+    path = "/v1/projects/red/keys/" + server.get("/v1/projects/red/keys")["items"][0]["id"]
+    server.stop()
+    query(f"ALTER DATABASE {sandmoat.database} SET synchronous_commit = off")
+    server = sandmoat.serve()
+    # This process would write the commit out a moment later.
+    writer = int(query("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'"))
+    os.kill(writer, signal.SIGSTOP)
+    try:
+        server.request("DELETE", path)
+    finally:
+        os.kill(writer, signal.SIGKILL)
+        postgres.stop()
+        postgres.start()
+    server.get("/v1/runs", key=key, status=401)
+
+
+def test_a_turn_is_found_by_an_index(sandmoat, query):
+    sandmoat.sh("true")
+    columns = "time, type, project, run, turn, actor, origin, host, data"
+    made = "0, 'message.delta', 'default', 'r', 't' || n / 50, '', '', '', '{}' FROM generate_series(1, 20000) n"
+    query(f"INSERT INTO events ({columns}) SELECT {made}", "ANALYZE")
+    conditions = "seq > 0 AND run = 'r' AND turn = 't300' AND turn <> '' AND type IN ('turn.queued', 'turn.completed')"
+    assert "events_by_turn" in query(f"EXPLAIN SELECT data FROM events WHERE {conditions} ORDER BY seq LIMIT 100")

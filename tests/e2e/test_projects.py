@@ -176,7 +176,8 @@ def test_records_are_pruned_by_the_server_alone_once_there_has_been_one(sandmoat
     def runs_left_once_old():
         with sqlite3.connect(sandmoat.state / "sandmoat.db") as store:
             store.execute("UPDATE runs SET created_at = 1, ended_at = 1")
-        return len(sandmoat.json("ls")["items"])
+        sandmoat.sh("true")
+        return len(sandmoat.json("ls")["items"]) - 1
 
     sandmoat.sh("true")
     assert runs_left_once_old() == 0
@@ -184,9 +185,9 @@ def test_records_are_pruned_by_the_server_alone_once_there_has_been_one(sandmoat
     server.process.terminate()
     server.process.wait()
     sandmoat.sh("true")
-    assert runs_left_once_old() == 1
+    assert runs_left_once_old() == 2
     sandmoat.serve()
-    eventually(lambda: not sandmoat.json("ls")["items"])
+    eventually(lambda: len(sandmoat.json("ls")["items"]) == 1)
 
 
 def test_a_quota_holds_under_concurrent_requests_to_two_hosts(sandmoat):
@@ -341,3 +342,49 @@ def test_administration_from_the_command_line(sandmoat, with_server):
     sandmoat("project", "delete", "red")
     assert "no project 'red'" in sandmoat.fails("project", "show", "red")
     assert len(sandmoat("events", "--project", "red", "--since", "1h").out.splitlines()) == 5
+
+
+def test_an_empty_name_deletes_nothing(sandmoat, server):
+    key = project(server, "red")
+    name = server.get("/v1/projects/red/keys")["items"][0]["id"]
+    run = server.create()
+    run.sh("touch kept")
+    for command in [
+        ["project", "delete", ""],
+        ["key", "revoke", "", "--project", "red"],
+        ["key", "revoke", "..", "--project", "red"],
+        ["key", "revoke", name, "--project", ""],
+        ["end", ""],
+        # These would act on the default server, in place of the one that was meant.
+        *[["project", "delete", "red", flag, ""] for flag in ("--server", "--state-dir", "--config")],
+        ["end", run.id, "--server", ""],
+    ]:
+        sandmoat.fails(*command)
+    for target in ["/v1/projects/", "/v1/projects/red/keys/", f"/v1/projects//keys/{name}", "/v1/runs/", "/v1/runs"]:
+        assert status_of(server, "DELETE", target) in (404, 405)
+    for path in ["", "/", ".", "%2F"]:
+        assert status_of(server, "DELETE", f"{run.path}/files/{path}") >= 400
+    server.get("/v1/runs", key=key)
+    assert run.sh("ls") == "kept\nout\n"
+
+
+def test_an_admin_key_file_reads_like_any_other_secret(sandmoat):
+    key = "a-key-that-a-person-typed"
+    sandmoat.state.mkdir(parents=True, mode=0o700)
+    (sandmoat.state / "admin.key").write_text(key + "\r\n", encoding="utf-8-sig")
+    server = sandmoat.serve()
+    server.get("/v1/runs", key=key)
+    sandmoat("ls")
+    pasted = f"\ufeff{key}\r"  # As `$(cat admin.key)` gives it.
+    sandmoat("ls", "--server", server.url, env={"SANDMOAT_API_KEY": pasted})
+    server.stop()
+
+    (sandmoat.state / "admin.key").write_text(key + "\r\n", encoding="utf-16")
+    assert "admin.key must hold one key on one line, saved as UTF-8" in sandmoat.fails(
+        "serve", "--listen", "127.0.0.1:0"
+    )
+    sandmoat.env |= {"SANDMOAT_ADMIN_KEY": pasted, "OTHER": pasted.replace("typed", "chose")}
+    (sandmoat.state / "admin.key").unlink()
+    server = sandmoat.serve('server.admin_keys = [{ env = "OTHER" }]')
+    for typed in (key, key.replace("typed", "chose")):
+        server.get("/v1/runs", key=typed)
