@@ -133,6 +133,8 @@ class Client::Transport {
     socket.setSendTimeout(Poco::Timespan(answer_seconds, 0));
     socket.setReceiveTimeout(Poco::Timespan(connect_seconds, 0));
     net::SecureStreamSocket secure = net::SecureStreamSocket::attach(socket, name, credential.tls);
+    // After a handshake that has timed out there is no certificate, which Poco would take for a matching name.
+    if (!secure.havePeerCertificate()) throw Poco::TimeoutException("the TLS handshake did not finish");
     secure.verifyPeerCertificate(name);
     auto session = std::make_unique<net::HTTPClientSession>(secure);
     session->setKeepAlive(true);
