@@ -5,6 +5,7 @@ import io
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tarfile
@@ -15,13 +16,7 @@ from scripted_model import bash, script
 from support import ROOT, MiB, eventually, make_tar
 from test_opencode import serve
 
-from sandmoat import ApiError, AsyncSandmoat, CommandFailed, Sandmoat, SandmoatError, Unreachable, _trees
-
-
-@pytest.fixture
-def client(server):
-    with Sandmoat(server.url, server.key) as made:
-        yield made
+from sandmoat import ApiError, AsyncSandmoat, CommandFailed, Sandmoat, SandmoatError, Unreachable, _downloads
 
 
 def end_reasons(server):
@@ -86,8 +81,9 @@ def test_files_and_artifacts(client, tmp_path):
         run.upload(tmp_path / "tree")
         run.upload(tmp_path / "tree/sub", "out/")
         run.exec("ln -s /etc/passwd out/link", check=True)
-        assert run.artifacts() == {"sub/a": b"a"}
-        assert run.save_artifacts(tmp_path / "saved") == [tmp_path / "saved/sub/a"]
+        with pytest.warns(UserWarning, match="link"):
+            assert run.artifacts() == {"sub/a": b"a"}
+            assert run.save_artifacts(tmp_path / "saved") == [tmp_path / "saved/sub/a"]
         assert [path.read_text() for path in run.download("tree", tmp_path / "back")] == ["a"]
         with pytest.raises(SandmoatError, match="max_bytes"):
             run.read("tree/sub/a", max_bytes=0)
@@ -99,9 +95,9 @@ def test_files_and_artifacts(client, tmp_path):
 def test_an_archive_writes_nothing_outside_its_folder(tmp_path):
     for name in ("../x", "/x", "a/../../x"):
         with pytest.raises(SandmoatError, match="unsafe name"):
-            _trees.unpack(io.BytesIO(make_tar((name, b"x"))), tmp_path / "out")
+            _downloads.unpack(io.BytesIO(make_tar((name, b"x"))), tmp_path / "out")
     tar = make_tar(("link", {"type": tarfile.SYMTYPE, "linkname": ".."}), ("link/x", b"x"))
-    assert _trees.unpack(io.BytesIO(tar), tmp_path / "out") == [tmp_path / "out/link/x"]
+    assert _downloads.unpack(io.BytesIO(tar), tmp_path / "out").files == [tmp_path / "out/link/x"]
     assert list(tmp_path.iterdir()) == [tmp_path / "out"]
 
 
@@ -116,6 +112,40 @@ def test_errors_name_their_cause(sandmoat):
         server.stop()
         with pytest.raises(Unreachable):
             client.create()
+
+
+def test_no_error_or_repr_shows_the_key_or_a_variables_value(sandmoat):
+    server, secret = sandmoat.serve(), "hunter2-" * 2
+    with Sandmoat(server.url, server.key, retry_for=0) as client:
+        run = client.create(env={"A": secret})
+        shown = [client, run, run.info(), run.spawn("true", env={"B": secret}).wait(), *run.events()]
+
+        def fails(call, *arguments, **options):
+            with pytest.raises((SandmoatError, ValueError, TypeError)) as caught:
+                call(*arguments, **options)
+            error = caught.value
+            while error:
+                shown.extend([error, str(error), vars(error)])
+                error = error.__cause__ or error.__context__
+
+        for value in (secret + "\0", secret + "\udc80", secret * 10_000, [secret], secret.encode()):
+            fails(client.create, env={"A": value})
+            fails(run.exec, "true", env={"A": value})
+        fails(Sandmoat, server.url, secret + "\n" + secret)
+        server.stop()
+        fails(client.create, env={"A": secret})
+    assert secret not in repr(shown) and server.key not in repr(shown)
+
+
+def test_the_admin_key_is_read_like_any_other_secret_file_and_again_once_it_is_replaced(sandmoat, server, monkeypatch):
+    monkeypatch.setenv("SANDMOAT_STATE_DIR", str(sandmoat.state))
+    (key_file := sandmoat.state / "admin.key").write_text(f"\ufeff{server.key}\r\n")
+    with Sandmoat() as client:
+        assert list(client.runs()) == []
+        key_file.unlink()
+        server.process.send_signal(signal.SIGHUP)
+        eventually(lambda: server.open("GET", "/v1/runs").status == 401)
+        assert list(client.runs()) == []
 
 
 def test_a_lost_answer_costs_nothing_and_repeats_nothing(server):
@@ -159,6 +189,9 @@ def test_prompts_and_approvals_with_opencode(outside):
         turn = run.prompt(steps, approve=approve, on_event=events.append)
         assert (turn.status, turn.text, asked) == ("succeeded", "Done.", ["bash", "bash"])
         assert {one.name for one in run.ls()} & {"yes", "no"} == {"yes"} and events[-1].type == "turn.completed"
+        secret, inputs = "echo https://user:hunter2@a.test", []
+        turn = run.prompt(script(bash(secret)), approve=lambda asked: inputs.append(asked.input) or True)
+        assert turn.status == "succeeded" and secret in inputs[0], "`approve` sees the call as it will run"
         turn = run.submit(script(bash("echo by hand")))
         [approval] = eventually(run.approvals)
         run.approve(approval.approval)

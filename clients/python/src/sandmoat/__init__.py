@@ -7,7 +7,7 @@ with Sandmoat() as client, client.run() as run:
 from ._async.client import AsyncSandmoat
 from ._async.process import AsyncProcess
 from ._async.run import AsyncRun
-from ._errors import ApiError, CommandFailed, SandmoatError, Unreachable
+from ._errors import ApiError, CommandFailed, IncompleteCopy, SandmoatError, SkippedFilesWarning, Unreachable
 from ._records import Approval, Event, ExecResult, FileInfo, ProcessInfo, RunInfo, Turn
 from ._requests import CommandOptions, Limits, Rule, RunOptions
 from ._sync.client import Sandmoat
@@ -25,6 +25,7 @@ __all__ = [
     "Event",
     "ExecResult",
     "FileInfo",
+    "IncompleteCopy",
     "Limits",
     "Process",
     "ProcessInfo",
@@ -34,6 +35,7 @@ __all__ = [
     "RunOptions",
     "Sandmoat",
     "SandmoatError",
+    "SkippedFilesWarning",
     "Turn",
     "Unreachable",
 ]

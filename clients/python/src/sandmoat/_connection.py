@@ -39,17 +39,16 @@ def find_server(url: str | None, key: str | None) -> tuple[str, str]:
         raise SandmoatError(f"no server is running on {state_folder()}; start `sandmoat serve`, or set SANDMOAT_URL")
     if not url.startswith(("http://", "https://")):
         raise SandmoatError("the server's URL must look like http://127.0.0.1:7800")
-    key = (key or os.environ.get("SANDMOAT_API_KEY", "")).strip()
+    key = (key or os.environ.get("SANDMOAT_API_KEY", "")).removeprefix("\ufeff").strip()
     if not key and url.rstrip("/") == local and (generated := state_folder() / "admin.key").exists():
-        key = generated.read_text().strip()
+        key = generated.read_text("utf-8-sig", errors="replace").strip()
     if not key or not key.isascii() or not key.isprintable():
         raise SandmoatError("give the server's key, or put it in SANDMOAT_API_KEY; it is printable ASCII")
     return url, key
 
 
-def settings(url: str | None, key: str | None, ca_file: str | None) -> tuple[dict[str, Any], dict[str, Any]]:
+def settings(url: str, ca_file: str | None) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arguments of the client, and those of its transport."""
-    url, key = find_server(url, key)
     trust = ssl.create_default_context(cafile=ca_file or os.environ.get("SANDMOAT_CA_FILE") or None)
     # A call may be quiet for hours, but not because the server's machine has died.
     probes = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
@@ -57,7 +56,7 @@ def settings(url: str | None, key: str | None, ca_file: str | None) -> tuple[dic
         probes += [(socket.IPPROTO_TCP, getattr(socket, name), 10)] if hasattr(socket, name) else []
     client = {
         "base_url": url,
-        "headers": {"Authorization": f"Bearer {key}"},
+        "headers": {"Accept-Encoding": "identity"},
         "timeout": httpx.Timeout(None, connect=10),
     }
     return client, {"verify": trust, "socket_options": probes, "limits": httpx.Limits(max_keepalive_connections=16)}

@@ -1,6 +1,6 @@
 """What the API answers with. Members that a later server adds are ignored."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ class Record:
             is_time = kind in (datetime, datetime | None) and value[name] is not None
             return datetime.fromisoformat(value[name]) if is_time else value[name]
 
-        return cls(**{field.name: member(field.name, field.type) for field in fields(cls)})
+        return cls(**{one.name: member(one.name, one.type) for one in fields(cls) if one.name in value})
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,22 @@ class RunInfo(Record):
     ended_at: datetime | None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Aftermath(Record):
+    """What else is known of a command that has exited."""
+
+    limits_reached: list[str] = field(default_factory=list, hash=False)  # "memory" or "disk"
+    left_running: list[str] = field(default_factory=list, hash=False)  # The names of the processes that it left behind.
+    unfinished: bool = False  # One of them was still filtering its output, so the results may not be whole.
+
+    def troubles(self) -> list[str]:
+        """The reasons to doubt its results, even after the status 0."""
+        found = [f"reached the run's `{limit}` limit" for limit in self.limits_reached]
+        return found + [f"left {self.left_running!r} at work on its output"] * self.unfinished
+
+
 @dataclass(frozen=True)
-class ExecResult:
+class ExecResult(Aftermath):
     exit_code: int
     stdout_bytes: bytes
     stderr_bytes: bytes
@@ -70,7 +84,7 @@ class ExecResult:
 
 
 @dataclass(frozen=True)
-class ProcessInfo(Record):
+class ProcessInfo(Aftermath):
     id: str
     argv: list[str]
     running: bool

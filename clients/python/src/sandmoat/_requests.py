@@ -1,6 +1,8 @@
 """The parts of requests. Sizes and durations are numbers of bytes and seconds, or text such as "256MiB" and "90s"."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Literal, NotRequired, TypedDict
 from urllib.parse import quote
 
@@ -53,6 +55,13 @@ def launch(command: Command, options: CommandOptions) -> dict[str, Any]:
 
 def as_bytes(data: bytes | str) -> bytes:
     return data.encode() if isinstance(data, str) else bytes(data)
+
+
+def as_json(value: object) -> bytes:
+    text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    with suppress(UnicodeEncodeError):  # That error holds the whole text, with the values of any `env`.
+        return text.encode()
+    raise ValueError("the request has text that is not valid Unicode")
 
 
 def segment(name: str) -> str:

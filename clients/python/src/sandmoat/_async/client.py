@@ -1,21 +1,19 @@
-import uuid
 from collections.abc import AsyncGenerator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from datetime import datetime
 from typing import Any, Self, Unpack
 
-from .._errors import SandmoatError
 from .._records import Event, RunInfo
 from .._requests import RunOptions
 from .api import AsyncApi
-from .io import to_the_end
 from .run import AsyncRun
 
 
 class AsyncSandmoat:
     """A server: the one named, or that in SANDMOAT_URL, or the one on this user's state folder.
 
-    A call that gets no answer, or `unavailable`, is tried again for `retry_for` seconds.
+    A call that gets no answer, or `unavailable`, is tried again for `retry_for` seconds. Threads and forked processes
+    can share a client.
     """
 
     def __init__(
@@ -30,34 +28,18 @@ class AsyncSandmoat:
         await self.close()
 
     async def close(self) -> None:
-        await self._api.http.aclose()
+        """Also kills the command of each `stream` that is still open."""
+        await self._api.close()
 
     @asynccontextmanager
     async def run(self, **options: Unpack[RunOptions]) -> AsyncGenerator[AsyncRun, None]:
-        """A new run for a `with` block, which always ends it."""
+        """A new run for a `with` block, which ends it as `AsyncRun` says."""
         async with await self.create(**options) as run:
             yield run
 
     async def create(self, /, *, idempotency_key: str | None = None, **options: Unpack[RunOptions]) -> AsyncRun:
         """A new run that is ready. It lives until `end` or its deadline."""
-        key = idempotency_key or str(uuid.uuid4())
-
-        async def ask() -> AsyncRun:
-            return self.attach((await self._api.call("POST", "/v1/runs", options, key=key))["id"])
-
-        async def undo() -> None:
-            with suppress(SandmoatError):
-                await (await ask()).end()
-
-        try:
-            return await ask()
-        except Exception:
-            raise
-        except BaseException:
-            # The server goes on making the run, and only the same request can learn its id. Who chose the key can ask.
-            if idempotency_key is None:
-                await to_the_end(undo)
-            raise
+        return self.attach(await self._api.create("/v1/runs", options, idempotency_key))
 
     def attach(self, id: str) -> AsyncRun:
         """A run that exists. This makes no call."""
@@ -82,10 +64,12 @@ class AsyncSandmoat:
     ) -> AsyncGenerator[Event, None]:
         """The audit trail across runs."""
         wanted = {"type": types, "project": project, "host": host, "since": since and since.astimezone().isoformat()}
-        return self._api.events("/v1/events", wanted, after, follow)
+        return self._api.events(None, wanted, after, follow)
 
     async def request(self, method: str, path: str, body: object = None) -> Any:
         """Any other call that takes and gives JSON, such as `request("GET", "/v1/pools")`."""
         if not path.startswith("/") or path.startswith("//"):
             raise ValueError("the path must start with one slash, so that the key goes to this server alone")
+        if {".", ".."} & set(path.partition("?")[0].split("/")):
+            raise ValueError("the path must have no part that is `.` or `..`, which would lead to another route")
         return await self._api.call(method.upper(), path, body)

@@ -1,16 +1,28 @@
 import io
 import os
 import tempfile
+import warnings
+from collections.abc import AsyncGenerator
+from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import IO
 
-from .. import _trees
+from .. import _downloads, _uploads
+from .._errors import IncompleteCopy, SkippedFilesWarning
 from .._records import FileInfo
 from .._requests import as_bytes, workspace_path
+from .._uploads import Globs
 from .api import AsyncApi
 from .io import offload
 
 IN_MEMORY = 256 * 1024 * 1024
 LocalPath = str | os.PathLike[str]
+
+
+def local_path(path: LocalPath) -> Path:
+    if not os.fspath(path):
+        raise ValueError("the local path is empty; the current folder is '.'")
+    return Path(path)
 
 
 class AsyncFiles:
@@ -41,30 +53,50 @@ class AsyncFiles:
     async def remove(self, path: str) -> None:
         await self._api.call("DELETE", self._file(path))
 
-    async def upload(self, source: LocalPath, path: str | None = None) -> None:
-        """Copies a local file or folder to `path`, or if that ends in a slash, into it under its own name."""
-        name = path or ""
+    async def upload(
+        self, source: LocalPath, path: str | None = None, *, exclude: Globs = (), include: Globs = ()
+    ) -> None:
+        """Copies a local file or folder to `path`, or if that ends in a slash, into it under its own name.
+
+        Below a folder, untracked secret files and git's credentials stay behind, and a `SkippedFilesWarning` names
+        them. `include` passes those that it matches, and `exclude` leaves more out.
+        """
+        local, name = local_path(source), path or ""
         if path is None or path.endswith("/"):
-            name += Path(os.path.abspath(source)).name
+            name += Path(os.path.abspath(local)).name
         workspace_path(name)
+        name = (name + "/").removeprefix("/workspace/").rstrip("/") or "."
         with tempfile.TemporaryFile() as tar:
-            await offload(_trees.pack, Path(source), (name + "/").removeprefix("/workspace/").rstrip("/") or ".", tar)
+            if skipped := await offload(_uploads.pack, local, name, tar, exclude, include):
+                warnings.warn(SkippedFilesWarning(skipped), stacklevel=2)
             await self._api.call("PUT", f"{self._path}/archive/", content=tar)
 
     async def download(self, path: str, folder: LocalPath) -> list[Path]:
-        """Copies a file or folder into a local folder, under its own name. Returns the files written."""
-        return await self._unpack(f"{self._path}/archive/{workspace_path(path)}", folder)
+        """Copies a file or folder into a local folder, under its own name. Returns the files written.
+
+        A `SkippedFilesWarning` names the links and special files, which stay behind. If anything else cannot be copied,
+        the rest is, and then `IncompleteCopy` is raised.
+        """
+        return (await self._unpack(f"{self._path}/archive/{workspace_path(path)}", local_path(folder))).result()
 
     async def artifacts(self, *, max_bytes: int | None = IN_MEMORY) -> dict[str, bytes]:
-        """The files in /workspace/out, by their paths there."""
-        with tempfile.TemporaryFile() as tar:
-            await self._api.save(f"{self._path}/artifacts", tar, max_bytes)
-            return await offload(_trees.read, tar)
+        """The files in /workspace/out, by their paths there. It warns and raises as `download` does."""
+        async with self._archive(f"{self._path}/artifacts", max_bytes) as tar:
+            return (await offload(_downloads.read, tar)).result()
 
     async def save_artifacts(self, folder: LocalPath) -> list[Path]:
-        return await self._unpack(f"{self._path}/artifacts", folder)
+        """Copies what is in /workspace/out into a local folder. It warns and raises as `download` does."""
+        return (await self._unpack(f"{self._path}/artifacts", local_path(folder))).result()
 
-    async def _unpack(self, target: str, folder: LocalPath) -> list[Path]:
-        with tempfile.TemporaryFile() as tar:
-            await self._api.save(target, tar, None)
-            return await offload(_trees.unpack, tar, Path(folder))
+    async def _unpack(self, target: str, folder: Path) -> _downloads.Copy[list[Path]]:
+        async with self._archive(target, None) as tar:
+            return await offload(_downloads.unpack, tar, folder)
+
+    @asynccontextmanager
+    async def _archive(self, target: str, max_bytes: int | None) -> AsyncGenerator[IO[bytes], None]:
+        try:
+            with tempfile.TemporaryFile() as tar:
+                await self._api.save(f"{target}?all=true", tar, max_bytes, _downloads.is_whole)
+                yield tar
+        except OSError as error:
+            raise IncompleteCopy({".": str(error)}, [], retryable=True) from error

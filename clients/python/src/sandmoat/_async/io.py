@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from asyncio import sleep
+from asyncio import Lock, sleep
 from asyncio import to_thread as offload
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing as closing
@@ -10,7 +10,7 @@ from typing import TypeAlias, TypeVar
 
 from httpx import AsyncHTTPTransport as Transport
 
-__all__ = ["Answer", "Transport", "closing", "offload", "settle", "sleep", "to_the_end"]
+__all__ = ["Answer", "Lock", "Transport", "closing", "offload", "settle", "sleep", "to_the_end"]
 
 T = TypeVar("T")
 Answer: TypeAlias = T | Awaitable[T]
@@ -29,6 +29,6 @@ async def to_the_end(work: Callable[[], Awaitable[object]]) -> None:
             await asyncio.wait([task])
         except asyncio.CancelledError as error:
             cancelled = error
-    task.result()
     if cancelled:
-        raise cancelled
+        raise cancelled from task.exception()
+    task.result()

@@ -1,22 +1,20 @@
 # Generated from _async/client.py by `scripts/lint --fix`.
-import uuid
 from collections.abc import Generator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, Self, Unpack
 
-from .._errors import SandmoatError
 from .._records import Event, RunInfo
 from .._requests import RunOptions
 from .api import Api
-from .io import to_the_end
 from .run import Run
 
 
 class Sandmoat:
     """A server: the one named, or that in SANDMOAT_URL, or the one on this user's state folder.
 
-    A call that gets no answer, or `unavailable`, is tried again for `retry_for` seconds.
+    A call that gets no answer, or `unavailable`, is tried again for `retry_for` seconds. Threads and forked processes
+    can share a client.
     """
 
     def __init__(
@@ -31,34 +29,18 @@ class Sandmoat:
         self.close()
 
     def close(self) -> None:
-        self._api.http.close()
+        """Also kills the command of each `stream` that is still open."""
+        self._api.close()
 
     @contextmanager
     def run(self, **options: Unpack[RunOptions]) -> Generator[Run, None, None]:
-        """A new run for a `with` block, which always ends it."""
+        """A new run for a `with` block, which ends it as `Run` says."""
         with self.create(**options) as run:
             yield run
 
     def create(self, /, *, idempotency_key: str | None = None, **options: Unpack[RunOptions]) -> Run:
         """A new run that is ready. It lives until `end` or its deadline."""
-        key = idempotency_key or str(uuid.uuid4())
-
-        def ask() -> Run:
-            return self.attach((self._api.call("POST", "/v1/runs", options, key=key))["id"])
-
-        def undo() -> None:
-            with suppress(SandmoatError):
-                (ask()).end()
-
-        try:
-            return ask()
-        except Exception:
-            raise
-        except BaseException:
-            # The server goes on making the run, and only the same request can learn its id. Who chose the key can ask.
-            if idempotency_key is None:
-                to_the_end(undo)
-            raise
+        return self.attach(self._api.create("/v1/runs", options, idempotency_key))
 
     def attach(self, id: str) -> Run:
         """A run that exists. This makes no call."""
@@ -83,10 +65,12 @@ class Sandmoat:
     ) -> Generator[Event, None, None]:
         """The audit trail across runs."""
         wanted = {"type": types, "project": project, "host": host, "since": since and since.astimezone().isoformat()}
-        return self._api.events("/v1/events", wanted, after, follow)
+        return self._api.events(None, wanted, after, follow)
 
     def request(self, method: str, path: str, body: object = None) -> Any:
         """Any other call that takes and gives JSON, such as `request("GET", "/v1/pools")`."""
         if not path.startswith("/") or path.startswith("//"):
             raise ValueError("the path must start with one slash, so that the key goes to this server alone")
+        if {".", ".."} & set(path.partition("?")[0].split("/")):
+            raise ValueError("the path must have no part that is `.` or `..`, which would lead to another route")
         return self._api.call(method.upper(), path, body)

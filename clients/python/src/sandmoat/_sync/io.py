@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from threading import Lock
 from time import sleep
 from typing import Annotated, ParamSpec, TypeVar
 
 from httpx import HTTPTransport as Transport
 
-__all__ = ["Answer", "Transport", "closing", "offload", "settle", "sleep", "to_the_end"]
+__all__ = ["Answer", "Lock", "Transport", "closing", "offload", "settle", "sleep", "to_the_end"]
 
 P = ParamSpec("P")
 T = TypeVar("T")

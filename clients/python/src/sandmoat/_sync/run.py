@@ -1,20 +1,27 @@
 # Generated from _async/run.py by `scripts/lint --fix`.
+import os
+import warnings
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
 from typing import Any, Self, Unpack
 
-from .._errors import ApiError, CommandFailed, SandmoatError
-from .._records import Approval, Event, ExecResult, RunInfo, Turn
+from .._errors import ApiError, CommandFailed, leaves_results_behind, report
+from .._records import Aftermath, Approval, Event, ExecResult, RunInfo, Turn
 from .._requests import Command, CommandOptions, Limits, Rule, as_bytes, launch, segment
-from .api import Api
+from .api import Api, clean_up
 from .files import Files
-from .io import Answer, closing, settle, to_the_end
+from .io import Answer, closing, settle
 from .process import Process
 
 
+def warn_of_troubles(command: Aftermath) -> None:
+    if troubles := command.troubles():
+        warnings.warn(f"the command {' and '.join(troubles)}", RuntimeWarning, stacklevel=3)
+
+
 class Run(Files):
-    """One run. As a context manager, it ends the run however the block is left.
+    """One run. As a context manager, it ends the run however the block is left, with one exception. After an error
+    that another try could get past, such as a full local disk, the run and its results stay until its deadline.
 
     A call with the `idempotency_key` of an earlier one repeats that one's answer and does nothing, for 24 hours.
     """
@@ -23,20 +30,24 @@ class Run(Files):
         self.id = id
         self._api = api
         self._path = f"/v1/runs/{segment(id)}"
+        self._entered_by = os.getpid()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}>"
 
     def __enter__(self) -> Self:
+        self._entered_by = os.getpid()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        try:
-            to_the_end(self.end)
-        except SandmoatError as failure:
-            if error is None:
-                raise
-            error.add_note(f"The run {self.id} could not be ended either: {failure}")
+        if self._entered_by != os.getpid():
+            return  # A forked child is leaving its copy of the block, and its parent is still inside.
+        if error and leaves_results_behind(error):
+            report(
+                error, f"The run {self.id} was not ended, so `client.attach` can get its results until its deadline."
+            )
+        else:
+            clean_up(self.end, error, f"The run {self.id} could not be ended")
 
     def info(self) -> RunInfo:
         return RunInfo.from_json(self._api.call("GET", self._path))
@@ -60,11 +71,12 @@ class Run(Files):
     ) -> ExecResult:
         """Runs a command to its end. With `check`, a status other than 0 raises `CommandFailed`."""
         body = launch(command, options) | {"encoding": "base64", "stdin": b64encode(as_bytes(stdin)).decode()}
-        got = self._api.call("POST", f"{self._path}/exec", body, key=idempotency_key)
-        out, err = b64decode(got["stdout"]), b64decode(got["stderr"])
-        result = ExecResult(got["exit_code"], out, err, got["timed_out"], got["truncated"])
+        got = self._api.call("POST", f"{self._path}/exec", body, key=idempotency_key, waits=True)
+        result = ExecResult.from_json(got | {f"{name}_bytes": b64decode(got[name]) for name in ("stdout", "stderr")})
         if check and result.exit_code != 0:
-            raise CommandFailed(result.exit_code, result.timed_out, result.stderr)
+            raise CommandFailed(result.exit_code, result.timed_out, result.stderr, result.troubles())
+        if check:
+            warn_of_troubles(result)
         return result
 
     def stream(
@@ -72,16 +84,14 @@ class Run(Files):
     ) -> Generator[bytes, None, None]:
         """Gives stdout and stderr together, as they come. Closing it early kills the command."""
         process = self._start(launch(command, options) | {"merge_stderr": True, "foreground": True})
-        try:
+        with self._api.holding(f"{self._path}/processes/{process.id}"):
             process.close_stdin()
             with closing(process.stdout()) as pieces:
                 yield from pieces
             status = process.wait()
-        finally:
-            with suppress(SandmoatError, RuntimeError):  # The run may have ended, and the client been closed.
-                process.kill()
         if check and status.exit_code:
-            raise CommandFailed(status.exit_code, status.timed_out)
+            raise CommandFailed(status.exit_code, status.timed_out, troubles=status.troubles())
+        warn_of_troubles(status)
 
     def spawn(
         self,
@@ -96,14 +106,19 @@ class Run(Files):
         return self._start(launch(command, options) | more)
 
     def _start(self, body: dict[str, Any]) -> Process:
-        return Process(self._api, self._path, (self._api.call("POST", f"{self._path}/processes", body))["id"])
+        return Process(self._api, self._path, self._api.create(f"{self._path}/processes", body))
 
     def submit(self, text: str, *, idempotency_key: str | None = None) -> Turn:
         """Queues a prompt, and returns at once."""
         return Turn.from_json(self._api.call("POST", f"{self._path}/prompts", {"text": text}, key=idempotency_key))
 
     def turn(self, id: str, *, wait: bool = False) -> Turn:
-        return Turn.from_json(self._api.call("GET", f"{self._path}/turns/{segment(id)}", params={"wait": wait}))
+        target = f"{self._path}/turns/{segment(id)}"
+        while True:
+            turn = Turn.from_json(self._api.call("GET", target, params={"wait": wait}, waits=wait))
+            # A server that is stopping answers a wait early.
+            if not wait or turn.status not in ("queued", "running"):
+                return turn
 
     def prompt(
         self,
@@ -121,12 +136,17 @@ class Run(Files):
                     if on_event:
                         settle(on_event(event))
                     if approve and event.type == "approval.requested":
-                        self._decide(Approval.from_json(event.data), approve)
+                        self._decide(event, approve)
                     if event.type == "turn.completed":
                         break
         return self.turn(turn.id, wait=True)
 
-    def _decide(self, approval: Approval, approve: Callable[[Approval], Answer[bool]]) -> None:
+    def _decide(self, request: Event, approve: Callable[[Approval], Answer[bool]]) -> None:
+        approval: Approval | None = Approval.from_json(request.data)
+        if request.data.get("masked"):  # Only the list has the call as it will run.
+            approval = next((one for one in self.approvals() if one.approval == request.data["approval"]), None)
+        if approval is None:
+            return
         answer = self.approve if settle(approve(approval)) is True else self.deny
         try:
             answer(approval.approval)
@@ -154,4 +174,4 @@ class Run(Files):
         self, *types: str, turn: str | None = None, after: int = 0, follow: bool = False
     ) -> Generator[Event, None, None]:
         """Those with a `seq` above `after`. With `follow` it goes on until the run is deleted."""
-        return self._api.events(f"{self._path}/events", {"type": types, "turn": turn}, after, follow)
+        return self._api.events(self._path, {"type": types, "turn": turn}, after, follow)
