@@ -14,7 +14,7 @@ async def work(arguments: argparse.Namespace) -> None:
     from temporalio.envconfig import ClientConfig
     from temporalio.worker import Worker
 
-    from .temporal import Activities, TaskWorkflow
+    from .temporal import Activities, RunWorkflow, TaskWorkflow
 
     config = ClientConfig.load_client_connect_config()
     config["target_host"] = arguments.address or config.get("target_host") or "127.0.0.1:7233"
@@ -25,8 +25,9 @@ async def work(arguments: argparse.Namespace) -> None:
         temporal = await Client.connect(**config)
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        workflows = [TaskWorkflow, RunWorkflow]
         activities = Activities(sandmoat).all()
-        async with Worker(temporal, task_queue=arguments.task_queue, workflows=[TaskWorkflow], activities=activities):
+        async with Worker(temporal, task_queue=arguments.task_queue, workflows=workflows, activities=activities):
             print(f"sandmoat: working on the task queue {arguments.task_queue}", file=sys.stderr)
             await stop.wait()
 

@@ -1,19 +1,25 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
 from typing import Any
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from .. import ApiError, AsyncSandmoat, CommandOptions
+from .. import ApiError, AsyncSandmoat, CommandOptions, RunInfo, Turn
 from .messages import Answer, Ask, Exec, Executed, Progress, Prompt
 
 # Temporal takes 2 MB in one payload, where a character can need 12 bytes.
 MAX_TEXT = 32_000
 MAX_OUTPUT = 4000
+MAX_NAME = 256
 MAX_APPROVALS = 16
-TRANSIENT = ("unavailable", "internal", "limit_reached", "over_quota")
+# After `unauthorized`, a worker that has the new key can go on with the run, and end it.
+TRANSIENT = ("unavailable", "internal", "limit_reached", "over_quota", "unauthorized", "unexpected_answer")
+# The server ends an `over_quota` with this if the run alone is larger than the quota.
+NEVER_FITS = "even with no other run"
+DEADLINE = "the run has ended (deadline): it reached its deadline"
 
 
 @asynccontextmanager
@@ -30,12 +36,20 @@ async def attempt() -> AsyncGenerator[str, None]:
     try:
         yield f"temporal/{info.workflow_run_id}/{info.activity_id}"
     except ApiError as error:
-        final = error.code not in TRANSIENT or error.run is not None
+        final = error.code not in TRANSIENT or error.run is not None or error.detail.endswith(NEVER_FITS)
         raise ApplicationError(error.detail, type=error.code, non_retryable=final) from None
     except ValueError as error:
         raise ApplicationError(str(error), type="invalid_request", non_retryable=True) from None
     finally:
         beating.cancel()
+
+
+def ending_of(turn: Turn, run: RunInfo) -> str | None:
+    """Why the run has ended, if it has."""
+    # The server kills at the deadline first, and records the run's end afterwards.
+    if run.end_reason == "deadline" or (turn.completed_at and turn.completed_at >= run.expires_at):
+        return DEADLINE
+    return run.end_reason and f"the run has ended ({run.end_reason}): {run.end_detail}"
 
 
 class Activities:
@@ -76,9 +90,13 @@ class Activities:
             turn = await run.turn(progress.turn, wait=True)
             text = turn.text or ""
             cut = turn.truncated or len(text) > MAX_TEXT
-            return Progress(run.id, turn.id, turn.status, text[-MAX_TEXT:], turn.error, cut)
+            info = await run.info()
+            ending = None if turn.status == "succeeded" else ending_of(turn, info)
+            error = ending or (turn.error and turn.error[:MAX_OUTPUT])
+            last = Progress(run.id, turn.id, turn.status, text[-MAX_TEXT:], error, cut)
+            return replace(last, run_ended=ending is not None, limits_reached=info.usage["limits_reached"])
         waiting = [
-            Ask(one.approval, one.tool, one.input[:MAX_OUTPUT], len(one.input) > MAX_OUTPUT)
+            Ask(one.approval, one.tool[:MAX_NAME], one.input[:MAX_OUTPUT], len(one.input) > MAX_OUTPUT)
             for one in (await run.approvals())[:MAX_APPROVALS]
         ]
         return Progress(run.id, progress.turn, approvals=waiting, seq=event.seq)
@@ -98,7 +116,8 @@ class Activities:
             done = await self._client.attach(command.run).exec(command.argv, idempotency_key=key, **options)
             out, err = done.stdout, done.stderr
             cut = done.truncated or max(len(out), len(err)) > MAX_OUTPUT
-            return Executed(done.exit_code, out[-MAX_OUTPUT:], err[-MAX_OUTPUT:], done.timed_out, cut)
+            out, err = out[-MAX_OUTPUT:], err[-MAX_OUTPUT:]
+            return Executed(done.exit_code, out, err, done.timed_out, cut, done.limits_reached, done.unfinished)
 
     @activity.defn(name="sandmoat.end")
     async def end(self, run: str) -> None:

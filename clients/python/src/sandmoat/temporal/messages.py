@@ -1,11 +1,17 @@
 """What goes through Temporal, and so stays in its history."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, TypeVar, get_type_hints
 
+from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue
 from temporalio.converter import value_to_type
 
+from .._requests import as_json
+
 T = TypeVar("T", "Task", "Answer")
+# Temporal refuses a payload of 2 MiB, and the workflow that sends one is stuck for good.
+MAX_PAYLOAD = 1_900_000
 
 
 @dataclass
@@ -44,6 +50,8 @@ class Executed:
     stderr: str
     timed_out: bool
     truncated: bool
+    limits_reached: list[str] = field(default_factory=list)
+    unfinished: bool = False
 
 
 @dataclass
@@ -66,6 +74,8 @@ class Progress:
     truncated: bool = False
     approvals: list[Ask] = field(default_factory=list)
     seq: int = 0
+    run_ended: bool = False  # The turn was cut short by the end of its run, which `error` explains.
+    limits_reached: list[str] = field(default_factory=list)  # By the run, up to the end of this turn.
 
 
 @dataclass
@@ -75,6 +85,15 @@ class Status:
     last: Progress | None = None
     after: list[Executed] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # Why a signal had no effect.
+    waiting: str | None = None  # Why there is no run yet.
+
+
+def compact(message: Any) -> Any:
+    """The message as a payload of JSON in UTF-8. Temporal's own conversion takes up to 12 bytes for a character."""
+    data = as_json(message if isinstance(message, dict) else asdict(message))
+    if len(data) > MAX_PAYLOAD:
+        raise ValueError(f"it takes {len(data)} bytes as JSON, and Temporal's limit allows {MAX_PAYLOAD}")
+    return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=data))
 
 
 def parse(kind: type[T], value: Any) -> T:
