@@ -1,3 +1,6 @@
+#include <linux/inet_diag.h>
+#include <linux/netlink.h>
+#include <linux/sock_diag.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
@@ -29,22 +32,87 @@ Ports read_ports(const std::string& text) {
   return {static_cast<std::uint16_t>(local), static_cast<std::uint16_t>(inside)};
 }
 
-// Fills in a local port of 0.
-Fd listen_on_loopback(Ports& ports) {
+Fd listen_on_loopback(const Ports& ports) {
   Fd listener(checked(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket"));
   const int on = 1;
   ::setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   ::setsockopt(listener.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(ports.local), .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  socklen_t size = sizeof address;
-  if (::bind(listener.get(), reinterpret_cast<sockaddr*>(&address), size) < 0 || ::listen(listener.get(), 128) < 0) {
+  if (::bind(listener.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) < 0 ||
+      ::listen(listener.get(), 128) < 0) {
     throw Error(code::unavailable, "cannot listen on 127.0.0.1:" + std::to_string(ports.local) + ": " +
                                        errno_text(errno) + "; 0:" + std::to_string(ports.inside) +
                                        " takes a free port");
   }
-  checked(::getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &size), "getsockname");
-  ports.local = ntohs(address.sin_port);
   return listener;
+}
+
+// What the kernel knows of the TCP socket at `from` that is connected to `to`, or else of one that listens at `from`.
+// It also finds an IPv6 socket that uses these addresses in their mapped form.
+inet_diag_msg describe_socket(const sockaddr_in& from, const sockaddr_in& to) {
+  const std::string what = "cannot ask the kernel's sock_diag who owns a socket";
+  const Fd kernel(checked(::socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG), what));
+  struct {
+    nlmsghdr header;
+    inet_diag_req_v2 body;
+  } request{};
+  request.header = {.nlmsg_len = sizeof request, .nlmsg_type = SOCK_DIAG_BY_FAMILY, .nlmsg_flags = NLM_F_REQUEST};
+  request.body = {.sdiag_family = AF_INET, .sdiag_protocol = IPPROTO_TCP, .idiag_states = UINT32_MAX};
+  request.body.id = {.idiag_sport = from.sin_port,
+                     .idiag_dport = to.sin_port,
+                     .idiag_src = {from.sin_addr.s_addr},
+                     .idiag_dst = {to.sin_addr.s_addr},
+                     .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}};
+  checked(::send(kernel.get(), &request, sizeof request, 0), what);
+  struct {
+    nlmsghdr header;
+    inet_diag_msg body;
+  } reply{};
+  const ssize_t size = checked(::recv(kernel.get(), &reply, sizeof reply, MSG_DONTWAIT), what);
+  if (size != sizeof reply || reply.header.nlmsg_type != SOCK_DIAG_BY_FAMILY)
+    throw Error(code::unavailable, "the kernel's sock_diag does not say who owns a socket");
+  return reply.body;
+}
+
+// Either end of a socket, by `getsockname` or `getpeername`.
+sockaddr_in end_of(const Fd& socket, decltype(::getsockname)& ask) {
+  sockaddr_in address{};
+  socklen_t size = sizeof address;
+  checked(ask(socket.get(), reinterpret_cast<sockaddr*>(&address), &size), "the local connection");
+  return address;
+}
+
+// Throws unless this user made the connection.
+void require_own_user(const Fd& connection) {
+  const sockaddr_in ours = end_of(connection, ::getsockname);
+  const inet_diag_msg peer = describe_socket(end_of(connection, ::getpeername), ours);
+  // This fails if the connection was reset meanwhile, after which its port may have gone to another user's socket.
+  end_of(connection, ::getpeername);
+  // The kernel may give root as the owner of any socket that has been closed.
+  if (peer.id.idiag_dport != ours.sin_port || (peer.idiag_inode == 0 && peer.idiag_uid == 0))
+    throw Error(code::not_granted, "it was closed before its user could be told");
+  if (peer.idiag_uid != ::geteuid())
+    throw Error(code::not_granted,
+                "it is from the user " + std::to_string(peer.idiag_uid) + ", who did not start this command");
+}
+
+// Closing then resets the connection, so that half an answer, or none, cannot pass for a whole one.
+void reset_on_close(const Fd& connection) {
+  const linger reset{.l_onoff = 1, .l_linger = 0};
+  ::setsockopt(connection.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+}
+
+// Empty if nobody is waiting, or if the connection is refused.
+Fd accept_own_user(const Fd& listener) {
+  Fd connection(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  try {
+    if (connection) require_own_user(connection);
+  } catch (const Error& error) {
+    say(std::string("refused a connection: ") + error.what());
+    reset_on_close(connection);
+    return {};
+  }
+  return connection;
 }
 
 // One local connection, joined to the port inside until either side is done.
@@ -61,10 +129,8 @@ class Forwarded : public Interface {
   [[nodiscard]] bool is_done() const { return work_.wait_for(Duration(0)) == std::future_status::ready; }
 
  private:
-  // Closing then resets the connection, so that half an answer cannot pass for a whole one.
   void break_off() {
-    const linger reset{.l_onoff = 1, .l_linger = 0};
-    ::setsockopt(local_.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+    reset_on_close(local_);
     stop_.request_stop();
     ::shutdown(local_.get(), SHUT_RD);
   }
@@ -128,6 +194,8 @@ int forward_command(const Options& options) {
   Json record = client.call("GET", run);
   if (!record.at("end_reason").is_null()) return report_ending(record);
   const Fd listener = listen_on_loopback(ports);
+  describe_socket(end_of(listener, ::getsockname), {});  // A kernel that cannot answer would have everyone refused.
+  ports.local = ntohs(end_of(listener, ::getsockname).sin_port);
   const std::string address = "127.0.0.1:" + std::to_string(ports.local);
   print((options.json ? to_text({{"run", options.run}, {"port", ports.inside}, {"address", address}}) : address) +
         "\n");
@@ -139,7 +207,7 @@ int forward_command(const Options& options) {
     // At the limit, further connections wait to be accepted.
     const bool has_room = connections.size() < max_forwarded;
     if (wait_for(listener.get(), has_room ? POLLIN : 0, 100)) {
-      Fd local(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+      Fd local = accept_own_user(listener);
       if (local) connections.emplace_back(client, run + "/ports/" + std::to_string(ports.inside), std::move(local));
     }
     if (std::chrono::steady_clock::now() < looked + std::chrono::seconds(1)) continue;

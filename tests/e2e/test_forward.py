@@ -4,13 +4,15 @@ import os
 import signal
 import socket
 import struct
+import subprocess
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from outside import make_api_certificate
-from support import MiB, eventually
+from support import IS_ROOT, MiB, eventually
 
 # Sends back what it gets, and after the end of that its length.
 ECHO = """
@@ -101,6 +103,30 @@ def test_bytes_cross_both_ways_at_once_and_each_side_may_finish_first(sandmoat, 
         process.send_signal(signal.SIGTERM)
         assert process.wait(60) == 143
     assert b"cannot reach 127.0.0.1:7000: Connection refused" in process.stderr.read()
+
+
+@pytest.mark.skipif(not IS_ROOT, reason="only root can be a second user")
+def test_only_the_user_who_forwards_a_port_can_connect(sandmoat, run):
+    serve_inside(run, "-c", ECHO)
+    process, (host, port) = forward(sandmoat, run.id)
+    hosts = [host]
+    with suppress(OSError), socket.socket(socket.AF_INET6):
+        hosts.append(f"::ffff:{host}")
+
+    def as_nobody(code):
+        command = ["/usr/bin/python3", "-c", f"import socket\n{code}"]
+        return subprocess.run(command, user=65534, cwd="/", env={}, capture_output=True, text=True, timeout=60).stderr
+
+    for one in hosts:
+        assert "ConnectionResetError" in as_nobody(f"socket.create_connection(({one!r}, {port}), 10).recv(1)")
+    # The kernel gives root, who forwards here, as the owner of a socket that was closed before it was looked at.
+    process.send_signal(signal.SIGSTOP)
+    closed_early = as_nobody(f"for _ in range(20): socket.create_connection(({host!r}, {port})).sendall(b'x')")
+    process.send_signal(signal.SIGCONT)
+    assert closed_early == "" and all(echoes((one, port), 10) for one in hosts)
+    assert len(run.events("port.connected")) == len(hosts)
+    process.terminate()
+    assert b"refused a connection: it is from the user 65534" in process.stderr.read()
 
 
 def test_a_port_that_has_finished_sending_still_receives(sandmoat, run):
