@@ -11,6 +11,7 @@ import { find } from "./dom.js";
  * @typedef {{seq: number, time: string, type: string, turn: ?string, actor: string, data: any}} RunEvent
  */
 
+/** The server's own answer that it has not done something. Any other failure leaves that open. */
 export class Refusal extends Error {
   /** @param {number} status @param {string} detail */
   constructor(status, detail) {
@@ -18,6 +19,12 @@ export class Refusal extends Error {
     this.status = status;
   }
 }
+
+const PATIENCE = 30_000;
+const OFFLINE = "The server does not answer, so this may be out of date. Trying again.";
+
+/** @param {number} milliseconds */
+const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 export const hasKey = () => sessionStorage.getItem("key") !== null;
 
@@ -35,13 +42,57 @@ export async function send(path, options = {}) {
   if (response.ok) return response;
   if (response.status === 401 && hasKey()) setKey(null);
   const problem = await response.json().catch(() => ({}));
-  throw new Refusal(response.status, problem.detail ?? `the server answered with status ${response.status}`);
+  if (problem.detail !== undefined) throw new Refusal(response.status, problem.detail);
+  // This is a proxy's page, an answer that was cut short, or the answer to a HEAD.
+  const detail = `the server answered with status ${response.status}`;
+  throw response.status < 500 && response.status !== 429 ? new Refusal(response.status, detail) : new Error(detail);
 }
 
-/** @param {string} method @param {string} path @param {object} [body] @returns {Promise<any>} */
-export async function call(method, path, body) {
-  const response = await send(path, { method, body: body && JSON.stringify(body) });
-  return response.status === 204 ? null : response.json();
+/** Does `step` again while connections break, for up to half a minute. It must be safe to repeat.
+ * @template Result @param {() => Promise<Result>} step @returns {Promise<Result>} */
+export async function retry(step) {
+  let end = Infinity;
+  for (let pause = 100; ; pause = Math.min(pause * 2, 2000)) {
+    try {
+      const result = await step();
+      if (end !== Infinity) find("#offline").textContent = "";
+      return result;
+    } catch (error) {
+      end = Math.min(end, Date.now() + PATIENCE);
+      if (error instanceof Refusal || Date.now() > end) throw error;
+      find("#offline").textContent = OFFLINE;
+    }
+    await sleep(pause);
+  }
+}
+
+/** @type {Map<string, string>} The idempotency keys of POSTs that were given up unanswered, for a person's next try. */
+const unanswered = new Map();
+
+/** Makes a call that is carried out once, however often it has to be sent.
+ * @param {string} method @param {string} path @param {object} [fields] @returns {Promise<any>} */
+export async function call(method, path, fields) {
+  const body = fields && JSON.stringify(fields);
+  const request = `${path} ${body}`;
+  const key = unanswered.get(request) ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
+  unanswered.delete(request);
+  /** @type {Record<string, string>} */
+  const headers = method === "POST" ? { "Idempotency-Key": key } : {};
+  try {
+    return await retry(async () => {
+      const response = await send(path, { method, body, headers });
+      return response.status === 204 ? null : response.json();
+    });
+  } catch (error) {
+    if (method === "POST" && !(error instanceof Refusal)) unanswered.set(request, key);
+    throw error;
+  }
+}
+
+/** For a `catch` where it is no failure that something is not there. @param {unknown} error */
+export function unlessMissing(error) {
+  if (error instanceof Refusal && error.status === 404) return null;
+  throw error;
 }
 
 /** @param {string} path @returns {Promise<any[]>} */
@@ -66,9 +117,9 @@ export async function repeat(signal, pause, step) {
     } catch (error) {
       if (signal.aborted) return;
       if (error instanceof Refusal && error.status < 500 && error.status !== 429) throw error;
-      find("#offline").textContent = "The server does not answer, so this may be out of date. Trying again.";
+      find("#offline").textContent = OFFLINE;
     }
-    do await new Promise((resolve) => setTimeout(resolve, pause));
+    do await sleep(pause);
     while (document.hidden && !signal.aborted);
   }
 }
@@ -93,18 +144,23 @@ export async function read(path, headers, signal, take) {
   }
 }
 
-/** @param {string} path @param {AbortSignal} signal @param {(events: RunEvent[]) => void} take */
+/** Passes on each of a run's events once, up to its last. A stream that ends sooner is opened again.
+ * @param {string} path @param {AbortSignal} signal @param {(events: RunEvent[]) => void} take */
 export function follow(path, signal, take) {
   let seq = 0;
-  return repeat(signal, 1000, () => {
+  let deleted = false;
+  return repeat(signal, 1000, async () => {
     const decoder = new TextDecoder();
     let rest = "";
-    return read(`${path}?limit=1000`, { Accept: "text/event-stream", "Last-Event-ID": `${seq}` }, signal, (piece) => {
+    const headers = { Accept: "text/event-stream", "Last-Event-ID": `${seq}` };
+    const ended = await read(`${path}?limit=1000`, headers, signal, (piece) => {
       const lines = (rest + decoder.decode(piece, { stream: true })).split("\n");
       rest = lines.pop() ?? "";
       const events = lines.filter((line) => line.startsWith("data: ")).map((line) => JSON.parse(line.slice(6)));
       seq = events.at(-1)?.seq ?? seq;
+      deleted ||= events.some(({ type, data }) => type === "state" && data.state === "deleted");
       take(events);
     });
+    return ended && deleted;
   });
 }

@@ -37,18 +37,31 @@ export class Approvals {
     }
   }
 
-  /** @param {{approval: string, tool: string, input: string, expires_at: string}} asked */
-  #add({ approval, tool, input, expires_at: expiry }) {
+  /** @param {{approval: string, tool: string, input: string, masked?: boolean, expires_at: string}} asked */
+  #add({ approval, tool, input, masked, expires_at: expiry }) {
     const answer = (/** @type {string} */ decision) => () =>
       call("POST", `${this.path}/approvals/${approval}`, { decision });
     const until = h("span", { class: "soft" }, "Denied if not answered by ", time(expiry));
-    const choices = [button("Approve", answer("allow"), { class: "primary" }), button("Deny", answer("deny"))];
+    const choices = [
+      button("Approve", answer("allow"), { class: "primary", "data-guard": `approve ${approval}` }),
+      button("Deny", answer("deny"), { "data-guard": `deny ${approval}` }),
+    ];
+    const text = h("pre", { tabindex: "0" }, readable(input));
     const shown = h("section", { class: "ask", "aria-label": "Approval" },
       h("h2", { tabindex: "-1" }, `The agent asks to use ${visible(tool)}`),
-      h("pre", { tabindex: "0" }, readable(input)),
+      text,
       h("div", { class: "row" }, ...choices, until));
     this.#waiting.set(approval, shown);
     this.element.append(shown);
+    if (!masked) return;
+    // The event has secrets masked. Only the list has the call as it will run, and nobody should approve less.
+    choices[0].hidden = true;
+    call("GET", `${this.path}/approvals`).then(({ items }) => {
+      const whole = items.find((/** @type {{approval: string}} */ one) => one.approval === approval);
+      if (!whole) return;
+      text.replaceChildren(readable(whole.input));
+      choices[0].hidden = false;
+    }, () => text.append("\nThis call could not be read whole. Reload the page to approve it."));
   }
 
   /** The focus goes to a heading, so that a second Enter approves nothing. @param {string} id */

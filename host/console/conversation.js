@@ -22,8 +22,10 @@ export class Conversation {
   constructor(path) {
     const text = h("textarea", { rows: "2", required: "", placeholder: "Ctrl+Enter sends" });
     const send = async () => {
-      await call("POST", `${path}/prompts`, { text: text.value });
-      text.value = "";
+      const sent = text.value;
+      await call("POST", `${path}/prompts`, { text: sent });
+      // What was typed meanwhile stays.
+      if (text.value.startsWith(sent)) text.value = text.value.slice(sent.length);
     };
     this.form = form("Send", send, field("Prompt", text));
     this.stop = button("Interrupt", () => call("POST", `${path}/interrupt`, {}), { hidden: "" });

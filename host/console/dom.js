@@ -52,6 +52,45 @@ export function button(label, action, attributes = {}) {
   return element;
 }
 
+const SETTLING = 800;
+
+/** Keeps one gesture from pressing two buttons. The rest of a double click and the repeats of a held key press nothing.
+ * A button with a name in `data-guard` also ignores the pointer just after it has appeared or moved. */
+export function guardButtons() {
+  /** @param {Event} event */
+  const ignore = (event) => {
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  addEventListener("click", (event) => {
+    if (event.detail > 1 && event.target instanceof HTMLButtonElement) ignore(event);
+  }, { capture: true });
+  addEventListener("keydown", (event) => {
+    const types = event.target instanceof HTMLTextAreaElement && !event.ctrlKey && !event.metaKey;
+    if (event.repeat && event.key === "Enter" && !types) ignore(event);
+  }, { capture: true });
+
+  /** @type {Map<string, {place: string, until: number}>} */
+  let known = new Map();
+  /** @param {boolean} byPerson Whether whatever has moved did so because the person scrolled. */
+  const measure = (byPerson) => {
+    const [before, now] = [known, performance.now()];
+    known = new Map();
+    for (const guarded of document.querySelectorAll("[data-guard]")) {
+      const name = guarded.getAttribute("data-guard") ?? "";
+      const { x, y } = guarded.getBoundingClientRect();
+      const [place, last] = [`${x} ${y}`, before.get(name)];
+      const until = last && (byPerson || last.place === place) ? last.until : now + SETTLING;
+      known.set(name, { place, until });
+      guarded.getAnimations().forEach((animation) => animation.cancel());
+      if (until > now) guarded.animate({ pointerEvents: ["none", "none"], opacity: [0.6, 0.6] }, until - now);
+    }
+  };
+  const changes = { subtree: true, childList: true, attributes: true };
+  new MutationObserver(() => measure(false)).observe(document.body, changes);
+  addEventListener("scroll", () => measure(true), { capture: true });
+}
+
 /** @param {string} label @param {() => unknown} action @param {Child[]} children */
 export function form(label, action, ...children) {
   const submit = h("button", { class: "primary" }, label);
@@ -100,7 +139,8 @@ export function refill(parent, children) {
 
 /** @param {string} question @param {string} label @returns {Promise<boolean>} */
 export function confirmed(question, label) {
-  const choices = [h("button", {}, "Cancel"), h("button", { value: "yes", class: "bad" }, label)];
+  const yes = h("button", { value: "yes", class: "bad", "data-guard": question }, label);
+  const choices = [h("button", {}, "Cancel"), yes];
   const inside = h("form", { method: "dialog" }, h("p", {}, question), h("div", { class: "row" }, ...choices));
   const dialog = h("dialog", { "aria-label": label }, inside);
   document.body.append(dialog);

@@ -1,5 +1,5 @@
 // A project's drive. A file is only ever saved, and never shown as a page.
-import { all, call, send } from "./api.js";
+import { all, call, retry, send, unlessMissing } from "./api.js";
 import { button, confirmed, h, offer, row, table, visible } from "./dom.js";
 import { size, time } from "./format.js";
 
@@ -13,7 +13,8 @@ function encode(names) {
 
 /** @param {string} target @param {string} name */
 async function download(target, name) {
-  const url = URL.createObjectURL(new Blob([await (await send(target)).blob()], { type: "application/octet-stream" }));
+  const bytes = await retry(async () => (await send(target)).blob());
+  const url = URL.createObjectURL(new Blob([bytes], { type: "application/octet-stream" }));
   h("a", { href: url, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(url), 10_000);
 }
@@ -41,7 +42,7 @@ export async function showDrive(page, [asked, ...folder]) {
     const isFolder = entry.type === "folder";
     const remove = async () => {
       if (!(await confirmed(`Delete ${name}${isFolder ? " and all in it" : ""}?`, "Delete it"))) return;
-      await call("DELETE", target(names) + (isFolder ? "/?recursive=true" : ""));
+      await call("DELETE", target(names) + (isFolder ? "/?recursive=true" : "")).catch(unlessMissing);
       await load();
       title.focus();
     };
@@ -73,9 +74,10 @@ export async function showDrive(page, [asked, ...folder]) {
     picker.click();
     await new Promise((resolve) => (picker.onchange = picker.oncancel = resolve));
     for (const file of picker.files ?? []) {
-      const exists = await send(target([...folder, file.name]), { method: "HEAD" }).catch(() => null);
+      const place = target([...folder, file.name]);
+      const exists = await retry(() => send(place, { method: "HEAD" })).catch(unlessMissing);
       if (exists && !(await confirmed(`Replace ${visible(file.name)}?`, "Replace it"))) continue;
-      await send(target([...folder, file.name]), { method: "PUT", body: file });
+      await retry(() => send(place, { method: "PUT", body: file }));
       await load();
     }
   });

@@ -65,7 +65,7 @@ export class Hosts {
       if (rules.some((rule) => rule.host === name && !rule.methods && !rule.paths)) {
         return item(tally, h("span", { class: "good" }, "now allowed"));
       }
-      const attributes = { "aria-label": `Allow ${visible(name)}`, "data-key": name };
+      const attributes = { "aria-label": `Allow ${visible(name)}`, "data-key": name, "data-guard": `allow ${name}` };
       return item(tally, !run.end_reason && button("Allow", () => this.#allow(name), attributes));
     });
     const unused = [...new Set(rules.map((rule) => rule.host))].filter((name) => !this.#allowed.has(name));

@@ -1,6 +1,6 @@
 // Chooses the page by the address's fragment.
-import { hasKey, send, setKey } from "./api.js";
-import { field, find, form, h, report } from "./dom.js";
+import { hasKey, retry, send, setKey } from "./api.js";
+import { field, find, form, guardButtons, h, report } from "./dom.js";
 import { showDrive } from "./drive.js";
 import { showRun } from "./run.js";
 import { showRuns } from "./runs.js";
@@ -9,7 +9,7 @@ import { showRuns } from "./runs.js";
 async function showSignIn(page) {
   const key = h("input", { type: "password", required: "", autocomplete: "off", pattern: "[ -~]+" });
   const signIn = async () => {
-    await send("pools?limit=1", { headers: { Authorization: `Bearer ${key.value.trim()}` } });
+    await retry(() => send("pools?limit=1", { headers: { Authorization: `Bearer ${key.value.trim()}` } }));
     setKey(key.value.trim());
   };
   const hint = "A project's key, or the one in admin.key in the server's state folder. It stays in this tab.";
@@ -50,4 +50,5 @@ function route() {
 find("#sign-out").addEventListener("click", () => setKey(null));
 find("#alert button").addEventListener("click", () => (find("#alert").hidden = true));
 addEventListener("hashchange", route);
+guardButtons();
 route();

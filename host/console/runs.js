@@ -25,9 +25,11 @@ function startForm() {
   });
   loaded.catch(report);
 
+  // If the first prompt fails, the next try of the same form goes to the run that was made.
+  let made = { request: "", id: "" };
   const start = async () => {
     await loaded;
-    const run = await call("POST", "runs", {
+    const wanted = {
       project: project.value,
       template: template.value,
       task: task.value,
@@ -35,9 +37,12 @@ function startForm() {
       allow: words(allow),
       tools: Object.fromEntries(words(tools).map((word) => [word.split("=")[0], word.split("=")[1] ?? ""])),
       limits: { memory: memory.value || undefined, deadline: deadline.value || undefined },
-    });
-    if (prompt.value.trim()) await call("POST", `runs/${run.id}/prompts`, { text: prompt.value });
-    location.hash = `#/runs/${run.id}`;
+    };
+    const request = JSON.stringify(wanted);
+    const reusable = made.request === request && (await call("GET", `runs/${made.id}`)).end_reason === null;
+    if (!reusable) made = { request, id: (await call("POST", "runs", wanted)).id };
+    if (prompt.value.trim()) await call("POST", `runs/${made.id}/prompts`, { text: prompt.value });
+    location.hash = `#/runs/${made.id}`;
   };
   const fields = Object.entries({
     Task: task, Project: project, Template: template, Drive: drive,

@@ -1,10 +1,11 @@
 // A shell in the run: keys go to its stdin, and its output to a `Screen`.
-import { Refusal, call, read, repeat, send } from "./api.js";
+import { Refusal, call, read, repeat, retry, send } from "./api.js";
 import { button, card, h, refill, report } from "./dom.js";
 import { Screen } from "./screen.js";
 
 const ROWS = 24;
 const SCROLLBACK = 1000;
+const WINDOW = 1024 * 1024;
 const SHELL = ["sh", "-c", "command -v bash >/dev/null && PS1='\\w\\$ ' exec bash; exec sh"];
 /** @type {Record<string, string>} */
 const ARROWS = { ArrowUp: "A", ArrowDown: "B", ArrowRight: "C", ArrowLeft: "D", Home: "H", End: "F" };
@@ -35,6 +36,11 @@ function lineOf(cells, cursor = -1) {
   return h("div", {}, ...spans.map(({ text, style }) => h("span", { class: style }, text)));
 }
 
+/** Reports a failure, unless it says that the shell, its run or the session is over. @param {unknown} error */
+function unlessOver(error) {
+  if (!(error instanceof Refusal && [401, 404, 409].includes(error.status))) report(error);
+}
+
 /** @param {HTMLElement} place @param {string} path @param {AbortSignal} signal */
 async function runShell(place, path, signal) {
   const [history, grid] = [h("span"), h("span", {}, "m".repeat(10))];
@@ -60,18 +66,22 @@ async function runShell(place, path, signal) {
     argv: SHELL, terminal: { rows: ROWS, columns }, env: { TERM: "vt220" },
   });
   const process = `${path}/processes/${started.id}`;
-  const close = () => send(process, { method: "DELETE", keepalive: true }).catch(() => {});
+  const close = () => retry(() => send(process, { method: "DELETE", keepalive: true })).catch(unlessOver);
   if (signal.aborted) return close();
   signal.addEventListener("abort", close);
   addEventListener("pagehide", close, { signal });
 
-  // One request at a time keeps the keys in order.
+  // One request at a time keeps the keys in order, and the offset keeps one that is sent again from typing twice.
   let typed = "";
+  let inputOffset = 0;
   let sending = Promise.resolve();
   const flush = async () => {
-    const body = typed;
+    const body = new TextEncoder().encode(typed);
     typed = "";
-    if (body) await send(`${process}/stdin`, { method: "POST", body });
+    if (body.length === 0) return;
+    const target = `${process}/stdin?offset=${inputOffset}`;
+    await repeat(signal, 200, async () => (await send(target, { method: "POST", body })).ok);
+    inputOffset += body.length;
   };
   const type = (/** @type {string} */ text) => {
     typed += text;
@@ -100,13 +110,21 @@ async function runShell(place, path, signal) {
 
   const decoder = new TextDecoder();
   let offset = 0;
-  await repeat(signal, 500, () =>
-    read(`${process}/stdout?follow=true&offset=${offset}`, {}, signal, (piece) => {
-      offset += piece.length;
-      screen.write(decoder.decode(piece, { stream: true }));
-      frame ||= requestAnimationFrame(paint);
-    }),
-  ).catch((error) => error instanceof Refusal && error.status === 409 ? null : report(error));
+  await repeat(signal, 200, async () => {
+    // The limit keeps the shell from running further ahead than the server can send again after a broken connection.
+    for (let before = -1; offset > before; ) {
+      before = offset;
+      const target = `${process}/stdout?follow=true&offset=${offset}&limit=${WINDOW}`;
+      const ended = await read(target, {}, signal, (piece) => {
+        offset += piece.length;
+        screen.write(decoder.decode(piece, { stream: true }));
+        frame ||= requestAnimationFrame(paint);
+      });
+      if (!ended) return false;
+    }
+    const status = await call("GET", process);
+    return !status.running && status.stdout_bytes <= offset;
+  }).catch(unlessOver);
   close();
   keys.remove();
   hint.textContent = "The shell has ended.";

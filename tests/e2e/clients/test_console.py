@@ -3,12 +3,22 @@
 import re
 
 import pytest
+from flaky import Flaky
 from playwright.sync_api import expect, sync_playwright
-from scripted_model import bash, worded
+from scripted_model import bash, script, worded
 from support import BUILD, Run, eventually
 from test_opencode import serve
 
 HTML = "<img src=x onerror=alert(1)><h1 id=injected>"
+# Waits for a text in an approval, and gives whether a click on Approve would reach that button at that instant.
+ON_APPEARING = """(main, text) => new Promise((done) => {
+    const look = () => {
+        const button = main.querySelector(".ask")?.textContent.includes(text) && main.querySelector(".ask .primary");
+        if (button) done(getComputedStyle(button).pointerEvents !== "none");
+    };
+    new MutationObserver(look).observe(main, { subtree: true, childList: true });
+    look();
+})"""
 expect.set_options(timeout=60_000)
 
 
@@ -92,6 +102,130 @@ def test_a_person_starts_a_run_approves_a_tool_allows_a_host_and_ends_it(page, o
     page.emulate_media(color_scheme="dark")
     page.set_viewport_size({"width": 420, "height": 800})
     photograph(page, "ended-narrow-dark")
+
+
+def test_one_gesture_approves_one_call(page, outside):
+    server = serve(outside)
+    run = server.create(tools={"bash": "ask"})
+    run.prompt(script(*[bash(f"echo call{index}") for index in range(5)]))
+    sign_in(page, server)
+    press(page, run.id)
+    approve = page.get_by_role("button", name="Approve")
+
+    def still_waits(index):
+        page.wait_for_timeout(300)
+        [waiting] = run.get("/approvals")["items"]
+        return f"call{index}" in waiting["input"]
+
+    def shows(index):
+        """Returns as soon as that call is on the page, and not at Playwright's next look."""
+        page.locator("main").evaluate(ON_APPEARING, f"call{index}")
+
+    # The second half of a double click, however late it comes.
+    approve.click()
+    shows(1)
+    approve.hover()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    assert still_waits(1)
+
+    # A second click, aimed at the call that was there a moment ago.
+    pressed = f"main => (main.querySelector('.ask .primary').click(), ({ON_APPEARING})(main, 'call2'))"
+    assert page.locator("main").evaluate(pressed) is False, "the new button takes a click at once"
+
+    approve.focus()
+    page.keyboard.down("Enter")
+    shows(3)
+    approve.focus()
+    page.keyboard.down("Enter")
+    page.keyboard.up("Enter")
+    assert still_waits(3)
+    approve.click()
+    shows(4)
+
+
+def test_a_button_that_has_moved_or_appeared_under_the_pointer_waits(page, server, run):
+    sign_in(page, server)
+    press(page, run.id)
+    run.exec("curl -s http://a.test")
+    page.get_by_role("button", name="Allow a.test").hover()
+    moved = """button => new Promise((done) => {
+        button.closest("ul").before(document.createElement("textarea"));
+        queueMicrotask(() => done(getComputedStyle(button).pointerEvents));
+    })"""
+    assert page.get_by_role("button", name="Allow a.test").evaluate(moved) == "none"
+    opened = """async (button) => {
+        await button.click();
+        return getComputedStyle(document.querySelector("dialog .bad")).pointerEvents;
+    }"""
+    assert page.get_by_role("button", name="End run").evaluate(opened) == "none"
+    page.get_by_role("button", name="End it").click()
+    run.reaches("deleted")
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_nothing_is_lost_or_repeated_through_a_relay_that_cuts_connections(page, sandmoat, seed):
+    server = sandmoat.serve('plugins.services = ["drive"]')
+    with Flaky(server, seed, chance=0) as relay:
+        page.goto(relay.url)
+        page.get_by_label("Key").fill(server.key)
+        relay.chance = 0.3
+        for request in (b"POST /v1/runs HTTP", b"/prompts HTTP", b"/processes HTTP", b"/stdin", b"/stdin"):
+            relay.cut(request)
+        for size in (300, 900, 2000):
+            relay.cut(b"/events?", size)
+            relay.cut(b"/stdout?", size)
+        page.keyboard.press("Enter")
+        press(page, "New run")
+        page.get_by_label("First prompt").fill("echo said$((0))")
+        press(page, "Start run")
+        for index in range(1, 4):
+            expect(page.get_by_label("Prompt", exact=True)).to_have_value("")
+            page.get_by_label("Prompt", exact=True).fill(f"echo said$(({index}))")
+            press(page, "Send")
+        expect(page.get_by_role("log").locator("> pre:not(.prompt)")).to_have_text([f"said{n}\n" for n in range(4)])
+        [run] = [Run(server, one) for one in server.get("/v1/runs")["items"]]
+        assert len(run.events("turn.queued")) == 4
+
+        press(page, "Open a terminal")
+        expect(page.locator(".screen")).to_contain_text("$")
+        page.keyboard.type("seq -f line%g 900; echo über >>typed; exit\n", delay=10)
+        expect(page.get_by_text("The shell has ended.")).to_be_visible()
+        expect(page.locator(".screen")).to_contain_text("line900")
+        assert re.findall(r"line(\d+)", page.locator(".screen").inner_text()) == [str(n) for n in range(1, 901)]
+        assert run.sh("cat typed") == "über\n"
+        assert [event["data"]["terminal"] for event in run.events("command.started")].count(True) == 1
+
+        # A look for the old file that fails is not taken to mean that there is none.
+        server.request("PUT", "/v1/projects/default/drive/file", b"old")
+        press(page, "Drive")
+        relay.refuse(b"HEAD /v1/", 503)
+        with page.expect_file_chooser() as chooser:
+            press(page, "Upload")
+        data = bytes(range(256)) * 1000
+        chooser.value.set_files({"name": "file", "mimeType": "text/plain", "buffer": data})
+        press(page, "Replace it")
+        expect(page.get_by_role("button", name="Upload")).to_have_attribute("aria-busy", "false")
+        with page.expect_download() as download:
+            press(page, "Download file")
+        assert download.value.path().read_bytes() == data
+        expect(page.get_by_role("alert")).to_be_hidden()
+        assert relay.faults > 10
+
+
+def test_a_form_that_is_sent_again_after_its_prompt_failed_makes_no_second_run(page, server):
+    with Flaky(server) as relay:
+        page.goto(relay.url)
+        page.get_by_label("Key").fill(server.key)
+        page.keyboard.press("Enter")
+        press(page, "New run")
+        page.get_by_label("First prompt").fill("echo once")
+        relay.refuse(b"/prompts HTTP", 503, "unavailable")
+        press(page, "Start run")
+        expect(page.get_by_role("alert")).to_contain_text("the relay says no")
+        press(page, "Start run")
+        expect(page.get_by_role("log")).to_contain_text("once")
+    assert len(server.get("/v1/runs")["items"]) == 1
 
 
 def test_what_a_sandbox_says_or_names_stays_text(page, sandmoat):
