@@ -29,7 +29,7 @@ const std::vector<Command>& all() {
       {cli + "drive ls", "[FOLDER] [--json]", 0, 1, drive_ls, "List a folder of the project's drive"},
       {cli + "drive get", "PATH [FILE|-]", 1, 2, drive_get, "Copy a file from the drive. For folders, use rclone with drive:"},
       {cli + "drive put", "FILE|- [PATH]", 1, 2, drive_put, "Copy a file to the drive"},
-      {cli + "drive rm", "PATH [--recursive]", 1, 1, drive_rm, "Remove a file or folder from the drive"},
+      {cli + "drive rm", "[PATH] [--recursive] [--all]", 0, 1, drive_rm, "Remove a file or folder, or with --all the whole drive"},
       {cli + "drive search", "WORD... [--under FOLDER] [--limit N] [--json]", 1, any, drive_search,
        "Search names and contents. Double quotes make a phrase, and a last * a prefix"},
       {cli + "connectors list", "[--json]", 0, 0, connectors_list, "The MCP servers that it was granted"},
@@ -107,17 +107,11 @@ std::string Arguments::text(std::size_t first) const {
   return joined;
 }
 
-void print(std::string_view text) {
-  if (const int failure = write_all(STDOUT_FILENO, text); failure != 0) throw file_error("stdout", failure);
+void write_out(std::string_view bytes) {
+  if (const int failure = write_all(STDOUT_FILENO, bytes); failure != 0) throw file_error("stdout", failure);
 }
 
-std::string tame(std::string text, bool lines) {
-  const auto is_control = [&](unsigned char c) {
-    return (c < ' ' || c == 0x7f) && !(lines && (c == '\n' || c == '\t'));
-  };
-  std::ranges::replace_if(text, is_control, ' ');
-  return text;
-}
+void print(std::string_view text) { write_out(wire::printable(text, true)); }
 
 std::optional<int> run(const std::vector<std::string>& words) {
   const std::string program = words.empty() ? "" : words[0].substr(words[0].rfind('/') + 1);
@@ -128,7 +122,7 @@ std::optional<int> run(const std::vector<std::string>& words) {
     dispatch(program, std::span(words).subspan(1));
     return 0;
   } catch (const std::exception& error) {
-    write_all(STDERR_FILENO, program + ": " + tame(error.what(), true) + "\n");
+    write_all(STDERR_FILENO, program + ": " + wire::printable(error.what(), true) + "\n");
     return 1;
   }
 }

@@ -78,10 +78,15 @@ std::string variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
+std::string gateway_address() {
+  const std::string url = variable("SANDMOAT_GATEWAY");
+  if (!url.starts_with("http://")) throw Error(code::invalid, "SANDMOAT_GATEWAY is not set");
+  return url.substr(std::strlen("http://"));
+}
+
 HttpResponse ask(const HttpRequest& request) {
-  std::string gateway = variable("SANDMOAT_GATEWAY");
-  if (!gateway.starts_with("http://")) throw Error(code::invalid, "SANDMOAT_GATEWAY is not set");
-  auto exchange = std::make_unique<Exchange>(gateway.erase(0, std::strlen("http://")));
+  const std::string gateway = gateway_address();
+  auto exchange = std::make_unique<Exchange>(gateway);
   std::string head =
       request.method + " " + request.target + " HTTP/1.1\r\nHost: " + gateway + "\r\nConnection: close\r\n";
   for (const auto& [name, value] : request.headers) head.append(name).append(": ").append(value).append("\r\n");

@@ -8,6 +8,8 @@ namespace sandmoat::guest::commands {
 
 using Json = nlohmann::ordered_json;
 
+/// The address and port in SANDMOAT_GATEWAY.
+std::string gateway_address();
 /// Asks SANDMOAT_GATEWAY. A failure's problem document is thrown as an `Error`.
 HttpResponse ask(const HttpRequest& request);
 Json get_json(const std::string& target);

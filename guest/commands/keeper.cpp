@@ -10,6 +10,7 @@
 #include <sandmoat/http.hpp>
 
 #include "guest/commands/screen.hpp"
+#include "guest/wire/printable.hpp"
 
 namespace sandmoat::guest::commands {
 namespace {
@@ -54,7 +55,7 @@ class Keeper {
     if (child_ == 0) {
       ::setenv("TERM", "xterm", 1);
       ::execvp(argv.front().c_str(), as_argv(argv).data());
-      write_all(STDERR_FILENO, argv.front() + ": " + errno_text(errno) + "\n");
+      write_all(STDERR_FILENO, wire::printable(argv.front()) + ": " + errno_text(errno) + "\n");
       ::_exit(127);
     }
     if (child_ < 0) ending_ = "[no terminal could be opened: " + errno_text(errno) + "]\n";

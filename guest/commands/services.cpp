@@ -12,7 +12,9 @@
 namespace sandmoat::guest::commands {
 namespace {
 
-std::string plain(const Json& value) { return tame(value.is_string() ? value.get<std::string>() : value.dump()); }
+std::string plain(const Json& value) {
+  return wire::printable(value.is_string() ? value.get<std::string>() : value.dump());
+}
 
 // Each member on a line, or each item of one that is a list.
 void print_members(const Arguments& arguments, const Json& record, std::initializer_list<std::string> names) {
@@ -112,7 +114,7 @@ void drive_get(const Arguments& arguments) {
   const std::string url = drive_url(arguments.word(0));
   if (url.ends_with('/')) throw Error(code::invalid, "name a file");
   const HttpResponse response = ask({"GET", url});
-  if (arguments.word(1) == "-") return for_each_piece(*response.body, print);
+  if (arguments.word(1) == "-") return for_each_piece(*response.body, write_out);
   fs::path to = fs::absolute(arguments.word(1, "."));
   if (fs::is_directory(to) || !to.has_filename()) to /= percent_decode(url.substr(url.rfind('/') + 1));
   fs::create_directories(to.parent_path());
@@ -137,9 +139,14 @@ void drive_put(const Arguments& arguments) {
 }
 
 void drive_rm(const Arguments& arguments) {
-  // An empty path may come from a variable that was not set.
-  if (arguments.word(0) != "/" && drive_url(arguments.word(0)) == "/drive/")
-    throw Error(code::invalid, "name a file or a folder, or / for the whole drive");
+  if (arguments.has("--all")) {
+    if (!arguments.words.empty()) throw Error(code::invalid, "--all empties the whole drive, and takes no path");
+    ask({"DELETE", "/drive/?all=true"});
+    return;
+  }
+  // A path that leads to the root may come from a variable that was not set.
+  if (drive_url(arguments.word(0)) == "/drive/")
+    throw Error(code::invalid, "name a file or a folder; only --all empties the whole drive");
   ask({"DELETE", drive_url(arguments.word(0)) + "?recursive=" + (arguments.has("--recursive") ? "true" : "false")});
 }
 
@@ -152,7 +159,7 @@ void drive_search(const Arguments& arguments) {
   for (const Json& item : found.at("items")) {
     print(plain(item.at("path")) + (item.at("snippet") == "" ? "" : "\n    " + plain(item.at("snippet"))) + "\n");
   }
-  if (found.at("complete") != true) print("Some files were searched by their names alone.\n");
+  if (found.at("complete") != true) print("Some files were searched only in part, or by their names alone.\n");
 }
 
 }  // namespace sandmoat::guest::commands

@@ -1,8 +1,11 @@
 // These stand before the real programs on the path, and fit them to the gateway.
 #include <spawn.h>
 #include <sys/file.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 
+#include <csignal>
 #include <filesystem>
 #include <sstream>
 
@@ -10,6 +13,7 @@
 
 #include "guest/commands/commands.hpp"
 #include "guest/commands/gateway.hpp"
+#include "guest/commands/rclone_relay.hpp"
 
 namespace sandmoat::guest::commands {
 namespace {
@@ -35,6 +39,60 @@ bool says_what_to_skip(const std::string& word) {
   if (word.starts_with('-') && !word.starts_with("--")) return word.find_first_of("cu") != std::string::npos;
   const std::string flag = word.substr(0, word.find('='));
   return flag == "--update" || flag == "--size-only" || flag == "--checksum" || flag == "--immutable";
+}
+
+bool names_drive(const std::string& word) { return word.starts_with("drive:"); }
+
+// Only rclone knows which words are the values of flags. So a command line that could be a copy is no rename.
+RcloneRelay::Job rclone_job(const std::vector<std::string>& words) {
+  const auto has = [&](const char* word) { return std::ranges::count(words, word) > 0; };
+  const bool copies = has("copy") || has("copyto") || has("sync") || has("bisync") ||
+                      !variable("RCLONE_COPY_DEST").empty() ||
+                      std::ranges::any_of(words, [](const auto& word) { return word.starts_with("--copy-dest"); });
+  if (copies) return RcloneRelay::Job::other;
+  if ((has("move") || has("moveto")) && std::ranges::count_if(words, names_drive) > 1) return RcloneRelay::Job::rename;
+  return has("purge") ? RcloneRelay::Job::purge : RcloneRelay::Job::other;
+}
+
+// Passes signals on to `child`, and exits as it does.
+Task<> follow_child(Descriptor signals, pid_t child) {
+  int status = 0;
+  while (checked(::waitpid(child, &status, WNOHANG), "waitpid") == 0) {
+    signalfd_siginfo signal{};
+    co_await signals.async_read_some(asio::buffer(&signal, sizeof signal), asio::use_awaitable);
+    // What a terminal sends reaches the child by itself.
+    if (signal.ssi_signo != SIGCHLD && signal.ssi_code != SI_KERNEL) ::kill(child, static_cast<int>(signal.ssi_signo));
+  }
+  ::_exit(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
+}
+
+[[noreturn]] void run_behind_relay(std::vector<std::string>& words) {
+  const RcloneRelay::Job job = rclone_job(words);
+  if (job == RcloneRelay::Job::rename) ::setenv("RCLONE_DISABLE", (variable("RCLONE_DISABLE") + ",Move").c_str(), 1);
+  asio::io_context loop(1);
+  RcloneRelay relay(loop, gateway_address(), job);
+  ::setenv("RCLONE_CONFIG_DRIVE_URL", relay.url().c_str(), 1);
+
+  sigset_t handled;
+  sigset_t blocked_before;
+  ::sigemptyset(&handled);
+  for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}) ::sigaddset(&handled, number);
+  static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
+  ::sigprocmask(SIG_BLOCK, &handled, &blocked_before);
+  Descriptor signals(loop, checked(::signalfd(-1, &handled, SFD_CLOEXEC), "signalfd"));
+  const pid_t parent = ::getpid();
+  const pid_t child = checked(::fork(), "fork");
+  if (child == 0) {
+    if (::prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || ::getppid() != parent) ::_exit(1);
+    ::sigprocmask(SIG_SETMASK, &blocked_before, nullptr);
+    become(words);
+  }
+  static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+  const auto rethrow = [](const std::exception_ptr& error) { std::rethrow_exception(error); };
+  asio::co_spawn(loop, relay.accept(), rethrow);
+  asio::co_spawn(loop, follow_child(std::move(signals), child), rethrow);
+  loop.run();
+  throw Error(code::internal, "the relay to the drive has stopped");
 }
 
 void certutil(const std::string& database, std::vector<std::string> words) {
@@ -85,13 +143,14 @@ void become_browser(std::vector<std::string> words) {
 // flags.
 void become_rclone(std::vector<std::string> words) {
   words.front() = find_real("rclone", "`sandmoat-cli drive` copies single files");
-  const bool drive = std::ranges::any_of(words, [](const std::string& word) { return word.starts_with("drive:"); });
+  const bool drive = std::ranges::any_of(words, names_drive);
   if (drive && variable("RCLONE_CONFIG_DRIVE_URL").empty()) {
     write_all(STDERR_FILENO, "sandmoat: this run was not granted its project's drive; see --drive\n");
   }
   if (variable("RCLONE_IGNORE_TIMES") == "TRUE" && (!drive || std::ranges::any_of(words, says_what_to_skip))) {
     ::unsetenv("RCLONE_IGNORE_TIMES");
   }
+  if (variable("RCLONE_CONFIG_DRIVE_URL") == variable("SANDMOAT_GATEWAY") + "/drive/") run_behind_relay(words);
   become(words);
 }
 

@@ -1,5 +1,6 @@
 // A project's drive, from outside. The service answers these as it does a sandbox.
 #include "host/api/call.hpp"
+#include "host/input/text.hpp"
 
 namespace sandmoat::host {
 namespace {
@@ -25,11 +26,30 @@ HttpResponse pass_to_drive(const Call& call) {
   for (const char* name : {"content-length", "range"}) {
     if (call.request.headers.contains(name)) request.headers[name] = call.header(name);
   }
-  const auto record = [&](const std::string& action, const std::string& refusal) {
-    if (reads || !refusal.empty()) return;
+  std::string unrecorded;
+  const auto append = [&](const std::string& action) {
     call.engine.journal().append(project.id, "", {"drive.changed", {{"action", action}}, call.caller.actor});
   };
-  return drive->second->serve({project.id, "", {.drive = grant}, project.quota.drive, record}, request);
+  const auto record = [&](const std::string& action, const std::string& refusal) {
+    if (reads || !refusal.empty()) return;
+    try {
+      append(action);
+    } catch (const Error& error) {
+      // A deletion is how a full disk gets room again, so it goes first and is recorded afterwards.
+      if (request.method != "DELETE" || error.code() != code::no_space) throw;
+      unrecorded = action;
+    }
+  };
+  HttpResponse response =
+      drive->second->serve({project.id, "", {.drive = grant}, project.quota.drive, record}, request);
+  try {
+    if (!unrecorded.empty()) append(unrecorded);
+  } catch (const Error& error) {
+    call.engine.telemetry().log(LogLevel::error, "no event records that " + call.caller.actor + " did " +
+                                                     quote(unrecorded) + " on the drive of " + project.id + ": " +
+                                                     error.what());
+  }
+  return response;
 }
 
 }  // namespace
@@ -38,7 +58,7 @@ std::vector<Route> drive_routes() {
   return {
       {"GET", "/v1/projects/{project}/drive/{path}", pass_to_drive, {"search", "limit", "cursor"}, Route::waits},
       {"PUT", "/v1/projects/{project}/drive/{path}", pass_to_drive, {}, Route::waits},
-      {"DELETE", "/v1/projects/{project}/drive/{path}", pass_to_drive, {"recursive"}, Route::waits},
+      {"DELETE", "/v1/projects/{project}/drive/{path}", pass_to_drive, {"recursive", "all"}, Route::waits},
   };
 }
 

@@ -1,4 +1,5 @@
 // `sandmoat drive`.
+#include <csignal>
 #include <filesystem>
 
 #include <sandmoat/streams.hpp>
@@ -66,6 +67,67 @@ class Drive {
   std::string root_;
 };
 
+// A file of the drive. After a broken connection it goes on where it was, provided that the file is still the same.
+class Download : public Reader {
+ public:
+  Download(const Drive& drive, std::string path, std::stop_token stop)
+      : drive_(drive), path_(std::move(path)), stop_(std::move(stop)) {}
+
+  std::size_t read(std::span<char> buffer) override {
+    std::size_t size = 0;
+    const auto step = [&] {
+      std::unique_ptr<Reader> body = body_ ? std::move(body_) : open();
+      size = body ? body->read(buffer) : 0;
+      body_ = std::move(body);
+    };
+    drive_.client.retry(step, stop_);
+    offset_ += size;
+    return size;
+  }
+
+ private:
+  std::unique_ptr<Reader> open() {
+    HttpRequest request{.method = "GET", .target = drive_.file(path_), .stop = stop_};
+    if (offset_ > 0) request.headers["range"] = "bytes=" + std::to_string(offset_) + "-";
+    HttpResponse response = drive_.client.send_once(request);
+    if (offset_ > 0 && (response.status != 206 || value_of(response.headers, "etag") != version_))
+      throw Error(code::conflict, quote(path_) + " was replaced while it was being copied");
+    version_ = value_of(response.headers, "etag");
+    return std::move(response.body);
+  }
+
+  const Drive& drive_;
+  std::string path_;
+  std::stop_token stop_;
+  std::unique_ptr<Reader> body_;
+  std::uint64_t offset_ = 0;
+  std::string version_;
+};
+
+// Stdin. Its start is kept, so that an upload which has got no further can be made again.
+class RewindableStdin : public Reader {
+ public:
+  std::size_t read(std::span<char> buffer) override {
+    const bool replays = offset_ < start_.size();
+    const std::size_t size = replays ? start_.copy(buffer.data(), buffer.size(), offset_) : input_.read(buffer);
+    offset_ += size;
+    if (!replays && offset_ <= kept) start_.append(buffer.data(), size);
+    return size;
+  }
+
+  void rewind() {
+    if (offset_ > kept) throw Error(code::conflict, "the upload broke off, and stdin cannot be read again past 8MiB");
+    offset_ = 0;
+  }
+
+ private:
+  static constexpr std::size_t kept = 8 * MiB;
+
+  FdReader input_{STDIN_FILENO, "stdin"};
+  std::string start_;
+  std::size_t offset_ = 0;
+};
+
 // A copy that Ctrl-C ends in good order.
 int copying(const Options& options, const std::function<void(const Drive&, Progress&, const std::stop_token&)>& copy) {
   const Interruption interruption;
@@ -131,17 +193,22 @@ int drive_search_command(const Options& options) {
     const std::string snippet = plain(item.at("snippet"));
     print(printable(plain(item.at("path"))) + "\n" + (snippet.empty() ? "" : "    " + printable(snippet) + "\n"));
   }
-  if (found.at("complete") != true) say("some files were searched by their names alone");
+  if (found.at("complete") != true) say("some files were searched only in part, or by their names alone");
   return 0;
 }
 
 int drive_rm_command(const Options& options) {
-  // An empty path may come from a variable that was not set.
-  if (word(options, 0) != "/" && Drive::path_in(word(options, 0)).empty())
-    throw Error(code::invalid, "name a file or a folder, or / for the whole drive");
+  if (options.all && !options.words.empty())
+    throw Error(code::invalid, "--all empties the whole drive, and takes no path");
+  // A path that leads to the root may come from a variable that was not set.
+  const std::string path = Drive::path_in(word(options, 0));
+  if (path.empty() && !options.all)
+    throw Error(code::invalid, "name a file or a folder; only --all empties the whole drive");
   const Drive drive(options);
-  drive.client.call("DELETE",
-                    drive.file(Drive::path_in(word(options, 0))) + (options.recursive ? "?recursive=true" : ""));
+  std::string target = drive.file(path);
+  if (options.all) target = with_query(target, "all", "true");
+  if (options.recursive) target = with_query(target, "recursive", "true");
+  drive.client.call("DELETE", target);
   return 0;
 }
 
@@ -151,19 +218,32 @@ int drive_put_command(const Options& options) {
   if (source == "-") {
     if (given.empty() || given.ends_with('/')) throw Error(code::invalid, "what comes from stdin needs a file's name");
     const Drive drive(options);
-    FdReader input(STDIN_FILENO, "stdin");
-    static_cast<void>(drive.client.send({"PUT", drive.file(Drive::path_in(given)), {}, &input}));
+    RewindableStdin input;
+    const auto upload = [&] {
+      input.rewind();
+      static_cast<void>(drive.client.send({"PUT", drive.file(Drive::path_in(given)), {}, &input}));
+    };
+    drive.client.retry(upload, {});
     return 0;
   }
   return copying(options, [&](const Drive& drive, Progress& progress, const std::stop_token& stop) {
     const std::string path = Drive::path_in(given);
     const bool inside_it = !means_contents(source) && (given.ends_with('/') || drive.is_folder(path));
-    const auto entries = walk_input(plan_input(source, path, inside_it));
+    const Input input = plan_input(source, path, inside_it);
+    const auto entries = walk_input(input);
     std::size_t failures = 0;
     while (const auto entry = entries->next()) {
+      bool tried = false;
+      const auto upload = [&] {
+        // A further try opens the file anew.
+        const std::string below = entry->path.substr(input.destination.size());
+        const bool reopens = std::exchange(tried, true) && entry->kind == tree::Kind::file;
+        const auto again = reopens ? walk_input({tree::join(input.source, below), entry->path}) : nullptr;
+        Watched bytes(again ? *again : *entries, progress, stop);
+        put(drive, again ? again->next().value_or(*entry) : *entry, bytes, stop);
+      };
       try {
-        Watched bytes(*entries, progress, stop);
-        put(drive, *entry, bytes, stop);
+        drive.client.retry(upload, stop);
       } catch (const Error& error) {
         // One file with a bad name does not cost the others.
         if (error.code() != code::invalid) throw Error(error.code(), quote(entry->path) + ": " + error.what());
@@ -181,7 +261,12 @@ int drive_get_command(const Options& options) {
   if (to == "-") {
     const Drive drive(options);
     if (path.empty()) throw Error(code::invalid, "only a file can go to stdout");
-    for_each_piece(*drive.client.send({"GET", drive.file(path)}).body, print);
+    Download download(drive, path, {});
+    for_each_piece(download, [](std::string_view piece) {
+      const int failure = write_all(STDOUT_FILENO, piece);
+      if (failure == EPIPE) ::_exit(128 + SIGPIPE);
+      if (failure != 0) throw file_error("cannot write to stdout", failure);
+    });
     return 0;
   }
   return copying(options, [&](const Drive& drive, Progress& progress, const std::stop_token& stop) {
@@ -198,9 +283,8 @@ int drive_get_command(const Options& options) {
       Pending next = std::move(left.back());
       left.pop_back();
       if (next.to.kind == tree::Kind::file) {
-        const HttpResponse response =
-            drive.client.send({.method = "GET", .target = drive.file(next.from), .stop = stop});
-        Watched bytes(*response.body, progress, stop);
+        Download download(drive, next.from, stop);
+        Watched bytes(download, progress, stop);
         writer.begin(next.to);
         for_each_piece(bytes, [&](std::string_view piece) { writer.write(piece); });
       } else {

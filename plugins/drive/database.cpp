@@ -1,7 +1,5 @@
 #include "database.hpp"
 
-#include <sandmoat/error.hpp>
-
 namespace sandmoat::drive {
 
 std::string Row::text(int column) const {
@@ -52,6 +50,7 @@ void Database::add_search_function(const char* name, fts5_extension_function fun
 
 void Database::require(int result) const {
   if (result == SQLITE_OK) return;
+  if (result == SQLITE_FULL) throw DatabaseFull();
   throw Error(code::unavailable, "the drive's index " + file_ + ": " + ::sqlite3_errmsg(connection_.get()) +
                                      ". It is only a cache, and may be deleted while no host runs");
 }

@@ -10,7 +10,15 @@
 
 #include <sqlite3.h>
 
+#include <sandmoat/error.hpp>
+
 namespace sandmoat::drive {
+
+/// SQLite has no room to write, and may have undone its transaction.
+class DatabaseFull : public Error {
+ public:
+  DatabaseFull() : Error(code::no_space, "the disk that holds the drive's index is full") {}
+};
 
 class Row {
  public:

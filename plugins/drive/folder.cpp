@@ -6,6 +6,7 @@
 #include "common/digest.hpp"
 #include "file_reader.hpp"
 #include "paths.hpp"
+#include "reserve.hpp"
 #include "storage.hpp"
 
 namespace sandmoat::drive {
@@ -35,11 +36,15 @@ class Folder : public Storage {
       left.pop_back();
       const Fd folder = open(next, false);
       struct stat status{};
-      if (!folder || ::fstat(folder.get(), &status) < 0) continue;
+      if (!folder) continue;
+      stored(::fstat(folder.get(), &status), next);
       visit(entry_of(next, status));
       for (const fs::directory_entry& child : fs::directory_iterator(root_ + "/" + next)) {
         const std::string name = child.path().filename();
-        if (::fstatat(folder.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) < 0) continue;
+        if (::fstatat(folder.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) < 0) {
+          if (errno == ENOENT) continue;
+          stored(-1, joined(next, name));
+        }
         if (S_ISDIR(status.st_mode)) left.push_back(joined(next, name));
         if (S_ISREG(status.st_mode)) visit(entry_of(joined(next, name), status));
       }
@@ -70,15 +75,23 @@ class Folder : public Storage {
   std::unique_ptr<Upload> upload(const std::string& key, bool lasting, const std::stop_token& /*stop*/) override {
     Fd folder = open(drafts, true);
     if (!swept_.exchange(true)) sweep();
+    if (lasting) require_reserve(folder);
     return std::make_unique<Draft>(*this, std::move(folder), key, lasting);
   }
 
-  void make_folder(const std::string& key) override { open(key, true); }
+  void make_folder(const std::string& key) override {
+    require_reserve(open("", true));
+    open(key, true);
+  }
 
-  void remove(const std::string& key, bool /*folder*/) override {
+  void remove(const std::string& key, bool folder) override {
     const Fd parent = open(parent_of(key), false);
     if (!parent) return;
-    fs::remove_all(root_ + "/" + key);
+    if (folder) {
+      fs::remove_all(root_ + "/" + key);
+    } else if (::unlinkat(parent.get(), name_of(key).c_str(), 0) < 0 && errno != ENOENT) {
+      stored(-1, key);
+    }
     stored(::fsync(parent.get()), key);
   }
 
@@ -99,7 +112,10 @@ class Folder : public Storage {
           file_(stored(::openat(folder_.get(), name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644), key_)) {}
     ~Draft() override { ::unlinkat(folder_.get(), name_.c_str(), 0); }
 
-    void write(std::string_view bytes) override { write_stored(file_, bytes, key_); }
+    void write(std::string_view bytes) override {
+      write_stored(file_, bytes, key_);
+      if (lasting_) require_reserve(file_);
+    }
     void prepare() override { stored(lasting_ ? ::fsync(file_.get()) : 0, key_); }
     std::string commit() override {
       const Fd target = storage_.open(parent_of(key_), true);

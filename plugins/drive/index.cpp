@@ -1,5 +1,8 @@
 #include "index.hpp"
 
+#include <unicode/ucnv.h>
+#include <unicode/unistr.h>
+
 #include <unordered_set>
 
 #include "paths.hpp"
@@ -9,7 +12,7 @@ namespace sandmoat::drive {
 namespace {
 
 // A change to this needs a new name for the file. `text` is the size of an entry's in `words`, or null while it is
-// unread.
+// unread. `partial` is set for a file that was read, but is longer than `max_text` or is not all text.
 constexpr const char* schema = R"(
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
@@ -17,9 +20,10 @@ PRAGMA journal_size_limit = 8388608;
 CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS entries (
   path TEXT NOT NULL UNIQUE, folder INTEGER, size INTEGER, modified INTEGER, version TEXT,
-  id INTEGER PRIMARY KEY, parent TEXT, text INTEGER);
+  id INTEGER PRIMARY KEY, parent TEXT, text INTEGER, partial INTEGER);
 CREATE INDEX IF NOT EXISTS by_parent ON entries (parent, path);
 CREATE INDEX IF NOT EXISTS unread ON entries (path) WHERE text IS NULL;
+CREATE INDEX IF NOT EXISTS incomplete ON entries (path) WHERE text IS NULL OR partial;
 CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(name, parent, body, tokenize = 'unicode61 remove_diacritics 2');
 CREATE TABLE IF NOT EXISTS totals AS SELECT 0 AS bytes, 0 AS entries, 0 AS text;
 CREATE TRIGGER IF NOT EXISTS added AFTER INSERT ON entries BEGIN
@@ -29,10 +33,20 @@ CREATE TRIGGER IF NOT EXISTS removed AFTER DELETE ON entries BEGIN
   UPDATE totals SET bytes = bytes - old.size, entries = entries - 1, text = text - ifnull(old.text, 0);
   DELETE FROM words WHERE rowid = old.id;
 END;
-CREATE TABLE IF NOT EXISTS overwrites (what TEXT PRIMARY KEY, since INTEGER);
 )";
 
 Entry entry_in(const Row& row) { return {row.text(0), row.number(1) != 0, row.number(2), row.number(3), row.text(4)}; }
+
+// As UTF-8, with U+FFFD for what cannot be decoded. A file is in UTF-8 unless its byte order mark says otherwise.
+std::string decoded(std::string_view bytes) {
+  const auto size = static_cast<std::int32_t>(bytes.size());
+  std::int32_t mark = 0;
+  UErrorCode status = U_ZERO_ERROR;
+  const char* encoding = ::ucnv_detectUnicodeSignature(bytes.data(), size, &mark, &status);
+  std::string text;
+  return icu::UnicodeString(bytes.data() + mark, size - mark, encoding != nullptr ? encoding : "UTF-8")
+      .toUTF8String(text);
+}
 
 // The paths beneath a folder are those from the first of these up to the second.
 std::pair<std::string, std::string> span_of(const std::string& folder) {
@@ -126,13 +140,16 @@ std::pair<std::size_t, std::size_t> Index::extent_of(const std::string& folder) 
 
 void Index::put(const Entry& entry, const std::string* start) {
   database_.run("DELETE FROM entries WHERE path = ?", {entry.path});
-  std::string text = start != nullptr ? searchable(*start) : "";
+  std::string text = start != nullptr ? searchable(decoded(*start)) : "";
+  const bool partial = start != nullptr && entry.size > 0 &&
+                       (entry.size > std::ssize(*start) || text.empty() || text.find("\uFFFD") != std::string::npos);
   const bool fits = text.empty() || std::ssize(*start) <= room_left();
   if (!fits) text.clear();
   const std::int64_t size = entry.size == 0 || (start != nullptr && fits) ? std::ssize(text) : -1;
   const std::string parent = parent_of(entry.path);
-  database_.run("INSERT INTO entries VALUES (?, ?, ?, ?, ?, NULL, ?, nullif(?, -1))",
-                {entry.path, std::int64_t{entry.folder}, entry.size, entry.modified, entry.version, parent, size});
+  database_.run("INSERT INTO entries VALUES (?, ?, ?, ?, ?, NULL, ?, nullif(?, -1), ?)",
+                {entry.path, std::int64_t{entry.folder}, entry.size, entry.modified, entry.version, parent, size,
+                 std::int64_t{partial}});
   if (entry.folder) return;
   database_.run("INSERT INTO words (rowid, name, parent, body) VALUES (?, ?, ?, ?)",
                 {id_of(entry.path), searchable(name_of(entry.path)), searchable(parent), text});
@@ -187,8 +204,9 @@ Found Index::search(const std::string& expression, const std::string& folder, st
     database_.run("SELECT excerpt(words) FROM words WHERE words MATCH ? AND rowid = ?",
                   {expression, id_of(hit.file.path)}, [&](const Row& row) { hit.snippet = row.text(0); });
   }
-  database_.run("SELECT 1 FROM entries INDEXED BY unread WHERE text IS NULL AND path >= ? AND path < ? LIMIT 1",
-                {first, end}, [&](const Row& /*any*/) { found.complete = false; });
+  database_.run(
+      "SELECT 1 FROM entries INDEXED BY incomplete WHERE (text IS NULL OR partial) AND path >= ? AND path < ? LIMIT 1",
+      {first, end}, [&](const Row& /*any*/) { found.complete = false; });
   return found;
 }
 

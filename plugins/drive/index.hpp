@@ -17,7 +17,7 @@ struct Hit {
 
 struct Found {
   std::vector<Hit> hits;  ///< Best first.
-  bool complete = true;   ///< The text of every file was searched, and not only its name.
+  bool complete = true;   ///< All of every file was searched as text.
 };
 
 /// What a project's storage holds, with the words in it. It is a cache, in which the root has no entry.

@@ -1,5 +1,7 @@
 #include <sys/stat.h>
 
+#include <filesystem>
+
 #include "common/digest.hpp"
 #include "file_reader.hpp"
 #include "paths.hpp"
@@ -88,8 +90,10 @@ class Drive : public Service {
       std::erase_if(volumes_, [](const auto& one) { return one.second.use_count() == 1; });
     if (::mkdir(index_folder().c_str(), 0700) < 0 && errno != EEXIST) stored(-1, index_folder());
     const std::string place = digest::hex(digest::sha256(storage_->location())).substr(0, 12);
-    const std::string file = index_folder() + "/" + project + "." + place + ".1.db";
-    return volumes_[project] = std::make_shared<Volume>(host_, *storage_, project, file, index_room_);
+    const std::string stem = index_folder() + "/" + project + "." + place;
+    // An index of the earlier format would keep the text of files that are deleted from now on.
+    for (const char* part : {"", "-wal", "-shm", ".lock"}) std::filesystem::remove(stem + ".1.db" + part);
+    return volumes_[project] = std::make_shared<Volume>(host_, *storage_, project, stem + ".2.db", index_room_);
   }
 
   Host& host_;

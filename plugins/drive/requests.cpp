@@ -14,6 +14,17 @@ bool names_folder(const HttpRequest& request) {
   return path.empty() || path.ends_with('/');
 }
 
+bool is_from_rclone(const HttpRequest& request) {
+  return value_of(request.headers, "user-agent").starts_with("rclone/");
+}
+
+bool flag_of(const Asked& asked, const std::string& name, bool usual) {
+  if (!asked.parameters.contains(name)) return usual;
+  const std::string value = lower(asked.parameters.at(name));
+  if (value != "true" && value != "false") throw Error(code::invalid, "`" + name + "` must be true or false");
+  return value == "true";
+}
+
 Error outside(const Asked& asked, const std::string& path) {
   return {code::not_granted,
           "'" + path + "' is outside '" + asked.prefix() + "', the folder that this run was granted"};
@@ -98,7 +109,7 @@ HttpResponse move_or_copy(const Asked& asked) {
   asked.call.record(lower(asked.request.method) + " /" + asked.path + " to /" + to, "");
   bool taken = false;
   // rclone 1.60 sends this with every copy, also when it means to replace a file.
-  const bool meant = asked.order.tidy_client.empty() || asked.request.method == "MOVE";
+  const bool meant = !is_from_rclone(asked.request) || asked.request.method == "MOVE";
   if (meant && lower(value_of(asked.request.headers, "overwrite")) == "f") {
     asked.volume->with_index(asked.order.stop, [&](Index& index) { taken = index.find(to).has_value(); });
   }
@@ -107,10 +118,31 @@ HttpResponse move_or_copy(const Asked& asked) {
   bool is_new = false;
   with_file(asked, [&](const Entry& file) {
     const auto body = asked.volume->read(file, 0, file.size, asked.order.stop);
-    if (body) is_new = asked.volume->write({asked.order.bounds, asked.order.stop}, to, body.get(), file.size);
+    if (body) is_new = asked.volume->write(asked.order, to, body.get(), file.size);
     return body != nullptr;
   });
   return written(is_new);
+}
+
+HttpResponse remove_entry(const Asked& asked) {
+  // rclone deletes each file that it thinks it has failed to upload. The relay in guest/commands/rclone_relay.hpp holds
+  // those requests back, and adds `recursive` to the others.
+  if (is_from_rclone(asked.request) && !asked.parameters.contains("recursive")) {
+    throw Error(
+        code::invalid,
+        "to delete with rclone, use the `rclone` that comes first on the sandbox's PATH, and the remote `drive:`");
+  }
+  const bool all = flag_of(asked, "all", false);
+  // A sandbox speaks WebDAV, which has no other kind of deletion.
+  const bool recursive = flag_of(asked, "recursive", !asked.call.run.empty()) || all;
+  if (all && !asked.path.empty()) throw Error(code::invalid, "`all` empties the whole drive, and takes no path");
+  // An empty path may come from a variable that was not set. rclone also removes the root once it has seen it empty.
+  if (asked.path.empty() && !all && (recursive || !is_from_rclone(asked.request))) {
+    throw Error(code::invalid, "name a file or a folder; only `all=true` empties the whole drive");
+  }
+  asked.call.record("delete /" + asked.path, "");
+  asked.volume->remove(asked.order, asked.path, recursive);
+  return {.status = 204};
 }
 
 HttpResponse look(const Asked& asked) {
@@ -138,17 +170,8 @@ HttpResponse alter(const Asked& asked) {
   if (method == "MKCOL" && !inside && is_within(asked.prefix(), asked.path)) return exists();
   if (!inside) throw outside(asked, asked.path);
   if (method == "MOVE" || method == "COPY") return move_or_copy(asked);
+  if (method == "DELETE") return remove_entry(asked);
 
-  if (method == "DELETE") {
-    // WebDAV has no other kind.
-    const std::string usual = asked.call.run.empty() ? "false" : "true";
-    const std::string recursive =
-        asked.parameters.contains("recursive") ? lower(asked.parameters.at("recursive")) : usual;
-    if (recursive != "true" && recursive != "false") throw Error(code::invalid, "`recursive` must be true or false");
-    asked.call.record("delete /" + asked.path, "");
-    asked.volume->remove(asked.order, asked.path, recursive == "true");
-    return {.status = 204};
-  }
   if (method == "MKCOL" || names_folder(asked.request)) {
     if (std::array<char, 1> byte{}; asked.request.body != nullptr && asked.request.body->read(byte) > 0) {
       throw Error(code::invalid, "a path that ends in a slash makes a folder, and takes no body");
@@ -168,13 +191,12 @@ HttpResponse alter(const Asked& asked) {
 HttpResponse answer(const ServiceCall& call, const HttpRequest& request, std::shared_ptr<Volume> volume,
                     Bounds bounds) {
   if (call.grants.drive.access == DriveGrant::Access::none) throw Error(code::not_granted, "the drive was not granted");
-  const bool tidy = value_of(request.headers, "user-agent").starts_with("rclone/");
   const Asked asked{call,
                     request,
                     std::move(volume),
-                    {bounds, request.stop, tidy ? call.run : ""},
+                    {bounds, request.stop},
                     read_path(path_in(request.target)),
-                    parameters_in(request.target, {"search", "limit", "cursor", "recursive"})};
+                    parameters_in(request.target, {"search", "limit", "cursor", "recursive", "all"})};
   const std::string& method = request.method;
   if (method == "OPTIONS") return {.headers = {{"dav", "1"}, {"allow", methods}}};
   if (method == "GET" || method == "HEAD" || method == "PROPFIND") return look(asked);

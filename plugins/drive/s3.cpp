@@ -1,6 +1,6 @@
 // Storage in an S3 bucket. A folder is an empty object in it, under a reserved name, since servers disagree on keys
 // that end in a slash.
-#include <thread>
+#include <random>
 
 #include <Poco/DOM/AutoPtr.h>
 #include <Poco/DOM/DOMParser.h>
@@ -9,21 +9,22 @@
 #include <Poco/DateTimeParser.h>
 
 #include "common/digest.hpp"
-#include "file_reader.hpp"
+#include "common/pause.hpp"
 #include "paths.hpp"
+#include "reserve.hpp"
 #include "signature.hpp"
 
 namespace sandmoat::drive {
 namespace {
 
 using namespace std::chrono_literals;
+using Document = Poco::AutoPtr<Poco::XML::Document>;
 using Node = Poco::XML::Node;
 using Parameters = std::map<std::string, std::string>;
 
 constexpr const char* keeper = ".sandmoat-folder";
 constexpr std::int64_t part_size = 8 * MiB;
 constexpr std::size_t max_parts = 10'000;
-constexpr int max_tries = 4;
 constexpr Duration patience = 60s;
 
 std::string text_at(const Node* node, const std::string& path) {
@@ -51,12 +52,36 @@ struct Request {
   std::function<std::unique_ptr<Reader>()> body;  // It is asked for at each try.
   std::int64_t length = 0;
   std::string hash = digest::sha256("");
+  std::stop_token stop_retrying;  // Unlike `stop`, it lets a try that is under way finish.
+};
+
+// Counts the failures of one request, and waits between its tries.
+class Retries {
+ public:
+  /// A server that answers is given longer to recover than one that cannot be reached.
+  static constexpr int after_an_error = 9;
+  static constexpr int without_an_answer = 3;
+
+  explicit Retries(const Request& request)
+      : stop_(request.stop.stop_possible() ? request.stop : request.stop_retrying) {}
+
+  /// False if the request has already been repeated `most` times, or its caller has gone.
+  bool wait(int most) {
+    if (++failures_ > most) return false;
+    const Duration longest = std::min<Duration>(100ms * (1U << static_cast<unsigned>(failures_)), 10s);
+    std::random_device random;
+    return pause(Duration(std::uniform_int_distribution(longest.count() / 2, longest.count())(random)), stop_);
+  }
+
+ private:
+  std::stop_token stop_;
+  int failures_ = 0;
 };
 
 class S3 : public Storage {
  public:
-  S3(Bucket bucket, HttpClient& client, const Clock& clock, std::string scratch)
-      : bucket_(std::move(bucket)), client_(client), clock_(clock), scratch_(std::move(scratch)) {}
+  S3(Bucket bucket, HttpClient& client, Host& host, std::string scratch)
+      : bucket_(std::move(bucket)), client_(client), host_(host), scratch_(std::move(scratch)) {}
 
   [[nodiscard]] std::string location() const override {
     return bucket_.server.server.text() + "/" + bucket_.name + "/" + bucket_.prefix;
@@ -94,39 +119,44 @@ class S3 : public Storage {
     return same ? std::move(answer.body) : nullptr;
   }
 
-  std::unique_ptr<Upload> upload(const std::string& key, bool /*lasting*/, const std::stop_token& stop) override {
-    return std::make_unique<Parts>(*this, key, stop);
+  std::unique_ptr<Upload> upload(const std::string& key, bool lasting, const std::stop_token& stop) override {
+    return std::make_unique<Parts>(*this, key, lasting, stop);
   }
 
   void make_folder(const std::string& key) override { drain(send({"PUT", joined(key, keeper)})); }
 
-  void remove(const std::string& key, bool folder) override {
-    for (const std::string& object : objects_of(key, folder)) drain(send({"DELETE", object}, {404}));
-  }
+  void remove(const std::string& key, bool folder) override { remove_objects(objects_of(key, folder)); }
 
-  // All are copied before any is removed, so a failure loses nothing.
+  // All are copied before any is removed, so a failure loses nothing. Nor is one removed that has arrived meanwhile.
   void move(const std::string& from, const std::string& to, bool folder) override {
-    for (const std::string& object : objects_of(from, folder)) {
-      if (object.ends_with('/')) continue;
+    const std::vector<std::string> objects = objects_of(from, folder);
+    for (const std::string& object : objects) {
+      const std::string target = to + object.substr(from.size());
+      if (object.ends_with('/')) {
+        make_folder(parent_of(target));
+        continue;
+      }
       const std::string source = "/" + bucket_.name + "/" + percent_encode(whole_key(object), true);
-      ask({"PUT", to + object.substr(from.size()), {}, {{"x-amz-copy-source", source}}});
+      ask({"PUT", target, {}, {{"x-amz-copy-source", source}}});
     }
-    remove(from, folder);
+    remove_objects(objects);
   }
 
  private:
   // One object, which is sent whole if it is no larger than a part.
   class Parts : public Upload {
    public:
-    Parts(S3& s3, std::string key, std::stop_token stop)
+    Parts(S3& s3, std::string key, bool lasting, std::stop_token stop)
         : s3_(s3),
           key_(std::move(key)),
+          lasting_(lasting),
           stop_(std::move(stop)),
           spool_(stored(::open(s3.scratch_.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600), s3.scratch_)) {}
     ~Parts() override {
       try {
-        if (!id_.empty()) drain(s3_.send({"DELETE", key_, {{"uploadId", id_}}}));
-      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the bucket's own rule must remove it.
+        if (!id_.empty()) drain(s3_.send({"DELETE", key_, {{"uploadId", id_}}}, {404}));
+      } catch (const Error& error) {
+        s3_.host_.log(LogLevel::warning, std::string("an unfinished upload stays in the bucket: ") + error.what());
       }
     }
 
@@ -135,6 +165,7 @@ class S3 : public Storage {
         if (spooled_ == part_size) send_part();
         const std::string_view piece = bytes.substr(0, static_cast<std::size_t>(part_size - spooled_));
         write_stored(spool_, piece, s3_.scratch_);
+        if (lasting_) require_reserve(spool_);
         hash_.add(piece);
         spooled_ += std::ssize(piece);
         bytes.remove_prefix(piece.size());
@@ -153,7 +184,8 @@ class S3 : public Storage {
                                    .parameters = {{"uploadId", id_}},
                                    .body = [&] { return std::make_unique<StringReader>(list); },
                                    .length = std::ssize(list),
-                                   .hash = digest::sha256(list)});
+                                   .hash = digest::sha256(list),
+                                   .stop_retrying = stop_});
       id_.clear();
       return unquoted(text_at(answer, "//ETag"));
     }
@@ -163,14 +195,16 @@ class S3 : public Storage {
       const auto body = [this] {
         return std::make_unique<FileReader>(Fd(::fcntl(spool_.get(), F_DUPFD_CLOEXEC, 0)), 0, spooled_);
       };
-      const HttpResponse answer = s3_.send({"PUT", key_, parameters, {}, stop, body, spooled_, hash_.finish()});
+      const HttpResponse answer = s3_.send({"PUT", key_, parameters, {}, stop, body, spooled_, hash_.finish(), stop_});
       drain(answer);
       return unquoted(value_of(answer.headers, "etag"));
     }
 
     void send_part() {
       if (++count_ > max_parts) throw Error(code::too_large, "a file in a bucket can have at most 78GiB");
-      if (id_.empty()) id_ = text_at(s3_.ask({"POST", key_, {{"uploads", ""}}}), "//UploadId");
+      if (id_.empty())
+        id_ = text_at(s3_.ask({.method = "POST", .key = key_, .parameters = {{"uploads", ""}}, .stop_retrying = stop_}),
+                      "//UploadId");
       if (id_.empty()) throw Error(code::unavailable, "the bucket did not start an upload");
       const std::string number = std::to_string(count_);
       const std::string tag = put({{"partNumber", number}, {"uploadId", id_}}, stop_);
@@ -182,6 +216,7 @@ class S3 : public Storage {
 
     S3& s3_;
     std::string key_;
+    bool lasting_;
     std::stop_token stop_;
     Fd spool_;
     std::int64_t spooled_ = 0;
@@ -201,7 +236,7 @@ class S3 : public Storage {
     }
   }
 
-  static Poco::AutoPtr<Poco::XML::Document> parse(const std::string& text) {
+  static Document parse(const std::string& text) {
     try {
       return Poco::XML::DOMParser().parseString(text.substr(std::min(text.find('<'), text.size())));
     } catch (const Poco::Exception&) {
@@ -222,7 +257,7 @@ class S3 : public Storage {
     for (char mark = '?'; const auto& [name, value] : request.parameters) {
       made.target += std::exchange(mark, '&') + name + "=" + percent_encode(value);
     }
-    sign(made, bucket_, digest::hex(request.hash), clock_.now());
+    sign(made, bucket_, digest::hex(request.hash), host_.now());
     if (request.method == "PUT" || request.method == "POST")
       made.headers["content-length"] = std::to_string(request.length);
     const std::unique_ptr<Reader> body = request.body ? request.body() : nullptr;
@@ -230,29 +265,48 @@ class S3 : public Storage {
     return client_.send(bucket_.server, made, patience);
   }
 
-  // Throws for a status that is neither a success nor `expected`.
-  HttpResponse send(const Request& request, const std::vector<int>& expected = {}) {
-    for (int tries = 1;; std::this_thread::sleep_for(100ms * (1U << tries++))) {
-      const bool last = tries == max_tries;
-      HttpResponse answer;
+  // Sends the request until `take` has had an answer whose status is a success or `expected`. `take` returns the
+  // document of an error that it finds within such an answer, and otherwise null.
+  void exchange(const Request& request, const std::vector<int>& expected,
+                const std::function<Document(HttpResponse&)>& take) {
+    Retries retries(request);
+    while (true) {
+      int status = 0;
+      Document error;
       try {
-        answer = send_once(request);
+        HttpResponse answer = send_once(request);
+        status = answer.status;
+        error = status < 300 || std::ranges::count(expected, status) > 0 ? take(answer) : parse(drain(answer));
       } catch (const Error&) {
-        if (last || request.stop.stop_requested()) throw;
+        if (!retries.wait(Retries::without_an_answer)) throw;
         continue;
       }
-      if (answer.status < 300 || std::ranges::count(expected, answer.status) > 0) return answer;
-      if (last || (answer.status < 500 && answer.status != 429))
-        throw failure(request, answer.status, parse(drain(answer)));
+      if (error.isNull()) return;
+      const bool may_pass = status < 300 || status == 429 || (status >= 500 && status != 501) ||
+                            text_at(error, "/Error/Code") == "RequestTimeout";
+      if (!may_pass || !retries.wait(Retries::after_an_error)) throw failure(request, status, error);
     }
   }
 
+  HttpResponse send(const Request& request, const std::vector<int>& expected = {}) {
+    HttpResponse taken;
+    exchange(request, expected, [&](HttpResponse& answer) {
+      taken = std::move(answer);
+      return Document();
+    });
+    return taken;
+  }
+
   // A slow request can fail after its status has been sent.
-  Poco::AutoPtr<Poco::XML::Document> ask(const Request& request) {
-    auto answer = parse(drain(send(request)));
-    if (answer->documentElement() == nullptr || answer->getNodeByPath("/Error") != nullptr)
-      throw failure(request, 200, answer);
-    return answer;
+  Document ask(const Request& request) {
+    Document document;
+    exchange(request, {}, [&](const HttpResponse& answer) {
+      document = parse(drain(answer));
+      if (document->documentElement() == nullptr)
+        throw Error(code::unavailable, "the bucket's answer is not XML; is the endpoint right?");
+      return document->getNodeByPath("/Error") != nullptr ? document : Document();
+    });
+    return document;
   }
 
   void for_each_object(const std::string& folder, const std::function<void(Entry)>& visit) {
@@ -268,9 +322,15 @@ class S3 : public Storage {
         visit({key.substr(cut), false, whole_number(text_at(item, "Size")).value_or(0),
                seconds_in("%Y-%m-%dT%H:%M:%S", text_at(item, "LastModified")), unquoted(text_at(item, "ETag"))});
       }
-      parameters["continuation-token"] =
-          text_at(result, "IsTruncated") == "true" ? text_at(result, "NextContinuationToken") : "";
+      const bool more = text_at(result, "IsTruncated") == "true";
+      parameters["continuation-token"] = more ? text_at(result, "NextContinuationToken") : "";
+      if (more && parameters["continuation-token"].empty())
+        throw Error(code::unavailable, "the bucket's list is cut short, and does not say how it goes on");
     } while (!parameters["continuation-token"].empty());
+  }
+
+  void remove_objects(const std::vector<std::string>& keys) {
+    for (const std::string& key : keys) drain(send({"DELETE", key}, {404}));
   }
 
   std::vector<std::string> objects_of(const std::string& key, bool folder) {
@@ -283,14 +343,14 @@ class S3 : public Storage {
 
   Bucket bucket_;
   HttpClient& client_;
-  const Clock& clock_;
+  Host& host_;
   std::string scratch_;
 };
 
 }  // namespace
 
-std::unique_ptr<Storage> bucket_storage(Bucket bucket, HttpClient& client, const Clock& clock, std::string scratch) {
-  return std::make_unique<S3>(std::move(bucket), client, clock, std::move(scratch));
+std::unique_ptr<Storage> bucket_storage(Bucket bucket, HttpClient& client, Host& host, std::string scratch) {
+  return std::make_unique<S3>(std::move(bucket), client, host, std::move(scratch));
 }
 
 }  // namespace sandmoat::drive

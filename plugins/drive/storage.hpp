@@ -39,10 +39,11 @@ class Storage : public Interface {
   /// Null if that version is no longer there.
   virtual std::unique_ptr<Reader> read(const Entry& file, std::int64_t first, std::int64_t length,
                                        const std::stop_token& stop) = 0;
-  /// One that is not `lasting` may be lost with the machine's power.
+  /// One that is not `lasting` is a small note. It may be lost with the machine's power, and may use the disk's
+  /// reserve.
   virtual std::unique_ptr<Upload> upload(const std::string& key, bool lasting, const std::stop_token& stop) = 0;
   virtual void make_folder(const std::string& key) = 0;
-  /// With all that is beneath it.
+  /// A folder goes with all that is beneath it.
   virtual void remove(const std::string& key, bool folder) = 0;
   virtual void move(const std::string& from, const std::string& to, bool folder) = 0;
 };
@@ -60,6 +61,6 @@ struct Bucket {
 };
 
 /// Parts of uploads wait in `scratch`, in files that have no name.
-std::unique_ptr<Storage> bucket_storage(Bucket bucket, HttpClient& client, const Clock& clock, std::string scratch);
+std::unique_ptr<Storage> bucket_storage(Bucket bucket, HttpClient& client, Host& host, std::string scratch);
 
 }  // namespace sandmoat::drive

@@ -7,6 +7,7 @@
 
 #include "file_reader.hpp"
 #include "paths.hpp"
+#include "reserve.hpp"
 #include "words.hpp"
 
 namespace sandmoat::drive {
@@ -15,14 +16,10 @@ namespace {
 using namespace std::chrono_literals;
 using std::chrono::steady_clock;
 
-// The lines of the change log. The last two go on with a run's id and a path.
+// A line of the change log, which goes on with a path.
 constexpr std::string_view changed = "changed ";
-constexpr std::string_view replacing = "replacing ";
-constexpr std::string_view settled = "settled ";
 
 constexpr Duration reading_limit = 15s;
-
-std::string line_of(std::string_view kind, const std::string& rest) { return std::string(kind) + rest; }
 
 std::int64_t seconds_of(Time time) { return std::chrono::system_clock::to_time_t(time); }
 
@@ -63,7 +60,6 @@ Volume::Volume(Host& host, Storage& storage, const std::string& project, const s
 
 std::string Volume::key_of(const std::string& path) const { return joined(project_ + "/files", path); }
 
-// What has been done to the index holds even if `use` throws, since the storage has changed all the same.
 void Volume::with_index(const std::stop_token& stop, const std::function<void(Index&)>& use) {
   std::unique_lock ours(mutex_, std::defer_lock);
   // By the system's clock, since TSan does not see a lock that is taken by another.
@@ -74,13 +70,32 @@ void Volume::with_index(const std::stop_token& stop, const std::function<void(In
     std::this_thread::sleep_for(1ms);
   }
   const std::shared_ptr<void> unlock(nullptr, [this](void* /*nothing*/) { ::flock(lock_.get(), LOCK_UN); });
+  try {
+    transact(use);
+  } catch (const DatabaseFull&) {
+    avoid_disk_until_ = steady_clock::now() + 1min;
+    index_in_memory_ = true;  // The one on disk has missed a change, so the return to it needs a scan.
+    throw;
+  }
+}
+
+// What has been done to the index holds even if `use` throws, since the storage has changed all the same.
+void Volume::transact(const std::function<void(Index&)>& use) {
+  const bool in_memory = steady_clock::now() < avoid_disk_until_ || !has_reserve(lock_, 50);
+  const bool switched = in_memory != index_in_memory_;
+  if (switched) index_.reset();
   // Closing it undoes a transaction that could not be ended.
-  std::unique_ptr<Index> index = index_ ? std::move(index_) : std::make_unique<Index>(index_file_, index_room_);
+  std::unique_ptr<Index> index = std::move(index_);
+  if (!index)
+    index = in_memory ? std::make_unique<Index>(":memory:", 0) : std::make_unique<Index>(index_file_, index_room_);
   index->database().run("BEGIN");
+  if (switched) index->set_fact("scan at", "");
   std::exception_ptr failure;
   try {
     catch_up(*index);
     use(*index);
+  } catch (const DatabaseFull&) {
+    throw;
   } catch (const std::exception&) {
     failure = std::current_exception();
   }
@@ -91,6 +106,7 @@ void Volume::with_index(const std::stop_token& stop, const std::function<void(In
   }
   index->database().run("COMMIT");
   index_ = std::move(index);
+  index_in_memory_ = in_memory;
   if (failure) std::rethrow_exception(failure);
 }
 
@@ -99,17 +115,18 @@ void Volume::catch_up(Index& index) {
   const Time now = host_.now();
   log_of(index).read(now, [&](const std::vector<std::string>& lines, bool missed) {
     const bool whole = missed || seconds_of(now) >= whole_number(index.fact("scan at")).value_or(0);
-    std::set<std::string> done;
-    for (const std::string& line : lines) {
-      if (!line.starts_with(changed) || (!whole && done.insert(line).second)) apply(index, line);
+    if (!whole) {
+      for (const std::string& line : std::set(lines.begin(), lines.end())) {
+        const std::string path = line.substr(line.find(' ') + 1);
+        if (line.starts_with(changed) && fault_in(path).empty()) rescan(index, path);
+      }
+      return;
     }
-    if (!whole) return;
     const auto began = steady_clock::now();
     rescan(index, "");
     const auto pause =
         std::clamp<Duration>(std::chrono::ceil<Duration>((steady_clock::now() - began) * 1000), 1s, 10min);
     index.set_fact("scan at", std::to_string(seconds_of(host_.now() + pause)));
-    index.database().run("DELETE FROM overwrites WHERE since < ?", {seconds_of(now - 48h)});
   });
 }
 
@@ -124,17 +141,11 @@ void Volume::rescan(Index& index, const std::string& path) {
   });
 }
 
-void Volume::apply(Index& index, const std::string& line) {
-  const std::string rest = line.substr(line.find(' ') + 1);
-  if (line.starts_with(changed) && fault_in(rest).empty()) rescan(index, rest);
-  if (line.starts_with(replacing))
-    index.database().run("REPLACE INTO overwrites VALUES (?, ?)", {rest, seconds_of(host_.now())});
-  if (line.starts_with(settled)) index.database().run("DELETE FROM overwrites WHERE what = ?", {rest});
-}
-
-void Volume::note(Index& index, const std::string& line) {
-  log_of(index).add(line);
-  apply(index, line);
+// Asked of the storage, since the index lacks files that came by other means a moment ago.
+bool Volume::is_empty_folder(const std::string& path) {
+  bool empty = true;
+  storage_.walk(key_of(path), [&](const Entry& entry) { empty = empty && entry.path == key_of(path); });
+  return empty;
 }
 
 // Until `step` has brought the index into line with the storage, a whole scan is due.
@@ -143,7 +154,7 @@ void Volume::change(Index& index, const Order& order, const std::vector<std::str
   require_going(order.stop);
   const std::string due = index.fact("scan at");
   index.set_fact("scan at", "");
-  for (const std::string& path : paths) log_of(index).add(line_of(changed, path));
+  for (const std::string& path : paths) log_of(index).add(std::string(changed) + path);
   step();
   index.set_fact("scan at", due);
 }
@@ -189,14 +200,8 @@ Found Volume::search(const std::string& query, const std::string& folder, std::i
 }
 
 bool Volume::write(const Order& order, const std::string& path, Reader* body, std::int64_t least_size) {
-  const std::string overwrite = order.tidy_client + " " + path;
-  bool guarded = false;
   std::int64_t room = 0;
-  with_index(order.stop, [&](Index& index) {
-    guarded = !order.tidy_client.empty() && index.find(path);
-    if (guarded) note(index, line_of(replacing, overwrite));
-    room = room_at(index, order.bounds, path, false);
-  });
+  with_index(order.stop, [&](Index& index) { room = room_at(index, order.bounds, path, false); });
   if (least_size > room) throw past_quota(order.bounds);
 
   Entry file{path};
@@ -224,7 +229,6 @@ bool Volume::write(const Order& order, const std::string& path, Reader* body, st
       file.modified = seconds_of(host_.now());
       index.put(file, &start);
     });
-    if (guarded) note(index, line_of(settled, overwrite));
   });
   return is_new;
 }
@@ -264,26 +268,25 @@ bool Volume::move(const Order& order, const std::string& from, const std::string
 }
 
 void Volume::remove(const Order& order, const std::string& path, bool recursive) {
-  with_index(order.stop, [&](Index& index) {
+  bool removed = false;
+  const auto attempt = [&](Index& index) {
     const auto entry = index.find(path);
     if (!entry) throw missing(path);
-    const bool folder = entry->folder;
-    const std::string overwrite = order.tidy_client + " " + path;
-    bool failed = false;
-    index.database().run("SELECT 1 FROM overwrites WHERE what = ?", {overwrite},
-                         [&](const Row& /*any*/) { failed = true; });
-    if (failed) {
-      note(index, line_of(settled, overwrite));
-      throw Error(code::conflict, "'" + path + "' is whole, although an upload to it failed. To delete it, ask again");
-    }
-    if (folder && !recursive && !index.children(path, "", 1).empty()) {
+    if (entry->folder && !recursive && (!index.children(path, "", 1).empty() || !is_empty_folder(path))) {
       throw Error(code::conflict, "the folder '" + path + "' is not empty; remove it with `recursive`");
     }
     change(index, order, {path}, [&] {
-      storage_.remove(key_of(path), folder);
+      storage_.remove(key_of(path), entry->folder);
+      removed = true;
       index.replace(path, [](const Storage::Visit& /*nothing*/) {});
     });
-  });
+  };
+  try {
+    with_index(order.stop, attempt);
+  } catch (const DatabaseFull&) {
+    // The next use of the index has it in memory.
+    if (!removed) with_index(order.stop, attempt);
+  }
 }
 
 }  // namespace sandmoat::drive

@@ -18,8 +18,6 @@ struct Bounds {
 struct Order {
   Bounds bounds;
   std::stop_token stop;
-  /// For a client that deletes a file after failing to replace it, which rclone does: its run's id. Otherwise empty.
-  std::string tidy_client;
 };
 
 inline Error missing(const std::string& path) { return {code::not_found, "the drive has no '" + path + "'"}; }
@@ -47,10 +45,10 @@ class Volume {
 
  private:
   [[nodiscard]] std::string key_of(const std::string& path) const;
+  void transact(const std::function<void(Index&)>& use);
   void catch_up(Index& index);
   void rescan(Index& index, const std::string& path);
-  void apply(Index& index, const std::string& line);
-  void note(Index& index, const std::string& line);
+  bool is_empty_folder(const std::string& path);
   void change(Index& index, const Order& order, const std::vector<std::string>& paths,
               const std::function<void()>& step);
   void make_parents(Index& index, const std::string& path);
@@ -64,6 +62,9 @@ class Volume {
   std::timed_mutex mutex_;
   Fd lock_;  // Against the other hosts on this state folder.
   std::unique_ptr<Index> index_;
+  // While its disk is nearly full, the index is in memory and has no text. Files can then still be listed and deleted.
+  bool index_in_memory_ = false;
+  std::chrono::steady_clock::time_point avoid_disk_until_;
   std::atomic<std::int64_t> arriving_ = 0;
 };
 

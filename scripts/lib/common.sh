@@ -7,8 +7,8 @@ build=${SANDMOAT_BUILD_DIR:-$root/build}
 
 build_packages=(
   g++ cmake ninja-build ccache pkgconf bubblewrap uidmap
-  libarchive-dev libboost1.81-dev libcli11-dev libpoco-dev libpq-dev libpsl-dev libseccomp-dev libspdlog-dev
-  libsqlite3-dev libssl-dev libsystemd-dev libtomlplusplus-dev libvterm-dev libyaml-cpp-dev libzstd-dev
+  libarchive-dev libboost1.81-dev libcli11-dev libicu-dev libpoco-dev libpq-dev libpsl-dev libseccomp-dev
+  libspdlog-dev libsqlite3-dev libssl-dev libsystemd-dev libtomlplusplus-dev libvterm-dev libyaml-cpp-dev libzstd-dev
   nlohmann-json3-dev prometheus-cpp-dev python3 zlib1g-dev
 )
 

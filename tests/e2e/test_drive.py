@@ -5,7 +5,9 @@ import json
 import os
 import shlex
 import socket
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from urllib.parse import quote
 
 import pytest
@@ -281,6 +283,37 @@ def test_search_is_ranked_current_and_takes_no_operator(drive):
     assert (found(server, "otter"), found(server, "beaver")) == (["zoo/otter.png"], ["often.txt"])
 
 
+def test_a_search_reads_what_a_byte_order_mark_announces_and_owns_up_to_the_rest(drive):
+    server = drive.serve()
+    text = "\ufeffAn otter, a выдра and a 🦦"
+    for encoding in ("utf-16-le", "utf-16-be", "utf-32-le", "utf-8"):
+        server.request("PUT", url(f"text/{encoding}"), text.encode(encoding))
+    server.request("PUT", url("text/empty"), b"")
+    answer = server.get(url("text/") + "?search=" + quote("выдра"))
+    assert ([item["snippet"] for item in answer["items"]], answer["complete"]) == ([text[1:]] * 4, True)
+    for folder, data, matches in [
+        ("binary", b"otter\0", 0),
+        ("unmarked", "otter".encode("utf-16-le"), 0),
+        ("latin", "otter crème".encode("latin-1"), 1),
+        ("broken", "\ufeffotter ".encode("utf-16-le") + b"\x00\xd8a\x00", 1),
+        ("long", b"a " * (MiB // 2) + b"otter", 0),
+    ]:
+        server.request("PUT", url(f"{folder}/file"), data)
+        answer = server.get(url(f"{folder}/") + "?search=otter")
+        assert (len(answer["items"]), answer["complete"]) == (matches, False), folder
+
+
+def test_an_index_of_the_first_format_is_replaced(sandmoat):
+    server = sandmoat.serve()
+    server.request("PUT", url("note"), "otter".encode("utf-16"))
+    server.stop()
+    [index] = sandmoat.state.glob("drive-index/*.db")
+    earlier = index.rename(index.with_suffix("").with_suffix(".1.db"))
+    with closing(sqlite3.connect(earlier)) as database:
+        database.executescript("UPDATE entries SET text = 0; UPDATE words SET body = ''")  # As it took UTF-16.
+    assert (found(sandmoat.serve(), "otter"), earlier.exists()) == (["note"], False)
+
+
 def test_files_that_came_by_other_means_are_listed_and_searched(drive, tmp_path):
     (many := tmp_path / "many/deep/down").mkdir(parents=True)
     for index in range(1100):
@@ -357,7 +390,7 @@ def test_a_bad_request_to_the_drive_names_its_cause(drive):
     server.post("/v1/projects", {"id": "brief"})
     server.request("PUT", url("left", "brief"), b"x")
     assert "still has data" in server.request("DELETE", "/v1/projects/brief", status=409).json["detail"]
-    server.request("DELETE", url("", "brief") + "?recursive=true")
+    server.request("DELETE", url("", "brief") + "?all=true")
     server.request("DELETE", "/v1/projects/brief")
     events = server.get("/v1/events?type=drive.changed&project=brief")["items"]
     assert [(one["actor"], one["data"]["action"]) for one in events] == [
