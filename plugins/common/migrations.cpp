@@ -51,11 +51,11 @@ std::vector<Migration> schema(const Database& database) {
                "CREATE INDEX events_by_turn ON events (run, turn, seq) WHERE turn <> ''",
                "CREATE TABLE write_checks (count BIGINT NOT NULL)",
                "INSERT INTO write_checks VALUES (0)",
-               // Nobody knows how long the records of the first format were meant to be kept. So those that were made
-               // before `spared_before` are not pruned until a retention is set.
+               // Nobody knows how long the records of the first format were meant to be kept. So runs that were made
+               // before `spared_before`, and events up to `spared_seq`, are not pruned until a retention is set.
                "CREATE TABLE retention (length BIGINT NOT NULL, set_by_server BIGINT NOT NULL,"
-               " spared_before BIGINT NOT NULL)",
-               "INSERT INTO retention SELECT 0, 0, COALESCE(MAX(time) + 1, 0) FROM events",
+               " spared_before BIGINT NOT NULL, spared_seq BIGINT NOT NULL)",
+               "INSERT INTO retention SELECT 0, 0, COALESCE(MAX(time) + 1, 0), COALESCE(MAX(seq), 0) FROM events",
                "CREATE TABLE project_starts (project TEXT PRIMARY KEY, generation BIGINT NOT NULL,"
                " run_position BIGINT NOT NULL, event_seq BIGINT NOT NULL)",
                "INSERT INTO project_starts SELECT project, 1, 0, MAX(seq) FROM events"

@@ -16,7 +16,7 @@ class SqlRetentionStore : public RetentionStore {
   }
 
   void set_retention(const Retention& retention) override {
-    database_.change(Query("UPDATE retention SET length = ?, set_by_server = ?, spared_before = 0",
+    database_.change(Query("UPDATE retention SET length = ?, set_by_server = ?, spared_before = 0, spared_seq = 0",
                            {retention.length.count(), retention.set_by_server ? 1 : 0}));
   }
 
@@ -68,7 +68,7 @@ void SqlStore::prune(Time before, Time now) {
       "SELECT id FROM (SELECT id FROM runs WHERE created_at >= (SELECT spared_before FROM retention)"
       " AND created_at < ? AND ended_at < ? AND finished = 1 LIMIT 500) AS old"
       " UNION ALL SELECT '' WHERE EXISTS (SELECT 1 FROM receipts WHERE expires_at <= ?)"
-      " OR (SELECT time FROM events WHERE run = '' AND time >= (SELECT spared_before FROM retention)"
+      " OR (SELECT time FROM events WHERE run = '' AND seq > (SELECT spared_seq FROM retention)"
       " ORDER BY seq LIMIT 1) < ?",
       {stored(before), stored(before), stored(now), stored(before)});
   auto runs = database_->select(due, [](const Row& row) { return row.text(0); });
@@ -77,7 +77,7 @@ void SqlStore::prune(Time before, Time now) {
   database_->write([&](Connection& connection) {
     connection.execute(Query("DELETE FROM receipts WHERE expires_at <= ?", {stored(now)}));
     connection.execute(
-        Query("DELETE FROM events WHERE run = '' AND time >= (SELECT spared_before FROM retention) AND time < ?",
+        Query("DELETE FROM events WHERE run = '' AND seq > (SELECT spared_seq FROM retention) AND time < ?",
               {stored(before)}));
     if (runs.empty()) return;
     for (const std::string table : {"events", "epochs", "run_labels", "runs"}) {

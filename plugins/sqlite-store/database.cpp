@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
+
 #include <sqlite3.h>
 
 namespace sandmoat::sqlite {
@@ -57,14 +59,21 @@ void SqliteDatabase::set_sync(Line& line, bool sync) {
   line.syncs = sync;
 }
 
+// The newest records are only in the log, which we still have open. They are saved into the database, unless another
+// process has begun a new log.
+void SqliteDatabase::save_lost_log(const Line& line, const std::vector<std::string>& lost) {
+  const std::string log = line.file + "-wal";
+  if (line.connection && std::ranges::find(lost, log) != lost.end() && size_of(log) == 0) {
+    ::sqlite3_wal_checkpoint_v2(line.connection->handle(), "main", SQLITE_CHECKPOINT_TRUNCATE, nullptr, nullptr);
+  }
+}
+
+SqliteDatabase::~SqliteDatabase() { save_lost_log(writer_, files_.lost()); }
+
 void SqliteDatabase::require_in_place(Line& line) {
-  if (const std::string lost = files_.lost(); !lost.empty()) {
-    // The newest records are only in the log, which we still have open. They are saved into the database, unless
-    // another process has begun a new log.
-    if (line.connection && lost == line.file + "-wal" && size_of(lost) == 0) {
-      ::sqlite3_wal_checkpoint_v2(line.connection->handle(), "main", SQLITE_CHECKPOINT_TRUNCATE, nullptr, nullptr);
-    }
-    throw Error(code::unavailable, lost + " was deleted or replaced while it was in use; restart sandmoat");
+  if (const auto lost = files_.lost(); !lost.empty()) {
+    save_lost_log(line, lost);
+    throw Error(code::unavailable, lost.front() + " was deleted or replaced while it was in use; restart sandmoat");
   }
   // A database shrinks only if it is vacuumed, or if something is copied over it. A new connection has no cached pages
   // that would hide the damage.

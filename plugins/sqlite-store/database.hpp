@@ -16,6 +16,7 @@ class SqliteDatabase : public sql::Database {
  public:
   /// With `sync`, a commit waits for the disk, and so also survives a power cut.
   SqliteDatabase(std::string path, bool sync, Duration timeout);
+  ~SqliteDatabase() override;
 
   void read(const Work& work) override;
   void write(const Work& work) override { write_with({}, work); }
@@ -39,6 +40,7 @@ class SqliteDatabase : public sql::Database {
   void use(Line& line, std::chrono::steady_clock::time_point since, const Work& work);
   void open(Line& line) const;
   static void set_sync(Line& line, bool sync);
+  static void save_lost_log(const Line& line, const std::vector<std::string>& lost);
   /// Throws if the files that this host has open are no longer the store.
   void require_in_place(Line& line);
   void log_ahead(sql::Connection& connection);

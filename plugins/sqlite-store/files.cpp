@@ -13,8 +13,18 @@ namespace {
 // The reserve is this size, or an eighth of a smaller disk. Ending a run takes about 100 KiB of it.
 constexpr std::int64_t largest_reserve = 16 * MiB;
 
+std::int64_t free_bytes(const struct statvfs& volume) {
+  return static_cast<std::int64_t>((::geteuid() == 0 ? volume.f_bfree : volume.f_bavail) * volume.f_frsize);
+}
+
 bool has_no_blocks(const struct statvfs& volume) {
-  return volume.f_blocks > 0 && (::geteuid() == 0 ? volume.f_bfree : volume.f_bavail) < 16;
+  return volume.f_blocks > 0 && free_bytes(volume) < std::int64_t{64} * 1024;
+}
+
+bool is_lost(const std::string& path, std::pair<dev_t, ino_t> inode) {
+  struct stat status{};
+  if (::stat(path.c_str(), &status) < 0) return errno == ENOENT || errno == ENOTDIR;
+  return inode != std::pair(status.st_dev, status.st_ino);
 }
 
 }  // namespace
@@ -28,15 +38,13 @@ bool OpenFiles::remember(const std::string& path) {
   return true;
 }
 
-std::string OpenFiles::lost() {
+std::vector<std::string> OpenFiles::lost() {
   const std::scoped_lock lock(mutex_);
+  std::vector<std::string> paths;
   for (const auto& [path, inode] : inodes_) {
-    struct stat status{};
-    const bool gone = ::stat(path.c_str(), &status) < 0 ? errno == ENOENT || errno == ENOTDIR
-                                                        : inode != std::pair(status.st_dev, status.st_ino);
-    if (gone) return path;
+    if (is_lost(path, inode)) paths.push_back(path);
   }
-  return "";
+  return paths;
 }
 
 off_t size_of(const std::string& path) {
@@ -62,15 +70,19 @@ void require_room(const std::string& log, sql::Urgency urgency) {
 
   const std::int64_t reserve =
       std::min(largest_reserve, static_cast<std::int64_t>(volume.f_blocks / 8 * volume.f_frsize));
-  const std::int64_t spare = status.st_blocks * S_BLKSIZE - status.st_size;
-  if (spare >= reserve) return;
-  // SQLite holds no lock on the log, so closing this descriptor drops none. A little more is allocated than is needed,
-  // so that the next writes need not do it again.
-  const Fd file(::open(log.c_str(), O_WRONLY | O_CLOEXEC));
-  if (::fallocate(file.get(), FALLOC_FL_KEEP_SIZE, 0, status.st_size + reserve + reserve / 16) == 0) return;
-  if (errno != ENOSPC && errno != EDQUOT) return;  // This file system cannot reserve room.
+  const std::int64_t spare = (status.st_blocks * S_BLKSIZE) - status.st_size;
+  if (reserve == 0 || spare >= reserve) return;
+  // A little more is allocated than is needed, so that the next writes need not do it again. If that cannot succeed
+  // it is not tried, since a failed try would keep all that it got.
+  const std::int64_t wanted = reserve + (reserve / 16);
+  if (spare + free_bytes(volume) >= wanted) {
+    // SQLite holds no lock on the log, so closing this descriptor drops none.
+    const Fd file(::open(log.c_str(), O_WRONLY | O_CLOEXEC));
+    if (::fallocate(file.get(), FALLOC_FL_KEEP_SIZE, 0, status.st_size + wanted) == 0) return;
+    if (errno != ENOSPC && errno != EDQUOT) return;  // This file system cannot reserve room.
+  }
   // Cleaning up may use the reserve, except for the last quarter, which is for revocations.
-  if (ordinary || spare < reserve / 4) throw full();
+  if (ordinary || spare + free_bytes(volume) < reserve / 4) throw full();
 }
 
 }  // namespace sandmoat::sqlite

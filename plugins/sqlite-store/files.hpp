@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "common/sql.hpp"
 
@@ -16,8 +17,8 @@ class OpenFiles {
  public:
   /// Remembers which file is at `path` now, unless one is remembered already. False if there is none.
   bool remember(const std::string& path);
-  /// The path of a remembered file that has been deleted or replaced, or else empty.
-  std::string lost();
+  /// The paths of the remembered files that have been deleted or replaced.
+  std::vector<std::string> lost();
 
  private:
   std::mutex mutex_;

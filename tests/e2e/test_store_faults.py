@@ -72,12 +72,13 @@ def test_upkeep_by_another_program_is_no_damage(sandmoat: Sandmoat, server: Serv
     assert server.create().sh("echo ok") == "ok\n"
 
 
-def test_the_records_in_a_deleted_log_are_saved(sandmoat: Sandmoat) -> None:
+@pytest.mark.parametrize("pattern", ["sandmoat.db-wal", "sandmoat.db-*"])
+def test_the_records_in_a_deleted_log_are_saved(sandmoat: Sandmoat, pattern: str) -> None:
     server = sandmoat.serve()
     key = project(server, "red")
     server.request("DELETE", key_path(server, "red"))
-    (sandmoat.state / "sandmoat.db-wal").unlink()
-    server.answers()
+    for path in sandmoat.state.glob(pattern):
+        path.unlink()
     server.stop()
     server = sandmoat.serve()
     server.get("/v1/projects/red")
