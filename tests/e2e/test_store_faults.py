@@ -131,14 +131,16 @@ def test_a_revocation_that_failed_is_stored_later_unasked(sandmoat: Sandmoat) ->
     sandmoat.serve().get("/v1/runs", key=key, status=401)
 
 
-def test_on_a_full_disk_keys_are_revoked_and_runs_end(sandmoat: Sandmoat) -> None:
+def test_on_a_full_disk_keys_are_revoked_runs_end_and_drive_files_are_deleted(sandmoat: Sandmoat) -> None:
     sandmoat.state.mkdir(parents=True)
     prefix, flags = with_mounts(f"mount -t tmpfs -o size=16m,mode=700 none {sandmoat.state}")
     sandmoat.env["SANDMOAT_ADMIN_KEY"] = "an-admin-key-for-this-test"
+    sandmoat.configure('plugins.services = ["drive"]')
     server = Server(sandmoat, flags, prefix=prefix)
     server.key = sandmoat.env["SANDMOAT_ADMIN_KEY"]
     keys = {name: project(server, name) for name in ("red", "blue")}
     runs = [server.create() for _ in range(3)]
+    server.request("PUT", "/v1/projects/default/drive/file", b"text")
     filler = Path(f"/proc/{server.process.pid}/root{sandmoat.state}/filler")
 
     def fill() -> None:
@@ -158,6 +160,8 @@ def test_on_a_full_disk_keys_are_revoked_and_runs_end(sandmoat: Sandmoat) -> Non
         run.reaches("deleted")
     assert len(server.get("/v1/events?type=key.revoked")["items"]) == 2
     assert [status_of(server, "GET", "/v1/runs", key=key) for key in keys.values()] == [401, 401]
+    fill()
+    server.request("DELETE", "/v1/projects/default/drive/file")
     filler.unlink()
     eventually(server.answers)
     assert server.create().sh("echo ok") == "ok\n"
