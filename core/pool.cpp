@@ -176,6 +176,8 @@ void Pool::fill(const std::string& name, const Key& key, const Policy& policy, c
     note(key, name, State::pooled, "");
   } catch (const std::exception& error) {
     failure = std::string("it did not start: ") + error.what();
+  } catch (...) {
+    failure = std::string("it did not start: ") + no_exception().what();
   }
   const std::scoped_lock lock(mutex_);
   const auto member = members_.find(name);
@@ -244,6 +246,13 @@ std::vector<Pool::Status> Pool::status() {
     }
   }
   return all;
+}
+
+std::int64_t Pool::ready() {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::count_if(members_, [&](const auto& entry) {
+    return entry.second.phase == Phase::ready && shelf_of(entry.second) != nullptr;
+  });
 }
 
 }  // namespace sandmoat::core

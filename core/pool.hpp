@@ -45,7 +45,10 @@ class Pool {
     std::int64_t ready = 0;
     std::string error;  ///< Why the last sandbox did not start or last, until one does.
   };
+  /// It reads the store.
   std::vector<Status> status();
+  /// How many sandboxes are ready to be claimed. It does not block.
+  std::int64_t ready();
 
  private:
   using Key = std::pair<std::string, std::string>;  // Project and template.

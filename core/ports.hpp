@@ -1,6 +1,8 @@
 #pragma once
 
+#include <condition_variable>
 #include <functional>
+#include <mutex>
 #include <stop_token>
 #include <string>
 
@@ -24,10 +26,40 @@ inline Error no_exception() {
   }
 }
 
+/// What `step` throws, if anything.
+inline std::optional<Error> error_from(const std::function<void()>& step) {
+  try {
+    step();
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::exception& error) {
+    return Error(code::internal, error.what());
+  } catch (...) {
+    return no_exception();
+  }
+}
+
+/// Whether a store that threw this may yet take the same write: it is down, slow or full.
+inline bool is_transient(const Error& error) {
+  return error.code() == code::unavailable || error.code() == code::no_space;
+}
+
+/// The longest that the answer to a stop, such as an end or an interrupt, waits for its record. The stop itself does
+/// not.
+inline constexpr Duration record_wait = std::chrono::milliseconds(700);
+/// The longest that a write waits for an earlier write of the same run.
+inline constexpr Duration write_queue_timeout = std::chrono::seconds(60);
+
+inline Error store_is_stalled() { return {code::unavailable, "the store has not answered an earlier write"}; }
+
 class Executor : public Interface {
  public:
   /// Runs `task` later, never inside this call. A task may block.
   virtual void post(std::function<void()> task) = 0;
+  /// Releases `lock` and waits on `changed` until `done` holds, for at most `limit`. Returns whether it holds.
+  virtual bool wait(std::unique_lock<std::mutex>& lock, std::condition_variable_any& changed, Duration limit,
+                    const std::function<bool()>& done, const std::stop_token& stop) = 0;
 };
 
 /// The inside of sandboxes: their guests, sidecars and harnesses.
@@ -55,10 +87,16 @@ class Workloads : public Interface {
   virtual std::optional<Usage> reported_usage(const std::string& sandbox) = 0;
   /// Asks its guest anew, and waits briefly. One that does not answer is no failure.
   virtual void refresh_usage(const std::string& /*sandbox*/) {}
-  /// Takes over the sandbox of a run whose host died.
+  /// Connects to the sandbox of a run whose host died. It does not use the store.
   virtual void attach(const Run& run) = 0;
-  /// Kills the sandbox's processes and leaves its files. Throws unless the guest confirms it promptly.
-  virtual void halt(const std::string& sandbox) = 0;
+  /// After `attach`: watches the commands that the dead host left, and records an end for its turns and approvals.
+  /// May be repeated if it throws.
+  virtual void resume(const Run& run) = 0;
+  /// For a run that cannot be resumed: records an end for each command, turn and approval that has none.
+  virtual void close_orphans(const Run& run) = 0;
+  /// Kills the sandbox's processes, without waiting for the store. Throws unless the guest confirms it promptly.
+  /// Unless the sandbox stays `readable`, the calls that are using it fail with `run_ended`.
+  virtual void halt(const std::string& sandbox, bool readable) = 0;
   /// Lets go of the sandbox, and returns once nothing more will be recorded for it. May be repeated.
   virtual void release(const std::string& sandbox) = 0;
   /// The same where its run goes on under another host, which will record how its commands end.
@@ -76,17 +114,12 @@ struct Parts {
   Executor& executor;
   const CurrentPolicy& policy;
 
-  /// False, with a warning in the log, if `step` throws.
-  bool attempt(const std::string& subject, const std::function<void()>& step) const {
-    try {
-      step();
-      return true;
-    } catch (const std::exception& error) {
-      host.log(LogLevel::warning, subject + ": " + error.what());
-    } catch (...) {
-      host.log(LogLevel::warning, subject + ": " + no_exception().what());
-    }
-    return false;
+  /// False, with the cause in the log, if `step` throws.
+  bool attempt(const std::string& subject, const std::function<void()>& step,
+               LogLevel level = LogLevel::warning) const {
+    const auto error = error_from(step);
+    if (error) host.log(level, subject + ": " + error->what());
+    return !error;
   }
 
   [[nodiscard]] std::optional<Usage> usage(const std::string& sandbox) const {

@@ -72,7 +72,7 @@ struct Run {
   std::string guest_key;  ///< The hash of the key that its guest showed first, across a network.
   std::vector<std::string> degraded;
   Usage usage;
-  Tokens tokens;  ///< Any host adds to these, so they are known only in a run that was just read from the store.
+  Tokens tokens;  ///< Any host adds to these, so they are up to date only in a run just read from the store.
   std::optional<Ending> ending;
   std::optional<Time> ended_at;
 };

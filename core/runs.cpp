@@ -7,6 +7,15 @@ namespace sandmoat::core {
 
 namespace {
 
+// Quick commands that follow each other are not slowed by measuring after each.
+constexpr std::chrono::milliseconds least_between_measurements{100};
+// An idle sandbox uses a little CPU to answer its host, which is not worth a write.
+constexpr std::chrono::milliseconds least_cpu_to_save{100};
+
+Error being_taken_over(const std::string& id) {
+  return {code::run_not_ready, "the run " + id + " is being taken over"};
+}
+
 Note change_note(const Change& change, const std::string& actor) {
   Json limits = Json::object();
   if (change.limits.cpu_millis) limits["cpu"] = thousandths(*change.limits.cpu_millis);
@@ -29,15 +38,52 @@ Error held_elsewhere(const Run& run) {
   return {code::conflict, "the run " + run.id + " is driven by another host, such as the `sandmoat run` that made it"};
 }
 
+Runs::Writer::Writer(Executor& executor, Held& target) : held(target), lock_(target.mutex) {
+  if (!executor.wait(lock_, held.changed, write_queue_timeout, [this] { return !held.writing; }, {})) {
+    throw store_is_stalled();
+  }
+  held.writing = true;
+}
+
+Runs::Writer::~Writer() {
+  held.writing = false;
+  held.changed.notify_all();
+}
+
+void Runs::Writer::unlocked(const std::function<void()>& call) {
+  lock_.unlock();
+  try {
+    call();
+  } catch (...) {
+    lock_.lock();
+    throw;
+  }
+  lock_.lock();
+}
+
 std::optional<Run> Runs::find(const std::string& id) {
+  const auto here = find_driven(id);
   const auto record = parts_.store.runs().find(id);
   if (!record) return std::nullopt;
-  return from_record(*record);
+  Run run = from_record(*record);
+  if (here && !run.ending && run.host == parts_.host_id) {
+    run.ending = here->ending;
+    run.ended_at = here->ended_at;
+  }
+  return run;
+}
+
+std::optional<Run> Runs::find_driven(const std::string& id) {
+  const Handle handle = held(id);
+  if (!handle) return std::nullopt;
+  const std::scoped_lock lock(handle->mutex);
+  return handle->run;
 }
 
 Run Runs::driven(const std::string& id) {
   const Handle handle = require_held(id);
   const std::scoped_lock lock(handle->mutex);
+  if (handle->taking_over) throw being_taken_over(id);
   return handle->run;
 }
 
@@ -45,7 +91,7 @@ bool Runs::drives(const std::string& id) {
   const Handle handle = held(id);
   if (!handle) return false;
   const std::scoped_lock lock(handle->mutex);
-  return !handle->attaching;
+  return !handle->taking_over;
 }
 
 std::shared_ptr<void> Runs::use(const std::string& id) {
@@ -61,15 +107,17 @@ std::shared_ptr<void> Runs::use(const std::string& id) {
 
 Run Runs::update(const std::string& id, const Change& change, const std::string& actor) {
   const Handle handle = require_held(id);
-  const std::scoped_lock lock(handle->mutex);
+  Writer writer(parts_.executor, *handle);
   require_working(*handle);
   const Run before = handle->run;
   const Time now = parts_.host.now();
-  const auto found = projects_.find(before.project);
+  std::optional<Project> found;
+  writer.unlocked([&] { found = projects_.find(before.project); });
   if (!found) throw Error(code::forbidden, "the run's project no longer exists, so it cannot be changed");
   projects_.require_not_replaced(before.project, id);
   const Project& project = *found;
-  Run after = amend(before, change.limits, project, *parts_.policy.get(), parts_.runtime, now);
+  Run after;
+  writer.unlocked([&] { after = amend(before, change.limits, project, *parts_.policy.get(), parts_.runtime, now); });
   if (change.allow) {
     std::vector<Rule> held = before.allow;
     held.insert(held.end(), before.template_allow.begin(), before.template_allow.end());
@@ -82,18 +130,25 @@ Run Runs::update(const std::string& id, const Change& change, const std::string&
     Run widest = before;
     widest.resources.cpu_millis = std::max(before.resources.cpu_millis, after.resources.cpu_millis);
     widest.resources.memory = std::max(before.resources.memory, after.resources.memory);
-    commit(*handle, widest, {}, within_quota(project, widest, before.resources, now));
+    commit(writer, widest, {}, within_quota(project, widest, before.resources, now));
     try {
-      parts_.runtime.set_allowance(project.id, allowance_of(project, *parts_.policy.get()));
-      parts_.runtime.resize(before.sandbox, after.resources);
+      writer.unlocked([&] {
+        parts_.runtime.set_allowance(project.id, allowance_of(project, *parts_.policy.get()));
+        parts_.runtime.resize(before.sandbox, after.resources);
+      });
     } catch (const std::exception&) {
-      handle->run = before;
-      commit(*handle, before, {});
+      handle->run.resources = before.resources;
+      commit(writer, before, {});
       throw;
     }
     handle->run.resources = after.resources;  // Whatever becomes of the next write, no later one may widen it again.
   }
-  commit(*handle, after, {change_note(change, actor)});
+  if (!handle->run.ending) commit(writer, after, {change_note(change, actor)});
+  // The run may have ended while the store was busy, as at its old deadline. The caller must not count on a new one.
+  if (handle->run.ending) {
+    handle->run.expires_at = before.expires_at;
+    throw cannot_work(handle->run);
+  }
   if (change.allow) callers_.refresh(id);
   handle->last_used = now;
   return after;
@@ -101,33 +156,41 @@ Run Runs::update(const std::string& id, const Change& change, const std::string&
 
 void Runs::begin_work(const std::string& id, Note note) {
   const Handle handle = require_held(id);
-  const std::scoped_lock lock(handle->mutex);
+  Writer writer(parts_.executor, *handle);
   require_working(*handle);
-  if (handle->run.state == State::running) {
-    parts_.journal.append(handle->run.project, id, std::move(note));
-  } else {
-    advance(*handle, Step::begin_work, {std::move(note)});
+  ++handle->work;  // It is counted first, so that the run is not ended as idle during the write.
+  try {
+    if (handle->run.state == State::running) {
+      append(writer, std::move(note));
+    } else {
+      advance(writer, Step::begin_work, {std::move(note)});
+    }
+  } catch (...) {
+    --handle->work;
+    throw;
   }
-  ++handle->work;
 }
 
-bool Runs::finish_work(const std::string& id, const Note& note) {
-  if (const Handle handle = held(id)) {
-    const std::scoped_lock lock(handle->mutex);
-    handle->last_used = parts_.host.now();
-    --handle->work;
-  }
-  return parts_.attempt(id, [&] { record_finish(id, note); });
+void Runs::finish_work(const std::string& id) {
+  const Handle handle = held(id);
+  if (!handle) return;
+  const std::scoped_lock lock(handle->mutex);
+  handle->last_used = parts_.host.now();
+  --handle->work;
 }
 
 void Runs::record_finish(const std::string& id, Note note) {
   const Handle handle = held(id);
   if (!handle) return;
-  const std::scoped_lock lock(handle->mutex);
-  if (handle->work == 0 && !handle->run.ending && handle->run.state == State::running) {
-    advance(*handle, Step::finish_work, {std::move(note)});
+  Writer writer(parts_.executor, *handle);
+  const bool last = handle->work == 0 && handle->run.state == State::running;
+  if (last && parts_.host.now() >= handle->measured_at + least_between_measurements) {
+    handle->run.usage = measure(writer);
+  }
+  if (last && !handle->run.ending) {
+    advance(writer, Step::finish_work, {std::move(note)});
   } else {
-    parts_.journal.append(handle->run.project, id, std::move(note));
+    append(writer, std::move(note));
   }
 }
 
@@ -139,20 +202,68 @@ bool Runs::goes_on(const std::string& id) {
 }
 
 void Runs::try_record(const std::string& id, Note note) {
-  parts_.attempt(id, [&] { parts_.journal.append(driven(id).project, id, std::move(note)); });
+  const Handle handle = held(id);
+  if (!handle) {
+    parts_.host.log(LogLevel::info, id + ": no `" + note.event.type + "` is recorded, as the run has left this host");
+    return;
+  }
+  std::unique_lock lock(handle->mutex);
+  const std::string project = handle->run.project;
+  // What an end has caused is recorded after that end, if the store is quick enough.
+  const auto ended_at = handle->run.ended_at;
+  const bool store_answers = !ended_at || await_end(*handle, lock, *ended_at + record_wait - parts_.host.now());
+  lock.unlock();
+  const auto ticket = parts_.journal.defer(project, id, std::move(note));
+  if (store_answers) parts_.journal.await_stored(ticket, record_wait);
+}
+
+// Returns what the run has used by now, or the last figures if it cannot be measured.
+Usage Runs::measure(Writer& writer) {
+  Held& held = writer.held;
+  const std::string sandbox = held.run.sandbox;
+  std::optional<Usage> usage;
+  writer.unlocked([&] { parts_.attempt(sandbox, [&] { usage = parts_.usage(sandbox); }); });
+  held.measured_at = parts_.host.now();
+  return usage.value_or(held.run.usage);
+}
+
+// A young run is measured every second, and an old one every 30, so that many long runs cost the store little.
+void Runs::save_usage() {
+  for (const Handle& handle : all()) {
+    const Time now = parts_.host.now();
+    std::unique_lock lock(handle->mutex);
+    const Duration interval = std::min<Duration>((now - handle->run.created_at) / 10, std::chrono::seconds(30));
+    if (!takes_work(handle->run.state) || handle->taking_over || now < handle->measured_at + interval) continue;
+    lock.unlock();
+    Writer writer(parts_.executor, *handle);
+    Run next = handle->run;
+    next.usage = measure(writer);
+    const Usage& saved = handle->run.usage;
+    const bool grown = next.usage.cpu >= saved.cpu + least_cpu_to_save || next.usage.memory_peak > saved.memory_peak ||
+                       next.usage.limits_reached != saved.limits_reached;
+    if (grown && !handle->run.ending) commit(writer, std::move(next), {});
+  }
 }
 
 void Runs::require_working(const Held& held) const {
   if (held.run.ending || !takes_work(held.run.state)) throw cannot_work(held.run);
-  if (held.attaching) throw Error(code::run_not_ready, "the run " + held.run.id + " is being taken over");
+  if (held.taking_over) throw being_taken_over(held.run.id);
   if (parts_.host.now() >= held.run.expires_at) {
     throw Error(code::run_ended, "the run " + held.run.id + " has passed its deadline");
   }
 }
 
-void Runs::advance(Held& held, Step step, std::vector<Note> notes) { advance(held, held.run, step, std::move(notes)); }
+void Runs::append(Writer& writer, Note note) {
+  const std::string project = writer.held.run.project;
+  const std::string id = writer.held.run.id;
+  writer.unlocked([&] { parts_.journal.append(project, id, std::move(note)); });
+}
 
-void Runs::advance(Held& held, Run next, Step step, std::vector<Note> notes) {
+void Runs::advance(Writer& writer, Step step, std::vector<Note> notes) {
+  advance(writer, writer.held.run, step, std::move(notes));
+}
+
+void Runs::advance(Writer& writer, Run next, Step step, std::vector<Note> notes) {
   if (next.ending && step != Step::end && step != Step::remove) throw cannot_work(next);
   const auto state = next_state(next.state, step, next.identity);
   if (!state) {
@@ -163,13 +274,18 @@ void Runs::advance(Held& held, Run next, Step step, std::vector<Note> notes) {
   // Work is noted within `running`.
   const std::string actor = step == Step::end && next.ending ? next.ending->actor : host_actor;
   notes.insert(step == Step::begin_work ? notes.begin() : notes.end(), state_note(next, actor));
-  commit(held, std::move(next), std::move(notes));
+  commit(writer, std::move(next), std::move(notes));
 }
 
-void Runs::commit(Held& held, Run next, std::vector<Note> notes, const Admission& admission) {
-  if (!parts_.journal.update(next, std::move(notes), admission)) throw give_up(held);
+void Runs::commit(Writer& writer, Run next, std::vector<Note> notes, const Admission& admission) {
+  Held& held = writer.held;
+  bool ours = false;
+  writer.unlocked([&] { ours = parts_.journal.update(next, std::move(notes), admission); });
+  if (!ours) throw give_up(held);
+  // An end that was decided during the write stands.
+  next.ending = held.run.ending;
+  next.ended_at = held.run.ended_at;
   held.run = std::move(next);
-  held.changed.notify_all();
 }
 
 // Another host has the run now, so this one must touch neither its sandbox nor its identity again.
@@ -177,33 +293,37 @@ Error Runs::give_up(Held& held) {
   if (!std::exchange(held.taken, true)) {
     drop(held.run.id);
     parts_.executor.post([this, sandbox = held.run.sandbox] { parts_.workloads.leave(sandbox); });
+    held.changed.notify_all();
   }
   return held_elsewhere(held.run);
 }
 
-// Starts the task that the run is due, if any.
+// Starts the tasks that the run is due, if any.
 void Runs::schedule(const Handle& held) {
   const Time now = parts_.host.now();
   const Run& run = held->run;
-  if (held->busy || held->taken || run.state == State::deleted || now < held->retry_at) return;
-  if (run.ending) {
-    if (run.state == State::revoked && held->halted && now < held->keep_until) return;
-    parts_.executor.post([this, held] { tear_down(held); });
-  } else {
-    if (!held->launch || now < held->not_before) return;
+  if (!held->in_store || held->taken || run.state == State::deleted) return;
+  if (run.ending) schedule_stop(held);
+  if (held->busy || now < held->retry_at) return;
+  if (held->taking_over) {
+    parts_.executor.post([this, held] { take_over(held); });
+  } else if (may_remove(*held)) {
+    parts_.executor.post([this, held] { remove(held); });
+  } else if (!run.ending && held->launch && now >= held->not_before) {
     parts_.executor.post([this, held] { start(held); });
+  } else {
+    return;
   }
   held->busy = true;
 }
 
 void Runs::tick() {
   for (const Handle& handle : all()) {
-    // A run that is waiting for the store must not delay the deadlines of the others.
-    const std::unique_lock lock(handle->mutex, std::try_to_lock);
-    if (!lock) continue;
+    const std::scoped_lock lock(handle->mutex);
     enforce(handle);
     schedule(handle);
   }
+  parts_.journal.tick();
   pool_.tick();
 }
 
@@ -213,15 +333,15 @@ std::map<State, std::int64_t> Runs::census() {
     const std::scoped_lock lock(handle->mutex);
     ++counts[handle->run.state];
   }
-  for (const Pool::Status& shelf : pool_.status()) counts[State::pooled] += shelf.ready;
+  counts[State::pooled] += pool_.ready();
   return counts;
 }
 
-// The run is busy until its caller says otherwise. Null if it is held already, or the host is stopping.
+// Nothing is scheduled for the run until its caller sets `in_store`. Null if it is held already, or the host is
+// stopping.
 Runs::Handle Runs::hold(Run run) {
   auto handle = std::make_shared<Held>();
   handle->run = std::move(run);
-  handle->busy = true;
   const std::scoped_lock lock(mutex_);
   return !stopping_ && held_.emplace(handle->run.id, handle).second ? handle : nullptr;
 }

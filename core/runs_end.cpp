@@ -1,10 +1,15 @@
-// Why runs end, and the order in which they do: denied here, revoked in the store, and only then removed.
+// Why runs end, and the order in which they do: denied here and halted, then revoked in the store, and only then
+// removed. Halting and revoking are tasks of their own, so that neither waits for the other.
 #include "core/runs.hpp"
 
 namespace sandmoat::core {
 namespace {
 
-constexpr std::chrono::seconds retry_interval{1};
+// Where runs can be taken over, the store has this long to say that another host drives the run now, perhaps with a
+// later deadline. Then the run's processes are killed without its word.
+constexpr std::chrono::milliseconds ownership_timeout{300};
+// Removing a sandbox kills its processes too, so it waits only this long for a guest that does not confirm the kill.
+constexpr std::chrono::milliseconds halt_timeout{300};
 
 }  // namespace
 
@@ -15,11 +20,26 @@ Run Runs::end(const std::string& id, const Ending& ending) {
     if (!has_ended(run.state)) throw held_elsewhere(run);
     return run;
   }
-  const std::scoped_lock lock(handle->mutex);
+  std::unique_lock lock(handle->mutex);
   decide_end(*handle, ending);
-  schedule(handle);  // Even if the store fails below, the run's processes stop.
-  revoke(*handle);
-  return handle->run;
+  schedule(handle);
+  const bool was_deleted = handle->run.state == State::deleted;
+  await_end(*handle, lock, record_wait);
+  if (handle->taken) throw held_elsewhere(handle->run);
+  Run run = handle->run;
+  // The answer is the same whether or not the deletion was quicker than this thread.
+  if (run.state == State::deleted && !was_deleted) run.state = State::revoked;
+  return run;
+}
+
+// Waits for the run's processes to be killed and its end to be stored. Returns whether the end is stored.
+bool Runs::await_end(Held& held, std::unique_lock<std::mutex>& lock, Duration limit) {
+  const auto over = [&] {
+    const bool halting = held.halt == Halt::not_tried || held.halt == Halt::under_way;
+    return held.taken || held.run.state == State::deleted || (held.run.state == State::revoked && !halting);
+  };
+  parts_.executor.wait(lock, held.changed, limit, over, {});
+  return has_ended(held.run.state);
 }
 
 // The first ending names the reason. Any but the deadline lets the files go at once.
@@ -30,18 +50,12 @@ void Runs::decide_end(Held& held, const Ending& ending) {
   if (held.run.ending) return;
   held.run.ending = ending;
   held.run.ended_at = now;
+  held.halt_at = parts_.policy->durable ? now + ownership_timeout : now;
+  held.remove_at = now + halt_timeout;
+  held.retry_at = Time();
   callers_.deny(held.run.id);
   held.starting.request_stop();
   held.changed.notify_all();
-}
-
-void Runs::revoke(Held& held) {
-  if (has_ended(held.run.state)) return;
-  if (held.run.identity) {
-    if (parts_.policy->durable && stored(held.run.id).host != parts_.host_id) throw give_up(held);
-    parts_.store.epochs().revoke(held.run.id, parts_.host.now());
-  }
-  advance(held, Step::end);
 }
 
 void Runs::enforce(const Handle& held) {
@@ -49,7 +63,7 @@ void Runs::enforce(const Handle& held) {
   if (run.ending) return;
   const Time now = parts_.host.now();
   const auto idle_timeout = parts_.policy->idle_timeout;
-  const bool unused = takes_work(run.state) && !held->attaching && held->work == 0 && held->users == 0;
+  const bool unused = takes_work(run.state) && !held->taking_over && held->work == 0 && held->users == 0;
   if (now >= run.expires_at) {
     decide_end(*held, {end_reason::deadline, "it passed its deadline"});
   } else if (!takes_work(run.state) && now >= run.created_at + start_limit) {
@@ -64,49 +78,105 @@ void Runs::enforce(const Handle& held) {
 
 // Any host may have renewed the lease, so the store is asked. The gateway does not wait for this to refuse the run.
 void Runs::check_lease(const Handle& held) {
-  const std::scoped_lock lock(held->mutex);
+  std::unique_lock lock(held->mutex);
+  const std::string id = held->run.id;
+  const std::string address = held->run.address;
+  lock.unlock();
+  const Time asked = parts_.host.now();
+  std::optional<Epoch> epoch;
+  const bool answered = parts_.attempt(id, [&] { epoch = parts_.store.epochs().live_at(address); });
+  lock.lock();
   held->checking = false;
-  const Time now = parts_.host.now();
-  held->check_lease_at = now + retry_interval;
-  parts_.attempt(held->run.id, [&] {
-    const auto epoch = parts_.store.epochs().live_at(held->run.address);
-    if (epoch && epoch->run == held->run.id && now < epoch->expires_at) {
-      held->check_lease_at = epoch->expires_at;
-    } else if (!held->run.ending) {
-      decide_end(*held, {end_reason::identity_lapsed, "its identity's lease was not renewed"});
-    }
-  });
+  held->check_lease_at = parts_.host.now() + retry_interval;
+  if (epoch && epoch->run == id && asked < epoch->expires_at) {
+    held->check_lease_at = epoch->expires_at;
+  } else if (answered && !held->run.ending) {
+    decide_end(*held, {end_reason::identity_lapsed, "its identity's lease was not renewed"});
+  }
   schedule(held);
 }
 
-void Runs::tear_down(const Handle& held) {
+// Starts halting and revoking a run that has ended, where they are due.
+void Runs::schedule_stop(const Handle& held) {
+  const Time now = parts_.host.now();
+  const bool revoked = has_ended(held->run.state);
+  const bool first_try = held->halt == Halt::not_tried && (revoked || now >= held->halt_at);
+  // After a failure, the sandbox is removed instead. But that has to wait for the store.
+  const bool next_try = held->halt == Halt::failed && !revoked && now >= held->halt_at;
+  if (first_try || next_try) {
+    // A lost sandbox cannot be halted, so a failure is only news if the files were to be kept, or if it lasts.
+    const LogLevel level = next_try || now < held->keep_until ? LogLevel::warning : LogLevel::debug;
+    held->halt = Halt::under_way;
+    parts_.executor.post([this, held, level] { halt(held, level); });
+  }
+  if (!revoked && !held->revoking && now >= held->revoke_at) {
+    held->revoking = true;
+    parts_.executor.post([this, held] { revoke(held); });
+  }
+}
+
+bool Runs::may_remove(const Held& held) const {
+  const Time now = parts_.host.now();
+  if (held.run.state != State::revoked || now < held.keep_until) return false;
+  return held.halt != Halt::under_way || now >= held.remove_at;
+}
+
+void Runs::halt(const Handle& held, LogLevel failure_level) {
+  std::unique_lock lock(held->mutex);
+  const std::string sandbox = held->run.sandbox;
+  const bool readable = parts_.host.now() < held->keep_until;
+  lock.unlock();
+  const bool halted = parts_.attempt(sandbox, [&] { parts_.workloads.halt(sandbox, readable); }, failure_level);
+  lock.lock();
+  held->halt = halted ? Halt::done : Halt::failed;
+  held->halt_at = parts_.host.now() + retry_interval;
+  if (!halted) held->keep_until = Time();  // What will not stop is not kept.
+  held->changed.notify_all();
+  schedule(held);
+}
+
+void Runs::revoke(const Handle& held) {
   std::unique_lock lock(held->mutex);
   const std::string id = held->run.id;
-  const std::string sandbox = held->run.sandbox;
-  const auto unlocked = [&](const std::function<void()>& step) {
-    lock.unlock();
-    const bool done = parts_.attempt(id, step);
-    lock.lock();
-    return done;
-  };
+  const bool identity = held->run.identity;
+  lock.unlock();
+  parts_.attempt(id, [&] {
+    Writer writer(parts_.executor, *held);
+    std::optional<RunRecord> record;
+    writer.unlocked([&] { record = parts_.store.runs().find(id); });
+    if (!record || record->host != parts_.host_id) throw give_up(*held);
+    held->run.tokens = record->tokens;
+    if (identity) writer.unlocked([&] { parts_.store.epochs().revoke(id, parts_.host.now()); });
+    advance(writer, Step::end);
+  });
+  lock.lock();
+  held->revoking = false;
+  held->revoke_at = parts_.host.now() + retry_interval;
+  schedule(held);
+}
 
-  bool sound = parts_.attempt(id, [&] { revoke(*held); });
-  if (held->taken) return;
-  if (!held->halted && (!sound || parts_.host.now() < held->keep_until)) {
-    held->halted = unlocked([&] { parts_.workloads.halt(sandbox); });
-    if (!held->halted) held->keep_until = Time();  // What will not stop is not kept.
-  }
-  if (sound && parts_.host.now() >= held->keep_until) {
-    std::optional<Usage> usage;
-    unlocked([&] {
-      if (parts_.policy->remote) parts_.workloads.refresh_usage(sandbox);
-      usage = parts_.usage(sandbox);
-    });
-    if (usage) held->run.usage = *usage;
-    sound = unlocked([&] { parts_.destroy(sandbox); }) && parts_.attempt(id, [&] { advance(*held, Step::remove); });
-    if (sound) drop(id);
-  }
-  if (!sound) held->retry_at = parts_.host.now() + retry_interval;
+void Runs::remove(const Handle& held) {
+  std::unique_lock lock(held->mutex);
+  const Run run = held->run;
+  const bool orphans = held->orphans;
+  lock.unlock();
+  std::optional<Usage> usage;
+  parts_.attempt(run.id, [&] {
+    if (parts_.policy->remote) parts_.workloads.refresh_usage(run.sandbox);
+    usage = parts_.usage(run.sandbox);
+  });
+  lock.lock();
+  if (usage) held->run.usage = *usage;
+  lock.unlock();
+  const bool removed = parts_.attempt(run.id, [&] {
+    parts_.destroy(run.sandbox);
+    if (orphans) parts_.workloads.close_orphans(run);
+    Writer writer(parts_.executor, *held);
+    advance(writer, Step::remove);
+    drop(run.id);
+  });
+  lock.lock();
+  if (!removed) held->retry_at = parts_.host.now() + retry_interval;
   held->busy = false;
 }
 
@@ -138,7 +208,8 @@ void Runs::shutdown(bool leave_working) {
       parts_.executor.post([this, sandbox = handle->run.sandbox] { parts_.workloads.leave(sandbox); });
     } else {
       decide_end(*handle, {end_reason::host_stopped, "its host was stopped"});
-      handle->retry_at = Time();
+      // No more ticks will come, so nothing may be left waiting for one.
+      handle->retry_at = handle->revoke_at = handle->halt_at = Time();
       schedule(handle);
     }
   }

@@ -84,7 +84,7 @@ Run Runs::create(const RunRequest& request) {
   if (warm) pool_.hand_over(warm->name);
   const std::scoped_lock lock(handle->mutex);
   handle->launch = launch;
-  handle->busy = false;
+  handle->in_store = true;
   schedule(handle);
   return run;
 }
@@ -155,13 +155,13 @@ void Runs::claim(Held& held, Launch& launch, const Pool::Warm& warm) {
   }
 
   {
-    const std::scoped_lock lock(held.mutex);
-    if (run.identity) parts_.store.epochs().revoke(run.id, parts_.host.now());
+    Writer writer(parts_.executor, held);
+    if (run.identity) writer.unlocked([&] { parts_.store.epochs().revoke(run.id, parts_.host.now()); });
     Run next = held.run;
     next.source = "on_demand";
     next.sandbox = run.id;
     launch.key = issue_key(next);  // The discarded sandbox may have been given the first.
-    advance(held, std::move(next), Step::reject_claim, {Note("claim.rejected", rejection)});
+    advance(writer, std::move(next), Step::reject_claim, {Note("claim.rejected", rejection)});
   }
   parts_.executor.post([this, name = warm.name] { parts_.attempt(name, [&] { parts_.destroy(name); }); });
 }
@@ -180,11 +180,14 @@ void Runs::provision(Held& held, Launch& launch) {
   if (run.identity) confirm_identity(held, launch, bootstrap);
 }
 
-// Under the run's mutex, so that no epoch can be opened after the run's epochs were revoked.
+// As the run's writer, so that no epoch can be opened after the run's epochs were revoked.
 std::string Runs::open_epoch(Held& held) {
-  const std::scoped_lock lock(held.mutex);
-  if (held.run.ending) throw cannot_work(held.run);
-  return broker_.open(held.run);
+  Writer writer(parts_.executor, held);
+  const Run run = held.run;
+  if (run.ending) throw cannot_work(run);
+  std::string bootstrap;
+  writer.unlocked([&] { bootstrap = broker_.open(run); });
+  return bootstrap;
 }
 
 // The sandbox has said that it was attested, but only the store is believed.
@@ -194,8 +197,8 @@ void Runs::confirm_identity(Held& held, const Launch& launch, const std::string&
     throw Error(code::sandbox_failed, "the sandbox was not attested");
   }
   const auto revoked = parts_.store.epochs().last_revocation(epoch->address);
-  const std::scoped_lock lock(held.mutex);
-  advance(held, placed_in(held.run, launch.sandbox), Step::attest, {});
+  Writer writer(parts_.executor, held);
+  advance(writer, placed_in(held.run, launch.sandbox), Step::attest, {});
   held.check_lease_at = epoch->expires_at;
   if (revoked) held.not_before = *revoked + launch.policy->identity.cache;
 }
@@ -208,12 +211,15 @@ void Runs::start_harness(Held& held, const Launch& launch) {
                           grants_of(run, *launch.policy).models, false, stop);
   }
   const Workloads::Bound bound = parts_.workloads.bind(run, launch.env, launch.key, stop);
-  const std::scoped_lock lock(held.mutex);
+  Writer writer(parts_.executor, held);
+  const Usage usage = measure(writer);
   Run next = placed_in(held.run, launch.sandbox);
+  next.usage = usage;
   next.harness_state = bound.harness_state;
   next.guest_key = bound.guest_key;
   next.degraded.insert(next.degraded.end(), bound.degraded.begin(), bound.degraded.end());
-  advance(held, std::move(next), Step::start_harness, {});
+  advance(writer, std::move(next), Step::start_harness, {});
+  held.halt = Halt::not_tried;
   held.last_used = parts_.host.now();
 }
 
@@ -221,7 +227,8 @@ Run Runs::await_ready(const std::string& id) {
   Run run;
   if (const Handle handle = held(id)) {
     std::unique_lock lock(handle->mutex);
-    handle->changed.wait(lock, [&] { return takes_work(handle->run.state) || handle->run.ending; });
+    handle->changed.wait(lock, [&] { return takes_work(handle->run.state) || handle->run.ending || handle->taken; });
+    if (handle->taken) throw held_elsewhere(handle->run);
     run = handle->run;
   } else {
     run = stored(id);

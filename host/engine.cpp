@@ -38,7 +38,7 @@ Engine::Engine(const Config& config, const std::string& peer_address)
       durable_(config.runtime.plugin.can("durable")),
       services_(config, host_),
       tasks_([this](const std::string& error) { host_.log(LogLevel::error, error); }),
-      journal_(store_->runs(), host_, [this](const Event& event) { observe(event); }),
+      journal_(store_->runs(), host_, tasks_, [this](const Event& event) { observe(event); }),
       workloads_({std::bind_front(&Engine::connect, this), host_, store_->runs(), harnesses_, runs_, journal_, tasks_,
                   policy_, config.guest_timeout}),
       parts_{core::random_name("host-"), host_, *runtime_, *store_, journal_, workloads_, tasks_, policy_},
@@ -57,6 +57,7 @@ Engine::Engine(const Config& config, const std::string& peer_address)
   tasks_.post([this] { runs_.reconcile(); });
   timers_.push_back(tasks_.every(50ms, [this] { runs_.tick(); }));
   timers_.push_back(tasks_.every(config.guest_timeout / Workloads::pulses_per_timeout, [this] { workloads_.pulse(); }));
+  timers_.push_back(tasks_.every(1s, [this] { parts_.attempt("saving usage", [this] { runs_.save_usage(); }); }));
   timers_.push_back(tasks_.every(10s, [this] {
     gate_.catch_up();
     runs_.reconcile();
@@ -79,6 +80,9 @@ Engine::~Engine() {
     closed_ = true;
   }
   stop();
+  if (const std::size_t lost = journal_.deferred(); lost > 0) {
+    host_.log(LogLevel::error, "stopping with events that the store has not taken: " + std::to_string(lost));
+  }
   exits_.close();
   runtime_.reset();  // It calls this object, so it goes first.
 }
@@ -94,9 +98,9 @@ void Engine::lost(const Loss& loss) {
 }
 
 void Engine::stop() {
+  runs_.shutdown(durable_);  // This comes first, since a timer may be waiting for the store.
   timers_.clear();
   watch_.reset();
-  runs_.shutdown(durable_);
   tasks_.drain();
 }
 

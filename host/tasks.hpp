@@ -18,6 +18,10 @@ class Tasks : public core::Executor {
   ~Tasks() override { drain(); }
 
   void post(std::function<void()> task) override;
+  bool wait(std::unique_lock<std::mutex>& lock, std::condition_variable_any& changed, Duration limit,
+            const std::function<bool()>& done, const std::stop_token& stop) override {
+    return changed.wait_for(lock, stop, limit, done);
+  }
   /// Runs `task` now and then, until the returned thread is destroyed.
   [[nodiscard]] std::jthread every(Duration interval, std::function<void()> task);
   /// Returns when no task is left, including those that tasks posted.

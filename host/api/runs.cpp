@@ -12,7 +12,7 @@ core::Limits read_limits_of(const Field& body) {
   return read_limits(body["limits"]);
 }
 
-// The store has a run's usage only once it is deleted.
+// Until a run is deleted, the usage in the store may be some seconds old.
 Json present_with_usage(const Call& call, core::Run run) {
   if (run.state != core::State::deleted) run.usage = call.engine.usage(run.sandbox).value_or(run.usage);
   return present(run);
@@ -119,12 +119,11 @@ HttpResponse update_run(const Call& call) {
 HttpResponse end_run(const Call& call) {
   const core::Ending ending{
       .reason = core::end_reason::requested, .detail = "a caller ended it", .actor = call.caller.actor};
-  // Read first, since the sandbox may be gone a moment after the run has ended.
-  const core::Run before = call.run();
-  const auto usage = call.engine.usage(before.sandbox);
+  // Measure first, since the sandbox may be gone a moment after the run has ended. None of this waits for the store.
+  const auto before = call.engine.runs().find_driven(call.run_id());
+  const auto usage = before ? call.engine.usage(before->sandbox) : std::nullopt;
   core::Run run = call.engine.runs().end(call.run_id(), ending);
   run.usage = usage.value_or(run.usage);
-  run.tokens = before.tokens;
   return json_response(present(run));
 }
 

@@ -45,15 +45,29 @@ HttpResponse submit_prompt(const Call& call) {
   return response;
 }
 
-HttpResponse get_turn(const Call& call) {
-  const bool wait = call.flag("wait", false);
+// Returns when the turn is over, or the caller has gone. It reads each of the turn's events once, however often it
+// wakes.
+void await_turn(const Call& call, const std::string& id) {
   EventHub::Subscription news(call.engine.hub(), call.run_id());
-  while (true) {
-    const Json turn = find_turn(call, call.params.at("turn"));
-    const bool open = turn["status"] == "queued" || turn["status"] == "running";
-    if (!wait || !open || call.request.stop.stop_requested()) return json_response(turn);
+  EventQuery query{.run = call.run_id(), .turn = id};
+  while (!call.request.stop.stop_requested()) {
+    const auto events = call.engine.store().runs().events(query);
+    if (std::ranges::count(events, "turn.completed", &Event::type) > 0) return;
+    if (!events.empty()) query.after = events.back().seq;
+    if (std::ssize(events) == query.limit) continue;
+    if (call.run().state == core::State::deleted) return;
     news.wait(call.request.stop);
   }
+}
+
+HttpResponse get_turn(const Call& call) {
+  const bool wait = call.flag("wait", false);
+  const std::string& id = call.params.at("turn");
+  const Json turn = find_turn(call, id);
+  const bool open = turn["status"] == "queued" || turn["status"] == "running";
+  if (!wait || !open) return json_response(turn);
+  await_turn(call, id);
+  return json_response(find_turn(call, id));
 }
 
 HttpResponse interrupt(const Call& call) {

@@ -40,30 +40,30 @@ Permission Approvals::ask(const std::string& turn, const ToolCall& call, const s
                   {"input", call.input},
                   {"expires_at", format_time(system_now() + limit)}};
   std::unique_lock lock(mutex_);
-  try {
-    run_.record(core::Note("approval.requested", data, "agent", turn).claimed());
-  } catch (const Error&) {
+  if (!run_.defer(core::Note("approval.requested", data, "agent", turn).claimed())) {
     return {.message = "This call needs approval, which cannot be asked for now."};
   }
-  Request& request = requests_[id] = {turn, data, std::nullopt};
+  const Request& request = requests_[id] = {turn, data, std::nullopt};
   if (!answered_.wait_for(lock, interrupt, limit, [&] { return request.outcome.has_value(); })) {
     const Permission denial{.message = "This call needs approval, and nobody gave it in time.",
                             .interrupted = interrupt.stop_requested()};
-    try {
-      resolve(id, denial.interrupted ? "interrupted" : "timeout", denial, "", core::host_actor);
-    } catch (const Error&) {
-      request.outcome = denial;
-    }
+    resolve(id, denial.interrupted ? "interrupted" : "timeout", denial, "", core::host_actor);
   }
-  return requests_.extract(id).mapped().outcome.value_or(Permission());
+  Permission outcome = request.outcome.value_or(Permission());
+  const auto ticket = request.ticket;
+  requests_.erase(id);
+  lock.unlock();
+  if (!outcome.allowed || run_.journal.await_stored(ticket, core::longest_life, interrupt)) return outcome;
+  return {.message = "This call's approval could not be recorded.", .interrupted = interrupt.stop_requested()};
 }
 
-// The mutex is held.
+// The mutex is held. A denial takes effect at once, and `ask` holds an allowed call until its record is stored.
 Json Approvals::resolve(const std::string& id, const char* reason, const Permission& outcome,
                         const std::string& message, const std::string& actor) {
   Request& request = requests_.at(id);
   Json data = resolution(id, outcome.allowed, reason, message);
-  run_.record({"approval.resolved", data, actor, request.turn});
+  request.ticket = run_.defer({"approval.resolved", data, actor, request.turn});
+  if (!request.ticket && outcome.allowed) throw Error(code::unavailable, "the store cannot take the approval now");
   request.outcome = outcome;
   answered_.notify_all();
   return data;
@@ -71,11 +71,15 @@ Json Approvals::resolve(const std::string& id, const char* reason, const Permiss
 
 std::optional<Json> Approvals::answer(const std::string& id, bool allow, const std::string& message,
                                       const std::string& actor) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (!requests_.contains(id) || requests_.at(id).outcome) return std::nullopt;
   const Permission outcome{
       allow, allow ? "" : "The user refused this call." + (message.empty() ? "" : " They said: " + message)};
-  return resolve(id, "answered", outcome, message, actor);
+  Json resolved = resolve(id, "answered", outcome, message, actor);
+  const auto ticket = requests_.at(id).ticket;
+  lock.unlock();
+  run_.journal.await_stored(ticket, core::record_wait);
+  return resolved;
 }
 
 Json Approvals::waiting() {

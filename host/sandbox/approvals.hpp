@@ -33,6 +33,7 @@ class Approvals {
     std::string turn;
     Json data;
     std::optional<Permission> outcome;
+    core::Journal::Ticket ticket;  // Of its `approval.resolved`.
   };
 
   Permission ask(const std::string& turn, const ToolCall& call, const std::stop_token& interrupt);
@@ -43,7 +44,7 @@ class Approvals {
   core::ToolPolicy tools_;
   core::ToolPolicy template_tools_;
   const core::CurrentPolicy& policy_;
-  std::mutex mutex_;
+  std::mutex mutex_;  // Never held while waiting for the store.
   std::condition_variable_any answered_;
   std::map<std::string, Request> requests_;
 };

@@ -18,27 +18,28 @@ struct RunContext {
   core::Executor& executor;
 
   void record(core::Note note) const { journal.append(project, id, std::move(note)); }
+  core::Journal::Ticket defer(core::Note note) const { return journal.defer(project, id, std::move(note)); }
 
-  /// Repeats `step` while the store is down or full and the run goes on. The sandbox keeps its output meanwhile.
-  void insist(const std::function<void()>& step) const {
-    for (;; std::this_thread::sleep_for(std::chrono::milliseconds(250))) {
+  /// Repeats `step` while the store is down or full, and `wanted` holds.
+  static void retry_while(const std::function<bool()>& wanted, const std::function<void()>& step) {
+    while (true) {
       try {
         return step();
       } catch (const Error& error) {
-        const bool passing = error.code() == code::unavailable || error.code() == code::no_space;
-        if (!passing || !runs.goes_on(id)) throw;
+        if (!core::is_transient(error) || !wanted()) throw;
       }
+      std::this_thread::sleep_for(std::chrono::milliseconds(250));
     }
   }
 
-  /// Records the end of a turn or command. `begun` says whether `begin_work` took it. Never throws.
+  /// Records the end of a turn or command. `begun` says whether `begin_work` took it. While the run goes on, it waits
+  /// for the store. Never throws.
   void conclude(const core::Note& note, bool begun) const {
-    if (begun && runs.finish_work(id, note)) return;
-    try {
-      insist([&] { runs.record_finish(id, note); });
-    } catch (const Error&) {
-      runs.try_record(id, note);  // For the log.
-    }
+    if (begun) runs.finish_work(id);
+    const auto goes_on = [this] { return runs.goes_on(id); };
+    const auto store = [&] { retry_while(goes_on, [&] { runs.record_finish(id, note); }); };
+    // What is not stored here goes to the run's backlog, and the journal logs why it has to wait.
+    if (!goes_on() || core::error_from(store)) runs.try_record(id, note);
   }
 };
 

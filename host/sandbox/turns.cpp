@@ -14,7 +14,7 @@ constexpr std::size_t max_turn_events = 20'000;
 // Turns a harness's progress into events, up to the limits of one turn.
 class Recorder : public TurnListener {
  public:
-  Recorder(const RunContext& run, Approvals& approvals, std::string turn, std::stop_token interrupt = {})
+  Recorder(const RunContext& run, Approvals& approvals, std::string turn, std::stop_token interrupt)
       : run_(run), approvals_(approvals), turn_(std::move(turn)), interrupt_(std::move(interrupt)) {}
 
   void delta(std::string_view text) override {
@@ -22,10 +22,13 @@ class Recorder : public TurnListener {
     std::string whole = std::exchange(unfinished_, "") + std::string(cut(text));
     unfinished_ = whole.substr(whole.size() - unfinished_utf8(whole));
     whole.resize(whole.size() - unfinished_.size());
-    if (!whole.empty()) record("message.delta", {{"text", whole}});
+    if (whole.empty()) return;
+    so_far_.add_delta(whole);
+    record("message.delta", {{"text", whole}});
   }
   void message(std::string_view text) override {
     const std::scoped_lock lock(mutex_);
+    so_far_.add_message(cut(text));
     record("message", {{"text", cut(text)}});
   }
   void notice(std::string_view text) override {
@@ -44,15 +47,12 @@ class Recorder : public TurnListener {
     record("tool.finished", {{"call", cut(call)}, {"succeeded", succeeded}, {"output", cut(output)}});
   }
 
-  core::Note completed(const TurnResult& result) {
-    constexpr std::array statuses{"succeeded", "failed", "interrupted"};
+  core::Note completed(TurnResult result) {
     const std::scoped_lock lock(mutex_);
-    const Json data{{"status", statuses.at(static_cast<std::size_t>(result.status))},
-                    {"text", cut(result.text)},
-                    {"error", result.error.empty() ? Json() : Json(cut(result.error))},
-                    {"exit_code", result.exit_code ? Json(*result.exit_code) : Json()},
-                    {"truncated", truncated_}};
-    return core::Note("turn.completed", data, core::host_actor, turn_).claimed();
+    const bool cut_off = result.status != TurnResult::Status::succeeded && result.text.empty();
+    result.text = cut_off ? so_far_.text() : std::string(cut(result.text));
+    result.error = std::string(cut(result.error));
+    return turn_completed(turn_, result, truncated_);
   }
 
  private:
@@ -61,15 +61,20 @@ class Recorder : public TurnListener {
     return text.substr(0, max_event_text);
   }
 
+  // Waits until the event is stored, and the sandbox keeps its output meanwhile. An interrupt ends the wait, since the
+  // harness can only stop the turn once it has its thread back.
   void record(const char* type, const Json& data) {
     if (bytes_ > max_turn_bytes || events_ >= max_turn_events) {
       truncated_ = true;
       return;
     }
-    const core::Note note = core::Note(type, data, "agent", turn_).claimed();
+    core::Note note = core::Note(type, data, "agent", turn_).claimed();
     bytes_ += note.event.data.size();
     ++events_;
-    run_.insist([&] { run_.record(note); });
+    const auto ticket = run_.defer(std::move(note));
+    truncated_ = truncated_ || !ticket;
+    if (run_.journal.await_stored(ticket, core::longest_life, interrupt_)) return;
+    if (!interrupt_.stop_requested()) throw Error(code::unavailable, "the store cannot take the turn's events");
   }
 
   const RunContext& run_;
@@ -78,6 +83,7 @@ class Recorder : public TurnListener {
   std::stop_token interrupt_;
   std::mutex mutex_;
   std::string unfinished_;  // The start of a character whose rest is in the next delta.
+  TextSoFar so_far_;
   std::size_t bytes_ = 0;
   std::size_t events_ = 0;
   bool truncated_ = false;
@@ -85,14 +91,42 @@ class Recorder : public TurnListener {
 
 }  // namespace
 
+void TextSoFar::add_delta(std::string_view text) {
+  if (std::exchange(whole_, false)) text_.clear();
+  text_ += text;
+  // It is cut only now and then, so that many small deltas do not each move all of it.
+  if (text_.size() > 2 * max_event_text) text_.erase(0, text_.size() - max_event_text);
+}
+
+void TextSoFar::add_message(std::string_view text) {
+  text_ = text;
+  whole_ = true;
+}
+
+std::string TextSoFar::text() const { return text_.substr(text_.size() - std::min(text_.size(), max_event_text)); }
+
+core::Note turn_completed(const std::string& turn, const TurnResult& result, bool truncated) {
+  constexpr std::array statuses{"succeeded", "failed", "interrupted"};
+  const Json data{{"status", statuses.at(static_cast<std::size_t>(result.status))},
+                  {"text", result.text},
+                  {"error", result.error.empty() ? Json() : Json(result.error)},
+                  {"exit_code", result.exit_code ? Json(*result.exit_code) : Json()},
+                  {"truncated", truncated}};
+  return core::Note("turn.completed", data, core::host_actor, turn).claimed();
+}
+
 std::string Turns::submit(std::string prompt, const std::string& actor) {
-  const std::scoped_lock lock(mutex_);
+  const std::scoped_lock in_order(submitting_);
+  std::unique_lock lock(mutex_);
   if (stopped_) throw Error(code::run_ended, "the run has ended");
   if (queue_.size() > max_queued) throw Error(code::limit_reached, "the run has 100 prompts waiting");
+  lock.unlock();
   std::string id = core::random_name("turn-");
   run_.record({"turn.queued", {{"prompt", prompt}}, actor, id});
+  lock.lock();
   if (queue_.empty()) run_.executor.post([this] { work(); });
   queue_.push_back({id, std::move(prompt)});
+  if (stopped_) queue_.back().interrupt.request_stop();  // The run ended during the write.
   return id;
 }
 
@@ -112,10 +146,18 @@ void Turns::run(const Turn& turn) {
   Recorder recorder(run_, approvals_, turn.id, turn.interrupt.get_token());
   TurnResult result;
   bool begun = false;
-  try {
+  const auto require_wanted = [&] {
     if (turn.interrupt.stop_requested()) throw Error(code::conflict, "it was interrupted before it started");
-    run_.insist([&] { run_.runs.begin_work(run_.id, {"turn.started", Json::object(), core::host_actor, turn.id}); });
+  };
+  try {
+    RunContext::retry_while([&] { return run_.runs.goes_on(run_.id); },
+                            [&] {
+                              require_wanted();
+                              run_.runs.begin_work(run_.id,
+                                                   {"turn.started", Json::object(), core::host_actor, turn.id});
+                            });
     begun = true;
+    require_wanted();
     result = session_->run_turn(turn.prompt, recorder, turn.interrupt.get_token());
   } catch (const std::exception& error) {
     const auto* known = dynamic_cast<const Error*>(&error);
@@ -124,39 +166,19 @@ void Turns::run(const Turn& turn) {
   } catch (...) {
     result = {.error = core::no_exception().what()};
   }
-  run_.conclude(recorder.completed(result), begun);
+  run_.conclude(recorder.completed(std::move(result)), begun);
 }
 
 std::optional<std::string> Turns::interrupt(const std::string& id, const std::string& actor) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   const auto turn = id.empty() ? queue_.begin() : std::ranges::find(queue_, id, &Turn::id);
   if (turn == queue_.end()) return std::nullopt;
-  run_.runs.try_record(run_.id, {"turn.interrupt_requested", Json::object(), actor, turn->id});
+  std::string interrupted = turn->id;
+  const auto ticket = run_.defer({"turn.interrupt_requested", Json::object(), actor, interrupted});
   turn->interrupt.request_stop();
-  return turn->id;
-}
-
-void Turns::close_orphans(RunStore& store) {
-  std::vector<std::string> open;
-  std::map<std::string, std::string> asked;  // Each approval's turn.
-  EventQuery query{.run = run_.id,
-                   .types = {"turn.queued", "turn.completed", "approval.requested", "approval.resolved"}};
-  for (auto page = store.events(query); !page.empty(); page = store.events(query)) {
-    for (const Event& event : page) {
-      if (event.type == "turn.queued") open.push_back(event.turn);
-      if (event.type == "turn.completed") std::erase(open, event.turn);
-      if (event.type == "approval.requested") asked[Json::parse(event.data).at("approval")] = event.turn;
-      if (event.type == "approval.resolved") asked.erase(Json::parse(event.data).at("approval").get<std::string>());
-      query.after = event.seq;
-    }
-  }
-  for (const auto& [id, turn] : asked) {
-    run_.record({"approval.resolved", resolution(id, false, "interrupted", ""), core::host_actor, turn});
-  }
-  for (const auto& id : open) {
-    run_.record(Recorder(run_, approvals_, id)
-                    .completed({.status = TurnResult::Status::interrupted, .error = "its host died"}));
-  }
+  lock.unlock();
+  run_.journal.await_stored(ticket, core::record_wait);
+  return interrupted;
 }
 
 void Turns::stop() {
@@ -166,6 +188,7 @@ void Turns::stop() {
 }
 
 void Turns::await_idle() {
+  const std::scoped_lock submitted(submitting_);
   std::unique_lock lock(mutex_);
   emptied_.wait(lock, [this] { return queue_.empty(); });
 }

@@ -1,6 +1,7 @@
 #include "host/sandbox/workloads.hpp"
 
 #include "core/grants.hpp"
+#include "host/sandbox/orphans.hpp"
 #include "host/sandbox/proof.hpp"
 #include "host/sandbox/support.hpp"
 
@@ -65,9 +66,18 @@ void Workloads::attach(const core::Run& run) {
   workload->guest->resume();
   workload->session = parts_.harnesses.at(run.harness)->attach(*workload->guest, run.harness_state);
   put_to_work(*workload, run);
-  workload->turns->close_orphans(parts_.store);
   keep(run.sandbox, workload);
-  workload->commands->adopt(parts_.store);
+}
+
+void Workloads::resume(const core::Run& run) {
+  Orphans(parts_.store, parts_.journal, run).close_turns();
+  require(run.sandbox)->commands->adopt(parts_.store);
+}
+
+void Workloads::close_orphans(const core::Run& run) {
+  const Orphans orphans(parts_.store, parts_.journal, run);
+  orphans.close_commands();
+  orphans.close_turns();
 }
 
 void Workloads::put_to_work(Workload& workload, const core::Run& run) {
@@ -81,11 +91,15 @@ void Workloads::keep(const std::string& sandbox, std::shared_ptr<Workload> workl
   workloads_[sandbox] = std::move(workload);
 }
 
-void Workloads::halt(const std::string& sandbox) {
-  if (const auto workload = find(sandbox)) {
-    if (workload->turns) workload->turns->stop();
-    workload->guest->halt(true);
-  }
+void Workloads::halt(const std::string& sandbox, bool readable) {
+  const auto workload = find(sandbox);
+  if (!workload) return;
+  if (workload->turns) workload->turns->stop();
+  if (readable) return workload->guest->halt(true);
+  if (parts_.host.sandboxes_are_remote()) refresh_usage(sandbox);
+  // The callers are cut off first, so that they hear that the run has ended, and not that their commands were killed.
+  workload->guest->release();
+  client(sandbox, Container::agent, workload->key)->halt(true);
 }
 
 void Workloads::release(const std::string& sandbox) {
@@ -119,7 +133,8 @@ std::optional<Usage> Workloads::reported_usage(const std::string& sandbox) {
 void Workloads::refresh_usage(const std::string& sandbox) {
   try {
     if (const auto workload = find(sandbox); workload && workload->missed_pulses <= 1) workload->guest->health();
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its last figures stand.
+  } catch (const Error& error) {
+    parts_.host.log(LogLevel::debug, sandbox + ": its last figures of usage stand: " + error.what());
   }
 }
 

@@ -31,7 +31,7 @@ class Workloads : public core::Workloads {
 
   struct Parts {
     std::function<Fd(const std::string& sandbox, Container container, std::shared_ptr<GuestKey> key)> connect;
-    const Host& host;
+    Host& host;
     RunStore& store;
     const std::map<std::string, std::unique_ptr<Harness>>& harnesses;
     core::Runs& runs;
@@ -49,7 +49,9 @@ class Workloads : public core::Workloads {
   Bound bind(const core::Run& run, const Environment& env, const std::string& key,
              const std::stop_token& stop) override;
   void attach(const core::Run& run) override;
-  void halt(const std::string& sandbox) override;
+  void resume(const core::Run& run) override;
+  void close_orphans(const core::Run& run) override;
+  void halt(const std::string& sandbox, bool readable) override;
   void release(const std::string& sandbox) override;
   void leave(const std::string& sandbox) override;
   bool answers(const std::string& sandbox) override;

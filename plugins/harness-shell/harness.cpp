@@ -31,7 +31,12 @@ class ShellSession : public HarnessSession {
     } catch (const Error&) {
       if (!interrupt.stop_requested()) throw;
     }
-    guest_.forget(script);
+    try {
+      guest_.forget(script);
+    } catch (const Error& error) {
+      // The end of a run takes its script with it, and must not cost the turn its answer.
+      if (error.code() != code::run_ended) throw;
+    }
     if (!result.text.empty()) listener.message(result.text);
     if (!result.exit_code) {
       result.status = TurnResult::Status::interrupted;

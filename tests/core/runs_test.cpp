@@ -1,3 +1,4 @@
+#include "core/json.hpp"
 #include "tests/core/world.hpp"
 
 namespace sandmoat::core {
@@ -99,7 +100,8 @@ TEST_F(Driving, WithTheStoreDownNothingStartsAndWhatMustStopStops) {
   EXPECT_THAT(failure_of([&] { runs.begin_work(id, work()); }), StartsWith("unavailable"));
   EXPECT_THAT(failure_of([&] { runs.update(id, {{.memory = 1 * GiB}}, "admin"); }), StartsWith("unavailable"));
   EXPECT_EQ(box.resources.memory, 2 * GiB);
-  EXPECT_THAT(failure_of([&] { runs.end(id, {end_reason::requested}); }), StartsWith("unavailable"));
+  EXPECT_EQ(runs.end(id, {end_reason::requested}).state, State::ready);
+  EXPECT_TRUE(box.halted);
   EXPECT_FALSE(node.callers.identify("10.0.0.1", box.key));
   world.pass(5s);
   EXPECT_TRUE(world.boxes.at(id).halted);
@@ -109,13 +111,75 @@ TEST_F(Driving, WithTheStoreDownNothingStartsAndWhatMustStopStops) {
   EXPECT_THAT(world.boxes, IsEmpty());
 }
 
+TEST_F(Driving, ADeadlineHoldsWhileItsExtensionWaitsForTheStore) {
+  const std::string id = node.start_run();
+  world.stall({[&] { world.pass(1h); }, [&] { EXPECT_TRUE(world.boxes.at(id).halted); }});
+  EXPECT_THAT(failure_of([&] { runs.update(id, {{.deadline = 2h}}, "admin"); }), StartsWith("run_ended"));
+  world.pass(1s);
+  EXPECT_EQ(reason(id), "deadline");
+}
+
+TEST_F(Driving, ARunCanBeEndedAndCountedWhileItIsResized) {
+  const std::string id = node.start_run();
+  world.at = [&](const std::string& point, bool /*open*/) {
+    if (point != "resize") return;
+    world.stalled = true;  // To those who wait for the run's writer, this is the same as a stalled store.
+    runs.end(id, {end_reason::requested});
+    node.run_task();
+    EXPECT_TRUE(world.boxes.at(id).halted);
+    EXPECT_EQ(runs.census()[State::ready], 1);
+    world.stalled = false;
+  };
+  EXPECT_THAT(failure_of([&] { runs.update(id, {{.memory = 1 * GiB}}, "admin"); }), StartsWith("run_ended"));
+}
+
+TEST_F(Driving, WhatHappensWhileTheStoreIsDownIsStoredInOrderUpToALimit) {
+  const std::string id = node.start_run();
+  bool down = true;
+  world.at = [&](const std::string& point, bool /*open*/) {
+    if (down && point == "write") throw Error(code::unavailable, "the store is down");
+  };
+  const auto limit = static_cast<std::int64_t>(Journal::max_deferred_events);
+  for (std::int64_t number = 0; number < limit + 5; ++number) runs.try_record(id, {"late", number});
+  EXPECT_EQ(node.journal.deferred(), Journal::max_deferred_events);
+  down = false;
+  runs.begin_work(id, work());
+  const auto rows = world.query("SELECT type, data FROM events WHERE type <> 'state' ORDER BY seq");
+  ASSERT_EQ(std::ssize(rows), limit + 1);
+  for (std::int64_t number = 0; number < limit; ++number) {
+    ASSERT_EQ(rows[static_cast<std::size_t>(number)].text(1), std::to_string(number));
+  }
+  EXPECT_EQ(rows.back().text(0), "work");
+}
+
+TEST_F(Driving, AnEventThatTheStoreWillNeverTakeHoldsNothingBack) {
+  const std::string id = node.start_run();
+  world.at = [armed = true](const std::string& point, bool /*open*/) mutable {
+    if (point == "write" && std::exchange(armed, false)) throw Error(code::internal, "it is malformed");
+  };
+  EXPECT_FALSE(node.journal.await_stored(node.journal.defer(default_name, id, work()), record_wait));
+  EXPECT_EQ(runs.end(id, {end_reason::requested}).state, State::revoked);
+}
+
+TEST_F(Driving, TheLastKnownUsageOutlivesItsHost) {
+  const std::string id = node.start_run();
+  world.boxes.at(id).usage = {3s, 1 * MiB};
+  world.pass(1s);
+  runs.save_usage();
+  world.kill(node);
+  world.add_node().runs.reconcile();
+  world.pass();
+  EXPECT_EQ(world.run(id).state, State::deleted);
+  EXPECT_EQ(world.run(id).usage.cpu, 3s);
+}
+
 TEST_F(Driving, ARunIsRunningUntilItsLastWorkFinishes) {
   const std::string id = node.start_run();
   runs.begin_work(id, work());
   runs.begin_work(id, work());
-  runs.finish_work(id, work());
+  node.finish_work(id);
   EXPECT_EQ(world.states(id).back(), "running");
-  runs.finish_work(id, work());
+  node.finish_work(id);
   EXPECT_THAT(world.states(id), ElementsAre("on_demand", "ready", "running", "idle"));
 }
 
@@ -124,7 +188,7 @@ TEST_F(Driving, OnlyARunThatNobodyUsesIsIdle) {
   const std::string id = node.start_run();
   runs.begin_work(id, work());
   world.pass(10min);
-  runs.finish_work(id, work());
+  node.finish_work(id);
   {
     const auto transfer = runs.use(id);
     world.pass(10min);
@@ -210,6 +274,40 @@ TEST(Recovery, WhereSandboxesSurviveAStoppedHostLeavesItsRunsToTheNext) {
   world.pass();
   second.runs.begin_work(id, work());
   EXPECT_THAT(world.states(id), ElementsAre("on_demand", "ready", "running", "idle", "running"));
+}
+
+TEST(Recovery, ACallThatFailsDuringATakeoverIsTriedAgain) {
+  for (const char* point : {"inspect", "resize", "attach", "read", "write", "write done"}) {
+    SCOPED_TRACE(point);
+    World world;
+    world.durable = true;
+    const std::string id = world.add_node().start_run();
+    world.kill(*world.nodes.front());
+    Node& next = world.add_node();
+    next.runs.reconcile();
+    world.fail_once(point);
+    world.pass();
+    EXPECT_FALSE(next.runs.drives(id));
+    world.pass(1s);
+    EXPECT_EQ(failure_of([&] { next.runs.begin_work(id, work()); }), "no error");
+  }
+}
+
+TEST(Recovery, ASandboxThatCanNeverBeTakenOverIsEndedWithTheCause) {
+  World world;
+  world.durable = true;
+  const std::string id = world.add_node().start_run();
+  world.kill(*world.nodes.front());
+  world.add_node().runs.reconcile();
+  world.at = [](const std::string& point, bool /*open*/) {
+    if (point == "attach") throw Error(code::sandbox_failed, "it has another key");
+  };
+  world.pass();
+  world.pass(Runs::takeover_timeout - 1s);
+  EXPECT_FALSE(world.run(id).ending);
+  world.pass(1s);
+  EXPECT_THAT(world.run(id).ending.value_or(Ending()).detail, testing::EndsWith("it has another key"));
+  EXPECT_THAT(world.boxes, IsEmpty());
 }
 
 TEST(Recovery, AHostThatWasTakenForDeadTouchesItsOldRunsNoMore) {

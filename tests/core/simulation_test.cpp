@@ -2,6 +2,7 @@
 #include <random>
 #include <thread>
 
+#include "core/json.hpp"
 #include "tests/core/world.hpp"
 
 namespace {
@@ -58,6 +59,7 @@ class Simulation : public Interface {
     seeded_names = &random_;
     world_.durable = one_in(2);
     world_.set([&](Policy& policy) {
+      policy.durable = world_.durable;
       policy.identity.enabled = one_in(2);
       policy.pool = {static_cast<std::int64_t>(below(3)), {default_name}};
       policy.projects[default_name] = {.id = default_name, .quota = {.runs = quota_runs, .memory = quota_memory}};
@@ -91,6 +93,7 @@ class Simulation : public Interface {
 
   /// What happened, to show that the schedules reach what they are meant to.
   void tally(std::map<std::string, std::int64_t>& totals) {
+    totals["stopped in a stall"] += stopped_in_stalls_;
     for (const auto& row : world_.query("SELECT type || ' ' || COALESCE(data ->> 'end_reason', data ->> 'state', ''), "
                                         "COUNT(*) FROM events GROUP BY 1")) {
       totals[row.text(0)] += row.integer(1);
@@ -105,12 +108,52 @@ class Simulation : public Interface {
   // NOLINTNEXTLINE(misc-no-recursion): `depth_` bounds it.
   void disturb(const std::string& point, bool open) {
     if (point == "write done") check_store();
+    if (world_.stalled) return;
     if (depth_ == 0 && one_in(150)) throw Crash();
     if (one_in(40)) throw Error(code::unavailable, point + " failed");
+    if (depth_ == 0 && (point == "read" || point == "write") && one_in(60)) return stall_the_store();
     if (!open || depth_ >= 2 || !one_in(4)) return;
     ++depth_;
     act(any_node());
     --depth_;
+  }
+
+  // The store's call blocks. Meanwhile each run at work is ended or passes its deadline, and must stop within a second.
+  void stall_the_store() {
+    std::vector<std::pair<Node*, Run>> working;
+    for (const auto& node : world_.nodes) {
+      for (const auto& [name, box] : world_.boxes) {
+        const auto run = node->runs.drives(box.run) ? node->runs.find_driven(box.run) : std::nullopt;
+        const bool at_work = run && run->sandbox == name && takes_work(run->state) && !run->ending;
+        if (at_work && box.sandbox.running) working.emplace_back(node.get(), *run);
+      }
+    }
+    const auto stop = [this, working, by_deadline = one_in(2)] {
+      for (const auto& [node, run] : working) {
+        node->runs.try_record(run.id, {"stalled", Json::object()});
+        if (by_deadline) {
+          world_.time = std::max(world_.time, run.expires_at);
+        } else {
+          node->runs.end(run.id, {end_reason::requested});
+        }
+      }
+      stops_returned_ = true;
+    };
+    const auto tick = [this] {
+      world_.time += 300ms;
+      for (const auto& node : world_.nodes) node->runs.tick();
+    };
+    const auto check = [this, working] {
+      EXPECT_TRUE(stops_returned_) << "a call that stops a run waits for the store";
+      for (const auto& [node, run] : working) {
+        EXPECT_THAT(node->denied, testing::Contains(run.id)) << "it is not revoked while the store is stalled";
+        EXPECT_TRUE(world_.boxes.at(run.sandbox).halted) << run.id << " is not killed while the store is stalled";
+        EXPECT_GT(node->runs.census()[run.state], 0);
+        ++stopped_in_stalls_;
+      }
+    };
+    stops_returned_ = false;
+    world_.stall({stop, tick, tick, tick, check});
   }
 
   void check_store() {
@@ -153,7 +196,7 @@ class Simulation : public Interface {
         acknowledged_[id] = node.runs.update(id, {{.memory = memory, .deadline = 100s}}, "admin").expires_at;
       } else if (pick == 19) {
         node.runs.begin_work(id, work());
-        if (one_in(2)) node.runs.finish_work(id, work());
+        if (one_in(2)) node.finish_work(id);
       } else if (pick == 20) {
         world_.set([&](Policy& policy) { policy.templates.at(default_name).image = std::to_string(below(2)); });
       } else if (Box* box = any_box()) {
@@ -180,6 +223,8 @@ class Simulation : public Interface {
   std::mt19937 random_;
   World world_;
   int depth_ = 0;
+  bool stops_returned_ = false;
+  std::int64_t stopped_in_stalls_ = 0;
   std::vector<std::string> made_;
   std::map<std::string, Time> acknowledged_;
 };
@@ -208,9 +253,9 @@ TEST(Simulation, KeepsThePromisesThroughFaultsAndCrashes) {
   for (auto& thread : threads) thread = std::jthread(work_through);
   threads.clear();
   if (HasFailure()) return;
-  for (const char* seen :
-       {"state bound", "state identity_live", "state running", "claim.rejected ", "run.taken_over ", "run.updated ",
-        "state host_lost", "state sandbox_lost", "state start_failed", "state deadline", "state requested"}) {
+  for (const char* seen : {"state bound", "state identity_live", "state running", "claim.rejected ", "run.taken_over ",
+                           "run.updated ", "state host_lost", "state sandbox_lost", "state start_failed",
+                           "state deadline", "state requested", "stopped in a stall", "stalled "}) {
     EXPECT_GE(totals[seen], count / 100) << seen;
   }
 }

@@ -14,10 +14,12 @@ class SharedDatabase : public sql::Database {
 
   void read(const Work& work) override {
     world_.at("read", false);
+    world_.reach_store();
     work(*world_.connection);
   }
   void write(const Work& work) override {
     world_.at("write", false);
+    world_.reach_store();
     world_.connection->execute("BEGIN");
     try {
       work(*world_.connection);
@@ -125,6 +127,21 @@ void World::fail_once(const std::string& point) {
   };
 }
 
+void World::stall(std::deque<std::function<void()>> steps) { stall_steps = std::move(steps); }
+
+void World::reach_store() {
+  if (!stalled && stall_steps.empty()) return;
+  const bool first = !std::exchange(stalled, true);
+  while (!stall_steps.empty()) {
+    if (std::ranges::any_of(nodes, [](const auto& node) { return node->run_task(); })) continue;
+    const std::function<void()> step = std::move(stall_steps.front());
+    stall_steps.pop_front();
+    step();
+  }
+  if (!first) throw Error(code::unavailable, "the store timed out");
+  stalled = false;
+}
+
 Node::Node(World& in, const std::string& name)
     : world(in),
       store(std::make_unique<SharedDatabase>(in)),
@@ -135,6 +152,30 @@ std::string Node::start_run(const RunRequest& request) {
   while (run_task()) {
   }
   return id;
+}
+
+// A brief wait gives the host's tasks their turn, unless the store has stalled: then its time runs out. A long one is
+// only ever for a write that has stalled.
+bool Node::wait(std::unique_lock<std::mutex>& lock, std::condition_variable_any& /*condition*/, Duration limit,
+                const std::function<bool()>& done, const std::stop_token& /*stop*/) {
+  const bool brief = limit <= record_wait;
+  while (!done()) {
+    if (brief && (world.stalled || tasks.empty())) return false;
+    lock.unlock();
+    if (brief) {
+      run_task();
+    } else {
+      if (!world.stalled) throw std::logic_error("it waits for a write that nobody makes");
+      world.reach_store();
+    }
+    lock.lock();
+  }
+  return true;
+}
+
+void Node::finish_work(const std::string& id) {
+  runs.finish_work(id);
+  runs.record_finish(id, work());
 }
 
 bool Node::run_task(std::size_t index) {
@@ -197,6 +238,11 @@ void Node::resize(const std::string& name, const Resources& resources) {
   living(name, {}).resources = resources;
 }
 
+std::optional<Usage> Node::usage(const std::string& name) {
+  const auto found = world.boxes.find(name);
+  return found == world.boxes.end() || !found->second.sandbox.running ? std::nullopt : found->second.usage;
+}
+
 void Node::remove(const std::string& name) {
   world.at("remove", true);
   EXPECT_THAT(world.query("SELECT id FROM runs WHERE ended_at = 0 AND document ->> 'sandbox' = '" + name +
@@ -245,7 +291,14 @@ Workloads::Bound Node::bind(const Run& run, const Environment& /*env*/, const st
   return {};
 }
 
-void Node::halt(const std::string& sandbox) {
+void Node::attach(const Run& run) {
+  world.at("attach", true);
+  living(run.sandbox, {});
+}
+
+void Node::resume(const Run& run) { store.runs().events({.run = run.id, .limit = 1}); }
+
+void Node::halt(const std::string& sandbox, bool /*readable*/) {
   world.at("halt", true);
   living(sandbox, {}).halted = true;
 }

@@ -25,9 +25,10 @@ struct Box {
   std::string key;
   std::string capability;
   bool halted = false;
+  std::optional<Usage> usage;
 };
 
-/// A note for `begin_work` and `finish_work`.
+/// A note for `begin_work` and `record_finish`.
 Note work();
 
 class Node;
@@ -59,6 +60,15 @@ struct World {
   /// Makes the next call of `point` fail.
   void fail_once(const std::string& point);
 
+  /// Models a store whose calls block. From the next call of the store on, the hosts' other tasks and then `steps` run
+  /// while that call waits, as they would on other threads. A later call of the store waits in the same way. Once the
+  /// steps are done, those later calls time out, and the first goes on. A mutex held across any of them deadlocks.
+  void stall(std::deque<std::function<void()>> steps);
+  /// Called before each use of the store, and each wait for another thread's.
+  void reach_store();
+
+  std::deque<std::function<void()>> stall_steps;
+  bool stalled = false;
   Time time{std::chrono::days(20'000)};
   bool durable = false;
   CurrentPolicy policy;
@@ -86,6 +96,10 @@ class Node : public Host, public Runtime, public Workloads, public Executor {
   [[nodiscard]] bool accepted(const std::string& /*mode*/) const override { return false; }
   [[nodiscard]] bool sandboxes_are_remote() const override { return false; }
   void post(std::function<void()> task) override { tasks.push_back(std::move(task)); }
+  bool wait(std::unique_lock<std::mutex>& lock, std::condition_variable_any& condition, Duration limit,
+            const std::function<bool()>& done, const std::stop_token& stop) override;
+  /// Finishes work and records that, as the host does.
+  void finish_work(const std::string& id);
 
   [[nodiscard]] Resources settle(const Resources& wanted) const override { return wanted; }
   void start(RuntimeListener& /*listener*/) override {}
@@ -96,7 +110,7 @@ class Node : public Host, public Runtime, public Workloads, public Executor {
   std::optional<TokenReview> review(const std::string& token) override;
   void assign(const std::string& name, const Labels& labels, std::optional<Time> backstop) override;
   void resize(const std::string& name, const Resources& resources) override;
-  std::optional<Usage> usage(const std::string& /*name*/) override { return std::nullopt; }
+  std::optional<Usage> usage(const std::string& name) override;
   void remove(const std::string& name) override;
   Fd connect(const std::string& /*name*/, Container /*container*/) override { return {}; }
   std::vector<Finding> diagnose() override { return {}; }
@@ -106,8 +120,10 @@ class Node : public Host, public Runtime, public Workloads, public Executor {
   void check(const std::string& sandbox, const std::stop_token& stop) override;
   void deliver(const std::string& sandbox, const std::string& bootstrap, const std::stop_token& stop) override;
   Bound bind(const Run& run, const Environment& env, const std::string& key, const std::stop_token& stop) override;
-  void attach(const Run& run) override { living(run.sandbox, {}); }
-  void halt(const std::string& sandbox) override;
+  void attach(const Run& run) override;
+  void resume(const Run& run) override;
+  void close_orphans(const Run& run) override { resume(run); }
+  void halt(const std::string& sandbox, bool readable) override;
   void release(const std::string& /*sandbox*/) override {}
   void leave(const std::string& /*sandbox*/) override {}
   bool answers(const std::string& /*sandbox*/) override { return false; }
@@ -118,7 +134,7 @@ class Node : public Host, public Runtime, public Workloads, public Executor {
   std::vector<std::string> denied;
   std::vector<std::string> changed;
   sql::SqlStore store;
-  Journal journal{store.runs(), *this, [](const Event& /*event*/) {}};
+  Journal journal{store.runs(), *this, *this, [](const Event& /*event*/) {}};
   Parts parts;
   Projects projects{parts};
   Broker broker{parts};

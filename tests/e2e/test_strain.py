@@ -86,23 +86,24 @@ def test_a_store_whose_disk_is_full(sandmoat):
     fails_closed_and_recovers(server, filled(), 507, "the disk is full")
 
 
+@contextmanager
+def frozen(postgres):
+    postmaster = (postgres.folder / "data/postmaster.pid").read_text().split()[0]
+    pids = [postmaster, *postgres.query("postgres", "SELECT pid FROM pg_stat_activity").split()]
+
+    def tell(number):
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(int(pid), number)
+
+    tell(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        tell(signal.SIGCONT)
+
+
 @pytest.mark.postgres
 def test_a_database_that_is_frozen(sandmoat, postgres):
-    @contextmanager
-    def frozen():
-        postmaster = (postgres.folder / "data/postmaster.pid").read_text().split()[0]
-        pids = [postmaster, *postgres.query("postgres", "SELECT pid FROM pg_stat_activity").split()]
-
-        def tell(number):
-            for pid in pids:
-                with suppress(ProcessLookupError):
-                    os.kill(int(pid), number)
-
-        tell(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            tell(signal.SIGCONT)
-
     sandmoat.always = sandmoat.always.replace('lease = "3s"', 'timeout = "1s"')
-    fails_closed_and_recovers(sandmoat.serve(""), frozen(), 503, "PostgreSQL store")
+    fails_closed_and_recovers(sandmoat.serve(""), frozen(postgres), 503, "PostgreSQL store")
