@@ -127,6 +127,11 @@ struct Parts {
     return measured ? measured : workloads.reported_usage(sandbox);
   }
 
+  /// Has the runtime kill the run's commands at `deadline` even if this host is suspended then.
+  void set_deadline(const std::string& sandbox, Time deadline) const {
+    if (auto* keeper = offered_by<DeadlineKeeper>(runtime)) keeper->set_deadline(sandbox, deadline);
+  }
+
   /// Removes a sandbox that has no identity, or has lost it.
   void destroy(const std::string& sandbox) const {
     workloads.release(sandbox);

@@ -77,6 +77,8 @@ std::optional<Run> Runs::find_driven(const std::string& id) {
   const Handle handle = held(id);
   if (!handle) return std::nullopt;
   const std::scoped_lock lock(handle->mutex);
+  // A host that was suspended can hear that a command was killed before its next tick finds out why.
+  if (parts_.host.now() >= handle->run.expires_at) enforce(handle);
   return handle->run;
 }
 
@@ -143,12 +145,21 @@ Run Runs::update(const std::string& id, const Change& change, const std::string&
     }
     handle->run.resources = after.resources;  // Whatever becomes of the next write, no later one may widen it again.
   }
-  if (!handle->run.ending) commit(writer, after, {change_note(change, actor)});
-  // The run may have ended while the store was busy, as at its old deadline. The caller must not count on a new one.
-  if (handle->run.ending) {
+  const auto set_deadline = [&](Time deadline) {
+    writer.unlocked([&] { parts_.set_deadline(before.sandbox, deadline); });
+  };
+  // While the store decides, the runtime keeps the later of the two deadlines.
+  set_deadline(std::max(before.expires_at, after.expires_at));
+  try {
+    if (!handle->run.ending) commit(writer, after, {change_note(change, actor)});
+    // The run may have ended while the store was busy, as at its old deadline. The caller must not count on a new one.
+    if (handle->run.ending) throw cannot_work(handle->run);
+  } catch (const std::exception&) {
     handle->run.expires_at = before.expires_at;
-    throw cannot_work(handle->run);
+    set_deadline(before.expires_at);
+    throw;
   }
+  set_deadline(after.expires_at);
   if (change.allow) callers_.refresh(id);
   handle->last_used = now;
   return after;

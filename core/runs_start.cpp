@@ -206,6 +206,7 @@ void Runs::confirm_identity(Held& held, const Launch& launch, const std::string&
 void Runs::start_harness(Held& held, const Launch& launch) {
   const Run run = snapshot(held);
   const std::stop_token stop = held.starting.get_token();
+  parts_.set_deadline(run.sandbox, run.expires_at);
   if (run.source != "pool") {
     parts_.workloads.warm(launch.sandbox, find_template(*launch.policy, run.template_name),
                           grants_of(run, *launch.policy).models, false, stop);

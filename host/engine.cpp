@@ -84,6 +84,7 @@ Engine::~Engine() {
     host_.log(LogLevel::error, "stopping with events that the store has not taken: " + std::to_string(lost));
   }
   exits_.close();
+  gate_.catch_up();  // This is the last chance for tokens that the store could not count. It logs a failure.
   runtime_.reset();  // It calls this object, so it goes first.
 }
 
@@ -140,8 +141,7 @@ void Engine::observe(const Event& event) {
     const Json data = Json::parse(event.data);
     if (data.at("state") == "revoked") telemetry().count("runs_ended", {{"reason", data.value("end_reason", "")}});
   }
-  const LogLevel level = event.type == "message.delta" ? LogLevel::debug : LogLevel::info;
-  if (telemetry().logs(level)) telemetry().log(level, "event", present(event));
+  if (telemetry().logs(LogLevel::info)) telemetry().log_event(present(event));
 }
 
 }  // namespace sandmoat::host

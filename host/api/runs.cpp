@@ -93,8 +93,10 @@ bool disk_is_full(Engine& engine, const core::Run& run) {
   const auto workload = engine.workloads().find(run.sandbox);
   try {
     return workload && workload->guest->health().disk_full;
-  } catch (const Error&) {
-    return false;  // The record of a run whose guest is in trouble must still be readable.
+  } catch (const Error& error) {
+    // The record of a run whose guest is in trouble must still be readable. If the trouble lasts, the run is ended.
+    engine.telemetry().log(LogLevel::debug, run.id + ": " + error.what());
+    return false;
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/grants.hpp"
 #include "core/secrets.hpp"
+#include "guest/wire/mask.hpp"
 #include "host/input/text.hpp"
 #include "host/telemetry.hpp"
 
@@ -39,11 +40,15 @@ Permission Approvals::ask(const std::string& turn, const ToolCall& call, const s
                   {"tool", call.tool.substr(0, 256)},
                   {"input", call.input},
                   {"expires_at", format_time(system_now() + limit)}};
+  Json stored = data;
+  stored["input"] = wire::masked(call.input);
+  const bool masked = stored["input"] != data["input"];
+  stored["masked"] = masked;
   std::unique_lock lock(mutex_);
-  if (!run_.defer(core::Note("approval.requested", data, "agent", turn).claimed())) {
+  if (!run_.defer(core::Note("approval.requested", stored, "agent", turn).claimed())) {
     return {.message = "This call needs approval, which cannot be asked for now."};
   }
-  const Request& request = requests_[id] = {turn, data, std::nullopt};
+  const Request& request = requests_[id] = {.turn = turn, .data = data, .seen_whole = !masked};
   if (!answered_.wait_for(lock, interrupt, limit, [&] { return request.outcome.has_value(); })) {
     const Permission denial{.message = "This call needs approval, and nobody gave it in time.",
                             .interrupted = interrupt.stop_requested()};
@@ -73,6 +78,9 @@ std::optional<Json> Approvals::answer(const std::string& id, bool allow, const s
                                       const std::string& actor) {
   std::unique_lock lock(mutex_);
   if (!requests_.contains(id) || requests_.at(id).outcome) return std::nullopt;
+  if (allow && !requests_.at(id).seen_whole) {
+    throw Error(code::conflict, "that call's event has parts masked; first read it whole in the list of approvals");
+  }
   const Permission outcome{
       allow, allow ? "" : "The user refused this call." + (message.empty() ? "" : " They said: " + message)};
   Json resolved = resolve(id, "answered", outcome, message, actor);
@@ -85,7 +93,8 @@ std::optional<Json> Approvals::answer(const std::string& id, bool allow, const s
 Json Approvals::waiting() {
   const std::scoped_lock lock(mutex_);
   Json items = Json::array();
-  for (const auto& [id, request] : requests_) {
+  for (auto& [id, request] : requests_) {
+    request.seen_whole = true;
     if (!request.outcome) items.emplace_back(request.data)["turn"] = request.turn;
   }
   return items;

@@ -2,6 +2,7 @@
 
 #include "core/json.hpp"
 #include "core/secrets.hpp"
+#include "guest/wire/mask.hpp"
 #include "host/input/text.hpp"
 
 namespace sandmoat::host {
@@ -37,8 +38,9 @@ class Recorder : public TurnListener {
   }
   Permission tool_started(const ToolCall& call) override {
     {
+      const std::string input = wire::masked(call.input);
       const std::scoped_lock lock(mutex_);
-      record("tool.started", {{"call", cut(call.id)}, {"tool", cut(call.tool)}, {"input", cut(call.input)}});
+      record("tool.started", {{"call", cut(call.id)}, {"tool", cut(call.tool)}, {"input", cut(input)}});
     }
     return approvals_.decide(turn_, call, interrupt_);
   }
@@ -122,7 +124,7 @@ std::string Turns::submit(std::string prompt, const std::string& actor) {
   if (queue_.size() > max_queued) throw Error(code::limit_reached, "the run has 100 prompts waiting");
   lock.unlock();
   std::string id = core::random_name("turn-");
-  run_.record({"turn.queued", {{"prompt", prompt}}, actor, id});
+  run_.record({"turn.queued", {{"prompt", wire::masked(prompt)}}, actor, id});
   lock.lock();
   if (queue_.empty()) run_.executor.post([this] { work(); });
   queue_.push_back({id, std::move(prompt)});

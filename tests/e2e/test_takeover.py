@@ -41,6 +41,8 @@ class Platform(socketserver.StreamRequestHandler):
                 process = subprocess.Popen(["bwrap", *options, *links, *guest], pass_fds=[theirs.fileno()])
             sandboxes[name] = (door, process)
             door.recv(16)
+        elif verb == "connect" and self.server.refusals:
+            self.server.refusals.pop()
         elif verb == "connect":
             socket.send_fds(sandboxes[name][0], [b"connection"], [self.request.fileno()])
             self.request.close()
@@ -58,18 +60,36 @@ def remove(sandboxes, name):
 
 
 @pytest.fixture
-def sandboxes(sandmoat):
+def platform(sandmoat):
     with socketserver.UnixStreamServer(str(sandmoat.folder / "p"), Platform) as platform:
         platform.sandboxes = {}
+        platform.refusals = []  # For each of these, it hangs up on a connection to a guest.
         threading.Thread(target=platform.serve_forever).start()
         sandmoat.configure(
             f'[plugins]\nruntime = "{FIXTURES}/runtime-durable.so"\n[plugin.runtime-durable]\nsocket = "p"'
         )
-        yield platform.sandboxes
+        yield platform
         sandmoat.close()
         platform.shutdown()
         for name in list(platform.sandboxes):
             remove(platform.sandboxes, name)
+
+
+@pytest.fixture
+def sandboxes(platform):
+    return platform.sandboxes
+
+
+def test_a_call_that_fails_during_a_takeover_is_tried_again(sandmoat, platform):
+    first = sandmoat.serve()
+    run = first.create()
+    run.sh("echo kept >file")
+    first.process.kill()
+    first.process.wait()
+    platform.refusals.append("the first")
+    run.server = sandmoat.serve()
+    eventually(lambda: run.events("run.taken_over") or run.get()["end_reason"])
+    assert platform.refusals == [] and run.sh("cat file") == "kept\n"
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
