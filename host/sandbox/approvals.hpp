@@ -34,7 +34,7 @@ class Approvals {
     Json data;
     std::optional<Permission> outcome;
     core::Journal::Ticket ticket;  // Of its `approval.resolved`.
-    bool seen_whole = false;  // Nobody may approve a call of which only a masked form was given out.
+    bool seen_whole = false;       // Nobody may approve a call of which only a masked form was given out.
   };
 
   Permission ask(const std::string& turn, const ToolCall& call, const std::stop_token& interrupt);

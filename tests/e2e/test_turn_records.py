@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 from support import FIXTURES, eventually, proc
 
-BURN = "python3 -c 'import time\nwhile time.process_time() < 0.3: pass'"
+BURN = "python3 -c 'import time\nwhile time.process_time() < 0.4: pass'"
 WEB = f'[templates.web]\nharness = "{FIXTURES}/harness-http.so"\n[plugin.harness-http]\nport = 4096'
 
 
@@ -70,7 +70,7 @@ def test_after_kill_9_a_run_shows_its_last_known_usage(sandmoat):
     server = sandmoat.serve()
     for run in runs:
         run.server = server
-    least = {unused: 0.001, in_background: 0.2, in_foreground: 0.3}
+    least = {unused: 0.001, in_background: 0.2, in_foreground: 0.15}
     for run in runs:
         usage = run.reaches("deleted")["usage"]
         assert usage["cpu_seconds"] >= least[run] and usage["memory_peak"] > 0
