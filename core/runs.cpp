@@ -113,13 +113,15 @@ Run Runs::update(const std::string& id, const Change& change, const std::string&
   require_working(*handle);
   const Run before = handle->run;
   const Time now = parts_.host.now();
-  std::optional<Project> found;
-  writer.unlocked([&] { found = projects_.find(before.project); });
-  if (!found) throw Error(code::forbidden, "the run's project no longer exists, so it cannot be changed");
-  projects_.require_not_replaced(before.project, id);
-  const Project& project = *found;
+  Project project;
   Run after;
-  writer.unlocked([&] { after = amend(before, change.limits, project, *parts_.policy.get(), parts_.runtime, now); });
+  writer.unlocked([&] {
+    const auto found = projects_.find(before.project);
+    if (!found) throw Error(code::forbidden, "the run's project no longer exists, so it cannot be changed");
+    projects_.require_not_replaced(before.project, id);
+    project = *found;
+    after = amend(before, change.limits, project, *parts_.policy.get(), parts_.runtime, now);
+  });
   if (change.allow) {
     std::vector<Rule> held = before.allow;
     held.insert(held.end(), before.template_allow.begin(), before.template_allow.end());

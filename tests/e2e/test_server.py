@@ -215,7 +215,7 @@ def test_idle_connections_stall_nobody(server):
 
 
 def test_metrics_and_json_logs(sandmoat):
-    server = sandmoat.serve('[log]\nformat = "json"')
+    server = sandmoat.serve('[log]\nformat = "json"\nlevel = "debug"')
     server.create().sh("true\n#\033[2J")
     server.create().request("DELETE")
     metrics = server.request("GET", "/metrics").body.decode()
