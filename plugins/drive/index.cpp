@@ -38,7 +38,7 @@ END;
 Entry entry_in(const Row& row) { return {row.text(0), row.number(1) != 0, row.number(2), row.number(3), row.text(4)}; }
 
 // As UTF-8, with U+FFFD for what cannot be decoded. A file is in UTF-8 unless its byte order mark says otherwise.
-std::string decoded(std::string_view bytes) {
+std::string decoded(const std::string& bytes) {
   const auto size = static_cast<std::int32_t>(bytes.size());
   std::int32_t mark = 0;
   UErrorCode status = U_ZERO_ERROR;
