@@ -4,6 +4,8 @@
 
 #include <sandmoat/runtime.hpp>
 
+#include "guest/wire/printable.hpp"
+
 namespace sandmoat::guest::commands {
 namespace {
 
@@ -112,6 +114,14 @@ void write_out(std::string_view bytes) {
 }
 
 void print(std::string_view text) { write_out(wire::printable(text, true)); }
+
+std::string tame(std::string text, bool lines) {
+  const auto is_control = [&](unsigned char c) {
+    return (c < ' ' || c == 0x7f) && !(lines && (c == '\n' || c == '\t'));
+  };
+  std::ranges::replace_if(text, is_control, ' ');
+  return text;
+}
 
 std::optional<int> run(const std::vector<std::string>& words) {
   const std::string program = words.empty() ? "" : words[0].substr(words[0].rfind('/') + 1);

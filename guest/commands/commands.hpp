@@ -7,8 +7,6 @@
 
 #include <sandmoat/error.hpp>
 
-#include "guest/wire/printable.hpp"
-
 /// The guest as the agent's own commands. They run as the agent does, so none of this is a boundary.
 namespace sandmoat::guest::commands {
 
@@ -34,6 +32,8 @@ struct Arguments {
 void write_out(std::string_view bytes);
 /// Writes text or JSON to stdout, with anything that could drive a terminal escaped.
 void print(std::string_view text);
+/// With spaces for control characters, but for line feeds and tabs if it may have `lines`.
+std::string tame(std::string text, bool lines = false);
 
 void whoami(const Arguments& arguments);
 void grants(const Arguments& arguments);

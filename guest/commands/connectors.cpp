@@ -78,8 +78,8 @@ void connectors_tools(const Arguments& arguments) {
   if (arguments.has("--json")) return print_json({{"items", tools}, {"next", nullptr}});
   for (Json& tool : tools) {
     tool["inputSchema"].erase("$schema");
-    print(wire::printable(tool.value("name", "")) + "\n    " + wire::printable(tool.value("description", "")) +
-          "\n    " + tool["inputSchema"].dump() + "\n");
+    print(tame(tool.value("name", "")) + "\n    " + tame(tool.value("description", "")) + "\n    " +
+          tool["inputSchema"].dump() + "\n");
   }
 }
 
@@ -95,7 +95,7 @@ void connectors_call(const Arguments& arguments) {
   } else {
     for (const Json& part : result["content"]) {
       const std::string type = part.value("type", "");
-      print((type == "text" ? part.value("text", "") : "[" + type + "; --json shows it]") + "\n");
+      print(tame(type == "text" ? part.value("text", "") : "[" + type + "; --json shows it]", true) + "\n");
     }
   }
   if (result["isError"] == true) throw Error(code::invalid, "the tool says that it failed");

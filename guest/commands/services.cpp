@@ -12,9 +12,7 @@
 namespace sandmoat::guest::commands {
 namespace {
 
-std::string plain(const Json& value) {
-  return wire::printable(value.is_string() ? value.get<std::string>() : value.dump());
-}
+std::string plain(const Json& value) { return tame(value.is_string() ? value.get<std::string>() : value.dump()); }
 
 // Each member on a line, or each item of one that is a list.
 void print_members(const Arguments& arguments, const Json& record, std::initializer_list<std::string> names) {

@@ -83,7 +83,7 @@ void terminal_list(const Arguments& /*arguments*/) {
   for (std::string word; sockets >> word;) {
     if (word.starts_with("@" + std::string(name_start))) names.insert(word.substr(1 + name_start.size()));
   }
-  for (const std::string& name : names) print(wire::printable(name) + "\n");
+  for (const std::string& name : names) print(tame(name) + "\n");
 }
 
 }  // namespace sandmoat::guest::commands

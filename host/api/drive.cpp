@@ -1,6 +1,5 @@
 // A project's drive, from outside. The service answers these as it does a sandbox.
 #include "host/api/call.hpp"
-#include "host/input/text.hpp"
 
 namespace sandmoat::host {
 namespace {
@@ -26,30 +25,18 @@ HttpResponse pass_to_drive(const Call& call) {
   for (const char* name : {"content-length", "range"}) {
     if (call.request.headers.contains(name)) request.headers[name] = call.header(name);
   }
-  std::string unrecorded;
-  const auto append = [&](const std::string& action) {
-    call.engine.journal().append(project.id, "", {"drive.changed", {{"action", action}}, call.caller.actor});
-  };
   const auto record = [&](const std::string& action, const std::string& refusal) {
     if (reads || !refusal.empty()) return;
+    const core::Note note{"drive.changed", {{"action", action}}, call.caller.actor};
     try {
-      append(action);
+      call.engine.journal().append(project.id, "", note);
     } catch (const Error& error) {
       // A deletion is how a full disk gets room again, so it goes first and is recorded afterwards.
       if (request.method != "DELETE" || error.code() != code::no_space) throw;
-      unrecorded = action;
+      call.engine.journal().defer(project.id, "", note);
     }
   };
-  HttpResponse response =
-      drive->second->serve({project.id, "", {.drive = grant}, project.quota.drive, record}, request);
-  try {
-    if (!unrecorded.empty()) append(unrecorded);
-  } catch (const Error& error) {
-    call.engine.telemetry().log(LogLevel::error, "no event records that " + call.caller.actor + " did " +
-                                                     quote(unrecorded) + " on the drive of " + project.id + ": " +
-                                                     error.what());
-  }
-  return response;
+  return drive->second->serve({project.id, "", {.drive = grant}, project.quota.drive, record}, request);
 }
 
 }  // namespace

@@ -136,7 +136,12 @@ def test_files_are_listed_and_deleted_on_a_disk_that_something_else_has_filled(s
         assert path in listed(server)
         server.request("DELETE", url(path) + "?recursive=true")
         assert path not in listed(server)
-    assert server.get("/v1/events?type=drive.changed")["items"][-1]["data"] == {"action": "delete /large"}
     assert server.get(url("") + "?search=otter")["complete"] is False
     (disk.folder / "filler").unlink()
     assert (listed(server), found(server, "otter")) == (["kept"], ["kept"])
+
+    def deletions():
+        actions = [event["data"]["action"] for event in server.get("/v1/events?type=drive.changed")["items"]]
+        return sorted(action for action in actions if action.startswith("delete"))
+
+    eventually(lambda: deletions() == ["delete /empty", "delete /folder", "delete /large"])
