@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -29,6 +30,9 @@ struct Entry {
   std::string target;          ///< Of a link; for `other`, what it is.
 };
 
+/// Whether it is a file or a folder that could not be read.
+inline bool is_unreadable(const Entry& entry) { return entry.kind == Kind::other && entry.target != special_file; }
+
 /// Entries in order, parents first. `read` gives the contents of the file that `next` returned last.
 class Source : public Reader {
  public:
@@ -48,6 +52,18 @@ inline std::string join(const std::string& folder, const std::string& name) {
 /// Whether `path` is `folder` or lies beneath it. Every path lies beneath the empty one.
 inline bool within(std::string_view path, std::string_view folder) {
   return folder.empty() || (path.starts_with(folder) && (path.size() == folder.size() || path[folder.size()] == '/'));
+}
+
+/// What follows `folder` in a path that is within it.
+inline std::string beneath(const std::string& path, const std::string& folder) {
+  return folder.empty() ? path : path.substr(std::min(folder.size() + 1, path.size()));
+}
+
+inline std::string name_of(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
+inline std::string parent_of(const std::string& path) {
+  const std::size_t slash = path.rfind('/');
+  return slash == std::string::npos ? "" : path.substr(0, slash);
 }
 
 }  // namespace sandmoat::tree

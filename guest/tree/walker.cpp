@@ -106,4 +106,10 @@ std::size_t Walker::read(std::span<char> buffer) {
   return count;
 }
 
+void Walker::rewind() {
+  if (!file_) return;
+  left_ += static_cast<std::uint64_t>(checked(::lseek(file_.get(), 0, SEEK_CUR), file_path_));
+  checked(::lseek(file_.get(), 0, SEEK_SET), file_path_);
+}
+
 }  // namespace sandmoat::tree

@@ -16,6 +16,10 @@ class Walker : public Source {
 
   std::optional<Entry> next() override;
   std::size_t read(std::span<char> buffer) override;
+  /// Leaves out what is in the folder that `next` has just returned.
+  void skip_folder() { levels_.pop_back(); }
+  /// Has `read` start the current file again.
+  void rewind();
 
  private:
   struct Level {

@@ -5,6 +5,8 @@
 
 #include <cstdio>
 
+#include <sandmoat/streams.hpp>
+
 namespace sandmoat::tree {
 namespace {
 
@@ -30,8 +32,9 @@ void Writer::begin(const Entry& entry) {
   const int folder = place_.folder.get();
   const std::string temporary = temporary_name();
   if (entry.kind == Kind::file) {
-    // The owner can always read and replace what it was given, and nobody else may write it.
-    const mode_t mode = (entry.mode & 0755U) | 0600U;
+    const mode_t mode = written_mode(entry.mode);
+    file_.reset(::openat(folder, ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, mode));
+    if (file_) return;
     file_.reset(
         checked(::openat(folder, temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode), entry.path));
   } else if (entry.kind == Kind::link) {
@@ -50,6 +53,14 @@ void Writer::write(std::string_view bytes) {
 }
 
 void Writer::finish() {
+  const int folder = place_.folder.get();
+  if (file_ && temporary_.empty()) {
+    // Only a rename can replace a file in one step, so the new one needs a name first.
+    const std::string temporary = temporary_name();
+    const std::string unnamed = "/proc/self/fd/" + std::to_string(file_.get());
+    checked(::linkat(AT_FDCWD, unnamed.c_str(), folder, temporary.c_str(), AT_SYMLINK_FOLLOW), entry_.path);
+    temporary_ = temporary;
+  }
   if (temporary_.empty()) return;
   if (file_ && entry_.modified != 0) {
     const timespec time{.tv_sec = static_cast<time_t>(entry_.modified), .tv_nsec = 0};
@@ -57,11 +68,16 @@ void Writer::finish() {
     ::futimens(file_.get(), times.data());
   }
   if (file_) checked(::close(file_.release()), entry_.path);
-  const int folder = place_.folder.get();
   checked(::renameat(folder, temporary_.c_str(), folder, place_.name.c_str()), entry_.path);
   // Renaming one hard link onto another of the same file leaves both names.
   if (entry_.kind == Kind::hard_link) discard();
   temporary_.clear();
+}
+
+void Writer::add(const Entry& entry, Reader& contents) {
+  begin(entry);
+  if (entry.kind == Kind::file) for_each_piece(contents, [&](std::string_view piece) { write(piece); });
+  finish();
 }
 
 void Writer::discard() {

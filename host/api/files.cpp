@@ -94,7 +94,7 @@ class Export : public tree::Source {
   }
 
   void note_skipped(const tree::Entry& entry) {
-    if (entry.kind == tree::Kind::other && entry.target != tree::special_file) ++unreadable_;
+    if (tree::is_unreadable(entry)) ++unreadable_;
     if (++skipped_count_ <= max_skipped_names) {
       skipped_.push_back({{"path", tree::join(path_, entry.path)}, {"reason", describe(entry)}});
     }
@@ -243,7 +243,7 @@ HttpResponse delete_file(const Call& call) {
 
 HttpResponse get_archive(const Call& call) {
   const std::string path = path_of(call);
-  const std::string name = names_folder(call) ? "" : path.substr(path.rfind('/') + 1);
+  const std::string name = names_folder(call) ? "" : tree::name_of(path);
   return tar_response(call, std::make_unique<Export>(call, call.readable(), path, name));
 }
 
