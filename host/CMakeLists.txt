@@ -18,10 +18,15 @@ target_link_libraries(sandmoat_host PUBLIC sandmoat_core sandmoat_wire Threads::
                                     PRIVATE spdlog::spdlog tomlplusplus::tomlplusplus ${PROMETHEUS_LIBRARY})
 
 add_executable(sandmoat main.cpp
-  cli/administration.cpp cli/agent.cpp cli/attach.cpp cli/changes.cpp cli/checks.cpp cli/client.cpp cli/conversation.cpp
-  cli/copy.cpp cli/drive.cpp cli/errand.cpp cli/examine.cpp cli/forward.cpp cli/manual.cpp cli/options.cpp
-  cli/records.cpp cli/refusals.cpp cli/requests.cpp cli/retries.cpp cli/streams.cpp cli/run.cpp cli/scaffold.cpp cli/serve.cpp cli/setup.cpp
-  cli/terminal.cpp cli/mcp/content.cpp cli/mcp/server.cpp cli/mcp/tools.cpp cli/mcp/workplace.cpp)
+  cli/administration.cpp cli/agent.cpp cli/attach.cpp cli/checks.cpp cli/client.cpp cli/conversation.cpp cli/copy.cpp
+  cli/drive.cpp cli/errand.cpp cli/examine.cpp cli/forward.cpp cli/manual.cpp cli/options.cpp cli/records.cpp
+  cli/refusals.cpp cli/requests.cpp cli/retries.cpp cli/run.cpp cli/scaffold.cpp cli/serve.cpp cli/setup.cpp
+  cli/streams.cpp cli/terminal.cpp
+  cli/changes/changes.cpp cli/changes/commits.cpp cli/changes/comparison.cpp cli/changes/leftovers.cpp
+  cli/changes/patch.cpp cli/changes/result_file.cpp cli/changes/scratch.cpp cli/changes/snapshot.cpp
+  cli/copy/git_files.cpp cli/copy/input.cpp cli/copy/local_folder.cpp cli/copy/repository_guard.cpp
+  cli/copy/selection.cpp
+  cli/mcp/content.cpp cli/mcp/server.cpp cli/mcp/tools.cpp cli/mcp/workplace.cpp)
 target_link_libraries(sandmoat PRIVATE sandmoat_host)
 set_target_properties(sandmoat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 

@@ -1,5 +1,6 @@
 #include "host/cli/errand.hpp"
 
+#include "host/cli/changes/leftovers.hpp"
 #include "host/cli/refusals.hpp"
 #include "host/cli/requests.hpp"
 #include "host/input/quantity.hpp"
@@ -18,11 +19,33 @@ void OwnedRun::keep_for_results() {
       ":PATH FOLDER`, and then end it with `sandmoat end " + id() + "`");
 }
 
+OnAnyExit::OnAnyExit(Interruption& interruption, std::function<void()> close)
+    : interruption_(interruption), close_(std::move(close)) {
+  const std::scoped_lock until_next_is_set(mutex_);
+  next_ = interruption_.signals().exchange([this](int number) {
+    const std::scoped_lock lock(mutex_);
+    if (number != SIGWINCH && interruption_.status()) std::call_once(closed_, close_);
+    next_(number);
+  });
+}
+
+OnAnyExit::~OnAnyExit() {
+  std::call_once(closed_, close_);
+  interruption_.signals().exchange(next_);
+}
+
 Errand::Errand(const Options& options)
     : request(create_request(options)),
       inputs_(read_inputs(options)),
       output_(open_output(options)),
-      changes_(options, inputs_, interruption.token()) {}
+      changes_(options, inputs_),
+      commits_(options, inputs_),
+      on_exit_(interruption, [this] {
+        changes_.close();
+        commits_.close();
+      }) {
+  changes_.take_baseline(interruption.token());
+}
 
 int Errand::carry_out(const Client& client, const std::function<int(const std::string& run)>& work) {
   std::unique_ptr<OwnedRun> made;
@@ -47,7 +70,7 @@ int Errand::carry_out(const Client& client, const std::function<int(const std::s
   const auto reported = [&](const std::function<void()>& step) {
     try {
       step();
-    } catch (const Error& error) {
+    } catch (const std::exception& error) {
       if (!interruption.status()) say(error.what());
       status = interruption.status().value_or(status_failed);
       ++failures;
@@ -58,21 +81,35 @@ int Errand::carry_out(const Client& client, const std::function<int(const std::s
     std::int64_t seen = 0;
     std::ranges::for_each(describe_refusals(client, run.id(), seen), say);
   });
-  const bool compare = changes_.wanted() && copied_;
-  if (!output_ && !compare) return status;
+  const std::stop_token stop = interruption.token();
   const int failures_before_saving = failures;
-  // What was left running could change the files while they are read.
-  reported([&] {
-    client.call("DELETE", run_path(run.id()) + "/processes");
-    if (output_) reported([&] { copy_artifacts(client, run.id(), output_, interruption.token()); });
-    if (compare) changes_.collect(client, run.id(), interruption.token());
-  });
+  if (copied_ ? wants_results() : static_cast<bool>(output_)) {
+    reported([&] {
+      // What was left running could change the files while they are read.
+      client.call("DELETE", run_path(run.id()) + "/processes");
+      if (output_) reported([&] { copy_artifacts(client, run.id(), output_, stop); });
+      if (copied_) reported([&] { changes_.collect(client, run.id(), stop); });
+      if (copied_ && commits_.wanted()) commits_.collect(client, run.id(), changes_.wanted(), stop);
+    });
+    if (output_ && failures > failures_before_saving && stop.stop_requested()) say("--out may lack some of the files");
+  }
+  if (copied_ && !stop.stop_requested()) name_leftovers(client, run.id());
   if (copied_ && failures > failures_before_saving) run.keep_for_results();
   return status;
 }
 
+// None of this was asked for, so it leaves the exit status alone.
+void Errand::name_leftovers(const Client& client, const std::string& run) {
+  const std::stop_token stop = interruption.token();
+  if_still_readable([&] {
+    if (!output_ && !fills_out(inputs_)) name_artifacts(client, run, stop);
+    name_files_beside(client, run, inputs_, stop);
+    if (!commits_.wanted()) commits_.collect(client, run, changes_.wanted(), stop);
+  });
+}
+
 void Errand::copy_inputs(const Client& client, const std::string& run) {
-  for (const Input& input : inputs_) copy_in(client, run, input, interruption.token());
+  for (const Input& input : inputs_) commits_.note(copy_in(client, run, input, interruption.token()));
   if (interruption.status()) throw Error(code::conflict, "interrupted");
   copied_ = true;
 }

@@ -3,7 +3,8 @@
 #include <csignal>
 
 #include "host/cli/attach.hpp"
-#include "host/cli/changes.hpp"
+#include "host/cli/changes/changes.hpp"
+#include "host/cli/changes/commits.hpp"
 
 namespace sandmoat::host::cli {
 
@@ -39,6 +40,20 @@ class OwnedRun : public Interface {
   bool kept_ = false;
 };
 
+/// Does `close` when it is destroyed, or just before a repeated signal ends the program without unwinding.
+class OnAnyExit : public Interface {
+ public:
+  OnAnyExit(Interruption& interruption, std::function<void()> close);
+  ~OnAnyExit() override;
+
+ private:
+  Interruption& interruption_;
+  std::function<void()> close_;
+  std::once_flag closed_;
+  std::mutex mutex_;
+  Signals::Handler next_;
+};
+
 /// What `run` and `agent` have in common: files go in, work is done, and the results come out however that ends.
 /// Make it before the `Client`. It checks the flags, so that a wrong one costs no work.
 class Errand {
@@ -49,17 +64,21 @@ class Errand {
   int carry_out(const Client& client, const std::function<int(const std::string& run)>& work);
   void copy_inputs(const Client& client, const std::string& run);
 
-  [[nodiscard]] bool wants_results() const { return output_ || changes_.wanted(); }
+  [[nodiscard]] bool wants_results() const { return output_ || changes_.wanted() || commits_.wanted(); }
 
   Json request;
   Interruption interruption;
   std::string harness;
 
  private:
+  void name_leftovers(const Client& client, const std::string& run);
+
   std::vector<Input> inputs_;
   Fd output_;
   Changes changes_;
+  Commits commits_;
   bool copied_ = false;
+  OnAnyExit on_exit_;
 };
 
 /// A line for each limit that a run has reached, unless it had done so `earlier` and `process` did not meet it again.

@@ -80,13 +80,20 @@ class Flags {
   }
   void env() { list("--env", "K=V", "Set a variable; K alone passes on this shell's value"); }
   void out() { value("--out", "DIR", "Receive what is in /workspace/out"); }
+  void bundle() { value("--bundle", "FILE", "Receive the commits and branches made inside, as a git bundle"); }
+  void selection() {
+    list("--exclude", "GLOB", "Leave out the files and folders that match");
+    list("--include", "GLOB", "Pass files that are left out by default, such as secrets");
+  }
   void results() {
     out();
+    bundle();
     value("--patch", "FILE", "Receive the changes to what --in gave, for `git apply`");
     value("--changes", "DIR", "Receive the files of --in that are new or changed");
   }
   void creation() {
     list("--in", "PATH[:DEST]", "Copy a file or folder into /workspace");
+    selection();
     env();
     changeable();
     list("--credential", "NAME", "Grant a configured credential, and its hosts");
@@ -150,7 +157,7 @@ constexpr std::array subcommands{
                  f.creation(); f.image(); f.results(); f.json(); f.client(); f.host(); f.purpose(Purpose::agent);
                }},
     Subcommand{"mcp", "Serve an agent a sandbox's tools, as an MCP server on stdio", mcp_command,
-               [](Flags& f) { f.creation(); f.image(); f.out(); f.client(); f.host(); f.purpose(Purpose::command); }},
+               [](Flags& f) { f.creation(); f.image(); f.out(); f.bundle(); f.client(); f.host(); f.purpose(Purpose::command); }},
     Subcommand{"serve", "Run the host as a server", serve_command,
                [](Flags& f) { f.listen(); f.config(); f.host(); }},
     Subcommand{"create", "Make a run on a server, and print its id", create_command,
@@ -178,7 +185,7 @@ constexpr std::array subcommands{
                  f.json(); f.client();
                }},
     Subcommand{"cp", "Copy a file or folder into or out of a living run", cp_command,
-               [](Flags& f) { f.words("FROM_TO", 2, 2, "Two paths; the one in the run is RUN:PATH, from /workspace"); f.client(); }},
+               [](Flags& f) { f.words("FROM_TO", 2, 2, "Two paths; the one in the run is RUN:PATH, from /workspace"); f.selection(); f.client(); }},
     Subcommand{"forward", "Make a port of a living run reachable on 127.0.0.1", forward_command,
                [](Flags& f) {
                  f.run(); f.words("PORT", 1, 1, "The port inside, or LOCAL:PORT. A LOCAL of 0 takes a free one");

@@ -46,7 +46,7 @@ def test_the_changes_come_back_and_the_original_stays(sandmoat, repo, given, ent
     result = sandmoat.sh(
         f"{enter}; {WORK}; exit 3", "--in", given, "--patch", "fix.patch", "--changes", "new", status=3
     )
-    assert all(text in result.err for text in ("6 files have changed", "D gone", "A new/binary"))
+    assert all(text in result.err for text in ("7 files have changed", "D gone", "A new/binary", "A bad", "new.log"))
     assert (contents(repo), contents(sandmoat.folder / "new")) == (FILES, CHANGED)
 
     shutil.rmtree(repo / ".git")
@@ -67,12 +67,13 @@ def test_several_inputs_keep_their_names_and_one_may_be_deleted(sandmoat, repo):
 def test_what_cannot_come_back_costs_no_other_change_and_is_no_deletion(sandmoat, repo):
     script = "cd repo; echo 2 >same; rm gone link; echo real >link; mv edited e2; ln -s e2 edited; chmod 000 sub"
     result = sandmoat.sh(script, "--in", "repo", "--patch", "fix.patch", status=125)
-    assert all(text in result.err for text in ("could not be saved", "'link' was a link", "'edited', and any other"))
+    assert all(text in result.err for text in ("could not be saved", "sub: Permission denied"))
     shutil.rmtree(repo / ".git")
     before = contents(repo)
     subprocess.run(["git", "apply", "../fix.patch"], cwd=repo, check=True, capture_output=True)
-    del before["gone"]
-    assert contents(repo) == before | {"same": b"2\n", "e2": FILES["edited"]}
+    del before["gone"], before["edited"]
+    assert contents(repo) == before | {"same": b"2\n", "e2": FILES["edited"], "link": b"real\n"}
+    assert os.readlink(repo / "edited") == "e2"
 
 
 def test_an_edit_that_the_caller_makes_meanwhile_is_not_undone(sandmoat, repo):

@@ -1,5 +1,6 @@
 #include "host/cli/mcp/workplace.hpp"
 
+#include "host/cli/changes/leftovers.hpp"
 #include "host/cli/refusals.hpp"
 #include "host/cli/requests.hpp"
 #include "host/input/text.hpp"
@@ -7,17 +8,25 @@
 namespace sandmoat::host::cli::mcp {
 
 Workplace::Workplace(const Options& options, const std::stop_token& stop)
-    : request_(create_request(options)),
+    : options_(options),
+      request_(create_request(options)),
       inputs_(read_inputs(options)),
       output_(open_output(options)),
+      commits_(std::make_unique<Commits>(options, inputs_)),
       client_(options, Reach::embedded) {
   client_.fetch_image(request_, stop);
   start_run(stop);  // Now, so that it is the operator who sees a wrong flag, and not the agent.
 }
 
 void Workplace::start_run(const std::stop_token& stop) {
+  if (!commits_) {
+    // A new sandbox starts from the inputs again, so its bundle must not replace the one before.
+    Options numbered = options_;
+    if (options_.value("--bundle")) numbered.values["--bundle"] += "." + std::to_string(runs_ended_ + 1);
+    commits_ = std::make_unique<Commits>(numbered, inputs_);
+  }
   auto made = std::make_unique<OwnedRun>(client_, request_);
-  for (const Input& input : inputs_) copy_in(client_, made->id(), input, stop);
+  for (const Input& input : inputs_) commits_->note(copy_in(client_, made->id(), input, stop));
   run_ = std::move(made);
   refusals_seen_ = 0;
   limits_seen_ = Json::array();
@@ -49,16 +58,29 @@ void Workplace::tend() {
 
 bool Workplace::leave() {
   const auto leaving = std::exchange(run_, nullptr);
-  try {
-    if (leaving && output_) {
-      client_.call("DELETE", run_path(leaving->id()) + "/processes");
-      copy_artifacts(client_, leaving->id(), output_, {});
+  if (!leaving) return !lost_artifacts_;
+  const std::string run = leaving->id();
+  const auto commits = std::exchange(commits_, nullptr);
+  ++runs_ended_;
+  bool saved = true;
+  const auto save = [&](const char* what, const std::function<void()>& step) {
+    try {
+      client_.call("DELETE", run_path(run) + "/processes");
+      step();
+    } catch (const Error& error) {
+      say(std::string("cannot save the ") + what + ": " + error.what());
+      saved = false;
     }
-  } catch (const Error& error) {
-    say(std::string("cannot save the artifacts: ") + error.what());
-    lost_artifacts_ = true;
-    leaving->keep_for_results();
-  }
+  };
+  if (output_) save("artifacts", [&] { copy_artifacts(client_, run, output_, {}); });
+  if (commits->wanted()) save("commits", [&] { commits->collect(client_, run, false, {}); });
+  commits->close();
+  if_still_readable([&] {
+    if (!output_ && !fills_out(inputs_)) name_artifacts(client_, run, {});
+    if (!commits->wanted()) commits->collect(client_, run, false, {});
+  });
+  if (!saved) leaving->keep_for_results();
+  lost_artifacts_ = lost_artifacts_ || !saved;
   return !lost_artifacts_;
 }
 

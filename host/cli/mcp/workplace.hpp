@@ -15,7 +15,8 @@ class Workplace : public Interface {
   std::string living_run(std::vector<std::string>& notes, const std::stop_token& stop);
   /// Lets go of a run that has ended, while its artifacts can still be saved.
   void tend();
-  /// Saves the artifacts to `--out`, and ends the run. Returns false if something of them was lost at any time.
+  /// Saves the results to `--out` and `--bundle`, and ends the run. Returns false if something of them was lost at any
+  /// time.
   bool leave();
 
   /// What the gateway has refused since the last call, and each limit that was newly reached.
@@ -27,9 +28,12 @@ class Workplace : public Interface {
  private:
   void start_run(const std::stop_token& stop);
 
+  Options options_;
   Json request_;
   std::vector<Input> inputs_;
   Fd output_;
+  std::unique_ptr<Commits> commits_;  // Of the current run, or else of the next.
+  int runs_ended_ = 0;
   Client client_;
   std::unique_ptr<OwnedRun> run_;
   std::string last_ending_;
