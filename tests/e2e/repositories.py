@@ -1,0 +1,49 @@
+"""Git repositories on the caller's side of a sandbox."""
+
+import os
+import stat
+import subprocess
+
+AUTHOR = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "A"), ("EMAIL", "a@example.test"))
+}
+AS_AUTHOR = [f"--env={name}={value}" for name, value in AUTHOR.items()]
+
+
+def shell(sandmoat, script, folder="."):
+    """Runs a script on the caller's machine, and returns its output."""
+    done = subprocess.run(
+        ["sh", "-ec", script], cwd=sandmoat.folder / folder, env=sandmoat.env | AUTHOR, capture_output=True, check=False
+    )
+    assert done.returncode == 0, done
+    return os.fsdecode(done.stdout)
+
+
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def make_repository(sandmoat, files, name="repo", flags=""):
+    """A repository whose branch `main` has one commit, with all of `files`."""
+    write_files(sandmoat.folder / name, files)
+    shell(sandmoat, f"git init -q -b main {flags}; git add -Af; git commit -qm first", name)
+    return sandmoat.folder / name
+
+
+def state_of(folder):
+    """Each link's target, and each file's contents and whether it is executable."""
+    found = {}
+    for top, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name != ".git"]
+        for path in (os.path.join(top, name) for name in folders + files):
+            mode = os.lstat(path).st_mode
+            if stat.S_ISLNK(mode):
+                found[os.path.relpath(path, folder)] = os.readlink(path)
+            elif stat.S_ISREG(mode):
+                with open(path, "rb") as file:
+                    found[os.path.relpath(path, folder)] = (file.read(), bool(mode & 0o100))
+    return found
