@@ -221,7 +221,10 @@ def test_a_revoked_run_cannot_write(drive, identity):
     eventually(drive.drafts)
     # As another host would, so that the sandbox lives on.
     query(drive.sandmoat, "UPDATE epochs SET state = 'revoked'")
-    query(drive.sandmoat, "UPDATE runs SET document = json_set(document, '$.key_hash', '')")
+    # The trigger revokes the key again whenever the run's host saves its usage, and with that its own copy of the hash.
+    revoke = "UPDATE runs SET document = json_set(document, '$.key_hash', '')"
+    query(drive.sandmoat, f"CREATE TRIGGER revoked AFTER UPDATE ON runs BEGIN {revoke}; END")
+    query(drive.sandmoat, revoke)
     eventually(lambda: not drive.drafts())
     run.request("POST", under_way + "/stdin", b"\n")
     assert run.request("GET", under_way + "/stdout?follow=true").body == b"cut\n403 403 "
