@@ -229,18 +229,13 @@ int drive_put_command(const Options& options) {
   return copying(options, [&](const Drive& drive, Progress& progress, const std::stop_token& stop) {
     const std::string path = Drive::path_in(given);
     const bool inside_it = !means_contents(source) && (given.ends_with('/') || drive.is_folder(path));
-    const Input input = plan_input(source, path, inside_it);
-    const auto entries = walk_input(input);
+    SelectedInput entries(plan_input(source, path, inside_it, Selection(options)));
     std::size_t failures = 0;
-    while (const auto entry = entries->next()) {
-      bool tried = false;
+    while (const auto entry = entries.next()) {
       const auto upload = [&] {
-        // A further try opens the file anew.
-        const std::string below = entry->path.substr(input.destination.size());
-        const bool reopens = std::exchange(tried, true) && entry->kind == tree::Kind::file;
-        const auto again = reopens ? walk_input({tree::join(input.source, below), entry->path}) : nullptr;
-        Watched bytes(again ? *again : *entries, progress, stop);
-        put(drive, again ? again->next().value_or(*entry) : *entry, bytes, stop);
+        entries.rewind();
+        Watched bytes(entries, progress, stop);
+        put(drive, *entry, bytes, stop);
       };
       try {
         drive.client.retry(upload, stop);
@@ -251,6 +246,7 @@ int drive_put_command(const Options& options) {
         ++failures;
       }
     }
+    entries.report();
     if (failures > 0) throw Error(code::invalid, std::to_string(failures) + " of the files could not be copied");
   });
 }
@@ -272,16 +268,19 @@ int drive_get_command(const Options& options) {
   return copying(options, [&](const Drive& drive, Progress& progress, const std::stop_token& stop) {
     const bool contents = path.empty() || means_contents(word(options, 0));
     const bool inside_it = contents || to.ends_with('/') || fs::is_directory(to);
-    tree::Writer writer(open_local_folder(inside_it ? to : fs::absolute(to).parent_path().string()));
+    Fd folder = open_local_folder(inside_it ? to : fs::absolute(to).parent_path().string());
+    RepositoryGuard guard(folder);  // Sandboxes write to the drive too.
+    tree::Writer writer(std::move(folder));
     const std::string name = inside_it ? last_name(path) : fs::path(to).filename().string();
     struct Pending {
       std::string from;
       tree::Entry to;
     };
-    const auto kind = [](bool folder) { return folder ? tree::Kind::folder : tree::Kind::file; };
+    const auto kind = [](bool is_folder) { return is_folder ? tree::Kind::folder : tree::Kind::file; };
     for (std::vector<Pending> left{{path, {contents ? "" : name, kind(drive.is_folder(path))}}}; !left.empty();) {
       Pending next = std::move(left.back());
       left.pop_back();
+      guard.check(next.to.path);
       if (next.to.kind == tree::Kind::file) {
         Download download(drive, next.from, stop);
         Watched bytes(download, progress, stop);
@@ -298,6 +297,7 @@ int drive_get_command(const Options& options) {
       }
       writer.finish();
     }
+    guard.finish();
   });
 }
 
