@@ -126,7 +126,11 @@ void Runs::halt(const Handle& held, LogLevel failure_level) {
   const std::string sandbox = held->run.sandbox;
   const bool readable = parts_.host.now() < held->keep_until;
   lock.unlock();
-  const bool halted = parts_.attempt(sandbox, [&] { parts_.workloads.halt(sandbox, readable); }, failure_level);
+  const auto kill = [&] {
+    parts_.set_deadline(sandbox, parts_.host.now());  // A runtime that keeps deadlines can kill without the guest.
+    parts_.workloads.halt(sandbox, readable);
+  };
+  const bool halted = parts_.attempt(sandbox, kill, failure_level);
   lock.lock();
   held->halt = halted ? Halt::done : Halt::failed;
   held->halt_at = parts_.host.now() + retry_interval;

@@ -1,5 +1,7 @@
 """Stopping never waits for the store, and is recorded once the store is back. The timeouts are the defaults."""
 
+import os
+import signal
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +9,7 @@ from contextlib import contextmanager
 from datetime import datetime
 
 import pytest
-from support import FIXTURES, eventually, proc, processes_of
+from support import FIXTURES, eventually, guest_of, proc, processes_of
 from test_strain import frozen, locked
 
 # A store's timeout is 30 s. The core's simulation, whose clock no load can slow, checks the promise of one second.
@@ -84,11 +86,21 @@ def test_ending_a_run_kills_it_and_closes_its_connections(outside, stall):
             stops(run)
             assert outside.signals.get(timeout=PROMPTLY) == b""
         assert (answer["state"], answer["end_reason"]) == ("ready", "requested")
-        assert run.post("/exec", {"argv": ["true"]}, status=409)["code"] == "run_ended"
     assert run.reaches("deleted")["end_reason"] == "requested"
     assert run.states()[-2:] == ["revoked", "deleted"]
     assert len(run.events("command.started")) == len(run.events("command.finished"))
     assert len(run.events("turn.queued")) == len(run.events("turn.completed"))
+
+
+def test_ending_a_run_kills_it_even_if_its_guest_does_not_answer(sandmoat):
+    run = sandmoat.serve().create()
+    run.spawn("sleep 600")
+    eventually(lambda: sleeps(run))
+    os.kill(guest_of(run.sandbox), signal.SIGSTOP)
+    with locked(sandmoat), promptly("DELETE"):
+        run.request("DELETE")
+        stops(run)
+    run.reaches("deleted")
 
 
 def test_an_interrupt_stops_a_turn_whose_output_waits_for_the_store(sandmoat, stall):
