@@ -148,6 +148,23 @@ def test_the_admin_key_is_read_like_any_other_secret_file_and_again_once_it_is_r
         assert list(client.runs()) == []
 
 
+def test_an_unset_variable_neither_deletes_nor_copies_a_whole_folder(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with client.run() as run:
+        for call in (run.remove, run.upload, run.save_artifacts):
+            with pytest.raises(ValueError):
+                call("")
+    drive = "/v1/projects/default/drive/"
+    client.request("PUT", drive + "kept", "text")
+    with pytest.raises(ApiError, match="all"):
+        client.request("DELETE", drive + "?recursive=true")
+    with pytest.raises(ValueError):
+        client.request("DELETE", drive + "..")
+    assert client.request("GET", drive)["items"]
+    client.request("DELETE", drive + "?all=true")
+    assert client.request("GET", drive)["items"] == []
+
+
 def test_a_lost_answer_costs_nothing_and_repeats_nothing(server):
     with Flaky(server) as relay, Sandmoat(relay.url, server.key) as client:
         for request in (b"POST /v1/runs ", b"/exec", b"/prompts", b"/stdin", b"DELETE /v1/runs/"):

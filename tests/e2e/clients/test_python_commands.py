@@ -127,6 +127,13 @@ def test_a_call_that_waits_fails_once_its_key_is_revoked(server, call):
             waiting.result()
 
 
+def test_a_turn_that_is_ended_keeps_its_text(client):
+    with client.run() as run:
+        turn = run.submit("echo important; sleep 20")
+        eventually(lambda: list(run.events("message.delta")))
+    assert run.turn(turn.id, wait=True).text == "important\n"
+
+
 def test_listing_a_folder_takes_linear_time(client):
     def seconds_to_list(count):
         run.exec(f"mkdir {count} && cd {count} && seq {count} | xargs touch", check=True)

@@ -1,14 +1,15 @@
 """What the Python client copies in and out: no result is lost unnamed, and no secret goes in unnamed."""
 
 import os
+import re
 import signal
 import subprocess
 import warnings
 
 import pytest
-from support import MiB
+from support import ROOT, MiB
 
-from sandmoat import IncompleteCopy, SkippedFilesWarning
+from sandmoat import IncompleteCopy, SkippedFilesWarning, _uploads
 
 TOKEN = "hunter2"
 
@@ -142,6 +143,26 @@ def test_an_upload_leaves_out_and_names_untracked_secrets(run, tmp_path, reposit
     arrived = files_in(run, "repo")
     assert not arrived & secrets and arrived >= {"tests/fixture.key", "tests/.env", ".env.example", "public.pem"}
     assert upload(run, repo / "tests") == set() and ".env" in files_in(run, "tests")
+
+
+def test_upload_and_the_command_line_leave_out_the_same_files(sandmoat, run):
+    source = (ROOT / "host/cli/copy/selection.cpp").read_text()
+    lists = {name: re.findall('"(.*?)"', body) for name, body in re.findall(r"std::array (\w+)\{(.*?)\}", source, re.S)}
+    for name in ("secret_files", "sample_files", "secret_folders"):
+        assert sorted(lists[name]) == sorted(getattr(_uploads, name.upper()))
+
+    names = [name.replace("*", "x") for name in lists["secret_files"] + lists["sample_files"]]
+    names += [f"{folder}/x" for folder in lists["secret_folders"]] + [".docker/config.json", ".docker/x", "a/b/.env"]
+    shell(tree := sandmoat.folder / "tree", "echo PRIVATE KEY >private.pem; echo CERTIFICATE >public.pem")
+    for name in names:
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+        (tree / name).touch()
+    for glob in ("nothing", "**/.env", "./.env", "tree/a", "a/*", ".ssh/"):
+        run.exec("rm -rf tree cli")
+        sandmoat("cp", "--include", glob, "tree", f"{run.id}:tree")
+        run.exec("mv tree cli")
+        upload(run, tree, include=glob)
+        assert files_in(run, "cli") == files_in(run, "tree"), glob
 
 
 def test_include_and_exclude_and_a_file_that_is_named(run, tmp_path):
