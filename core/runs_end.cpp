@@ -136,7 +136,7 @@ void Runs::halt(const Handle& held, LogLevel failure_level) {
   held->halt_at = parts_.host.now() + retry_interval;
   if (!halted) held->keep_until = Time();  // What will not stop is not kept.
   held->changed.notify_all();
-  schedule(held);
+  if (has_ended(held->run.state)) schedule(held);
 }
 
 void Runs::revoke(const Handle& held) {
@@ -156,7 +156,8 @@ void Runs::revoke(const Handle& held) {
   lock.lock();
   held->revoking = false;
   held->revoke_at = parts_.host.now() + retry_interval;
-  schedule(held);
+  // Only `tick` repeats what has failed, or two slow failures could start each other for ever and hold up a shutdown.
+  if (has_ended(held->run.state)) schedule(held);
 }
 
 void Runs::remove(const Handle& held) {
