@@ -38,7 +38,7 @@ def test_a_patch_gives_the_tree_that_random_edits_made(sandmoat, seed):
 
     script = f"python3 - work 'inside {seed}' 40; tar -c --exclude .git -C work ."
     result = sandmoat.sh(script, "--in", f"{given}:work", "--patch", "p", input=EDITS.read_bytes(), status=None)
-    lost = named(result.err, r"\d+ of the files could not be saved", ": a patch cannot remove the folder .*")
+    lost = named(result.err, r"\d+ of the files could not be saved", ": a patch cannot remove .*")
     assert result.status == (125 if lost else 0), result.err
     with tarfile.open(fileobj=io.BytesIO(result.bytes)) as archive:
         inside = {

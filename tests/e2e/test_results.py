@@ -77,7 +77,7 @@ def test_a_folder_that_a_patch_cannot_replace_costs_no_other_change(sandmoat, re
     shell(sandmoat, "mkdir -p hollow/empty 'odd '; touch src/.env", "repo")
     script = "cd repo; rm -r hollow src; touch hollow src 'odd /empty'; echo 2 >a"
     result = sandmoat.sh(script, *PATCH, status=125)
-    assert all(f"{name}: a patch cannot remove the folder" in result.err for name in ("hollow", "src"))
+    assert all(f"{name}: a patch cannot remove what is in its way" in result.err for name in ("hollow", "src"))
     assert applied(sandmoat) == [" M a", " D src/b", " D src/c", '?? "odd /empty"', "?? src/.env"]
 
 

@@ -78,6 +78,13 @@ std::set<std::string> lasting_folders(const Versions& versions) {
   return lasting;
 }
 
+// `git apply` looks for a new file before it removes a link that is in the way, and gives up if that link is a loop.
+bool lies_beyond_a_loop(const Snapshot& before, const std::string& path) {
+  std::error_code failure;
+  return !fs::exists(fs::symlink_status(before.local(path), failure)) &&
+         failure == std::errc::too_many_symbolic_link_levels;
+}
+
 // Git's output, with one repair. Before version 2.45, `git apply` cannot read a header in which a folder's name ends
 // in a space, unless the paths are in quotes.
 class PatchText : public PieceReader {
@@ -125,8 +132,8 @@ Patch make_patch(const Versions& versions, const std::map<std::string, char>& ch
   std::vector<std::string> old_paths;
   std::vector<std::string> new_paths;
   for (const auto& [path, letter] : changes) {
-    if (letter == 'A' && lasting.contains(path)) {
-      patch.losses.push_back(versions.shown(path) + ": a patch cannot remove the folder that it replaces");
+    if (letter == 'A' && (lasting.contains(path) || lies_beyond_a_loop(versions.before, path))) {
+      patch.losses.push_back(versions.shown(path) + ": a patch cannot remove what is in its way");
       continue;
     }
     if (letter != 'A') old_paths.push_back(versions.shown(path));
