@@ -242,7 +242,7 @@ constexpr std::array subcommands{
     Subcommand{"drive get", "Copy a file or folder from the drive", drive_get_command,
                [](Flags& f) { f.words("FROM_TO", 1, 2, "Its path; then a local one, or - for stdout"); f.in_project(); f.client(); }},
     Subcommand{"drive put", "Copy a file or folder to the drive", drive_put_command,
-               [](Flags& f) { f.words("FROM_TO", 1, 2, "A local path, or - for stdin; then one on the drive"); f.in_project(); f.client(); }},
+               [](Flags& f) { f.words("FROM_TO", 1, 2, "A local path, or - for stdin; then one on the drive"); f.selection(); f.in_project(); f.client(); }},
     Subcommand{"drive rm", "Remove a file or folder from the drive", drive_rm_command,
                [](Flags& f) {
                  f.words("PATH", 0, 1, "Its path");

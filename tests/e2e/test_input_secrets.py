@@ -104,3 +104,11 @@ def test_no_spelling_of_a_folder_leads_into_a_repository(sandmoat, run):
 
     sandmoat("cp", f"{run.id}:out", "fresh")
     assert (sandmoat.folder / "fresh/.git/hooks/pre-commit").exists(), "a new repository may come back"
+
+
+def test_the_drive_is_no_way_round_either_rule(sandmoat, repo):
+    assert "copy/.env" in sandmoat("drive", "put", "repo", "copy", "--exclude", "*.sample").err
+    sandmoat("drive", "get", "copy", "back")
+    assert shell(sandmoat, LOOK + "; cat a", "back") == "1\n"
+    assert "nothing is written there" in sandmoat.fails("drive", "get", "copy/.", "repo")
+    assert SECRET in (repo / ".git/config").read_text()

@@ -165,8 +165,11 @@ void Comparison::leave_out(const std::string& path, Omission why) {
 void Comparison::report() const {
   // Deletions come first, so that a long list does not hide them.
   std::vector<std::string> lines;
-  for (const auto& [path, letter] : changes_) lines.push_back(letter + (" " + versions_.shown(path)));
-  std::ranges::stable_partition(lines, [](const std::string& line) { return line.starts_with('D'); });
+  for (const bool deletions : {true, false}) {
+    for (const auto& [path, letter] : changes_) {
+      if ((letter == 'D') == deletions) lines.push_back(letter + (" " + versions_.shown(path)));
+    }
+  }
   say(listed(count_of_files(lines.size()) + (lines.size() == 1 ? " has" : " have") + " changed", lines));
 
   const std::map<Omission, std::string> reasons{{Omission::excluded, "that --exclude names:"},

@@ -25,10 +25,6 @@ tree::Place place_of(const fs::path& real) {
 
 }  // namespace
 
-std::unique_ptr<tree::Walker> walk_input(const Input& input) {
-  return std::make_unique<tree::Walker>(place_of(fs::canonical(input.source)), input.destination);
-}
-
 SelectedInput::SelectedInput(Input input)
     : input_(std::move(input)),
       real_source_(fs::canonical(input_.source)),

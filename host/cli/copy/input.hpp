@@ -18,9 +18,6 @@ struct Input {
 /// The refs of each repository, by the path of its git folder in the workspace.
 using Repositories = std::map<std::string, Refs>;
 
-/// All of an input's entries, under its destination.
-std::unique_ptr<tree::Walker> walk_input(const Input& input);
-
 /// The entries of an input that may leave this machine. What `--exclude` names and untracked secrets are left out,
 /// and git's files lose their credentials. A link that the caller names is followed, and those within are not.
 class SelectedInput : public tree::Source {
