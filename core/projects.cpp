@@ -121,7 +121,7 @@ void Projects::create(const Project& project, const std::string& actor) {
   const Error taken(code::conflict, "the project '" + project.id + "' exists already");
   if (find(project.id)) throw Error(taken);
   if (list().size() >= max_projects) throw Error(code::limit_reached, "there are 10000 projects already");
-  if (extension_of<ProjectStarts>(parts_.store) == nullptr &&
+  if (offered_by<ProjectStarts>(parts_.store) == nullptr &&
       !parts_.store.runs().events({.project = project.id, .limit = 1}).empty()) {
     throw Error(code::conflict, "the store has records of an earlier project '" + project.id +
                                     "', and its plugin cannot keep a new one from seeing them; choose another name");
@@ -170,7 +170,7 @@ void Projects::remove(const std::string& id, const std::string& actor) {
 }
 
 ProjectStart Projects::start_of(const std::string& project) {
-  auto* starts = extension_of<ProjectStarts>(parts_.store);
+  auto* starts = offered_by<ProjectStarts>(parts_.store);
   return starts != nullptr ? starts->start_of(project) : ProjectStart();
 }
 

@@ -55,16 +55,7 @@ void Revocations::revoke(const std::string& project, const std::string& id, cons
 
 bool Revocations::store(const Name& name, const std::shared_ptr<Revocation>& revocation) {
   bool removed = false;
-  std::optional<Error> failure;
-  try {
-    removed = remove(name, revocation->actor);
-  } catch (const Error& error) {
-    failure = error;
-  } catch (const std::exception& error) {
-    failure.emplace(code::internal, error.what());
-  } catch (...) {
-    failure = no_exception();
-  }
+  std::optional<Error> failure = error_from([&] { removed = remove(name, revocation->actor); });
   const std::scoped_lock lock(mutex_);
   // If the key is gone after a try that failed, then that try lost only its reply.
   if (!failure && !removed && !revocation->failure) failure = no_such_key(name.first, name.second);

@@ -157,6 +157,8 @@ HttpResponse invoke(const Route& route, const Call& call) {
     if (!call.params.contains("run") || (error.code() != code::run_ended && error.code() != code::sandbox_failed)) {
       throw;
     }
+    if (const auto here = call.engine.runs().find_driven(call.run_id()); here && here->ending)
+      throw core::cannot_work(*here);
     // Kubernetes takes seconds to say that a sandbox has stopped, and why.
     for (int tries = call.engine.policy()->remote ? 50 : 0;;
          std::this_thread::sleep_for(std::chrono::milliseconds(100))) {

@@ -155,7 +155,7 @@ HttpResponse delete_process(const Call& call) {
   const Call::Inside inside = call.working();
   const ProcessId process = process_of(call);
   inside.guest().signal(process, SIGKILL);
-  inside.workload->commands->wait(process, call.request.stop);
+  inside.workload->commands->wait(process, call.request.stop, core::record_wait);
   inside.guest().forget(process);
   return no_content();
 }

@@ -122,10 +122,10 @@ void Commands::unwatch(ProcessId process) {
   changed_.notify_all();
 }
 
-wire::Process Commands::wait(ProcessId process, const std::stop_token& stop) {
+wire::Process Commands::wait(ProcessId process, const std::stop_token& stop, Duration record_limit) {
   wire::Process report = run_.guest.final_report(process, stop);
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, stop, [&] { return !watched_.contains(process); });
+  changed_.wait_for(lock, stop, record_limit, [&] { return !watched_.contains(process); });
   return report;
 }
 

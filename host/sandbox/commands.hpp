@@ -26,8 +26,8 @@ class Commands {
   explicit Commands(RunContext run) : run_(std::move(run)) {}
 
   wire::Process launch(const Launch& launch);
-  /// Returns when the process has exited and that is on record.
-  wire::Process wait(ProcessId process, const std::stop_token& stop);
+  /// Returns when the process has exited and that is on record, or the record has taken `record_limit`.
+  wire::Process wait(ProcessId process, const std::stop_token& stop, Duration record_limit = core::longest_life);
   [[nodiscard]] bool timed_out(ProcessId process);
   /// Watches the commands whose end the host before this one did not see. They no longer keep the run `running`.
   void adopt(RunStore& store);

@@ -223,15 +223,15 @@ void examine_projects(Examiner& examiner, ProjectStore& projects) {
 }
 
 void examine_extensions(Examiner& examiner, Store& store) {
-  if (extension_of<RetentionStore>(store) != nullptr) {
+  if (offered_by<RetentionStore>(store) != nullptr) {
     examiner.promise("the retention that one instance set, the next reads", [&] {
       const Retention retention{std::chrono::days(30), false};
-      extension_of<RetentionStore>(store)->set_retention(retention);
+      offered_by<RetentionStore>(store)->set_retention(retention);
       const auto next = make<Store>(examiner);
-      require(extension_of<RetentionStore>(*next)->retention() == retention, "the retention differs");
+      require(offered_by<RetentionStore>(*next)->retention() == retention, "the retention differs");
     });
   }
-  auto* starts = extension_of<ProjectStarts>(store);
+  auto* starts = offered_by<ProjectStarts>(store);
   if (starts == nullptr) return;
   examiner.promise("deleting a project moves its start past its records, which stay", [&] {
     RunStore& runs = store.runs();

@@ -6,7 +6,14 @@ import re
 LOCAL_ONLY = {
     "it is about no runtime, or brings its own": """
         test_configuration test_images test_package test_plugins test_postgres test_takeover test_frozen test_manual
-        test_vm
+        test_vm test_retention test_store_faults test_stalled_store test_project_reuse test_recorded_secrets
+        test_drive_faults
+        test_an_admin_key_file_reads_like_any_other_secret
+        test_a_slow_handshake_does_not_skip_the_check_of_the_name
+        test_a_turn_whose_harness_throws_has_its_text_so_far
+        test_a_turn_costs_the_same_after_many_earlier_events
+        test_an_index_of_the_first_format_is_replaced
+        test_a_search_reads_what_a_byte_order_mark_announces_and_owns_up_to_the_rest
         test_a_wrong_port_is_named_before_any_server_is_asked
         test_a_bad_setting_names_its_cause_and_shows_no_secret
         test_an_entry_that_is_too_wide_is_refused_wherever_it_is_given
@@ -17,6 +24,7 @@ LOCAL_ONLY = {
         test_a_gibibyte_goes_through_the_drive_in_flat_memory
     """,
     "it is about how the local runtime builds a sandbox; test_k8s_pods.py has the boundaries of a Pod": """
+        test_suspension test_machine_memory
         test_is_neither_root_nor_the_caller_on_the_host
         test_sees_no_file_of_the_host_but_its_programs
         test_has_no_network
@@ -42,18 +50,24 @@ LOCAL_ONLY = {
         test_a_run_outlives_a_command_that_ran_out_of_memory
         test_the_disk_limit_covers_every_volume_together
         test_empty_files_are_limited_too
+        test_a_limit_that_was_hit_is_named
+        test_each_command_that_hits_a_limit_names_it_and_no_other_does
+        test_a_turn_that_hits_a_limit_names_it
         test_input_that_does_not_fit_stops_the_run_before_its_command
         test_uploads_past_the_disk_limit_are_refused_and_the_old_file_stays
     """,
     "a Pod outlives its host; test_k8s_replicas.py has what happens then": """
         test_after_kill_9_nothing_survives_and_the_next_start_clears_only_what_it_left
+        test_after_kill_9_each_command_turn_and_approval_has_an_end
+        test_after_kill_9_a_run_shows_its_last_known_usage
         test_the_very_next_start_clears_a_killed_run
         test_after_a_crash_the_next_host_revokes_and_removes_everything
         test_a_server_killed_at_any_moment_of_its_work_leaks_nothing
         test_stopping_ends_the_runs_and_a_restart_keeps_their_records
     """,
     "it starts more sandboxes than one small node can in good time": """
-        test_soak test_strain
+        test_soak test_strain test_random_edits
+        test_an_artifact_that_a_filter_writes_is_whole
         test_every_byte_arrives_through_the_command_line_too
         test_a_kill_at_any_moment_of_the_start_leaks_nothing
         test_twenty_at_once_on_a_new_state_folder
@@ -70,7 +84,7 @@ LOCAL_ONLY = {
 }
 # These count what the host has, and other tests have used the chart's before.
 NEED_A_NEW_HOST = """
-    test_projects test_drive
+    test_projects test_drive test_drive_losses test_reconnecting
     test_lists_are_filtered_and_paged
     test_a_bad_request_names_its_cause_and_makes_no_run
     test_the_life_of_a_run

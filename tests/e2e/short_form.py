@@ -11,13 +11,17 @@ from shared_suite import names
 
 # These tiers mostly repeat another's tests in a new setting, so they keep only what that setting could break.
 ONLY = {
-    "local, as an ordinary user": "test_boundaries test_configuration test_images test_run test_soak",
-    "postgres": "test_frozen test_manual test_plugins test_postgres test_projects test_turns",
+    "local, as an ordinary user": "test_boundaries test_configuration test_images test_run test_soak test_suspension",
+    "postgres": """
+        test_frozen test_manual test_plugins test_postgres test_projects test_turns test_retention test_project_reuse
+        test_stalled_store test_store_faults
+    """,
     "k8s": """
         test_a_run_is_served_as_its_mode_says
         test_the_host_has_only_the_rights_that_it_needs
         test_values_that_cannot_work_are_refused_before_anything_is_installed
         test_the_boundaries_from_inside_a_pod
+        test_a_policy_that_opens_more_refuses_the_run_and_ours_is_mended
         test_the_guest_admits_only_a_host
         test_the_next_host_takes_a_run_over_only_from_the_guest_that_was_pinned
         test_a_pooled_pod_with_another_owner_is_not_attested

@@ -13,7 +13,7 @@ from urllib.parse import quote
 import pytest
 from outside import SECRET, curl, decisions
 from support import MiB, Sandmoat, as_toml, eventually, peak_memory
-from test_identity import query
+from test_identity import query, revoke_keys_in_the_store
 
 pytestmark = pytest.mark.services
 
@@ -221,10 +221,7 @@ def test_a_revoked_run_cannot_write(drive, identity):
     eventually(drive.drafts)
     # As another host would, so that the sandbox lives on.
     query(drive.sandmoat, "UPDATE epochs SET state = 'revoked'")
-    # The trigger revokes the key again whenever the run's host saves its usage, and with that its own copy of the hash.
-    revoke = "UPDATE runs SET document = json_set(document, '$.key_hash', '')"
-    query(drive.sandmoat, f"CREATE TRIGGER revoked AFTER UPDATE ON runs BEGIN {revoke}; END")
-    query(drive.sandmoat, revoke)
+    revoke_keys_in_the_store(drive.sandmoat)
     eventually(lambda: not drive.drafts())
     run.request("POST", under_way + "/stdin", b"\n")
     assert run.request("GET", under_way + "/stdout?follow=true").body == b"cut\n403 403 "

@@ -69,6 +69,13 @@ def query(sandmoat, sql, *values):
         return store.execute(sql, values).fetchall()
 
 
+def revoke_keys_in_the_store(sandmoat):
+    """The trigger revokes them again whenever a run's host saves its usage, and with that its own copy of the hash."""
+    revoke = "UPDATE runs SET document = json_set(document, '$.key_hash', '')"
+    query(sandmoat, f"CREATE TRIGGER revoked AFTER UPDATE ON runs BEGIN {revoke}; END")
+    query(sandmoat, revoke)
+
+
 @every_mode
 def test_a_sandbox_learns_who_it_is(sandmoat, identity, pool):
     server = serve(sandmoat, identity, pool)
@@ -234,7 +241,7 @@ def test_a_revocation_by_another_host_closes_open_connections(sandmoat, identity
     if identity:
         query(sandmoat, "UPDATE epochs SET state = 'revoked'")
     else:
-        query(sandmoat, "UPDATE runs SET document = json_set(document, '$.key_hash', '')")
+        revoke_keys_in_the_store(sandmoat)
     assert run.request("GET", process + "/stdout?follow=true").body == b"open\nclosed\n403\n"
 
 

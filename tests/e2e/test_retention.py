@@ -23,7 +23,7 @@ def sql(sandmoat: Sandmoat, request: pytest.FixtureRequest) -> Sql:
         with closing(sqlite3.connect(sandmoat.state / "sandmoat.db", timeout=30)) as store, store:
             return str(next(iter(store.execute(statement).fetchall()), [""])[0])
 
-    if not request.config.getoption("postgres"):
+    if not request.config.getoption("postgres", default=False):
         return on_sqlite
     return lambda statement: request.getfixturevalue("postgres").query(sandmoat.database, statement)
 
@@ -101,7 +101,7 @@ def test_the_first_releases_records_stay_until_a_retention_is_named(
 ) -> None:
     release: Path = RELEASES[0]
     sandmoat.state.mkdir(parents=True, mode=0o700)
-    if request.config.getoption("postgres"):
+    if request.config.getoption("postgres", default=False):
         sql("SET ROLE sandmoat; " + (release / "postgres/dump.sql").read_text())
     else:
         shutil.copyfile(release / "sqlite/state/sandmoat.db", sandmoat.state / "sandmoat.db")

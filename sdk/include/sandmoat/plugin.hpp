@@ -99,6 +99,12 @@ class Plugin : public Interface {
   virtual Interface* query(std::string_view /*name*/) { return nullptr; }
 };
 
+/// The interface `Later` of a plugin, or null if it does not offer that. Asking changes nothing.
+template <class Later>
+Later* offered_by(const Plugin& plugin) {
+  return static_cast<Later*>(const_cast<Plugin&>(plugin).query(Later::name));
+}
+
 /// The first three members keep their place in every SDK version, so that a mismatch can be named.
 struct Descriptor {
   std::uint32_t major = sdk_major;

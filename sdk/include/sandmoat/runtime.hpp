@@ -227,10 +227,4 @@ class MemoryCapacity : public Interface {
   virtual void require_memory(std::int64_t memory) const = 0;
 };
 
-/// The interface `Later` of a runtime, or null if it does not offer that. Asking changes nothing.
-template <class Later>
-Later* offered_by(const Runtime& runtime) {
-  return static_cast<Later*>(const_cast<Runtime&>(runtime).query(Later::name));
-}
-
 }  // namespace sandmoat

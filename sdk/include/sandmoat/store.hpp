@@ -260,10 +260,4 @@ class ProjectStarts : public Interface {
   virtual ProjectStart start_of(const std::string& project) = 0;
 };
 
-/// Null if the store does not offer it.
-template <class Extension>
-Extension* extension_of(Store& store) {
-  return static_cast<Extension*>(store.query(Extension::name));
-}
-
 }  // namespace sandmoat
