@@ -9,6 +9,6 @@ FROM ${HOST}
 # The container's root gives each sandbox a user id of its own. Under rootless podman it is no one special outside.
 USER 0:0
 RUN apt-get -q update && apt-get -q install -y --no-install-recommends \
-      bubblewrap curl git python3 python3-pip rclone ripgrep skopeo umoci && \
+      bubblewrap curl git git-lfs python3 python3-pip rclone ripgrep skopeo umoci && \
     rm -rf /var/lib/apt/lists/*
 COPY --from=sandbox /usr/local/bin/opencode /usr/local/bin/opencode

@@ -9,7 +9,7 @@ RUN mkdir -p /build/lib/sandmoat && \
 
 FROM ${BASE}
 RUN apt-get -q update && apt-get -q install -y --no-install-recommends \
-      ca-certificates curl git python3 python3-pip rclone ripgrep && \
+      ca-certificates curl git git-lfs python3 python3-pip rclone ripgrep && \
     rm -rf /var/lib/apt/lists/* && \
     useradd --uid 1000 --user-group --create-home --shell /bin/bash agent
 COPY --from=parts /build/lib/sandmoat/opencode /usr/local/bin/opencode

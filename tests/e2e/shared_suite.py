@@ -25,6 +25,9 @@ LOCAL_ONLY = {
     """,
     "it is about how the local runtime builds a sandbox; test_k8s_pods.py has the boundaries of a Pod": """
         test_suspension test_machine_memory
+        test_a_paged_listing_reads_its_folder_once
+        test_a_full_disk_leaves_the_earlier_results_and_says_so
+        test_the_drive_is_no_way_round_either_rule
         test_is_neither_root_nor_the_caller_on_the_host
         test_sees_no_file_of_the_host_but_its_programs
         test_has_no_network
