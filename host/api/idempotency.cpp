@@ -96,13 +96,13 @@ HttpResponse Idempotency::carry_out(const Receipt& pending, const std::function<
 HttpResponse Idempotency::once_in_memory(const std::string& id, const std::string& fingerprint,
                                          const std::function<HttpResponse()>& perform) {
   std::unique_lock lock(mutex_);
-  if (const auto found = std::ranges::find(in_memory_, id, &Receipt::id); found != in_memory_.end()) {
-    const Receipt receipt = *found;
-    lock.unlock();
-    require_same_request(Json::parse(receipt.document), fingerprint);
-    return repeat(receipt);
-  }
+  const auto found = std::ranges::find(in_memory_, id, &Receipt::id);
+  const auto earlier = found == in_memory_.end() ? std::nullopt : std::optional(*found);
   lock.unlock();
+  if (earlier) {
+    require_same_request(Json::parse(earlier->document), fingerprint);
+    return repeat(*earlier);
+  }
   HttpResponse response = perform();
   Json state{{"fingerprint", fingerprint}};
   keep_answer(response, state);
