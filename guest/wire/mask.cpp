@@ -12,14 +12,16 @@ using Names = std::initializer_list<std::string_view>;
 
 constexpr std::string_view stars = "***";
 constexpr std::string_view ends_a_value = " \t\r\n\"'`\\;&|<>()";
+// After `Bearer ` or `NAME: `, a value is within quotes or prose. So a shell's operators are part of it, as in `12|X`.
+constexpr std::string_view ends_a_word = " \t\r\n\"'`\\";
 constexpr std::string_view ends_a_header = "\r\n\"'`\\";
+constexpr std::size_t longest_login = 512;
 constexpr std::size_t nowhere = std::string_view::npos;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_capital(char c) { return c >= 'A' && c <= 'Z'; }
-bool is_name_character(char c) {
-  return is_digit(c) || is_capital(c) || (c >= 'a' && c <= 'z') || c == '_' || c == '-';
-}
+bool is_small(char c) { return c >= 'a' && c <= 'z'; }
+bool is_name_character(char c) { return is_digit(c) || is_capital(c) || is_small(c) || c == '_' || c == '-'; }
 
 // The end of a name, in lower case and without its dashes and underscores.
 std::string folded_end(std::string_view name) {
@@ -129,7 +131,12 @@ class Masker {
 
   // `$NAME`, `${NAME}` and `$(command)` are no secrets themselves, and an auditor should see them.
   [[nodiscard]] bool is_reference(std::size_t place) const {
-    return at(place) == '$' && (is_capital(at(place + 1)) || at(place + 1) == '{' || at(place + 1) == '(');
+    if (at(place) != '$') return false;
+    if (at(place + 1) == '{' || at(place + 1) == '(') return true;
+    // A password such as `$Ecret` is not spelled like a variable.
+    std::size_t end = place + 1;
+    while (is_capital(at(end)) || is_digit(at(end)) || at(end) == '_') ++end;
+    return is_capital(at(place + 1)) && !is_small(at(end));
   }
 
   // Where `quote` is closed on this line. This fails at most once a line for each kind of quote.
@@ -171,7 +178,7 @@ class Masker {
     } else if (is_known_token(name)) {
       hide({begin, position_});
     } else if (name == "Bearer" && at(position_) == ' ') {
-      hide(value_at(past_spaces(position_)));
+      hide(value_at(past_spaces(position_), ends_a_word));
     } else if (is_secret_flag(name)) {
       hide(flag_value());
     } else if (starts_word && is_user_flag(name)) {
@@ -183,16 +190,28 @@ class Masker {
     }
   }
 
+  // Where a URL's login ends, counted from its start. A password that was pasted in unescaped may hold a slash.
+  [[nodiscard]] std::size_t end_of_login(std::size_t begin) const {
+    const std::string_view authority = part({begin, first_of(begin, "/ \t\r\n\"'`\\")});
+    if (const std::size_t end = authority.rfind('@'); end != nowhere) return end;
+    const std::size_t colon = authority.find(':');
+    if (colon == nowhere || authority.starts_with('[') || std::ranges::all_of(authority.substr(colon + 1), is_digit)) {
+      return nowhere;
+    }
+    const std::string_view ahead = text_.substr(begin, longest_login);
+    return ahead.substr(0, ahead.find_first_of(ends_a_word)).find('@');
+  }
+
   // Over HTTP, a user with no password is a token.
   void mask_url(std::string_view scheme) {
     const std::size_t begin = position_ + 3;
-    const std::string_view authority = part({begin, first_of(begin, "/ \t\r\n\"'`\\")});
-    const std::size_t end = authority.rfind('@');
+    const std::size_t end = end_of_login(begin);
     if (end == nowhere) return;
-    const std::size_t colon = authority.substr(0, end).find(':');
-    if (colon != nowhere && colon + 1 < end && authority.substr(colon, end - colon) != ":x-oauth-basic") {
+    const std::string_view login = text_.substr(begin, end);
+    const std::size_t colon = login.find(':');
+    if (colon != nowhere && colon + 1 < end && login.substr(colon) != ":x-oauth-basic") {
       hide({begin + colon + 1, begin + end});
-    } else if (scheme.starts_with("http")) {
+    } else if (folded_end(scheme).starts_with("http")) {
       hide({begin, begin + std::min(colon, end)});
     }
   }
@@ -224,7 +243,7 @@ class Masker {
     if (is_secret_header(name)) {
       mask_header(begin);
     } else {
-      hide(value_at(begin));
+      hide(value_at(begin, begin > sign + 1 ? ends_a_word : ends_a_value));
     }
   }
 
@@ -233,7 +252,7 @@ class Masker {
     const std::size_t begin = place + quote_at(place).size();
     const std::size_t end = end_of_name(begin);
     if (at(end) == ' ' && is_one_of(folded_end(part({begin, end})), {"basic", "bearer", "token"})) {
-      hide(value_at(past_spaces(end)));
+      hide(value_at(past_spaces(end), ends_a_word));
     } else if (!is_reference(place)) {
       hide(value_at(place, ends_a_header));
     }

@@ -46,10 +46,21 @@ TEST(Mask, HidesEachFormAndNothingAroundIt) {
   EXPECT_EQ(masked("echo ghp_0123456789abcdefghijklmn;"), "echo ***;");
 }
 
+TEST(Mask, HidesTheWholeOfASecretWithPunctuation) {
+  for (const char* form : {"curl -H 'Authorization: Bearer %' url", "use Bearer % there", "X-Api-Key: %",
+                           "git clone https://u:%@a.test/r; ls"}) {
+    for (const char* secret : {"12|s3cret", "s3&cr;et", "s3(c)<ret>", "s3c/r+et=", "$Ecret3"}) {
+      EXPECT_EQ(masked(with_secret(form, secret)), with_secret(form, "***")) << secret;
+    }
+  }
+  EXPECT_EQ(masked("HTTPS://s3cret@a.test"), "HTTPS://***@a.test");
+}
+
 TEST(Mask, LeavesWhatIsNoSecret) {
   for (const char* text : {
            "docker run -u 1000:1000 x; date -u +%H:%M; pip install -U git+https://a.test/r; sort -u a",
            "ssh://git@a.test:22/r https://a.test:8443/@scope/name",
+           "http://[::1]/@scope http://a.test:$PORT/@scope http://a.test:port/ me@a.test",
            "max_tokens=5 --password-file f --no-password db --token --verbose sorted(x, key=len)",
            "token = next(); if (token == end) Token::reset(); grep \"password=\" file \"x\"",
            "API_KEY=$KEY curl -H \"Authorization: Bearer ${TOKEN}\" --password \"$(cat file)\"",
@@ -72,8 +83,9 @@ TEST(Mask, KnowsWhereArgumentsEnd) {
 
 // Reading the rest of the text again at each repeat would take minutes.
 TEST(Mask, TakesLinearTime) {
-  for (const std::string_view piece : {"a", "a://", "a://b:", "-u=", "-u ", "-u \"", "-u \\'", "-ua:", "token=$A,",
-                                       "token=\"$A ", "cookie:$A ", "cookie:\"$A", "Bearer ", "\\", "token ", " "}) {
+  for (const std::string_view piece :
+       {"a", "a://", "a://b:", "-u=", "-u ", "-u \"", "-u \\'", "-ua:", "token=$A,", "token=\"$A ", "cookie:$A ",
+        "cookie:\"$A", "Bearer ", "\\", "token ", " ", "a://b:c/", "token: $A;"}) {
     std::string text;
     while (text.size() < MiB / 2) text += piece;
     const std::clock_t began = std::clock();
