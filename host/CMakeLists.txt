@@ -44,7 +44,10 @@ target_link_libraries(identity PRIVATE authority Boost::headers Threads::Threads
 find_library(PSL_LIBRARY psl REQUIRED)
 add_library(suffixes MODULE modules/suffixes.cpp)
 target_link_libraries(suffixes PRIVATE sandmoat_wire ${PSL_LIBRARY})
-set_target_properties(http identity suffixes tar PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${SANDMOAT_HELPER_DIR})
+add_library(cipher MODULE modules/cipher.cpp)
+target_link_libraries(cipher PRIVATE sandmoat_wire OpenSSL::Crypto)
+set_target_properties(cipher http identity suffixes tar PROPERTIES PREFIX ""
+                      LIBRARY_OUTPUT_DIRECTORY ${SANDMOAT_HELPER_DIR})
 sandmoat_optimise_at(-O1 sandmoat_host sandmoat authority identity)
 
 configure_file(api/openapi.json ${SANDMOAT_HELPER_DIR}/openapi.json COPYONLY NO_SOURCE_PERMISSIONS)

@@ -4,6 +4,8 @@
 
 #include "core/secrets.hpp"
 #include "host/api/call.hpp"
+#include "host/config/install.hpp"
+#include "host/modules/cipher.hpp"
 
 namespace sandmoat::host {
 namespace {
@@ -23,6 +25,13 @@ void keep_answer(HttpResponse& response, Json& state) {
   if (response.body) response.body = std::make_unique<StringReader>(std::move(body));
 }
 
+std::string body_of(const Json& state, const std::string& key) {
+  if (state.contains("body")) return state.at("body");
+  auto body = load_module<CipherModule>().decrypt(key, state.at("encrypted_body").get_ref<const std::string&>());
+  if (!body) throw Error(code::internal, "the stored answer for this Idempotency-Key is damaged");
+  return std::move(*body);
+}
+
 }  // namespace
 
 HttpResponse Idempotency::once(const Request& request, const std::function<HttpResponse(const std::string&)>& perform) {
@@ -40,14 +49,14 @@ HttpResponse Idempotency::once(const Request& request, const std::function<HttpR
       in_flight_.erase(id);
     });
 
-    if (request.in_memory) return once_in_memory(id, fingerprint, [&] { return perform(""); });
+    if (request.in_memory) return once_in_memory(request.key, id, fingerprint, [&] { return perform(""); });
     const Time now = system_now();
     const auto found = store.find_receipt(id);
     Json state{{"fingerprint", fingerprint}, {"run", core::random_name("run-")}};
     if (found && now < found->expires_at) {
       state = Json::parse(found->document);
       require_same_request(state, fingerprint);
-      if (state.contains("status")) return repeat(*found);
+      if (state.contains("status")) return repeat(request.key, *found);
       if (state.at("host") != engine_.id() && engine_.store().runs().is_alive(state.at("host"))) continue;
       if (!request.creates_run) {
         throw Error(code::conflict,
@@ -57,12 +66,13 @@ HttpResponse Idempotency::once(const Request& request, const std::function<HttpR
     state["host"] = engine_.id();
     const Receipt pending{id, to_text(state), now + lifetime};
     if (store.swap_receipt(pending, found ? found->document : "")) {
-      return carry_out(pending, [&] { return perform(state.at("run")); });
+      return carry_out(request.key, pending, [&] { return perform(state.at("run")); });
     }
   }
 }
 
-HttpResponse Idempotency::carry_out(const Receipt& pending, const std::function<HttpResponse()>& perform) {
+HttpResponse Idempotency::carry_out(const std::string& key, const Receipt& pending,
+                                    const std::function<HttpResponse()>& perform) {
   ProjectStore& store = engine_.store().projects();
   HttpResponse response;
   try {
@@ -86,6 +96,8 @@ HttpResponse Idempotency::carry_out(const Receipt& pending, const std::function<
     secret_bodies_[pending.id] = {pending.expires_at, body};
   }
   try {
+    state["encrypted_body"] = load_module<CipherModule>().encrypt(key, state.at("body").get_ref<const std::string&>());
+    state.erase("body");
     static_cast<void>(store.swap_receipt({pending.id, to_text(state), pending.expires_at}, pending.document));
   } catch (const Error& error) {
     engine_.telemetry().log(LogLevel::warning, std::string("an answer cannot be repeated: ") + error.what());
@@ -93,7 +105,7 @@ HttpResponse Idempotency::carry_out(const Receipt& pending, const std::function<
   return response;
 }
 
-HttpResponse Idempotency::once_in_memory(const std::string& id, const std::string& fingerprint,
+HttpResponse Idempotency::once_in_memory(const std::string& key, const std::string& id, const std::string& fingerprint,
                                          const std::function<HttpResponse()>& perform) {
   std::unique_lock lock(mutex_);
   const auto found = std::ranges::find(in_memory_, id, &Receipt::id);
@@ -101,7 +113,7 @@ HttpResponse Idempotency::once_in_memory(const std::string& id, const std::strin
   lock.unlock();
   if (earlier) {
     require_same_request(Json::parse(earlier->document), fingerprint);
-    return repeat(*earlier);
+    return repeat(key, *earlier);
   }
   HttpResponse response = perform();
   Json state{{"fingerprint", fingerprint}};
@@ -112,9 +124,9 @@ HttpResponse Idempotency::once_in_memory(const std::string& id, const std::strin
   return response;
 }
 
-HttpResponse Idempotency::repeat(const Receipt& receipt) {
+HttpResponse Idempotency::repeat(const std::string& key, const Receipt& receipt) {
   const Json state = Json::parse(receipt.document);
-  std::string body = state.at("body");
+  std::string body = body_of(state, key);
   const std::scoped_lock lock(mutex_);
   if (const auto kept = secret_bodies_.find(receipt.id);
       kept != secret_bodies_.end() && kept->second.first == receipt.expires_at) {

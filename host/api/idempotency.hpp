@@ -14,7 +14,8 @@
 namespace sandmoat::host {
 
 /// Carries out a POST with an `Idempotency-Key` at most once. Its receipt in the store is written before it is
-/// carried out, and then given its answer.
+/// carried out, and then given its answer. That is encrypted with the key, which is not stored, because the output of a
+/// command may hold secrets.
 class Idempotency {
  public:
   static constexpr std::chrono::hours lifetime{24};
@@ -34,9 +35,9 @@ class Idempotency {
   HttpResponse once(const Request& request, const std::function<HttpResponse(const std::string& run)>& perform);
 
  private:
-  HttpResponse carry_out(const Receipt& pending, const std::function<HttpResponse()>& perform);
-  HttpResponse repeat(const Receipt& receipt);
-  HttpResponse once_in_memory(const std::string& id, const std::string& fingerprint,
+  HttpResponse carry_out(const std::string& key, const Receipt& pending, const std::function<HttpResponse()>& perform);
+  HttpResponse repeat(const std::string& key, const Receipt& receipt);
+  HttpResponse once_in_memory(const std::string& key, const std::string& id, const std::string& fingerprint,
                               const std::function<HttpResponse()>& perform);
 
   Engine& engine_;

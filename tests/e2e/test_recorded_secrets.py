@@ -1,5 +1,6 @@
 """Credentials that callers and agents write into commands reach neither the store nor the log."""
 
+import base64
 import json
 import os
 import pty
@@ -35,6 +36,26 @@ def test_secrets_among_arguments_are_masked_and_the_command_gets_them(sandmoat):
     assert cut["argv"] == ["true", "https://u:***@a.test"]
     server.stop()
     assert "--token=***" in server.log and SECRET not in server.log + stored(sandmoat)
+
+
+def test_an_answer_that_is_kept_for_a_repeat_cannot_be_read_in_the_store(sandmoat):
+    server = sandmoat.serve()
+    path = server.create(env={"TOKEN": SECRET}).path + "/exec"
+    # The three lengths give each padding of base64.
+    bodies = [{"argv": ["sh", "-c", f"printf $TOKEN{'.' * dots}"]} for dots in range(3)]
+    bodies.append(bodies[0] | {"encoding": "base64"})
+    bodies.append({"argv": [f"git clone https://u:{SECRET}@a.test"]})  # The error repeats it.
+
+    def answers():
+        return [server.post(path, body, headers={"Idempotency-Key": f"k{n}"}) for n, body in enumerate(bodies)]
+
+    first = answers()
+    encoded = base64.b64encode(SECRET.encode()).decode()
+    assert [one["stdout"] for one in first] == [SECRET, SECRET + ".", SECRET + "..", encoded, ""]
+    server.stop()
+    assert SECRET not in stored(sandmoat) and encoded not in stored(sandmoat)
+    server = sandmoat.serve()
+    assert answers() == first
 
 
 def test_an_embedded_run_masks_them_too(sandmoat):
