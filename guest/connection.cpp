@@ -73,7 +73,10 @@ class Connection {
         return send_bytes(wire::frame(health()));
       case Type::start: {
         const auto message = wire::decode<wire::Start>(request);
-        return send_status(processes_.start(message.id, message.command)->report());
+        const auto process = processes_.start(message.id, message.command);
+        if (message.timeout_milliseconds > 0)
+          process->kill_after(std::chrono::milliseconds(message.timeout_milliseconds));
+        return send_status(process->report());
       }
       case Type::probe:
         return send_bytes(wire::frame(probe(wire::decode<wire::Probe>(request))));

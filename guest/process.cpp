@@ -222,6 +222,19 @@ void Process::signal(int number) {
   }
 }
 
+void Process::kill_after(std::chrono::milliseconds timeout) {
+  asio::co_spawn(input_.get_executor(), keep_timeout(shared_from_this(), steady_clock::now() + timeout),
+                 asio::detached);
+}
+
+Task<> Process::keep_timeout(std::shared_ptr<Process> self, Output::Instant due) {
+  while (self->running() && steady_clock::now() < due) {
+    co_await self->changed_.wait(std::chrono::ceil<std::chrono::milliseconds>(due - steady_clock::now()));
+  }
+  self->report_.timed_out = self->running();
+  self->signal(SIGKILL);
+}
+
 void Process::resize(std::uint16_t rows, std::uint16_t columns) {
   if (!report_.status.terminal) throw Error(code::conflict, "the process has no terminal");
   if (input_.is_open()) resize_terminal(input_.native_handle(), rows, columns);

@@ -48,6 +48,8 @@ class Process : public std::enable_shared_from_this<Process> {
   void close_output(Channel channel);
   /// SIGKILL reaches all that the command has started, and any other signal its process group.
   void signal(int number);
+  /// Kills all that the command has started, if it has not finished by then.
+  void kill_after(std::chrono::milliseconds timeout);
   void resize(std::uint16_t rows, std::uint16_t columns);
   /// Kills the process, and stops holding it back for readers.
   void abandon();
@@ -66,6 +68,7 @@ class Process : public std::enable_shared_from_this<Process> {
 
   /// Tells what is left of a command that a caller has stopped to end too, and sets the time at which it is killed.
   void stop_the_rest();
+  static Task<> keep_timeout(std::shared_ptr<Process> self, Output::Instant due);
   static Task<> settle(std::shared_ptr<Process> self);
   /// Looks at what the command has left behind, and returns whether the status must wait for that.
   bool has_more_to_wait_for();

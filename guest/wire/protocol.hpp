@@ -115,6 +115,7 @@ struct Start {
   static constexpr Type type = Type::start;
   ProcessId id = 0;
   Command command;
+  std::uint64_t timeout_milliseconds = 0;  ///< If it is not 0, the guest kills the command after this long.
 };
 /// Answered by `Process`.
 struct Inspect {
@@ -130,6 +131,7 @@ struct Process {
   bool unfinished = false;                ///< One of them was still at work on what the command had written to it.
   bool filled_disk = false;
   bool saw_memory_kill = false;  ///< While it ran, the kernel killed a process on this machine for lack of memory.
+  bool timed_out = false;        ///< The guest killed it at the timeout of its `Start`.
 };
 /// Answered by `Done` at once, then data, then `Done`.
 struct Read {
@@ -208,9 +210,9 @@ template <> struct Members<Attest> { static auto of(auto& m) { return std::tie(m
 template <> struct Members<Health> { static auto of(auto& m) { return std::tie(m.disk_full, m.cpu_milliseconds, m.memory_peak); } };
 template <> struct Members<Probe> { static auto of(auto& m) { return std::tie(m.gateway, m.canary); } };
 template <> struct Members<Reach> { static auto of(auto& m) { return std::tie(m.gateway, m.canary); } };
-template <> struct Members<Start> { static auto of(auto& m) { return std::tie(m.id, m.command); } };
+template <> struct Members<Start> { static auto of(auto& m) { return std::tie(m.id, m.command, m.timeout_milliseconds); } };
 template <> struct Members<Inspect> { static auto of(auto& m) { return std::tie(m.id, m.wait); } };
-template <> struct Members<Process> { static auto of(auto& m) { return std::tie(m.status, m.left_running, m.unfinished, m.filled_disk, m.saw_memory_kill); } };
+template <> struct Members<Process> { static auto of(auto& m) { return std::tie(m.status, m.left_running, m.unfinished, m.filled_disk, m.saw_memory_kill, m.timed_out); } };
 template <> struct Members<Read> { static auto of(auto& m) { return std::tie(m.id, m.channel, m.offset, m.follow, m.limit); } };
 template <> struct Members<Input> { static auto of(auto& m) { return std::tie(m.id, m.bytes, m.offset); } };
 template <> struct Members<CloseInput> { static auto of(auto& m) { return std::tie(m.id); } };

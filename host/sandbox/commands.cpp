@@ -10,6 +10,8 @@ namespace {
 
 // Long enough to hear that a command had exited in time.
 constexpr std::chrono::seconds least_timeout{1};
+// The guest keeps each timeout too, in case this host is suspended. It acts this much later.
+constexpr std::chrono::milliseconds guest_timeout_delay{250};
 
 core::Note started(ProcessId process, const Launch& launch) {
   Json env = Json::array();
@@ -51,7 +53,8 @@ wire::Process Commands::launch(const Launch& launch) {
     throw;
   }
   try {
-    wire::Process report = run_.guest.start(process, launch.command);
+    const Duration guest_timeout = launch.timeout ? *launch.timeout + guest_timeout_delay : Duration();
+    wire::Process report = run_.guest.start(process, launch.command, guest_timeout);
     run_.executor.post([this, process, watched = Launch{.foreground = launch.foreground, .timeout = launch.timeout}] {
       watch(process, watched);
     });
@@ -93,12 +96,13 @@ void Commands::watch(ProcessId process, const Launch& launch) {
   std::optional<core::Note> note;
   try {
     auto report = run_.guest.wait_for(process, launch.timeout.value_or(Link::forever), {});
-    const bool late = !report;
+    const bool late = !report || (launch.timeout && report->timed_out);
     if (late) {
-      std::unique_lock lock(mutex_);
+      const std::scoped_lock lock(mutex_);
       if (timed_out_.size() == wire::max_processes) timed_out_.erase(timed_out_.begin());
       timed_out_.insert(process);
-      lock.unlock();
+    }
+    if (!report) {
       run_.guest.signal(process, SIGKILL);
       report = run_.guest.final_report(process, {});
     }

@@ -145,8 +145,8 @@ bool GuestClient::pulse() {
   }
 }
 
-wire::Process GuestClient::start(ProcessId id, const Command& command) {
-  return about(id, call<wire::Process>(wire::Start{id, command}));
+wire::Process GuestClient::start(ProcessId id, const Command& command, Duration timeout) {
+  return about(id, call<wire::Process>(wire::Start{id, command, static_cast<std::uint64_t>(timeout.count())}));
 }
 
 std::vector<ProcessStatus> GuestClient::list() {

@@ -40,7 +40,8 @@ class GuestClient : public Guest {
 
   /// A process's id is chosen first, so that its start can be recorded before it happens.
   ProcessId next_id() { return ++last_id_; }
-  wire::Process start(ProcessId id, const Command& command);
+  /// The guest kills it after `timeout`, unless that is 0.
+  wire::Process start(ProcessId id, const Command& command, Duration timeout = {});
   ProcessId start(const Command& command) override { return start(next_id(), command).status.id; }
   std::vector<ProcessStatus> list() override;
   ProcessStatus inspect(ProcessId process) override { return report(process).status; }

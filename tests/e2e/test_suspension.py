@@ -110,3 +110,17 @@ def test_a_suspended_server_keeps_each_deadline_as_it_was_last_set(sandmoat, poo
         assert run.request("GET", "/files/out/a").body == b"part\n"
     assert later.sh("echo alive") == "alive\n"
     server.stop()
+
+
+def test_a_suspended_server_keeps_a_commands_timeout(sandmoat):
+    server = sandmoat.serve()
+    run = server.create()
+    process = run.spawn(STUBBORN, timeout="3s")
+    eventually(lambda: run.get(process)["stdout_bytes"])
+    suspend(server.process)
+    try:
+        eventually(lambda: not commands_of(run.sandbox), 10)
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+    assert run.get(process + "?wait=true")["timed_out"]
+    assert run.sh("echo alive") == "alive\n"
