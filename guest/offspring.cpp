@@ -3,10 +3,10 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <charconv>
 #include <csignal>
 #include <filesystem>
-#include <optional>
 
 #include <sandmoat/fd.hpp>
 
@@ -42,10 +42,13 @@ std::optional<Descendant> describe_process(pid_t pid) {
   return Descendant{.pid = pid,
                     .name = stat.substr(name_start + 1, name_end - name_start - 1),
                     .group = to_number<pid_t>(field(5)),
+                    .session = to_number<pid_t>(field(6)),
                     .is_dead = field(3) == "Z" && field(20) == "1",
                     .is_busy = field(3) == "R" || field(3) == "D",
                     .ignores_interrupts = (to_number<std::uint64_t>(field(33)) & (1U << (SIGINT - 1U))) != 0};
 }
+
+std::string descriptor_path(pid_t pid, int fd) { return "/proc/" + std::to_string(pid) + "/fd/" + std::to_string(fd); }
 
 }  // namespace
 
@@ -68,14 +71,19 @@ std::vector<Descendant> offspring_of(ProcessId command, pid_t leader) {
     if (!marked && ::getsid(pid) != leader) continue;
     if (auto descendant = describe_process(pid)) found.push_back(std::move(*descendant));
   }
+  std::ranges::sort(found, {}, &Descendant::pid);
   return found;
 }
 
+std::optional<ino_t> pipe_at(pid_t pid, int fd) {
+  struct stat file{};
+  if (::stat(descriptor_path(pid, fd).c_str(), &file) < 0 || !S_ISFIFO(file.st_mode)) return std::nullopt;
+  return file.st_ino;
+}
+
 bool reads_finished_pipe(pid_t pid, ino_t own_input) {
-  const std::string path = "/proc/" + std::to_string(pid) + "/fd/0";
-  struct stat input{};
-  if (::stat(path.c_str(), &input) < 0 || !S_ISFIFO(input.st_mode) || input.st_ino == own_input) return false;
-  const Fd pipe(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+  if (pipe_at(pid, STDIN_FILENO).value_or(own_input) == own_input) return false;
+  const Fd pipe(::open(descriptor_path(pid, STDIN_FILENO).c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
   pollfd state{.fd = pipe.get()};
   return ::poll(&state, 1, 0) == 1 && (static_cast<unsigned>(state.revents) & POLLHUP) != 0;
 }

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,14 +22,18 @@ struct Descendant {
   pid_t pid = 0;
   std::string name;
   pid_t group = 0;
+  pid_t session = 0;
   bool is_dead = false;  ///< It only waits to be reaped.
   bool is_busy = false;  ///< It computes, or waits for a processor or a disk.
   /// A shell without job control starts its `&` jobs so.
   bool ignores_interrupts = false;
 };
 
-/// The processes of `command`, whose first one had the id `leader`.
+/// The processes of `command`, whose first one had the id `leader`, in the order of their ids.
 std::vector<Descendant> offspring_of(ProcessId command, pid_t leader);
+
+/// The inode of the pipe that is the process's descriptor `fd`. Empty if that is no pipe.
+std::optional<ino_t> pipe_at(pid_t pid, int fd);
 
 /// Whether the process's stdin is a pipe that nobody can write to any more, other than the pipe `own_input`.
 bool reads_finished_pipe(pid_t pid, ino_t own_input);

@@ -92,7 +92,7 @@ void Process::exited(int wait_status) {
   ProcessStatus& status = report_.status;
   status.signal = static_cast<std::uint8_t>(WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0);
   status.exit_code = static_cast<std::uint8_t>(status.signal != 0 ? 128 + status.signal : WEXITSTATUS(wait_status));
-  stragglers_.emplace(pid_, input_inode_, steady_clock::now());
+  stragglers_.emplace(pid_, input_inode_, status.terminal, steady_clock::now());
   input_.close();
   // A program may take any other signal and carry on, as a shell does SIGINT, and later end by itself.
   if (stop_signal_ == SIGTERM || (stop_signal_ != 0 && status.exit_code == 128 + stop_signal_)) stop_the_rest();
@@ -141,7 +141,7 @@ bool Process::has_more_to_wait_for() {
     flow.bytes += pipe.output.end();
   }
   const bool wait = stragglers_->worth_waiting_for(left, flow, now);
-  report_.unfinished = stragglers_->has_filter();
+  report_.unfinished = stragglers_->has_filter() || (!wait && stragglers_->has_stuck_filter(left));
   return wait;
 }
 

@@ -1,15 +1,40 @@
 #include "guest/stragglers.hpp"
 
+#include <unistd.h>
+
+#include <algorithm>
 #include <utility>
 
 namespace sandmoat::guest {
+
+// A program such as `timeout` gives what it runs a process group. Once it has exited, what is left there is no job.
+// In a terminal it is, since a shell there gives each pipeline a group, as in `echo | server &`.
+bool Stragglers::is_job(const Descendant& process, const std::vector<Descendant>& left) const {
+  if (process.ignores_interrupts || process.session != leader_) return true;
+  if (process.group == leader_) return false;
+  return terminal_ || std::ranges::binary_search(left, process.group, {}, &Descendant::pid);
+}
+
+bool Stragglers::has_stuck_filter(const std::vector<Descendant>& left) const {
+  std::set<ino_t> written_by_jobs;
+  std::set<ino_t> read_by_filters;
+  for (const Descendant& process : left) {
+    if (is_job(process, left)) {
+      for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) {
+        if (const auto pipe = pipe_at(process.pid, fd)) written_by_jobs.insert(*pipe);
+      }
+    } else if (process.name != "tee" && process.name != "cat") {  // These two keep nothing back.
+      if (const auto pipe = pipe_at(process.pid, STDIN_FILENO)) read_by_filters.insert(*pipe);
+    }
+  }
+  return std::ranges::any_of(read_by_filters, [&](ino_t pipe) { return written_by_jobs.contains(pipe); });
+}
 
 bool Stragglers::worth_waiting_for(const std::vector<Descendant>& left, const Flow& flow, Instant now) {
   bool busy = false;
   has_filter_ = false;
   for (const Descendant& process : left) {
-    const bool is_job = process.group != leader_ || process.ignores_interrupts;
-    if (is_job) continue;
+    if (is_job(process, left)) continue;
     if (reads_finished_pipe(process.pid, own_input_)) filters_.insert(process.pid);
     has_filter_ = has_filter_ || filters_.contains(process.pid);
     busy = busy || process.is_busy;

@@ -26,16 +26,27 @@ class Stragglers {
     std::uint64_t bytes = 0;
   };
 
-  Stragglers(pid_t leader, ino_t own_input, Instant exit)
-      : leader_(leader), own_input_(own_input), exit_(exit), last_look_(exit), last_progress_(exit) {}
+  Stragglers(pid_t leader, ino_t own_input, bool terminal, Instant exit)
+      : leader_(leader),
+        own_input_(own_input),
+        terminal_(terminal),
+        exit_(exit),
+        last_look_(exit),
+        last_progress_(exit) {}
 
   bool worth_waiting_for(const std::vector<Descendant>& left, const Flow& flow, Instant now);
   /// Whether a filter was alive at the last look.
   [[nodiscard]] bool has_filter() const { return has_filter_; }
+  /// Whether a filter may still hold output that it will not write while a job keeps its input open, as the `sort` does
+  /// in `exec > >(sort); server & seq 9`. Waiting for it would not help.
+  [[nodiscard]] bool has_stuck_filter(const std::vector<Descendant>& left) const;
 
  private:
+  [[nodiscard]] bool is_job(const Descendant& process, const std::vector<Descendant>& left) const;
+
   pid_t leader_;
   ino_t own_input_;
+  bool terminal_;
   Instant exit_;
   Instant last_look_;
   Instant last_progress_;

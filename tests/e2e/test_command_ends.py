@@ -30,10 +30,19 @@ def test_output_that_passes_through_tee_is_whole(run):
         "seq 1000 > >(sleep 1; cat)",
         "exec > >(sleep 0.7; sort -rn | sort -n); seq 1000",
         "exec > >(tee log); sleep 600 & seq 1000",
+        "timeout 100 bash -c 'seq 1000 > >(sleep 1; cat)'; true",
     ],
 )
 def test_a_command_waits_for_its_filters(run, script):
     assert bash(run, script)["stdout"] == numbers(1000)
+
+
+@pytest.mark.parametrize(("program", "unfinished"), [("sort", True), ("tee log", False)])
+def test_a_filter_that_a_job_keeps_from_finishing_is_named(run, program, unfinished):
+    result = bash(
+        run, f"exec > >(exec {program}); sleep 600 & seq 3; until grep -qx {program[:4]} /proc/*/comm; do :; done"
+    )
+    assert ("unfinished" in result, result["stdout"]) == (unfinished, "" if unfinished else numbers(3))
 
 
 def test_a_filter_is_not_cut_off_by_a_slow_reader(run):
@@ -47,6 +56,13 @@ def test_a_background_job_lives_on_and_is_named(run, job):
     result = bash(run, job + " echo ok")
     assert (result["stdout"], result["left_running"], "unfinished" in result) == ("ok\n", ["sleep"], False)
     assert sleepers(run) == 1
+
+
+def test_a_pipeline_that_a_terminal_leaves_behind_is_a_job(sandmoat):
+    result = sandmoat(
+        "run", "--tty", "--out", "got", "--", "bash", "-c", "set -m; trap '' HUP; echo | sleep 600 & sleep 0.2"
+    )
+    assert "still running when the command exited" in result.err
 
 
 ESCAPERS = "(env -i setsid sleep 90 &); timeout 300 sleep 90; echo after"
