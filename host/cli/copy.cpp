@@ -149,7 +149,8 @@ std::string in_workspace(const std::string& path) {
 
 bool means_contents(const std::string& path) { return path == "." || path.ends_with("/."); }
 
-Input plan_input(const std::string& source, const std::string& destination, bool inside_it, Selection selection) {
+Input plan_input(const std::string& source, const std::string& destination, bool inside_it,
+                 const Selection& selection) {
   checked(::access(source.c_str(), R_OK), source.empty() ? "''" : source);
   const bool folder = fs::is_directory(source);
   if (!folder && !fs::is_regular_file(source)) {
@@ -157,7 +158,7 @@ Input plan_input(const std::string& source, const std::string& destination, bool
   }
   const std::string path = in_workspace(destination);
   return {source, inside_it || (!folder && path.empty()) ? tree::join(path, own_name(source)) : path,
-          std::move(selection)};
+          selection.for_source(source)};
 }
 
 std::string archive_route(const std::string& path, bool contents) {

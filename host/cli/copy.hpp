@@ -14,7 +14,8 @@ std::string in_workspace(const std::string& path);
 /// Whether a path means what a folder holds, as `repo/.` does.
 bool means_contents(const std::string& path);
 /// Checks that `source` can be read. With `inside_it`, it goes into `destination` under its own name.
-Input plan_input(const std::string& source, const std::string& destination, bool inside_it, Selection selection = {});
+Input plan_input(const std::string& source, const std::string& destination, bool inside_it,
+                 const Selection& selection = {});
 
 /// Reads the `--in` flags, and checks that each can be read, before there is a run.
 std::vector<Input> read_inputs(const Options& options);

@@ -112,3 +112,11 @@ def test_the_drive_is_no_way_round_either_rule(sandmoat, repo):
     assert shell(sandmoat, LOOK + "; cat a", "back") == "1\n"
     assert "nothing is written there" in sandmoat.fails("drive", "get", "copy/.", "repo")
     assert SECRET in (repo / ".git/config").read_text()
+
+
+@pytest.mark.parametrize("start", ["deep/tree", "./deep/tree", "{}/deep/tree"])
+def test_a_glob_may_start_with_the_path_of_the_input(sandmoat, start):
+    write_files(sandmoat.folder / "deep/tree", dict.fromkeys(["private/a", "b/private", ".env"], ""))
+    start = start.format(sandmoat.folder)
+    flags = ["--in", "deep/tree:src", "--exclude", f"{start}/private", "--include", f"{start}/.env", "--exclude=*/deep"]
+    assert sandmoat.sh("find src -type f | sort", *flags).out.split() == ["src/.env", "src/b/private"]

@@ -41,6 +41,14 @@ std::vector<std::string> read_globs(const Options& options, const std::string& f
   return globs;
 }
 
+// The folder is compared as plain text, so that no star can match one of the folders above an input.
+void add_globs_beneath(const std::string& folder, const std::vector<std::string>& globs, std::vector<std::string>& to) {
+  for (std::string_view glob : globs) {
+    if (glob.starts_with('/')) glob.remove_prefix(1);
+    if (glob.starts_with(folder)) to.emplace_back(glob.substr(folder.size() - 1));
+  }
+}
+
 bool glob_matches(const std::string& glob, const std::string& path, const std::string& input) {
   const std::string in_input = tree::beneath(path, input);
   if (glob.find('/') == std::string::npos) {
@@ -56,6 +64,18 @@ bool glob_matches(const std::string& glob, const std::string& path, const std::s
 
 Selection::Selection(const Options& options)
     : excluded_(read_globs(options, "--exclude")), included_(read_globs(options, "--include")) {}
+
+Selection Selection::for_source(const std::filesystem::path& source) const {
+  namespace fs = std::filesystem;
+  Selection adapted = *this;
+  for (const fs::path& spelling : {source, fs::absolute(source), fs::canonical(source)}) {
+    const std::string start = (spelling / "").lexically_normal().relative_path();
+    if (!start.ends_with('/')) continue;
+    add_globs_beneath(start, excluded_, adapted.excluded_);
+    add_globs_beneath(start, included_, adapted.included_);
+  }
+  return adapted;
+}
 
 bool Selection::excludes(const std::string& path, const std::string& input) const {
   return path != input &&

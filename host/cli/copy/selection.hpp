@@ -16,6 +16,9 @@ class Selection {
   /// Throws for a glob that is empty.
   explicit Selection(const Options& options);
 
+  /// The same selection for an input, in which a glob may also start with the input's own path on this machine.
+  [[nodiscard]] Selection for_source(const std::filesystem::path& source) const;
+
   /// `path` starts at the workspace, and lies within the input whose destination is `input`.
   [[nodiscard]] bool excludes(const std::string& path, const std::string& input) const;
   [[nodiscard]] bool includes(const std::string& path, const std::string& input) const;

@@ -173,6 +173,12 @@ def test_include_and_exclude_and_a_file_that_is_named(run, tmp_path):
     assert upload(run, tree / ".env") == set() and run.read(".env") == b""
 
 
+def test_a_glob_may_start_with_the_path_of_the_source(run, tmp_path):
+    shell(tree := tmp_path / "tree", "mkdir private b; touch private/a b/private .env")
+    assert upload(run, tree, include=f"{tree}/.env", exclude=[f"{tree}/private", f"*/{tmp_path.name}"]) == set()
+    assert files_in(run, "tree") == {".env", "b/private"}
+
+
 def test_an_upload_strips_gits_credentials_and_runs_no_git(run, tmp_path):
     shell(
         repo := tmp_path / "repo",

@@ -1,6 +1,7 @@
 """Packs local files for a sandbox, without the secrets among them that the caller has not named."""
 
 import io
+import os
 import stat
 import tarfile
 from collections.abc import Iterable
@@ -50,15 +51,19 @@ def without_credentials(file: Path, git_folder: Path) -> bytes | None:
 
 class Patterns:
     """A glob with no slash matches a name at any depth. One with a slash matches from the copied folder, or from the
-    workspace, where that folder is the `destination`.
+    workspace, where that folder is the `destination`. It may also start with the path of the `source`.
     """
 
-    def __init__(self, globs: Globs, destination: str) -> None:
+    def __init__(self, globs: Globs, source: Path, destination: str) -> None:
         given = [glob.rstrip("/") for glob in ([globs] if isinstance(globs, str) else globs)]
         if "" in given:
             raise ValueError("a glob in `exclude` or `include` is empty")
         # A star also matches slashes, so `**/` means the same, except that it may stand for no folder at all.
         self._globs = {one for glob in given for one in (glob, glob.replace("**/", "", 1))}
+        # The source is compared as plain text, so that no star can match one of the folders above it.
+        starts = {f"{spell(source).lstrip('/')}/" for spell in (os.path.normpath, os.path.abspath, os.path.realpath)}
+        paths = {glob.removeprefix("./").removeprefix("/") for glob in self._globs}
+        self._globs |= {"/" + path.removeprefix(start) for path in paths for start in starts if path.startswith(start)}
         self._destination = destination
 
     def match(self, names: tuple[str, ...]) -> bool:
@@ -74,7 +79,7 @@ class Patterns:
 
 def pack(source: Path, name: str, into: IO[bytes], exclude: Globs, include: Globs) -> dict[str, str]:
     """Links within a folder go as links. Returns what was held back unasked, with the reasons."""
-    excluded, included, tracked = Patterns(exclude, name), Patterns(include, name), Tracked()
+    excluded, included, tracked = Patterns(exclude, source, name), Patterns(include, source, name), Tracked()
     top = source.resolve(strict=True)
     if not top.is_file() and not top.is_dir():
         raise ValueError(f"{str(source)!r} is {SPECIAL_FILE}")
