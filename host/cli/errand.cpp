@@ -103,7 +103,7 @@ void Errand::name_leftovers(const Client& client, const std::string& run) {
   const std::stop_token stop = interruption.token();
   if_still_readable([&] {
     if (!output_ && !fills_out(inputs_)) name_artifacts(client, run, stop);
-    name_files_beside(client, run, inputs_, stop);
+    if (output_ || !inputs_.empty()) name_files_beside(client, run, inputs_, stop);
     if (!commits_.wanted()) commits_.collect(client, run, changes_.wanted(), stop);
   });
 }

@@ -117,6 +117,30 @@ def test_a_bundle_returns_commits_and_branches(sandmoat, flags):
     assert shell(sandmoat, "git bundle list-heads ../b", "repo").split()[1:] == ["HEAD"]
 
 
+def test_a_bundle_has_every_new_stash(sandmoat, repo):
+    stash = "for text in {}; do echo $text >a; git stash -q; done"
+    shell(sandmoat, stash.format("old older"), "repo")
+    sandmoat.sh("cd repo; " + stash.format("first second"), *BUNDLE)
+    show = "git fetch -q ../b 'refs/*:refs/run/*'; git for-each-ref --format='%(refname):a' refs/run | xargs git show"
+    assert shell(sandmoat, show, "repo").split() == ["second", "first"]
+
+
+def test_a_commit_in_a_linked_work_tree_is_named_and_bundled(sandmoat, repo):
+    commit = "git worktree add -q --detach {0}; cd {0}; git commit -qm {1} --allow-empty"
+    shell(sandmoat, commit.format("../old", "old"), "repo")
+    script = "cd repo; " + commit.format("/tmp/new", "new")
+    assert sandmoat.sh(script, *PATCH).err.endswith("them:\n  a detached HEAD, in repo/.git/worktrees/new\n")
+    sandmoat.sh(script, *BUNDLE)
+    show = "git fetch -q ../b 'refs/*:refs/run/*'; git for-each-ref --format='%(refname) %(subject)' refs/run"
+    assert shell(sandmoat, show, "repo") == "refs/run/worktrees/new new\n"
+
+
+def test_a_binary_patch_applies_where_ids_are_of_sha256(sandmoat):
+    make_repository(sandmoat, {"a": "1\0"}, flags="--object-format=sha256")
+    sandmoat.sh("echo 2 >>repo/a", *PATCH)
+    assert applied(sandmoat) == [" M a"]
+
+
 def test_a_bundle_of_a_repository_that_the_run_made(sandmoat):
     write_files(sandmoat.folder, {"repo/a": "1\n"})
     sandmoat.sh("cd repo; git init -qb main; git add a; git commit -qm made", *BUNDLE)
@@ -162,6 +186,7 @@ def test_what_is_left_beside_the_input_or_in_out_is_named(sandmoat, repo):
     assert result.err.endswith("\n  notes\n  work/more\n")
     assert sandmoat.sh("touch out/a scratch").err == "sandmoat: not returned; --out DIR receives them:\n  out/a\n"
     assert sandmoat.sh("touch out/a", "--in", "repo", "--out", "got").err == ""
+    assert sandmoat.sh("touch out/a chart.png", "--out", "got").err.endswith("written to out/:\n  chart.png\n")
 
 
 @pytest.mark.parametrize(

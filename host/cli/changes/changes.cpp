@@ -29,7 +29,7 @@ Changes::Changes(const Options& options, std::vector<Input> inputs) : inputs_(st
     patch_.emplace(*patch);
     patch_target_ = find_patch_target(inputs_, root_);
   }
-  scratch_.emplace();
+  scratch_.emplace(patch_target_ && uses_sha256(*patch_target_));
 }
 
 void Changes::take_baseline(const std::stop_token& stop) {

@@ -12,13 +12,24 @@ constexpr const char* bundle_in_git_folder = "sandmoat.bundle";
 
 // Runs in the sandbox, in the git folder. Its stdin has the id and the name of each ref as it was copied in. It prints
 // a line if a new commit refers to git LFS. `git bundle create` would drop a new branch that has no new commit, and
-// makes no bundle if nothing is new, so the script writes the header of gitformat-bundle(5) itself.
+// makes no bundle if nothing is new, so the script writes the header of gitformat-bundle(5) itself. That also lets it
+// give names to the earlier stashes, and to the detached HEADs of other work trees.
 constexpr const char* bundle_script = R"sh(set -e
 export GIT_DIR=. GIT_NO_REPLACE_OBJECTS=1
 command -v git >/dev/null || { echo 'the sandbox has no git' >&2; exit 1; }
 trap 'rm -f sandmoat.old sandmoat.all sandmoat.new sandmoat.revs sandmoat.edge' EXIT
 cat >sandmoat.old
 git for-each-ref --format='%(objectname) %(refname)' refs/heads refs/tags refs/notes refs/stash >sandmoat.all
+git rev-list --walk-reflogs refs/stash -- 2>/dev/null | {
+  depth=0
+  while read -r id && ! grep -q "^$id refs/stash" sandmoat.old; do
+    [ $depth = 0 ] || echo "$id refs/stashes/$depth"
+    depth=$((depth + 1))
+  done
+} >>sandmoat.all
+for file in worktrees/*/HEAD; do
+  if id=$(grep -sx '[0-9a-f]*' "$file"); then echo "$id refs/${file%/HEAD}"; fi
+done >>sandmoat.all
 grep -vxFf sandmoat.old sandmoat.all >sandmoat.new || [ $? = 1 ]
 if head=$(git rev-parse --quiet --verify HEAD); then echo "$head HEAD" >>sandmoat.new; fi
 cut -d' ' -f1 sandmoat.new >sandmoat.revs
@@ -41,7 +52,7 @@ Refs fetch_refs(const Client& client, const std::string& run, const std::string&
                 const std::stop_token& stop) {
   Refs refs;
   std::uint64_t size = 0;
-  for (const char* name : {"HEAD", "packed-refs", "refs"}) {
+  for (const char* name : {"HEAD", "packed-refs", "refs", "worktrees"}) {
     const std::string route = archive_route(tree::join(git_folder, name), false);
     fetch_tree_if_there(client, run, route, stop, [&](tree::Source& entries) {
       while (const auto entry = entries.next()) {
@@ -75,15 +86,17 @@ std::vector<std::string> describe_new_refs(const Client& client, const std::stri
   std::vector<std::string> lines;
   for (const auto& [name, id] : before.tips()) named_tips.insert(id);
   for (const auto& [name, id] : after.tips()) {
-    if (name == "HEAD") continue;
+    if (Refs::is_head(name)) continue;
     named_tips.insert(id);
     const auto old = before.tips().find(name);
     if (old != before.tips().end() && old->second == id) continue;
     lines.push_back((name.starts_with("refs/heads/") ? "the branch " + tree::beneath(name, "refs/heads") : name) +
                     place);
   }
-  const auto head = after.tips().find("HEAD");
-  if (head != after.tips().end() && !named_tips.contains(head->second)) lines.push_back("a detached HEAD" + place);
+  for (const auto& [name, id] : after.tips()) {
+    if (!Refs::is_head(name) || named_tips.contains(id)) continue;
+    lines.push_back("a detached HEAD, in " + tree::parent_of(tree::join(git_folder, name)));
+  }
   return lines;
 }
 
@@ -115,7 +128,16 @@ Commits::Commits(const Options& options, const std::vector<Input>& inputs) {
 }
 
 void Commits::note(const Repositories& sent) {
-  for (const auto& [git_folder, refs] : sent) before_[git_folder] = refs;
+  for (const auto& [git_folder, refs] : sent) {
+    // The folder of a linked work tree is part of the repository above it, which has come before it.
+    const std::string owner = tree::parent_of(tree::parent_of(git_folder));
+    const std::string head = tree::beneath(tree::join(git_folder, "HEAD"), owner);
+    if (!sent.contains(owner) || !Refs::is_head(head)) {
+      before_[git_folder] = refs;
+    } else if (refs.tips().contains("HEAD")) {
+      before_[owner].read(head, refs.tips().at("HEAD"));
+    }
+  }
 }
 
 void Commits::collect(const Client& client, const std::string& run, bool files_returned, const std::stop_token& stop) {
@@ -151,8 +173,10 @@ void Commits::collect(const Client& client, const std::string& run, bool files_r
 bool Commits::save_bundle(const Client& client, const std::string& run, ResultFile& bundle,
                           const std::stop_token& stop) {
   std::string old_refs;
-  for (const auto& [name, id] : before_.at(git_folder_).tips())
-    old_refs.append(id).append(" ").append(name).append("\n");
+  for (const auto& [name, id] : before_.at(git_folder_).tips()) {
+    old_refs.append(id).append(" ").append(name.starts_with("worktrees/") ? "refs/" + tree::parent_of(name) : name);
+    old_refs.append("\n");
+  }
   const Json request{
       {"argv", {"sh", "-c", bundle_script}}, {"cwd", git_folder_}, {"stdin", old_refs}, {"timeout", 600}};
   const Json result = client.call("POST", run_path(run) + "/exec", request, stop);

@@ -40,7 +40,7 @@ void name_files_beside(const Client& client, const std::string& run, const std::
                        const std::stop_token& stop) {
   // A listing is JSON, which changes a name that is not UTF-8, so names are compared as JSON.
   std::set<std::string> expected{to_text("out")};
-  std::set<std::string> folders;
+  std::set<std::string> folders{""};
   for (const Input& input : inputs) {
     for (std::string path = input.destination; !path.empty(); path = tree::parent_of(path)) {
       expected.insert(to_text(path));
@@ -55,6 +55,7 @@ void name_files_beside(const Client& client, const std::string& run, const std::
       if (!expected.contains(to_text(path)) && !is_cache_name(tree::name_of(path))) beside.push_back(std::move(path));
     }
   }
+  if (inputs.empty()) return say_paths("not returned, as --out receives only what is written to out/:", beside);
   say_paths(
       "not returned, as they are beside the inputs; --out DIR receives what is written to out/, and --patch FILE "
       "what is written within an input, such as --in DIR:.",

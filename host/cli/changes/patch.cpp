@@ -25,11 +25,18 @@ void replace_with_lfs_pointer(const fs::path& path) {
                                std::to_string(size) + "\n");
 }
 
+std::string config_of(const PatchTarget& target) {
+  const auto text_of = [](const fs::path& path) {
+    std::error_code absent;
+    return fs::is_regular_file(path, absent) ? read_file(path, MiB).value_or("") : "";
+  };
+  // A linked work tree names the folder that has the configuration.
+  const fs::path git_folder = git_folder_of(target.work_tree);
+  return text_of(git_folder / trim(text_of(git_folder / "commondir")) / "config");
+}
+
 bool uses_lfs(const PatchTarget& target, const Scratch& scratch) {
-  const fs::path config = git_folder_of(target.work_tree) / "config";
-  std::error_code absent;
-  return scratch.user_has_set("filter.lfs.clean") ||
-         (fs::is_regular_file(config, absent) && sets_up_lfs(read_file(config, MiB).value_or("")));
+  return scratch.user_has_set("filter.lfs.clean") || sets_up_lfs(config_of(target));
 }
 
 // `git apply` passes a file through its clean filter before it compares it with the patch, so for git LFS the patch
@@ -123,6 +130,10 @@ std::optional<PatchTarget> find_patch_target(const std::vector<Input>& inputs, c
   const auto work_tree = folders.size() == 1 ? work_tree_of(*folders.begin()) : std::nullopt;
   if (!work_tree) return std::nullopt;
   return PatchTarget{*work_tree, tree::normalize(folders.begin()->lexically_relative(*work_tree).native())};
+}
+
+bool uses_sha256(const PatchTarget& target) {
+  return lower(config_of(target)).find("objectformat = sha256") != std::string::npos;
 }
 
 Patch make_patch(const Versions& versions, const std::map<std::string, char>& changes,

@@ -14,6 +14,9 @@ struct PatchTarget {
 /// in no repository.
 std::optional<PatchTarget> find_patch_target(const std::vector<Input>& inputs, const std::string& root);
 
+/// Whether the repository's object ids are of SHA-256.
+bool uses_sha256(const PatchTarget& target);
+
 struct Patch {
   std::unique_ptr<Reader> text;     ///< It can be read until git is next run in the scratch folder.
   std::vector<std::string> losses;  ///< The changes that it lacks, each with the reason.

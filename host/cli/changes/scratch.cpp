@@ -18,12 +18,13 @@ void write_scratch_file(const fs::path& path, std::string_view contents) {
   if (const int failure = write_all(file.get(), contents); failure != 0) throw file_error(path, failure);
 }
 
-Scratch::Scratch() {
+Scratch::Scratch(bool sha256) {
   std::string name = fs::absolute(fs::temp_directory_path()) / "sandmoat-changes-XXXXXX";
   if (::mkdtemp(name.data()) == nullptr) checked(-1, name);
   folder_ = name;
   try {
-    git({.arguments = {"init", "--quiet", "--template="}, .work_tree = folder_});
+    const std::string format = sha256 ? "--object-format=sha256" : "--object-format=sha1";
+    git({.arguments = {"init", "--quiet", "--template=", format}, .work_tree = folder_});
     // These win over a tree's own attributes, which could otherwise change bytes or hide a change as binary.
     fs::create_directory(folder_ / "git/info");
     write_scratch_file(folder_ / "git/info/attributes", "* -text -ident !working-tree-encoding !diff\n");

@@ -11,7 +11,8 @@ namespace sandmoat::host::cli {
 /// A temporary folder with a git repository of this program's own making. It is the only one that git is started in.
 class Scratch : public Interface {
  public:
-  Scratch();
+  /// A patch names binary contents by their ids, so `sha256` must agree with the repository that it is for.
+  explicit Scratch(bool sha256);
   ~Scratch() override { remove(); }
 
   [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }

@@ -71,8 +71,8 @@ bool is_object_id(std::string_view text) {
 }
 
 bool holds_work(std::string_view ref) {
-  return ref == "HEAD" || ref == "refs/stash" || ref.starts_with("refs/heads/") || ref.starts_with("refs/tags/") ||
-         ref.starts_with("refs/notes/");
+  return Refs::is_head(std::string(ref)) || ref == "refs/stash" || ref.starts_with("refs/heads/") ||
+         ref.starts_with("refs/tags/") || ref.starts_with("refs/notes/");
 }
 
 // One line of a configuration file, with those that continue it.
@@ -147,6 +147,10 @@ bool TrackedFiles::contains(const fs::path& path) {
   const std::string name = path.lexically_relative(*work_tree);
   const auto first_beneath = tracked.lower_bound(name + "/");
   return tracked.contains(name) || (first_beneath != tracked.end() && tree::within(*first_beneath, name));
+}
+
+bool Refs::is_head(const std::string& path) {
+  return path == "HEAD" || (path.ends_with("/HEAD") && tree::parent_of(tree::parent_of(path)) == "worktrees");
 }
 
 bool Refs::are_in(const std::string& path) { return path == "packed-refs" || holds_work(path); }

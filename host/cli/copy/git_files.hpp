@@ -43,6 +43,8 @@ class Refs {
  public:
   /// Whether `read` wants the file with this path in a git folder.
   static bool are_in(const std::string& path);
+  /// Whether `path` is the HEAD of the repository, or of one of its linked work trees.
+  static bool is_head(const std::string& path);
   void read(const std::string& path, std::string_view contents);
 
   /// Each ref's full name, and the id of its object.
