@@ -39,6 +39,7 @@ WITHOUT = {
     "agent": "test_failures_are_reported_and_nobody_waits_for_ever test_a_conversation",
     "clients": """
         test_a_worker_killed_before_it_learns_of_its_run_makes_no_second
+        test_the_run_ends_even_if_temporal_runs_no_more_of_the_workflow
         test_a_sandbox_that_has_ended_is_replaced_and_its_artifacts_are_kept
     """,
     "package": "test_a_faulty_plugin_fails_its_suite",

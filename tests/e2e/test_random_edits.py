@@ -26,7 +26,7 @@ def named(stderr, heading, remark):
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("seed", range(300 if metafunc.config.getoption("full") else 12))
+    metafunc.parametrize("seed", range(300 if metafunc.config.getoption("full", default=False) else 12))
 
 
 def test_a_patch_gives_the_tree_that_random_edits_made(sandmoat, seed):

@@ -56,7 +56,7 @@ def test_what_cannot_be_copied_out_is_named_and_the_rest_is_copied(run, tmp_path
     run.exec("cd out; printf a >a; printf z >z; ln -s a \"$(printf 'li\\033nk')\"; mkfifo pipe", check=True)
     with pytest.warns(SkippedFilesWarning, match=r"li\\x1bnk' \(a link\).*pipe") as caught:
         assert copy() == whole
-    assert caught[0].filename == __file__
+    assert caught.pop(SkippedFilesWarning).filename == __file__
 
     run.exec("cd out; mkdir folder; echo x | tee file >folder/x; chmod 0 file folder", check=True)
     with pytest.raises(IncompleteCopy, match="file.*Permission denied") as failure:
