@@ -81,11 +81,13 @@ std::optional<ino_t> pipe_at(pid_t pid, int fd) {
   return file.st_ino;
 }
 
-bool reads_finished_pipe(pid_t pid, ino_t own_input) {
-  if (pipe_at(pid, STDIN_FILENO).value_or(own_input) == own_input) return false;
+InputPipe input_pipe_of(pid_t pid, ino_t own_input) {
+  if (pipe_at(pid, STDIN_FILENO).value_or(own_input) == own_input) return {};
   const Fd pipe(::open(descriptor_path(pid, STDIN_FILENO).c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
-  pollfd state{.fd = pipe.get()};
-  return ::poll(&state, 1, 0) == 1 && (static_cast<unsigned>(state.revents) & POLLHUP) != 0;
+  pollfd state{.fd = pipe.get(), .events = POLLIN};
+  ::poll(&state, 1, 0);
+  const auto events = static_cast<unsigned>(state.revents);
+  return {.finished = (events & POLLHUP) != 0, .has_unread = (events & POLLIN) != 0};
 }
 
 }  // namespace sandmoat::guest

@@ -35,7 +35,11 @@ std::vector<Descendant> offspring_of(ProcessId command, pid_t leader);
 /// The inode of the pipe that is the process's descriptor `fd`. Empty if that is no pipe.
 std::optional<ino_t> pipe_at(pid_t pid, int fd);
 
-/// Whether the process's stdin is a pipe that nobody can write to any more, other than the pipe `own_input`.
-bool reads_finished_pipe(pid_t pid, ino_t own_input);
+struct InputPipe {
+  bool finished = false;  ///< Nobody can write to it any more.
+  bool has_unread = false;
+};
+/// The state of the process's stdin, if that is a pipe other than `own_input`. Otherwise both are false.
+InputPipe input_pipe_of(pid_t pid, ino_t own_input);
 
 }  // namespace sandmoat::guest

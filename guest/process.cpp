@@ -141,7 +141,7 @@ bool Process::has_more_to_wait_for() {
     flow.bytes += pipe.output.end();
   }
   const bool wait = stragglers_->worth_waiting_for(left, flow, now);
-  report_.unfinished = stragglers_->has_filter() || (!wait && stragglers_->has_stuck_filter(left));
+  report_.unfinished = stragglers_->filter_has_work() || (!wait && stragglers_->has_stuck_filter(left));
   return wait;
 }
 

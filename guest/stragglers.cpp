@@ -32,18 +32,24 @@ bool Stragglers::has_stuck_filter(const std::vector<Descendant>& left) const {
 
 bool Stragglers::worth_waiting_for(const std::vector<Descendant>& left, const Flow& flow, Instant now) {
   bool busy = false;
-  has_filter_ = false;
+  bool has_filter = false;
+  bool has_unread = false;
   for (const Descendant& process : left) {
     if (is_job(process, left)) continue;
-    if (reads_finished_pipe(process.pid, own_input_)) filters_.insert(process.pid);
-    has_filter_ = has_filter_ || filters_.contains(process.pid);
+    const InputPipe input = input_pipe_of(process.pid, own_input_);
+    if (input.finished) filters_.insert(process.pid);
+    has_filter = has_filter || filters_.contains(process.pid);
+    has_unread = has_unread || (input.finished && input.has_unread);
     busy = busy || process.is_busy;
   }
   const auto elapsed = now - std::exchange(last_look_, now);
   if (!flow.held_back) worked_ += elapsed;
   if (std::exchange(bytes_, flow.bytes) != flow.bytes || flow.held_back || busy) last_progress_ = now;
 
-  if (has_filter_) return worked_ < busy_filter_grace && now - last_progress_ < idle_filter_grace;
+  // One that is idle with nothing to read is more likely a server that was given a pipe which it does not use.
+  const bool idle = now - last_progress_ >= idle_filter_grace;
+  filter_has_work_ = has_filter && (has_unread || !idle);
+  if (has_filter) return worked_ < busy_filter_grace && !idle;
   // One that is busy may be a filter that has not got as far as setting up its stdin.
   return now - exit_ < job_grace && (flow.open || busy);
 }

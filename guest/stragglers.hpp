@@ -35,8 +35,8 @@ class Stragglers {
         last_progress_(exit) {}
 
   bool worth_waiting_for(const std::vector<Descendant>& left, const Flow& flow, Instant now);
-  /// Whether a filter was alive at the last look.
-  [[nodiscard]] bool has_filter() const { return has_filter_; }
+  /// Whether a filter still had work to do at the last look.
+  [[nodiscard]] bool filter_has_work() const { return filter_has_work_; }
   /// Whether a filter may still hold output that it will not write while a job keeps its input open, as the `sort` does
   /// in `exec > >(sort); server & seq 9`. Waiting for it would not help.
   [[nodiscard]] bool has_stuck_filter(const std::vector<Descendant>& left) const;
@@ -53,7 +53,7 @@ class Stragglers {
   Instant::duration worked_{};  // The time since the exit, less that in which the output was held back.
   std::uint64_t bytes_ = 0;
   std::set<pid_t> filters_;  // A filter may close its stdin before it has finished.
-  bool has_filter_ = false;
+  bool filter_has_work_ = false;
 };
 
 }  // namespace sandmoat::guest

@@ -4,7 +4,18 @@ import pytest
 from repositories import make_repository, shell, state_of, write_files
 
 SECRET = "s3cr3t"
-UNTRACKED = [".env", "api/.env.local", "deploy/ID_RSA", "tls.key", ".aws/credentials", "inner/.npmrc", "module/.netrc"]
+UNTRACKED = [
+    "prod.env",
+    ".env-prod",
+    ".env~",
+    ".env",
+    "api/.env.local",
+    "deploy/ID_RSA",
+    "tls.key",
+    ".aws/credentials",
+    "inner/.npmrc",
+    "module/.netrc",
+]
 LOOK = f"grep -rl {SECRET} . | sort; true"
 
 

@@ -141,6 +141,10 @@ def test_a_binary_patch_applies_where_ids_are_of_sha256(sandmoat):
     assert applied(sandmoat) == [" M a"]
 
 
+def test_a_patch_and_a_bundle_cannot_share_a_file(sandmoat, repo):
+    assert "same file" in sandmoat.fails("run", "--in", "repo", "--patch", "x", "--bundle", "./x", "--", "true")
+
+
 def test_a_bundle_of_a_repository_that_the_run_made(sandmoat):
     write_files(sandmoat.folder, {"repo/a": "1\n"})
     sandmoat.sh("cd repo; git init -qb main; git add a; git commit -qm made", *BUNDLE)

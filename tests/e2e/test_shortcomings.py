@@ -21,6 +21,11 @@ def test_a_filter_that_does_not_finish_is_named_and_fails_the_run(sandmoat):
     assert "still running" in said and "sleep" in said
 
 
+def test_a_server_that_ignores_a_pipe_on_its_stdin_does_not_fail_the_run(sandmoat):
+    code = "from subprocess import *; Popen(['sleep', '90'], stdin=PIPE)"
+    assert "still running" in sandmoat.python(code, "--out", "got").err
+
+
 def test_a_background_job_that_is_killed_is_named(sandmoat):
     result = sandmoat.sh("sleep 90 & echo ok", "--out", "got")
     assert (result.out, "still running" in result.err, "sleep" in result.err) == ("ok\n", True, True)

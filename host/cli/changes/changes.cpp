@@ -26,6 +26,10 @@ Changes::Changes(const Options& options, std::vector<Input> inputs) : inputs_(st
     folder_ = open_local_folder(*folder);
   }
   if (patch) {
+    const auto bundle = options.value("--bundle");
+    if (bundle && fs::weakly_canonical(fs::absolute(*bundle)) == fs::weakly_canonical(fs::absolute(*patch))) {
+      throw Error(code::invalid, "`--patch` and `--bundle` name the same file, so one would replace the other");
+    }
     patch_.emplace(*patch);
     patch_target_ = find_patch_target(inputs_, root_);
   }

@@ -12,9 +12,10 @@ namespace sandmoat::host::cli {
 namespace {
 
 // docs/reference/cli.md shows these lists.
-constexpr std::array secret_files{
-    ".env",   ".env.*", ".envrc",   ".netrc",     ".npmrc", ".pypirc", ".pgpass", ".git-credentials",
-    "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "*.key",  "*.p12",   "*.pfx"};
+constexpr std::array secret_files{"*.env",  ".env.*", ".env-*",   ".env~",      ".envrc",
+                                  ".netrc", ".npmrc", ".pypirc",  ".pgpass",    ".git-credentials",
+                                  "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "*.key",
+                                  "*.p12",  "*.pfx"};
 constexpr std::array sample_files{".env.example", ".env.sample", ".env.template"};
 constexpr std::array secret_folders{".ssh", ".aws", ".kube", ".gnupg"};
 constexpr std::array cache_names{"__pycache__", "*.pyc",        ".pytest_cache", ".mypy_cache", ".ruff_cache",

@@ -16,7 +16,7 @@ Globs = str | Iterable[str]
 
 # These are the lists of `--in`, and a test compares the two.
 SECRET_FILES = (
-    *(".env", ".env.*", ".envrc", ".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials"),
+    *("*.env", ".env.*", ".env-*", ".env~", ".envrc", ".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials"),
     *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "*.key", "*.p12", "*.pfx"),
 )
 SAMPLE_FILES = (".env.example", ".env.sample", ".env.template")
