@@ -23,7 +23,7 @@ class Runs {
  public:
   static constexpr std::chrono::seconds artifact_grace{60};
   /// How long a takeover is tried again, if the sandbox is running and cannot be connected to.
-  static constexpr std::chrono::seconds takeover_timeout{30};
+  static constexpr std::chrono::seconds takeover_timeout{15};
 
   Runs(const Parts& parts, Projects& projects, Broker& broker, Callers& callers, Pool& pool)
       : parts_(parts), projects_(projects), broker_(broker), callers_(callers), pool_(pool) {}

@@ -98,6 +98,7 @@ struct Health {
   // Both are 0 where the guest cannot see its cgroup.
   std::uint64_t cpu_milliseconds = 0;
   std::uint64_t memory_peak = 0;
+  std::uint32_t protocol = version;
 };
 /// Tries to connect to both, each an address and a port. Answered by `Reach`.
 struct Probe {
@@ -207,7 +208,7 @@ template <> struct Members<tree::Kind> { static constexpr auto last = tree::Kind
 template <> struct Members<Failure> { static auto of(auto& m) { return std::tie(m.code, m.message); } };
 template <> struct Members<Configure> { static auto of(auto& m) { return std::tie(m.protocol, m.env, m.gateway, m.key); } };
 template <> struct Members<Attest> { static auto of(auto& m) { return std::tie(m.sandbox, m.bootstrap); } };
-template <> struct Members<Health> { static auto of(auto& m) { return std::tie(m.disk_full, m.cpu_milliseconds, m.memory_peak); } };
+template <> struct Members<Health> { static auto of(auto& m) { return std::tie(m.disk_full, m.cpu_milliseconds, m.memory_peak, m.protocol); } };
 template <> struct Members<Probe> { static auto of(auto& m) { return std::tie(m.gateway, m.canary); } };
 template <> struct Members<Reach> { static auto of(auto& m) { return std::tie(m.gateway, m.canary); } };
 template <> struct Members<Start> { static auto of(auto& m) { return std::tie(m.id, m.command, m.timeout_milliseconds); } };

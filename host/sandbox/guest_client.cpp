@@ -97,6 +97,7 @@ std::unique_ptr<Link> GuestClient::open(const std::stop_token& stop) {
 }
 
 void GuestClient::resume() {
+  if (health().protocol != wire::version) throw Error(code::unsupported, "its guest is that of another release");
   for (const ProcessStatus& process : list()) number_after(process.id);
 }
 

@@ -99,7 +99,7 @@ NEED_A_QUIET_NODE = """
     test_a_flood_of_requests_does_not_keep_a_thread_from_other_sandboxes
 """
 TOUCHES_ITS_HOST = re.compile(
-    r"serve\(|outside|sandmoat\.(configure|state|started)|server\.(process|log|port|url)|\"ls\""
+    r"serve\(|outside|Flaky|sandmoat\.(configure|state|started)|server\.(process|log|port|url)|\"ls\""
 )
 
 

@@ -1,5 +1,8 @@
 """Nothing leaves the drive unless someone asked for that."""
 
+import re
+from pathlib import Path
+
 import pytest
 from support import MiB, eventually
 from test_drive import dav, drive, listed, url  # noqa: F401
@@ -129,6 +132,13 @@ def test_a_folder_is_not_removed_as_empty_while_the_index_lacks_its_file(drive, 
     (tmp_path / "files/folder/listed").touch()
     drive.behind(tmp_path / "files")
     server = drive.serve()
+    run = server.create(drive="write", env=ONCE)
     server.request("DELETE", url("folder/listed"))
-    assert "not empty" in server.request("DELETE", url("folder"), status=409).json["detail"]
-    assert "not empty" in server.create(drive="write", env=ONCE).exec("rclone rmdir drive:folder")["stderr"]
+    refusals = [server.open("DELETE", url("folder")).read().decode(), run.exec("rclone rmdir drive:folder")["stderr"]]
+    if drive.s3:
+        # A bucket has no folders of its own, so after the next scan this one is not found.
+        assert all(re.search("not empty|not.found", refusal) for refusal in refusals)
+        assert ".sandmoat-notes" in drive.s3.rclone("lsf", "-R", f"s3:drives/{drive.settings['prefix']}").stdout
+    else:
+        assert all("not empty" in refusal for refusal in refusals)
+        assert Path(drive.settings["folder"], "default/files/folder/.sandmoat-notes").exists()
