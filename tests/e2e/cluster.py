@@ -20,7 +20,8 @@ HOST_IMAGE = os.environ.get("SANDMOAT_TEST_HOST_IMAGE", f"localhost/sandmoat-hos
 SANDBOX_IMAGE = os.environ.get("SANDMOAT_TEST_SANDBOX_IMAGE", f"localhost/sandmoat-sandbox:{VERSION}")
 SMALL_REQUESTS = {"cpu_request_percent": 1, "memory_request_percent": 1}  # One small node takes every test's Pods.
 WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
-ports = itertools.count(10_000 + WORKER * 2000, 3)
+# They lie above the ports of Kubernetes' own programs, and below those that the kernel hands out.
+ports = itertools.count(20_000 + WORKER * 2000, 3)
 
 
 def merged(below, above):

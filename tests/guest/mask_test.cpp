@@ -81,16 +81,19 @@ TEST(Mask, KnowsWhereArgumentsEnd) {
             (Words{"sh", "-cu", "TOKEN=*** make a:b", "--token", "--next", ""}));
 }
 
-// Reading the rest of the text again at each repeat would take minutes.
+// If the rest of the text were read again at each repeat, one long text would cost 64 times as much as its 64 parts.
 TEST(Mask, TakesLinearTime) {
   for (const std::string_view piece :
        {"a", "a://", "a://b:", "-u=", "-u ", "-u \"", "-u \\'", "-ua:", "token=$A,", "token=\"$A ", "cookie:$A ",
         "cookie:\"$A", "Bearer ", "\\", "token ", " ", "a://b:c/", "token: $A;"}) {
-    std::string text;
-    while (text.size() < MiB / 2) text += piece;
-    const std::clock_t began = std::clock();
-    masked(text);
-    EXPECT_LT(std::clock() - began, 3 * CLOCKS_PER_SEC) << piece;
+    const auto cpu_time = [&](std::size_t size, int repeats) {
+      std::string text;
+      while (text.size() < size) text += piece;
+      const std::clock_t began = std::clock();
+      for (int done = 0; done < repeats; ++done) masked(text);
+      return std::clock() - began;
+    };
+    EXPECT_LT(cpu_time(256 * KiB, 1), (8 * cpu_time(4 * KiB, 64)) + (CLOCKS_PER_SEC / 20)) << piece;
   }
 }
 
