@@ -31,9 +31,17 @@ class ProcessOutput : public Reader {
         part_ = std::move(part);
         return size;
       }
-      ended_ = client_.is_embedded() || offset_ == part_offset_;
+      ended_ = client_.is_embedded() || (offset_ == part_offset_ && confirm_end());
     }
     return 0;
+  }
+
+  // An empty part marks the end, but a proxy can make a cut look the same. Throws if that has happened.
+  [[nodiscard]] bool confirm_end() const {
+    const std::size_t slash = path_.rfind('/');
+    const Json process = client_.call("GET", path_.substr(0, slash), {}, stop_);
+    if (process.at("running") == false && process.at(path_.substr(slash + 1) + "_bytes") <= offset_) return true;
+    throw Error(code::unavailable, "the command's output was cut short");
   }
 
   std::unique_ptr<Reader> next_part() {

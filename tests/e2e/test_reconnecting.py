@@ -5,7 +5,7 @@ import random
 import re
 
 import pytest
-from flaky import Flaky
+from flaky import Fault, Flaky
 from support import MiB, eventually
 
 
@@ -68,6 +68,13 @@ def test_one_dropped_connection_costs_nothing(sandmoat, server, request_line):
         assert not relay.cuts
     assert (result.out, result.err, (sandmoat.folder / "got/a").read_text()) == ("hi\n", "", "hi\n")
     assert endings(server) == ["requested"]
+
+
+def test_a_cut_that_a_proxy_turns_into_an_empty_answer_is_not_the_end_of_the_output(sandmoat, server, run):
+    with Flaky(server) as relay:
+        relay.cuts.append((b"/stdout", Fault(request_bytes=0, page=b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")))
+        assert sandmoat("exec", "--server", relay.url, run.id, "--", "echo", "hi").out == "hi\n"
+        assert not relay.cuts
 
 
 def test_a_quiet_command_outlasts_any_number_of_idle_timeouts(sandmoat, server, run):
