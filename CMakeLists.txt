@@ -44,6 +44,13 @@ function(sandmoat_add_static_helper name)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${SANDMOAT_HELPER_DIR} SANDMOAT_STATIC ON)
 endfunction()
 
+# Sets `variable` to the C++ sources in these folders, in the order of their names.
+function(sandmoat_sources variable)
+  list(TRANSFORM ARGN APPEND /*.cpp)
+  file(GLOB found CONFIGURE_DEPENDS ${ARGN})
+  set(${variable} ${found} PARENT_SCOPE)
+endfunction()
+
 # For code that spends its time in system calls. A lower optimisation level there shortens the first build.
 function(sandmoat_optimise_at level)
   foreach(target ${ARGN})
@@ -66,10 +73,12 @@ find_package(SQLite3 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_subdirectory(sdk)
+add_subdirectory(protocol)
 add_subdirectory(guest)
 add_subdirectory(plugins)
 add_subdirectory(core)
 add_subdirectory(host)
+add_subdirectory(cli)
 add_subdirectory(deploy)
 
 # All that `sandmoat run` can need without a configuration file. scripts/run starts with these.

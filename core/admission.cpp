@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include <sandmoat/digest.hpp>
+#include <sandmoat/random.hpp>
+
 #include "core/document.hpp"
 #include "core/grants.hpp"
-#include "core/secrets.hpp"
 
 namespace sandmoat::core {
 namespace {
@@ -127,7 +129,7 @@ std::string fingerprint(const Template& base, const Project& project, const Poli
                        write(model.max_output_tokens)});
     }
   }
-  return sha256(to_text(parts));
+  return sha256_hex(to_text(parts));
 }
 
 const Template& find_template(const Policy& policy, const std::string& name) {

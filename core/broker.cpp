@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "core/secrets.hpp"
+#include <sandmoat/digest.hpp>
+#include <sandmoat/random.hpp>
 
 namespace sandmoat::core {
 namespace {
@@ -26,7 +27,7 @@ auto essentials(const Sandbox& s) {
 
 std::string Broker::open(const Run& run) {
   std::string bootstrap = random_secret("smb_");
-  parts_.store.epochs().open({.bootstrap_hash = sha256(bootstrap),
+  parts_.store.epochs().open({.bootstrap_hash = sha256_hex(bootstrap),
                               .run = run.id,
                               .project = run.project,
                               .sandbox = run.sandbox,
@@ -39,7 +40,7 @@ Lease Broker::attest(const Proof& proof) {
   Runtime& runtime = parts_.runtime;
 
   // The bootstrap value is pending, unexpired and made for this sandbox.
-  Epoch epoch = found(epochs.find(sha256(proof.bootstrap)), "the bootstrap value is unknown");
+  Epoch epoch = found(epochs.find(sha256_hex(proof.bootstrap)), "the bootstrap value is unknown");
   require(epoch.state == Epoch::State::pending, "the bootstrap value is used or revoked");
   require(parts_.host.now() < epoch.expires_at, "the bootstrap value has expired");
   require(epoch.sandbox == proof.sandbox, "the bootstrap value was made for another sandbox");
@@ -74,7 +75,7 @@ Lease Broker::attest(const Proof& proof) {
   Lease lease{random_secret("smc_"), parts_.policy->identity.lease};
   epoch.uid = sandbox.uid;
   epoch.address = sandbox.address;
-  epoch.token_hash = sha256(lease.capability);
+  epoch.token_hash = sha256_hex(lease.capability);
   epoch.expires_at = parts_.host.now() + lease.length;
   require(epochs.activate(epoch), "the epoch or its address was taken during the handshake");
   return lease;
@@ -83,7 +84,7 @@ Lease Broker::attest(const Proof& proof) {
 Lease Broker::renew(const std::string& capability, const std::string& source) {
   const Time now = parts_.host.now();
   const Duration length = parts_.policy->identity.lease;
-  require(parts_.store.epochs().renew(sha256(capability), source, now, now + length), "there is no such lease");
+  require(parts_.store.epochs().renew(sha256_hex(capability), source, now, now + length), "there is no such lease");
   return {capability, length};
 }
 

@@ -1,7 +1,9 @@
 #include "core/callers.hpp"
 
+#include <sandmoat/digest.hpp>
+#include <sandmoat/random.hpp>
+
 #include "core/grants.hpp"
-#include "core/secrets.hpp"
 
 namespace sandmoat::core {
 namespace {
@@ -16,7 +18,7 @@ std::optional<Identity> Callers::identify(const std::string& address, const std:
   // An entry's life counts from before the store is read, so a slow read cannot stretch it.
   const Time asked = parts_.host.now();
   const IdentityPolicy policy = parts_.policy->identity;
-  const std::string entry = policy.enabled ? address : address + " " + sha256(key);
+  const std::string entry = policy.enabled ? address : address + " " + sha256_hex(key);
   std::unique_lock lock(mutex_);
   // In the second half of its life an entry is renewed, so that open connections need not wait for that at its end.
   if (const auto hit = cache_.find(entry); hit != cache_.end() && asked + policy.cache / 2 < hit->second.valid_until) {
@@ -55,7 +57,7 @@ std::optional<Identity> Callers::look_up(const std::string& address, const std::
   if (!record) return std::nullopt;
   const Run run = from_record(*record);
   // A key that has leaked to another sandbox is no good there.
-  if (run.ending || run.address != address || (!policy.enabled && run.key_hash != sha256(key))) return std::nullopt;
+  if (run.ending || run.address != address || (!policy.enabled && run.key_hash != sha256_hex(key))) return std::nullopt;
   return Identity{run.id,
                   run.project,
                   run.task,

@@ -9,9 +9,8 @@
 
 #include <boost/dll/shared_library.hpp>
 
-#include <sandmoat/fd.hpp>
-
-#include "core/secrets.hpp"
+#include <sandmoat/descriptors.hpp>
+#include <sandmoat/digest.hpp>
 
 namespace sandmoat::core {
 namespace {
@@ -87,7 +86,7 @@ LoadedPlugin Catalogue::load(const PluginChoice& choice, std::string_view kind) 
   if (!choice.sha256.empty()) {
     // The file that was hashed is the one that is loaded. It stays open, since the loader knows a library by its name.
     source = "/proc/self/fd/" + std::to_string(file.release());
-    const std::string actual = sha256(read_file(source, 1 * GiB).value_or(""));
+    const std::string actual = sha256_hex(read_file(source, 1 * GiB).value_or(""));
     if (actual != choice.sha256) {
       throw Error(code::invalid, path + " has the SHA-256 " + actual + ", but is pinned to " + choice.sha256);
     }

@@ -57,7 +57,7 @@ HttpResponse Gate::serve(const Identity& caller, const HttpRequest& request, con
     if (known != nullptr && known->code() != code::unavailable && known->code() != code::internal) throw;
     if (!request.stop.stop_requested()) parts_.host.log(LogLevel::warning, subject + ": " + error.what());
   } catch (...) {
-    parts_.host.log(LogLevel::warning, subject + ": " + no_exception().what());
+    parts_.host.log(LogLevel::warning, subject + ": " + unknown_exception().what());
   }
   throw Error(code::unavailable, subject + " has failed; the host's log says why");
 }
@@ -110,7 +110,7 @@ void Gate::release(const Identity& caller, std::int64_t tokens) {
 void Gate::spend(const Identity& caller, const Spending& spending) {
   {
     const std::scoped_lock lock(mutex_);
-    debts_.push_back({caller.project, caller.run, spending});
+    uncounted_.push_back({caller.project, caller.run, spending});
   }
   catch_up();
 }
@@ -119,16 +119,18 @@ void Gate::spend(const Identity& caller, const Spending& spending) {
 bool Gate::catch_up() {
   const std::scoped_lock lock(mutex_);
   return parts_.attempt("counting tokens", [&] {
-    for (; !debts_.empty(); debts_.pop_front()) {
-      const Debt& debt = debts_.front();
-      const Json data{{"model", debt.spending.model},
-                      {"input_tokens", debt.spending.tokens.input},
-                      {"output_tokens", debt.spending.tokens.output},
-                      {"estimated", debt.spending.estimated}};
-      parts_.journal.record(debt.project, debt.run, {Note("usage", data, debt.run)}, [&](std::span<Event> events) {
-        parts_.store.runs().spend(debt.project, debt.run, today(parts_.host), debt.spending.tokens, events);
-        return true;
-      });
+    for (; !uncounted_.empty(); uncounted_.pop_front()) {
+      const UncountedSpending& spending = uncounted_.front();
+      const Json data{{"model", spending.spending.model},
+                      {"input_tokens", spending.spending.tokens.input},
+                      {"output_tokens", spending.spending.tokens.output},
+                      {"estimated", spending.spending.estimated}};
+      parts_.journal.record(spending.project, spending.run, {Note("usage", data, spending.run)},
+                            [&](std::span<Event> events) {
+                              parts_.store.runs().spend(spending.project, spending.run, today(parts_.host),
+                                                        spending.spending.tokens, events);
+                              return true;
+                            });
     }
   });
 }

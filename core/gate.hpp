@@ -30,7 +30,7 @@ class Gate : public Gatekeeper {
   bool catch_up();
 
  private:
-  struct Debt {
+  struct UncountedSpending {
     std::string project;
     std::string run;
     Spending spending;
@@ -49,7 +49,7 @@ class Gate : public Gatekeeper {
   Projects& projects_;
   const Services& services_;
   std::mutex mutex_;
-  std::deque<Debt> debts_;
+  std::deque<UncountedSpending> uncounted_;
   std::mutex reserving_;
   std::mutex reserved_mutex_;
   std::map<std::string, std::int64_t> reserved_by_run_;

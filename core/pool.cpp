@@ -1,9 +1,10 @@
 #include "core/pool.hpp"
 
+#include <sandmoat/random.hpp>
+
 #include "core/admission.hpp"
 #include "core/grants.hpp"
 #include "core/json.hpp"
-#include "core/secrets.hpp"
 
 namespace sandmoat::core {
 namespace {
@@ -50,7 +51,7 @@ bool Pool::owns(const std::string& name) {
 void Pool::tick() {
   const std::scoped_lock lock(mutex_);
   const auto policy = parts_.policy.get();
-  const bool in_use = policy->pool.size > 0 || !shelves_.empty() || !members_.empty();
+  const bool in_use = policy->pool.size > 0 || !groups_.empty() || !members_.empty();
   // Projects change in the store without a word, so the plan is also made anew every second.
   if (!in_use || plan_posted_) return;
   if (policy == planned_ && parts_.host.now() < plan_at_) return restock();
@@ -67,52 +68,52 @@ void Pool::tick() {
 void Pool::shutdown() {
   const std::scoped_lock lock(mutex_);
   stopping_ = true;
-  shelves_.clear();
+  groups_.clear();
   restock();
 }
 
 void Pool::plan() {
   const std::scoped_lock one_at_a_time(planning_);
   const auto policy = parts_.policy.get();
-  std::map<Key, Shelf> shelves;
+  std::map<Key, Group> groups;
   for (const auto& id : policy->pool.size > 0 ? policy->pool.projects : std::vector<std::string>()) {
     const auto project = projects_.find(id);
     for (const auto& [name, base] : policy->templates) {
       if (project && !may_use(*project, name)) continue;
-      Shelf& shelf = shelves[{id, name}] = {.size = policy->pool.size};
+      Group& group = groups[{id, name}] = {.size = policy->pool.size};
       try {
         if (!project) throw Error(code::not_found, "there is no project '" + id + "'");
-        shelf.spec = spec_for(base, *project, *policy);
-        shelf.spec.resources =
+        group.spec = spec_for(base, *project, *policy);
+        group.spec.resources =
             admit({.id = "plan", .template_name = name}, *project, *policy, parts_.runtime, Time()).resources;
-        shelf.built_from = fingerprint(base, *project, *policy);
-        shelf.models = models_for(*project, *policy);
+        group.built_from = fingerprint(base, *project, *policy);
+        group.models = models_for(*project, *policy);
       } catch (const Error& error) {
-        shelf.error = error.what();
+        group.error = error.what();
       }
     }
   }
   const std::scoped_lock lock(mutex_);
   if (stopping_) return;
-  for (auto& [key, shelf] : shelves) {
-    const Shelf& before = shelves_[key];
-    if (shelf.built_from.empty() && shelf.error != before.error) {
-      parts_.host.log(LogLevel::warning, "the pool of " + key.first + "/" + key.second + ": " + shelf.error);
+  for (auto& [key, group] : groups) {
+    const Group& before = groups_[key];
+    if (group.built_from.empty() && group.error != before.error) {
+      parts_.host.log(LogLevel::warning, "the pool of " + key.first + "/" + key.second + ": " + group.error);
     }
-    if (shelf.built_from.empty() || before.built_from != shelf.built_from ||
-        before.spec.resources != shelf.spec.resources) {
+    if (group.built_from.empty() || before.built_from != group.built_from ||
+        before.spec.resources != group.spec.resources) {
       continue;
     }
-    std::tie(shelf.failures, shelf.retry_at, shelf.error) = std::tie(before.failures, before.retry_at, before.error);
+    std::tie(group.failures, group.retry_at, group.error) = std::tie(before.failures, before.retry_at, before.error);
   }
-  shelves_ = std::move(shelves);
+  groups_ = std::move(groups);
   planned_ = policy;
 }
 
 // Null if the pool no longer wants a sandbox like this one.
-Pool::Shelf* Pool::shelf_of(const Member& member) {
-  const auto found = shelves_.find(member.key);
-  const bool current = found != shelves_.end() && found->second.built_from == member.built_from &&
+Pool::Group* Pool::group_of(const Member& member) {
+  const auto found = groups_.find(member.key);
+  const bool current = found != groups_.end() && found->second.built_from == member.built_from &&
                        found->second.spec.resources == member.warm.resources;
   return current ? &found->second : nullptr;
 }
@@ -124,33 +125,33 @@ void Pool::restock() {
   std::int64_t all_filling = 0;
   for (auto at = members_.begin(); at != members_.end();) {
     Member& member = at->second;
-    Shelf* shelf = shelf_of(member);
-    const bool current = shelf != nullptr;
-    const bool wanted = current && ++stock[member.key] <= shelf->size;
+    Group* group = group_of(member);
+    const bool current = group != nullptr;
+    const bool wanted = current && ++stock[member.key] <= group->size;
     if (member.phase == Phase::starting) {
       ++all_filling;
       ++filling[member.key];
       if (!current || now >= member.since + start_limit) member.starting.request_stop();
     } else if (member.phase == Phase::ready && !wanted) {
-      at = discard(at, current || !shelves_.contains(member.key) ? "not_wanted" : "template_changed");
+      at = discard(at, current || !groups_.contains(member.key) ? "not_wanted" : "template_changed");
       continue;
-    } else if (wanted && now >= member.since + proving_time && member.since >= shelf->retry_at) {
-      shelf->failures = 0;
+    } else if (wanted && now >= member.since + proving_time && member.since >= group->retry_at) {
+      group->failures = 0;
     }
     ++at;
   }
 
-  for (const auto& [key, shelf] : shelves_) {
-    if (shelf.built_from.empty()) continue;
+  for (const auto& [key, group] : groups_) {
+    if (group.built_from.empty()) continue;
     // A template that has been failing is tried with one sandbox at a time.
-    while (stock[key] < shelf.size && now >= shelf.retry_at && all_filling < max_filling &&
-           (shelf.failures == 0 || filling[key] == 0)) {
+    while (stock[key] < group.size && now >= group.retry_at && all_filling < max_filling &&
+           (group.failures == 0 || filling[key] == 0)) {
       const std::string name = random_name("pool-");
       const Member& member = members_[name] = {.key = key,
-                                               .built_from = shelf.built_from,
+                                               .built_from = group.built_from,
                                                .since = now,
-                                               .warm = {.name = name, .resources = shelf.spec.resources}};
-      parts_.executor.post([this, member, wanted = shelf, policy = planned_] {
+                                               .warm = {.name = name, .resources = group.spec.resources}};
+      parts_.executor.post([this, member, wanted = group, policy = planned_] {
         fill(member.warm.name, member.key, *policy, wanted, member.starting.get_token());
       });
       ++stock[key];
@@ -160,7 +161,7 @@ void Pool::restock() {
   }
 }
 
-void Pool::fill(const std::string& name, const Key& key, const Policy& policy, const Shelf& wanted,
+void Pool::fill(const std::string& name, const Key& key, const Policy& policy, const Group& wanted,
                 const std::stop_token& stop) {
   std::string gateway;
   std::string failure;
@@ -177,19 +178,19 @@ void Pool::fill(const std::string& name, const Key& key, const Policy& policy, c
   } catch (const std::exception& error) {
     failure = std::string("it did not start: ") + error.what();
   } catch (...) {
-    failure = std::string("it did not start: ") + no_exception().what();
+    failure = std::string("it did not start: ") + unknown_exception().what();
   }
   const std::scoped_lock lock(mutex_);
   const auto member = members_.find(name);
   if (!failure.empty() || stop.stop_requested()) {
     back_off(member->second, failure.empty() ? "it did not start in time" : failure);
-    discard(member, shelf_of(member->second) != nullptr ? "start_failed" : "not_wanted");
+    discard(member, group_of(member->second) != nullptr ? "start_failed" : "not_wanted");
     return;
   }
   member->second.phase = Phase::ready;
   member->second.since = parts_.host.now();
   member->second.warm.gateway = gateway;
-  if (Shelf* shelf = shelf_of(member->second)) shelf->error.clear();
+  if (Group* group = group_of(member->second)) group->error.clear();
   if (stopping_) discard(member, "not_wanted");
 }
 
@@ -204,12 +205,12 @@ void Pool::lost(const Loss& loss) {
 }
 
 void Pool::back_off(const Member& member, const std::string& error) {
-  if (shelf_of(member) == nullptr) return;
-  Shelf& shelf = shelves_.at(member.key);
+  if (group_of(member) == nullptr) return;
+  Group& group = groups_.at(member.key);
   const Time now = parts_.host.now();
-  shelf.error = error;
-  if (now < shelf.retry_at) return;  // Sandboxes that fail together count once.
-  shelf.retry_at = now + std::min<Duration>(std::chrono::seconds(1 << std::min(shelf.failures++, 6)), longest_backoff);
+  group.error = error;
+  if (now < group.retry_at) return;  // Sandboxes that fail together count once.
+  group.retry_at = now + std::min<Duration>(std::chrono::seconds(1 << std::min(group.failures++, 6)), longest_backoff);
   parts_.host.log(LogLevel::warning, "the pool of " + member.key.first + "/" + member.key.second + ": " + error);
 }
 
@@ -239,10 +240,10 @@ std::vector<Pool::Status> Pool::status() {
   parts_.attempt("the pool", [this] { plan(); });
   const std::scoped_lock lock(mutex_);
   std::vector<Status> all;
-  for (const auto& [key, shelf] : shelves_) {
-    Status& status = all.emplace_back(Status{key.first, key.second, shelf.size, 0, shelf.error});
+  for (const auto& [key, group] : groups_) {
+    Status& status = all.emplace_back(Status{key.first, key.second, group.size, 0, group.error});
     for (const auto& [name, member] : members_) {
-      if (member.phase == Phase::ready && shelf_of(member) == &shelf) ++status.ready;
+      if (member.phase == Phase::ready && group_of(member) == &group) ++status.ready;
     }
   }
   return all;
@@ -251,7 +252,7 @@ std::vector<Pool::Status> Pool::status() {
 std::int64_t Pool::ready() {
   const std::scoped_lock lock(mutex_);
   return std::ranges::count_if(members_, [&](const auto& entry) {
-    return entry.second.phase == Phase::ready && shelf_of(entry.second) != nullptr;
+    return entry.second.phase == Phase::ready && group_of(entry.second) != nullptr;
   });
 }
 

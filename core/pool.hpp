@@ -52,7 +52,7 @@ class Pool {
 
  private:
   using Key = std::pair<std::string, std::string>;  // Project and template.
-  struct Shelf {
+  struct Group {
     std::string built_from;  // Empty if nothing can be built, and then `error` says why.
     SandboxSpec spec;        // With what a run of the project gets if it asks for nothing.
     std::vector<Model> models;
@@ -72,16 +72,16 @@ class Pool {
   };
   using Members = std::map<std::string, Member>;
 
-  /// Works out the shelves from the policy and the projects. It reads the store.
+  /// Works out the groups from the policy and the projects. It reads the store.
   void plan();
 
   // These need the mutex held.
-  [[nodiscard]] Shelf* shelf_of(const Member& member);
+  [[nodiscard]] Group* group_of(const Member& member);
   void restock();
   void back_off(const Member& member, const std::string& error);
   Members::iterator discard(Members::iterator member, const std::string& reason);
 
-  void fill(const std::string& name, const Key& key, const Policy& policy, const Shelf& wanted,
+  void fill(const std::string& name, const Key& key, const Policy& policy, const Group& wanted,
             const std::stop_token& stop);
   void note(const Key& key, const std::string& name, State state, const std::string& reason);
 
@@ -92,7 +92,7 @@ class Pool {
   bool plan_posted_ = false;
   Time plan_at_;
   std::shared_ptr<const Policy> planned_;
-  std::map<Key, Shelf> shelves_;
+  std::map<Key, Group> groups_;
   Members members_;
   bool stopping_ = false;
 };

@@ -16,7 +16,7 @@ namespace sandmoat::core {
 struct Crash {};
 
 /// Within `catch (...)`: what stands in for anything that a plugin throws and that is no `std::exception`.
-inline Error no_exception() {
+inline Error unknown_exception() {
   try {
     throw;
   } catch (const Crash&) {
@@ -36,7 +36,7 @@ inline std::optional<Error> error_from(const std::function<void()>& step) {
   } catch (const std::exception& error) {
     return Error(code::internal, error.what());
   } catch (...) {
-    return no_exception();
+    return unknown_exception();
   }
 }
 

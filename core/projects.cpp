@@ -1,7 +1,9 @@
 #include "core/projects.hpp"
 
+#include <sandmoat/digest.hpp>
+#include <sandmoat/random.hpp>
+
 #include "core/document.hpp"
-#include "core/secrets.hpp"
 
 namespace sandmoat::core {
 
@@ -206,7 +208,7 @@ Projects::NewKey Projects::create_key(const std::string& project, const std::str
     throw Error(code::limit_reached, "the project has 1000 keys; revoke some");
   }
   NewKey key{.secret = random_secret("smk_")};
-  key.record = {random_name("key-"), project, name, sha256(key.secret), now, expires_at};
+  key.record = {random_name("key-"), project, name, sha256_hex(key.secret), now, expires_at};
   parts_.journal.record(project, "", {Note("key.created", {{"id", key.record.id}, {"name", name}}, actor)},
                         [&](std::span<Event> events) {
                           parts_.store.projects().add_key(key.record, events);
@@ -216,7 +218,7 @@ Projects::NewKey Projects::create_key(const std::string& project, const std::str
 }
 
 std::optional<KeyRecord> Projects::authenticate(const std::string& secret) {
-  auto key = parts_.store.projects().find_key(sha256(secret));
+  auto key = parts_.store.projects().find_key(sha256_hex(secret));
   if (!key || revocations_.refuses(*key)) return std::nullopt;
   if ((key->expires_at && *key->expires_at <= parts_.host.now()) || !find(key->project)) return std::nullopt;
   return key;

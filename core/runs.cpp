@@ -1,5 +1,7 @@
 #include "core/runs.hpp"
 
+#include <sandmoat/scope_guard.hpp>
+
 #include "core/grants.hpp"
 #include "core/json.hpp"
 
@@ -96,15 +98,15 @@ bool Runs::drives(const std::string& id) {
   return !handle->taking_over;
 }
 
-std::shared_ptr<void> Runs::use(const std::string& id) {
+ScopeGuard Runs::use(const std::string& id) {
   const Handle handle = require_held(id);
   const std::scoped_lock lock(handle->mutex);
   ++handle->users;
-  return {nullptr, [this, handle](void* /*nothing*/) {
-            const std::scoped_lock done(handle->mutex);
-            --handle->users;
-            handle->last_used = parts_.host.now();
-          }};
+  return ScopeGuard([this, handle] {
+    const std::scoped_lock done(handle->mutex);
+    --handle->users;
+    handle->last_used = parts_.host.now();
+  });
 }
 
 Run Runs::update(const std::string& id, const Change& change, const std::string& actor) {

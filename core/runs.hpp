@@ -6,6 +6,8 @@
 #include <memory>
 #include <mutex>
 
+#include <sandmoat/scope_guard.hpp>
+
 #include "core/admission.hpp"
 #include "core/broker.hpp"
 #include "core/callers.hpp"
@@ -41,7 +43,7 @@ class Runs {
   /// Whether this host drives the run, and has finished taking it over.
   bool drives(const std::string& id);
   /// Keeps the run from being idle for as long as the result is held.
-  std::shared_ptr<void> use(const std::string& id);
+  ScopeGuard use(const std::string& id);
   Run update(const std::string& id, const Change& change, const std::string& actor);
   /// Denies the run and kills its processes; deletion follows. Returns once the run is `revoked`, or after
   /// `record_wait` with the state that the store still has. May be repeated.

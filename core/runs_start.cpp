@@ -1,8 +1,9 @@
 // From a request to a ready run: out of the pool if a sandbox there passes the claim's checks, or else on demand.
+#include <sandmoat/digest.hpp>
+
 #include "core/grants.hpp"
 #include "core/json.hpp"
 #include "core/runs.hpp"
-#include "core/secrets.hpp"
 
 namespace sandmoat::core {
 namespace {
@@ -15,7 +16,7 @@ Ending start_failure(const std::exception& error) {
 }
 
 // It leaves a host the time to end the run itself, and its caller the time to read the artifacts.
-std::optional<Time> backstop_of(const Run& run) {
+std::optional<Time> hard_deadline_of(const Run& run) {
   if (!run.latest_expiry) return std::nullopt;
   return *run.latest_expiry + 2 * Runs::artifact_grace;
 }
@@ -35,7 +36,7 @@ Run snapshot(Held& held) {
 std::string issue_key(Run& run) {
   if (run.identity) return "";
   std::string key = Callers::make_key(run.id);
-  run.key_hash = sha256(key);
+  run.key_hash = sha256_hex(key);
   return key;
 }
 
@@ -108,7 +109,7 @@ void Runs::start(const Handle& held) {
     decide_end(*held, start_failure(error));
   } catch (...) {
     if (!lock) lock.lock();
-    decide_end(*held, start_failure(no_exception()));
+    decide_end(*held, start_failure(unknown_exception()));
   }
   if (const auto loss = held->loss; loss && loss->sandbox == held->run.sandbox) {
     decide_end(*held, {loss->reason, loss->detail});
@@ -127,7 +128,7 @@ void Runs::claim(Held& held, Launch& launch, const Pool::Warm& warm) {
   try {
     const auto sandbox = parts_.runtime.inspect(warm.name);
     if (!sandbox || !sandbox->running || sandbox->deleting) throw Error(code::sandbox_failed, "it is not running");
-    parts_.runtime.assign(warm.name, labels_of(run), backstop_of(run));
+    parts_.runtime.assign(warm.name, labels_of(run), hard_deadline_of(run));
     launch.sandbox = *sandbox;
 
     check = "limits";
@@ -173,7 +174,7 @@ void Runs::provision(Held& held, Launch& launch) {
   spec.name = run.sandbox;
   spec.labels = labels_of(run);
   spec.resources = run.resources;
-  spec.backstop = backstop_of(run);
+  spec.hard_deadline = hard_deadline_of(run);
   const std::string bootstrap = run.identity ? open_epoch(held) : "";
   if (run.identity) spec.sidecar = {bootstrap};
   launch.sandbox = parts_.runtime.create(spec, held.starting.get_token());
@@ -192,7 +193,7 @@ std::string Runs::open_epoch(Held& held) {
 
 // The sandbox has said that it was attested, but only the store is believed.
 void Runs::confirm_identity(Held& held, const Launch& launch, const std::string& bootstrap) {
-  const auto epoch = parts_.store.epochs().find(sha256(bootstrap));
+  const auto epoch = parts_.store.epochs().find(sha256_hex(bootstrap));
   if (!epoch || epoch->state != Epoch::State::live || epoch->uid != launch.sandbox.uid) {
     throw Error(code::sandbox_failed, "the sandbox was not attested");
   }

@@ -22,7 +22,7 @@ install(TARGETS sandmoat DESTINATION bin)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/ DESTINATION lib USE_SOURCE_PERMISSIONS
         REGEX "/lib/sandmoat/(opencode|agent-browser)(\\.version)?$" EXCLUDE)
 install(DIRECTORY ${share}/ DESTINATION share)
-install(DIRECTORY ../sdk/include/ DESTINATION include)
+install(DIRECTORY ../sdk/include/sandmoat ../sdk/support/sandmoat DESTINATION include)
 install(DIRECTORY ../docs ../conf DESTINATION share/doc/sandmoat)
 install(FILES ../CHANGELOG.md ../README.md ../LICENSE DESTINATION share/doc/sandmoat)
 

@@ -1,24 +1,16 @@
-# What the host shares with the guest: the frames, and reading and writing trees of files.
-add_library(sandmoat_wire STATIC tree/beneath.cpp tree/entry.cpp tree/walker.cpp tree/writer.cpp output.cpp
-            wire/mask.cpp wire/printable.cpp)
-target_include_directories(sandmoat_wire PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(sandmoat_wire PUBLIC Sandmoat::sdk)
-set_target_properties(sandmoat_wire PROPERTIES SANDMOAT_STATIC ON)
-
-# Whoever links it chooses the OpenSSL.
-add_library(sandmoat_tunnels STATIC wire/tunnels.cpp)
-target_link_libraries(sandmoat_tunnels PUBLIC sandmoat_wire)
-set_target_properties(sandmoat_tunnels PROPERTIES SANDMOAT_STATIC ON)
+add_library(guest_output STATIC output.cpp)
+target_link_libraries(guest_output PUBLIC sandmoat_wire)
+set_target_properties(guest_output PROPERTIES SANDMOAT_STATIC ON)
 
 # What a static OpenSSL needs differs between distributions. Debian 13's needs zlib and zstd.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(SSL REQUIRED libssl)
 find_library(STATIC_VTERM libvterm.a REQUIRED)
-sandmoat_add_static_helper(sandmoat-guest cgroup.cpp connection.cpp door.cpp limits.cpp main.cpp offspring.cpp pod.cpp
+sandmoat_add_static_helper(sandmoat-guest cgroup.cpp connection.cpp host_listener.cpp limits.cpp main.cpp offspring.cpp pod.cpp
                            probe.cpp process.cpp processes.cpp relay.cpp sidecar.cpp spawn.cpp stragglers.cpp
                            commands/commands.cpp commands/connectors.cpp commands/gateway.cpp commands/keeper.cpp
                            commands/screen.cpp commands/services.cpp commands/terminal.cpp commands/wrappers.cpp)
-target_link_libraries(sandmoat-guest PRIVATE sandmoat_tunnels Boost::headers nlohmann_json::nlohmann_json
+target_link_libraries(sandmoat-guest PRIVATE guest_output sandmoat_tunnels Boost::headers nlohmann_json::nlohmann_json
                                              ${SSL_STATIC_LDFLAGS} ${STATIC_VTERM})
 # OpenSSL refers to name lookups and dlopen, about which glibc warns in a static program. The guest calls neither.
 foreach(unused dlopen getaddrinfo gethostbyname)

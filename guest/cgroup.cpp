@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
 #include <sandmoat/types.hpp>
 
 namespace sandmoat::guest::cgroup {

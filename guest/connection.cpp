@@ -8,9 +8,9 @@
 
 #include "guest/cgroup.hpp"
 #include "guest/probe.hpp"
-#include "guest/tree/walker.hpp"
-#include "guest/tree/writer.hpp"
-#include "guest/wire/protocol.hpp"
+#include "protocol/tree/walker.hpp"
+#include "protocol/tree/writer.hpp"
+#include "protocol/wire/protocol.hpp"
 
 namespace sandmoat::guest {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
 
 #include "guest/cgroup.hpp"
 

@@ -8,7 +8,7 @@
 
 #include "guest/commands/commands.hpp"
 #include "guest/connection.hpp"
-#include "guest/door.hpp"
+#include "guest/host_listener.hpp"
 #include "guest/pod.hpp"
 
 namespace sandmoat::guest {
@@ -23,12 +23,12 @@ Task<> reap_children(asio::signal_set* children, Processes* processes, bool in_p
 }
 
 // The host sends each new connection as a descriptor, so there is no listener for the agent's code to find.
-Task<> accept_connections(asio::io_context* loop, int door, Services services) {
-  Descriptor socket(*loop, door);
+Task<> accept_connections(asio::io_context* loop, int host_socket, Services services) {
+  Descriptor socket(*loop, host_socket);
   while (true) {
     co_await socket.async_wait(Descriptor::wait_read, asio::use_awaitable);
-    if (!wait_for(door, POLLIN, 0)) continue;
-    Received received = receive_with_fd(door);
+    if (!wait_for(host_socket, POLLIN, 0)) continue;
+    Received received = receive_with_fd(host_socket);
     if (received.message.empty()) ::_exit(0);
     if (!received.fd) continue;
     asio::co_spawn(*loop, serve_connection(Descriptor(*loop, received.fd.release()), services), asio::detached);
@@ -45,13 +45,13 @@ Task<> exit_when_out_of_memory() {
   }
 }
 
-Task<> accept_from_network(asio::io_context* loop, Door* door, Services services) {
-  Descriptor events(*loop, checked(::fcntl(door->descriptor(), F_DUPFD_CLOEXEC, 0), "dup"));
+Task<> accept_from_network(asio::io_context* loop, HostListener* listener, Services services) {
+  Descriptor events(*loop, checked(::fcntl(listener->descriptor(), F_DUPFD_CLOEXEC, 0), "dup"));
   while (true) {
-    door->work([&](Fd connection) {
+    listener->work([&](Fd connection) {
       asio::co_spawn(*loop, serve_connection(Descriptor(*loop, connection.release()), services), asio::detached);
     });
-    if (wait_for(door->descriptor(), POLLIN, 0)) {
+    if (wait_for(listener->descriptor(), POLLIN, 0)) {
       co_await asio::post(*loop, asio::use_awaitable);
     } else {
       co_await events.async_wait(Descriptor::wait_read, asio::use_awaitable);
@@ -59,8 +59,8 @@ Task<> accept_from_network(asio::io_context* loop, Door* door, Services services
   }
 }
 
-// The host comes through `network` if there is one, and otherwise through the socket `door`.
-void supervise(int door, Door* network) {
+// The host comes through `network` if there is one, and otherwise through the socket `host_socket`.
+void supervise(int host_socket, HostListener* network) {
   Spawner spawner;
   // The agent's code has the same uid. This keeps it out of the guest's memory and descriptors.
   checked(::prctl(PR_SET_DUMPABLE, 0), "cannot stop tracing");
@@ -84,9 +84,9 @@ void supervise(int door, Door* network) {
     asio::co_spawn(loop, accept_from_network(&loop, network, services), rethrow);
     asio::co_spawn(loop, exit_when_out_of_memory(), rethrow);
   } else {
-    checked(::fcntl(door, F_SETFD, FD_CLOEXEC), "the host's socket");
-    asio::co_spawn(loop, accept_connections(&loop, door, services), rethrow);
-    if (const int failure = send_with_fd(door, "ready", -1); failure != 0)
+    checked(::fcntl(host_socket, F_SETFD, FD_CLOEXEC), "the host's socket");
+    asio::co_spawn(loop, accept_connections(&loop, host_socket, services), rethrow);
+    if (const int failure = send_with_fd(host_socket, "ready", -1); failure != 0)
       throw file_error("the host's socket", failure);
   }
   loop.run();
@@ -114,8 +114,8 @@ void run(const std::vector<std::string>& words) {
     pod::confine();
     pod::exit_when_told();
     pod::await_release(words[4]);
-    Door door(std::stoi(words[2]), words[3]);
-    supervise(-1, &door);
+    HostListener listener(std::stoi(words[2]), words[3]);
+    supervise(-1, &listener);
   } else if (is("pod-sidecar", 5)) {
     pod::confine();
     pod::exit_when_told();

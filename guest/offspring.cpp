@@ -8,7 +8,7 @@
 #include <csignal>
 #include <filesystem>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
 
 namespace sandmoat::guest {
 namespace {

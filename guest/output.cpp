@@ -23,7 +23,7 @@ void Output::append(std::string_view bytes) {
 bool Output::has_room(Instant now, std::uint64_t extra) const {
   std::uint64_t slowest = furthest_;
   for (const Cursor& cursor : cursors_) {
-    if (now - cursor.moved < patience && cursor.offset >= begin_) slowest = std::min(slowest, cursor.offset);
+    if (now - cursor.moved < reader_timeout && cursor.offset >= begin_) slowest = std::min(slowest, cursor.offset);
   }
   return end_ - slowest < window + extra;
 }

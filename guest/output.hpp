@@ -13,8 +13,8 @@ namespace sandmoat::guest {
 
 /// One output stream of a process, kept by offset in bounded memory.
 ///
-/// The process may run `window` bytes ahead of its slowest reader. A reader that has not moved for `patience` stops
-/// counting, so it cannot hold up the others; when none counts, the furthest offset ever read does. Older bytes
+/// The process may run `window` bytes ahead of its slowest reader. A reader that has not moved for `reader_timeout`
+/// stops counting, so it cannot hold up the others; when none counts, the furthest offset ever read does. Older bytes
 /// stay until `kept` is reached, for readers that come late or come back.
 class Output {
  public:
@@ -29,7 +29,7 @@ class Output {
 
   static constexpr std::uint64_t window = 1 * MiB;
   static constexpr std::uint64_t kept = 3 * MiB;
-  static constexpr std::chrono::seconds patience{2};
+  static constexpr std::chrono::seconds reader_timeout{2};
 
   Output() = default;
   /// One whose `size` bytes have all been freed.

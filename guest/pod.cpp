@@ -12,7 +12,7 @@
 #include <sandmoat/runtime.hpp>
 
 #include "guest/cgroup.hpp"
-#include "guest/door.hpp"
+#include "guest/host_listener.hpp"
 
 namespace sandmoat::guest::pod {
 
@@ -75,17 +75,17 @@ void run_sidecar(SidecarOptions options, int port, const std::string& release_fi
     options.release = checked(::creat(release_file.c_str(), 0644), release_file);
   }
   const auto ends = socket_pair(SOCK_SEQPACKET);
-  options.door = ends.first.get();
+  options.host_socket = ends.first.get();
   std::jthread keeper;
   if (release_file.empty()) {
-    keeper =
-        std::jthread([&, door = std::make_unique<Door>(port, options.folder + "/ca.pem")](const std::stop_token& stop) {
+    keeper = std::jthread(
+        [&, listener = std::make_unique<HostListener>(port, options.folder + "/ca.pem")](const std::stop_token& stop) {
           // After a refusal, this carries the reason to the host before the process exits.
           for (bool last = false; !last;) {
-            last = !wait_for(door->descriptor(), POLLIN, 500) && stop.stop_requested();
-            door->work([&](const Fd& connection) {
+            last = !wait_for(listener->descriptor(), POLLIN, 500) && stop.stop_requested();
+            listener->work([&](const Fd& connection) {
               send_with_fd(ends.second.get(), "host", connection.get());
-              door->close();
+              listener->close();
             });
           }
         });

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "guest/wire/protocol.hpp"
+#include "protocol/wire/protocol.hpp"
 
 namespace sandmoat::guest {
 

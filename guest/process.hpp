@@ -9,7 +9,7 @@
 #include "guest/output.hpp"
 #include "guest/spawn.hpp"
 #include "guest/stragglers.hpp"
-#include "guest/wire/protocol.hpp"
+#include "protocol/wire/protocol.hpp"
 
 namespace sandmoat::guest {
 

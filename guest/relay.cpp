@@ -7,7 +7,7 @@
 #include <sandmoat/egress.hpp>
 
 #include "guest/address.hpp"
-#include "guest/wire/protocol.hpp"
+#include "protocol/wire/protocol.hpp"
 
 namespace sandmoat::guest {
 namespace {
@@ -16,7 +16,7 @@ constexpr long max_connections = 512;
 
 struct Spliced {
   std::array<Descriptor, 2> ends;
-  std::shared_ptr<void> token;
+  SpliceToken token;
 };
 
 Task<> copy(std::shared_ptr<Spliced> pair, std::size_t from) {
@@ -58,7 +58,7 @@ Task<Descriptor> connect_to(std::string address) {
   co_return socket;
 }
 
-void splice(Descriptor one, Descriptor other, const std::shared_ptr<void>& token) {
+void splice(Descriptor one, Descriptor other, const SpliceToken& token) {
   const auto pair = std::make_shared<Spliced>(Spliced{{std::move(one), std::move(other)}, token});
   for (const std::size_t from : {0U, 1U}) {
     asio::co_spawn(pair->ends[0].get_executor(), copy(pair, from), asio::detached);
@@ -92,7 +92,7 @@ Task<> Relay::accept() {
 }
 
 Task<> Relay::forward(Descriptor client) {
-  const std::shared_ptr<void> token = connections_;
+  const SpliceToken token = connections_;
   const std::string preamble = std::string(key_preamble) + key_ + "\r\n";
   Descriptor gateway = co_await connect_to(gateway_);
   co_await asio::async_write(gateway, asio::buffer(preamble), asio::use_awaitable);

@@ -12,7 +12,7 @@
 
 #include <seccomp.h>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
 
 namespace sandmoat::guest {
 namespace {

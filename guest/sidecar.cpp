@@ -15,7 +15,7 @@
 #include <sandmoat/runtime.hpp>
 
 #include "guest/address.hpp"
-#include "guest/wire/protocol.hpp"
+#include "protocol/wire/protocol.hpp"
 
 namespace sandmoat::guest {
 namespace {
@@ -52,10 +52,10 @@ class BrokerClient {
   // Throws `forbidden` for a refusal, and `unavailable` for what is worth trying again.
   [[nodiscard]] std::string post(const std::string& route, const std::string& headers) const {
     const Fd socket(checked(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket"));
-    const timeval patience{.tv_sec = 10};
+    const timeval timeout{.tv_sec = 10};
     const int on = 1;
     for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-      ::setsockopt(socket.get(), SOL_SOCKET, option, &patience, sizeof patience);
+      ::setsockopt(socket.get(), SOL_SOCKET, option, &timeout, sizeof timeout);
     }
     ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     const std::unique_ptr<SSL, void (*)(SSL*)> tls(::SSL_new(context_.get()), ::SSL_free);
@@ -136,7 +136,7 @@ Lease attest(const SidecarOptions& options, const BrokerClient& broker, const wi
 }
 
 Lease await_claim(const SidecarOptions& options, const BrokerClient& broker) {
-  const Fd connection = receive_with_fd(options.door).fd;
+  const Fd connection = receive_with_fd(options.host_socket).fd;
   std::array<char, wire::header_size> header{};
   receive_exactly(connection, header);
   wire::Frame request = wire::open_frame(header, max_reply);
@@ -160,7 +160,7 @@ void run_sidecar(const SidecarOptions& options) {
   const std::string bootstrap = read_file(options.folder + "/bootstrap", 4 * KiB).value_or("");
   // A first handshake is the slow one. A pooled sandbox gets it over with, and so also shows that it could be attested.
   if (bootstrap.empty()) static_cast<void>(broker.ask("/hello", "", steady_clock::now() + hello_limit));
-  if (const int failure = send_with_fd(options.door, "ready", -1); failure != 0) {
+  if (const int failure = send_with_fd(options.host_socket, "ready", -1); failure != 0) {
     throw file_error("the host's socket", failure);
   }
 

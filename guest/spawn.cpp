@@ -7,7 +7,7 @@
 #include <cstdlib>
 
 #include "guest/offspring.hpp"
-#include "guest/wire/printable.hpp"
+#include "protocol/wire/printable.hpp"
 
 namespace sandmoat::guest {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <sys/types.h>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
 #include <sandmoat/guest.hpp>
 
 namespace sandmoat::guest {

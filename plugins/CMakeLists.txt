@@ -1,6 +1,5 @@
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${SANDMOAT_PLUGIN_DIR})
 
-add_subdirectory(common)
 add_subdirectory(drive)
 add_subdirectory(egress-proxy)
 add_subdirectory(harness-opencode)
@@ -10,5 +9,6 @@ add_subdirectory(local-runtime)
 add_subdirectory(masking)
 add_subdirectory(mcp-connectors)
 add_subdirectory(postgres-store)
+add_subdirectory(sql)
 add_subdirectory(sqlite-store)
 add_subdirectory(web-search)

@@ -4,21 +4,26 @@ find_library(RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
 # Optimising the tests would double the time of a cold build.
 add_compile_options(-O0 -U_FORTIFY_SOURCE)
 
-add_executable(unit-tests
-  core/grants_test.cpp core/identity_test.cpp core/lifecycle_test.cpp core/pool_test.cpp core/runs_test.cpp
-  core/simulation_test.cpp core/world.cpp
-  fuzz/targets.cpp fuzz/targets_test.cpp
-  guest/mask_test.cpp guest/output_test.cpp guest/protocol_test.cpp guest/tree_test.cpp guest/tunnels_test.cpp
-  host/authority_test.cpp host/guest_client_test.cpp host/input_test.cpp
-  plugins/cgroups_test.cpp plugins/drive_test.cpp plugins/egress_test.cpp plugins/k8s_test.cpp
-  plugins/sqlite_store_test.cpp)
-target_link_libraries(unit-tests PRIVATE sandmoat_host authority drive_text egress_judge http_framing k8s_objects
-                                         local_runtime_machine mcp_filter sqlite_database
-                                         GTest::gmock_main ${RAPIDCHECK_LIBRARY})
+# One program for each folder, so that a change rebuilds few of them. `unit-tests` builds them all.
+enable_testing()
+add_custom_target(unit-tests)
+function(add_unit_tests folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(unit-${folder} ${sources})
+  target_link_libraries(unit-${folder} PRIVATE ${ARGN} GTest::gmock_main ${RAPIDCHECK_LIBRARY})
+  target_include_directories(unit-${folder} PRIVATE ${PROJECT_SOURCE_DIR})
+  add_dependencies(unit-tests unit-${folder})
+  add_test(NAME ${folder} COMMAND unit-${folder} --gtest_brief=1)
+endfunction()
+add_unit_tests(core sandmoat_core sqlite_database)
+add_unit_tests(fuzz sandmoat_control egress_judge http_framing mcp_filter)
+add_unit_tests(host sandmoat_control authority)
+add_unit_tests(plugins drive_text egress_judge k8s_objects local_runtime_machine mcp_filter sandmoat_config)
+add_unit_tests(protocol authority guest_output sandmoat_config)
+add_unit_tests(stores sqlite_database)
+add_unit_tests(async sandmoat_async)
 
-# One file here is optimised, and two cores can share the rest.
-set_target_properties(unit-tests PROPERTIES UNITY_BUILD_BATCH_SIZE 10)
-target_link_options(unit-tests PRIVATE -Wl,--wrap=getrandom)
+target_link_options(unit-core PRIVATE -Wl,--wrap=getrandom)
 # The linker keeps the first copy of each template that it meets, and the simulation needs fast ones.
 set_source_files_properties(core/world.cpp PROPERTIES COMPILE_OPTIONS -O1)
 

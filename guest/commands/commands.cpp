@@ -4,7 +4,7 @@
 
 #include <sandmoat/runtime.hpp>
 
-#include "guest/wire/printable.hpp"
+#include "protocol/wire/printable.hpp"
 
 namespace sandmoat::guest::commands {
 namespace {

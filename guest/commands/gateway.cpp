@@ -6,7 +6,7 @@
 #include <boost/beast/http/read.hpp>
 #include <nlohmann/json.hpp>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
 
 #include "guest/address.hpp"
 

@@ -7,10 +7,10 @@
 #include <list>
 #include <sstream>
 
-#include <sandmoat/http.hpp>
+#include <sandmoat/http_helpers.hpp>
 
 #include "guest/commands/screen.hpp"
-#include "guest/wire/printable.hpp"
+#include "protocol/wire/printable.hpp"
 
 namespace sandmoat::guest::commands {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
 
 namespace sandmoat::guest::commands {
 

@@ -11,7 +11,7 @@
 #include <boost/beast/http/read.hpp>
 #include <boost/beast/http/write.hpp>
 
-#include <sandmoat/http.hpp>
+#include <sandmoat/http_helpers.hpp>
 
 #include "guest/relay.hpp"
 

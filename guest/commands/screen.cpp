@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <map>
 
-#include <sandmoat/http.hpp>
+#include <sandmoat/http_helpers.hpp>
 
 namespace sandmoat::guest::commands {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "guest/commands/commands.hpp"
 #include "guest/commands/gateway.hpp"
-#include "guest/tree/writer.hpp"
+#include "protocol/tree/writer.hpp"
 
 namespace sandmoat::guest::commands {
 namespace {

@@ -4,7 +4,7 @@
 #include <set>
 #include <sstream>
 
-#include <sandmoat/http.hpp>
+#include <sandmoat/http_helpers.hpp>
 
 #include "guest/commands/commands.hpp"
 #include "guest/commands/keeper.hpp"

@@ -10,15 +10,15 @@
 
 #include "host/config/gateway.hpp"
 #include "host/config/image.hpp"
-#include "host/config/install.hpp"
 #include "host/config/placement.hpp"
 #include "host/config/plugins.hpp"
 #include "host/config/services.hpp"
+#include "host/config/state_folder.hpp"
 #include "host/input/rules.hpp"
 #include "host/input/shapes.hpp"
 #include "host/input/text.hpp"
-#include "host/modules/http.hpp"
-#include "host/state_folder.hpp"
+#include "host/install/install.hpp"
+#include "host/net/http.hpp"
 
 namespace sandmoat::host {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "core/admission.hpp"
 #include "core/catalogue.hpp"
-#include "host/modules/identity.hpp"
+#include "host/pki/identity.hpp"
 
 namespace sandmoat::host {
 

@@ -1,6 +1,7 @@
 #include "host/config/gateway.hpp"
 
-#include "host/input/base64.hpp"
+#include <sandmoat/base64.hpp>
+
 #include "host/input/rules.hpp"
 #include "host/input/text.hpp"
 #include "host/sandbox/support.hpp"

@@ -4,8 +4,8 @@
 #include <filesystem>
 
 #include "host/config/gateway.hpp"
-#include "host/config/install.hpp"
 #include "host/input/text.hpp"
+#include "host/install/install.hpp"
 
 namespace sandmoat::host {
 namespace {

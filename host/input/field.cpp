@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <set>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
 
 #include "core/json.hpp"
 #include "host/input/quantity.hpp"

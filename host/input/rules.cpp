@@ -1,8 +1,8 @@
 #include "host/input/rules.hpp"
 
-#include "host/config/install.hpp"
 #include "host/input/text.hpp"
-#include "host/modules/suffixes.hpp"
+#include "host/install/install.hpp"
+#include "host/net/suffixes.hpp"
 
 namespace sandmoat::host {
 namespace {

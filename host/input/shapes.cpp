@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "core/services.hpp"
-#include "guest/tree/entry.hpp"
 #include "host/input/rules.hpp"
 #include "host/input/text.hpp"
+#include "protocol/tree/entry.hpp"
 
 namespace sandmoat::host {
 namespace {

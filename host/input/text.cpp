@@ -5,11 +5,6 @@
 #include <numeric>
 #include <utility>
 
-#include <Poco/DateTimeFormatter.h>
-#include <Poco/DateTimeParser.h>
-#include <Poco/RegularExpression.h>
-#include <Poco/String.h>
-
 #include <sandmoat/error.hpp>
 
 namespace sandmoat::host {
@@ -29,26 +24,6 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 }
 
 }  // namespace
-
-std::string_view trim(std::string_view text) {
-  constexpr std::string_view space = " \t\r\n";
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(space)));
-  return text.substr(0, text.find_last_not_of(space) + 1);
-}
-
-std::vector<std::string> split(std::string_view text, char separator) {
-  std::vector<std::string> parts;
-  while (true) {
-    const std::size_t end = text.find(separator);
-    parts.emplace_back(text.substr(0, end));
-    if (end == std::string_view::npos) return parts;
-    text.remove_prefix(end + 1);
-  }
-}
-
-std::string join(const std::vector<std::string>& parts, std::string_view separator) {
-  return Poco::cat(std::string(separator), parts.begin(), parts.end());
-}
 
 std::string quote(std::string_view text) {
   constexpr std::size_t longest = 200;
@@ -80,22 +55,6 @@ std::string nearest(std::string_view word, std::span<const std::string_view> opt
 std::string suggestion(std::string_view word, std::span<const std::string_view> options, const std::string& fallback) {
   const std::string best = nearest(word, options);
   return edit_distance(word.substr(0, 64), best) <= 2 ? "; the nearest is `" + best + "`" : fallback;
-}
-
-std::string format_time(Time time) {
-  const Poco::Timestamp stamp(std::chrono::microseconds(time.time_since_epoch()).count());
-  return Poco::DateTimeFormatter::format(stamp, "%Y-%m-%dT%H:%M:%S.%iZ");
-}
-
-std::optional<Time> parse_time(const std::string& text) {
-  // Poco's parser skips over whatever it does not expect.
-  static const Poco::RegularExpression shape(R"(^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)$)");
-  Poco::DateTime parsed;
-  int offset = 0;
-  if (!shape.match(text) || !Poco::DateTimeParser::tryParse("%Y-%m-%dT%H:%M:%s%z", text, parsed, offset)) {
-    return std::nullopt;
-  }
-  return Time(Duration(parsed.timestamp().epochMicroseconds() / 1000) - std::chrono::seconds(offset));
 }
 
 }  // namespace sandmoat::host

@@ -7,15 +7,13 @@
 #include <string_view>
 #include <vector>
 
-#include <sandmoat/http.hpp>
+#include <sandmoat/http_helpers.hpp>
+#include <sandmoat/text.hpp>
+#include <sandmoat/time.hpp>
 
-#include "guest/wire/printable.hpp"
+#include "protocol/wire/printable.hpp"
 
 namespace sandmoat::host {
-
-std::string_view trim(std::string_view text);
-std::vector<std::string> split(std::string_view text, char separator);
-std::string join(const std::vector<std::string>& parts, std::string_view separator);
 
 /// `text` in quotes for a message, cut short if it is long.
 std::string quote(std::string_view text);
@@ -32,9 +30,5 @@ std::string nearest(std::string_view word, std::span<const std::string_view> opt
 
 /// "; the nearest is `option`" if one is close enough to be what was meant, and otherwise `fallback`.
 std::string suggestion(std::string_view word, std::span<const std::string_view> options, const std::string& fallback);
-
-/// RFC 3339, in UTC, with milliseconds.
-std::string format_time(Time time);
-std::optional<Time> parse_time(const std::string& text);
 
 }  // namespace sandmoat::host

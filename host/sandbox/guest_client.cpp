@@ -93,7 +93,7 @@ wire::Process about(ProcessId process, wire::Process reply) {
 
 std::unique_ptr<Link> GuestClient::open(const std::stop_token& stop) {
   if (released_.stop_requested()) throw Error(code::run_ended, "the run has ended");
-  return std::make_unique<Link>(connect_(), patience_, released_.get_token(), stop);
+  return std::make_unique<Link>(connect_(), timeout_, released_.get_token(), stop);
 }
 
 void GuestClient::resume() {
@@ -103,14 +103,14 @@ void GuestClient::resume() {
 
 void GuestClient::halt(bool for_good) {
   const auto link = open();
-  if (for_good) link->set_patience(halt_limit);
+  if (for_good) link->set_timeout(halt_limit);
   link->send(wire::Halt{for_good});
   link->expect<wire::Done>();
 }
 
 wire::Health GuestClient::health() {
   const auto link = open();
-  link->set_patience(halt_limit);
+  link->set_timeout(halt_limit);
   link->send(wire::Ping{});
   return noted(link->expect<wire::Health>());
 }
@@ -132,7 +132,7 @@ bool GuestClient::pulse() {
     const bool asked = pulse_ != nullptr;
     if (!asked) {
       pulse_ = open();
-      pulse_->set_patience(Duration(0));
+      pulse_->set_timeout(Duration(0));
     } else if (pulse_->has_news(Duration(0))) {
       noted(pulse_->expect<wire::Health>());
     } else {
@@ -188,14 +188,14 @@ std::unique_ptr<Reader> GuestClient::output(const wire::Read& request, const std
   auto link = open(stop);
   link->send(request);
   link->expect<wire::Done>();
-  if (request.follow) link->set_patience(Link::forever);
+  if (request.follow) link->set_timeout(Link::forever);
   return std::make_unique<OutputReader>(std::move(link));
 }
 
 bool GuestClient::write_input_at(ProcessId process, std::uint64_t offset, std::string_view bytes,
                                  const std::stop_token& stop) {
   const auto link = open(stop);
-  link->set_patience(Link::forever);
+  link->set_timeout(Link::forever);
   try {
     for (std::size_t sent = 0; sent < bytes.size(); sent += wire::chunk_size) {
       const std::uint64_t place = offset == wire::Input::at_the_end ? offset : offset + sent;
@@ -213,7 +213,7 @@ std::unique_ptr<Stream> GuestClient::dial(std::uint16_t port, const std::stop_to
   auto link = open(stop);
   link->send(wire::Dial{port});
   link->expect<wire::Done>();
-  link->set_patience(Link::forever);
+  link->set_timeout(Link::forever);
   return link;
 }
 

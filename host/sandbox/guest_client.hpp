@@ -16,8 +16,8 @@ namespace sandmoat::host {
 /// The host's side of the guest protocol, for one sandbox.
 class GuestClient : public Guest {
  public:
-  /// `patience` is how long the guest may take over what does not depend on the agent's code.
-  GuestClient(std::function<Fd()> connect, Duration patience) : connect_(std::move(connect)), patience_(patience) {}
+  /// `timeout` is how long the guest may take over what does not depend on the agent's code.
+  GuestClient(std::function<Fd()> connect, Duration timeout) : connect_(std::move(connect)), timeout_(timeout) {}
 
   void configure(const wire::Configure& settings, const std::stop_token& stop) { call(settings, stop); }
   /// For a sidecar.
@@ -93,7 +93,7 @@ class GuestClient : public Guest {
   }
 
   std::function<Fd()> connect_;
-  Duration patience_;
+  Duration timeout_;
   std::stop_source released_;
   std::atomic<ProcessId> last_id_ = 0;
   std::unique_ptr<Link> pulse_;

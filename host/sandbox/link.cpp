@@ -18,9 +18,9 @@ Error from_guest(const wire::Failure& failure) {
 
 }  // namespace
 
-Link::Link(Fd socket, Duration patience, const std::stop_token& released, const std::stop_token& cancelled)
+Link::Link(Fd socket, Duration timeout, const std::stop_token& released, const std::stop_token& cancelled)
     : socket_(std::move(socket)),
-      patience_(patience),
+      timeout_(timeout),
       released_(released),
       cancelled_(cancelled),
       on_release_(released, HangUp{socket_.get()}),
@@ -35,7 +35,7 @@ Error Link::broken() const {
 bool Link::has_news(Duration limit) const { return wait_for(socket_.get(), POLLIN, static_cast<int>(limit.count())); }
 
 void Link::await(short events) const {
-  if (!wait_for(socket_.get(), events, static_cast<int>(patience_.count()))) {
+  if (!wait_for(socket_.get(), events, static_cast<int>(timeout_.count()))) {
     throw Error(code::sandbox_failed, "the sandbox did not answer in time");
   }
 }

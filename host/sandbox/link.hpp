@@ -4,9 +4,9 @@
 #include <optional>
 #include <stop_token>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
 
-#include "guest/wire/protocol.hpp"
+#include "protocol/wire/protocol.hpp"
 
 namespace sandmoat::host {
 
@@ -17,9 +17,9 @@ class Link : public Stream {
   static constexpr Duration forever{-1};
 
   /// `released` fires when the sandbox is let go, `cancelled` when this caller gives up.
-  Link(Fd socket, Duration patience, const std::stop_token& released, const std::stop_token& cancelled);
+  Link(Fd socket, Duration timeout, const std::stop_token& released, const std::stop_token& cancelled);
 
-  void set_patience(Duration patience) { patience_ = patience; }
+  void set_timeout(Duration timeout) { timeout_ = timeout; }
 
   template <class Message>
   void send(const Message& message) {
@@ -52,7 +52,7 @@ class Link : public Stream {
   [[nodiscard]] Error broken() const;
 
   Fd socket_;
-  Duration patience_;
+  Duration timeout_;
   std::stop_token released_;
   std::stop_token cancelled_;
   std::stop_callback<HangUp> on_release_;

@@ -6,7 +6,7 @@
 #include <memory>
 #include <mutex>
 
-#include "guest/tree/entry.hpp"
+#include "protocol/tree/entry.hpp"
 
 namespace sandmoat::host {
 

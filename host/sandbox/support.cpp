@@ -6,12 +6,14 @@
 
 #include <Poco/SHA1Engine.h>
 
-#include "core/secrets.hpp"
+#include <sandmoat/base64.hpp>
+#include <sandmoat/digest.hpp>
+#include <sandmoat/scope_guard.hpp>
+
 #include "host/config/config.hpp"
-#include "host/config/install.hpp"
-#include "host/input/base64.hpp"
 #include "host/input/text.hpp"
-#include "host/private_file.hpp"
+#include "host/install/install.hpp"
+#include "host/install/private_file.hpp"
 
 namespace sandmoat::host {
 namespace {
@@ -99,7 +101,7 @@ std::string prepare_support(const std::string& state_dir, const std::string& aut
     ::stat(path.c_str(), &status);
     sources += path + " " + std::to_string(status.st_mtime) + " " + std::to_string(status.st_size);
   }
-  std::string folder = state_dir + "/support/" + core::sha256(sources).substr(0, 16);
+  std::string folder = state_dir + "/support/" + sha256_hex(sources).substr(0, 16);
   if (::access(folder.c_str(), F_OK) == 0) return folder;
 
   const std::string bundle = certificates_in(read_file(system, 16 * MiB).value_or("")) + authorities;
@@ -113,7 +115,7 @@ std::string prepare_support(const std::string& state_dir, const std::string& aut
   std::error_code ignored;
   std::string draft = folder + ".XXXXXX";
   if (::mkdtemp(draft.data()) == nullptr) checked(-1, folder);
-  const std::shared_ptr<void> clean_up(nullptr, [&](void* /*nothing*/) { fs::remove_all(draft, ignored); });
+  const ScopeGuard clean_up([&] { fs::remove_all(draft, ignored); });
   for (const auto& [name, text] : files) {
     const std::string path = draft + "/" + name;
     write_private_file(path, text, Placing::replace);
@@ -180,12 +182,12 @@ void point_at_gateway(Environment& env, const std::string& gateway, const Grants
   }
 }
 
-std::string door_of(const Sandbox& sandbox) {
+std::string gateway_url(const Sandbox& sandbox) {
   return sandbox.has_sidecar ? sandbox.gateway : "127.0.0.1:" + std::to_string(wire::relay_port);
 }
 
 wire::Configure settings_for(const Sandbox& sandbox, Environment env, const std::string& key, const Grants& grants) {
-  point_at_gateway(env, door_of(sandbox), grants);
+  point_at_gateway(env, gateway_url(sandbox), grants);
   if (!key.empty()) env["SANDMOAT_RUN_KEY"] = key;
   const std::string path = sandbox.env.contains("PATH")
                                ? sandbox.env.at("PATH")

@@ -6,7 +6,7 @@
 #include <sandmoat/harness.hpp>
 #include <sandmoat/runtime.hpp>
 
-#include "guest/wire/protocol.hpp"
+#include "protocol/wire/protocol.hpp"
 
 /// The files and variables that make ordinary tools in a sandbox use the gateway, and trust it.
 namespace sandmoat::host {
@@ -27,7 +27,7 @@ ModelRoute route_to(const Model& model, const std::string& gateway);
 void point_at_gateway(Environment& env, const std::string& gateway, const Grants& grants);
 
 /// Where the agent's code finds the gateway.
-std::string door_of(const Sandbox& sandbox);
+std::string gateway_url(const Sandbox& sandbox);
 
 /// What a guest is told: `env`, over the gateway's variables, over the image's.
 wire::Configure settings_for(const Sandbox& sandbox, Environment env, const std::string& key, const Grants& grants);

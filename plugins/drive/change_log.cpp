@@ -2,7 +2,9 @@
 
 #include <sstream>
 
-#include "common/digest.hpp"
+#include <sandmoat/random.hpp>
+#include <sandmoat/text.hpp>
+
 #include "paths.hpp"
 
 namespace sandmoat::drive {
@@ -30,7 +32,7 @@ struct Log {
 }  // namespace
 
 std::string ChangeLog::own_key() {
-  if (index_.fact("writer").empty()) index_.set_fact("writer", digest::hex(digest::random(8)));
+  if (index_.fact("writer").empty()) index_.set_fact("writer", to_hex(random_bytes(8)));
   return joined(folder_, index_.fact("writer"));
 }
 

@@ -3,7 +3,9 @@
 
 #include <filesystem>
 
-#include "common/digest.hpp"
+#include <sandmoat/random.hpp>
+#include <sandmoat/text.hpp>
+
 #include "file_reader.hpp"
 #include "paths.hpp"
 #include "reserve.hpp"
@@ -132,7 +134,7 @@ class Folder : public Storage {
     Fd folder_;
     std::string key_;
     bool lasting_;
-    std::string name_ = digest::hex(digest::random(16));
+    std::string name_ = to_hex(random_bytes(16));
     Fd file_;
   };
 

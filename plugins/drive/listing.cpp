@@ -1,7 +1,8 @@
 #include <Poco/DateTimeFormat.h>
 #include <Poco/DateTimeFormatter.h>
 
-#include "common/json.hpp"
+#include <sandmoat/json.hpp>
+
 #include "paths.hpp"
 #include "requests.hpp"
 

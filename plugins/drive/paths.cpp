@@ -2,7 +2,7 @@
 
 #include <Poco/UTF8Encoding.h>
 
-#include <sandmoat/http.hpp>
+#include <sandmoat/http_helpers.hpp>
 
 namespace sandmoat::drive {
 namespace {

@@ -2,7 +2,8 @@
 
 #include <filesystem>
 
-#include "common/digest.hpp"
+#include <sandmoat/digest.hpp>
+
 #include "file_reader.hpp"
 #include "paths.hpp"
 #include "requests.hpp"
@@ -89,7 +90,7 @@ class Drive : public Service {
     if (volumes_.size() >= max_idle_volumes)
       std::erase_if(volumes_, [](const auto& one) { return one.second.use_count() == 1; });
     if (::mkdir(index_folder().c_str(), 0700) < 0 && errno != EEXIST) stored(-1, index_folder());
-    const std::string place = digest::hex(digest::sha256(storage_->location())).substr(0, 12);
+    const std::string place = sha256_hex(storage_->location()).substr(0, 12);
     const std::string stem = index_folder() + "/" + project + "." + place;
     // An index of the earlier format would keep the text of files that are deleted from now on.
     for (const char* part : {"", "-wal", "-shm", ".lock"}) std::filesystem::remove(stem + ".1.db" + part);

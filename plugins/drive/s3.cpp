@@ -8,8 +8,9 @@
 #include <Poco/DateTimeFormat.h>
 #include <Poco/DateTimeParser.h>
 
-#include "common/digest.hpp"
-#include "common/pause.hpp"
+#include <sandmoat/digest.hpp>
+#include <sandmoat/pause.hpp>
+
 #include "paths.hpp"
 #include "reserve.hpp"
 #include "signature.hpp"
@@ -25,7 +26,7 @@ using Parameters = std::map<std::string, std::string>;
 constexpr const char* keeper = ".sandmoat-folder";
 constexpr std::int64_t part_size = 8 * MiB;
 constexpr std::size_t max_parts = 10'000;
-constexpr Duration patience = 60s;
+constexpr Duration answer_timeout = 60s;
 
 std::string text_at(const Node* node, const std::string& path) {
   const Node* found = node->getNodeByPath(path);
@@ -51,7 +52,7 @@ struct Request {
   std::stop_token stop;
   std::function<std::unique_ptr<Reader>()> body;  // It is asked for at each try.
   std::int64_t length = 0;
-  std::string hash = digest::sha256("");
+  std::string hash = sha256_hex("");
   std::stop_token stop_retrying;  // Unlike `stop`, it lets a try that is under way finish.
 };
 
@@ -184,7 +185,7 @@ class S3 : public Storage {
                                    .parameters = {{"uploadId", id_}},
                                    .body = [&] { return std::make_unique<StringReader>(list); },
                                    .length = std::ssize(list),
-                                   .hash = digest::sha256(list),
+                                   .hash = sha256_hex(list),
                                    .stop_retrying = stop_});
       id_.clear();
       return unquoted(text_at(answer, "//ETag"));
@@ -220,7 +221,7 @@ class S3 : public Storage {
     std::stop_token stop_;
     Fd spool_;
     std::int64_t spooled_ = 0;
-    digest::Sha256 hash_;
+    Sha256 hash_;
     std::string id_;
     std::size_t count_ = 0;
     std::string parts_;
@@ -257,12 +258,12 @@ class S3 : public Storage {
     for (char mark = '?'; const auto& [name, value] : request.parameters) {
       made.target += std::exchange(mark, '&') + name + "=" + percent_encode(value);
     }
-    sign(made, bucket_, digest::hex(request.hash), host_.now());
+    sign(made, bucket_, request.hash, host_.now());
     if (request.method == "PUT" || request.method == "POST")
       made.headers["content-length"] = std::to_string(request.length);
     const std::unique_ptr<Reader> body = request.body ? request.body() : nullptr;
     made.body = body.get();
-    return client_.send(bucket_.server, made, patience);
+    return client_.send(bucket_.server, made, answer_timeout);
   }
 
   // Sends the request until `take` has had an answer whose status is a success or `expected`. `take` returns the

@@ -2,7 +2,8 @@
 
 #include <Poco/DateTimeFormatter.h>
 
-#include "common/digest.hpp"
+#include <sandmoat/digest.hpp>
+#include <sandmoat/text.hpp>
 
 namespace sandmoat::drive {
 
@@ -27,12 +28,12 @@ void sign(HttpRequest& request, const Bucket& bucket, const std::string& body_ha
   std::string key = "AWS4" + bucket.secret_key;
   std::string scope;
   for (const std::string& part : {moment.substr(0, 8), bucket.region, std::string("s3"), std::string("aws4_request")}) {
-    key = digest::hmac(key, part);
+    key = hmac_sha256(key, part);
     scope.append(scope.empty() ? "" : "/").append(part);
   }
-  const std::string text = "AWS4-HMAC-SHA256\n" + moment + "\n" + scope + "\n" + digest::hex(digest::sha256(canonical));
+  const std::string text = "AWS4-HMAC-SHA256\n" + moment + "\n" + scope + "\n" + sha256_hex(canonical);
   request.headers["authorization"] = "AWS4-HMAC-SHA256 Credential=" + bucket.access_key + "/" + scope +
-                                     ",SignedHeaders=" + names + ",Signature=" + digest::hex(digest::hmac(key, text));
+                                     ",SignedHeaders=" + names + ",Signature=" + to_hex(hmac_sha256(key, text));
 }
 
 }  // namespace sandmoat::drive

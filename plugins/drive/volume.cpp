@@ -5,6 +5,8 @@
 #include <set>
 #include <thread>
 
+#include <sandmoat/scope_guard.hpp>
+
 #include "file_reader.hpp"
 #include "paths.hpp"
 #include "reserve.hpp"
@@ -69,7 +71,7 @@ void Volume::with_index(const std::stop_token& stop, const std::function<void(In
     require_going(stop);
     std::this_thread::sleep_for(1ms);
   }
-  const std::shared_ptr<void> unlock(nullptr, [this](void* /*nothing*/) { ::flock(lock_.get(), LOCK_UN); });
+  const ScopeGuard unlock([this] { ::flock(lock_.get(), LOCK_UN); });
   try {
     transact(use);
   } catch (const DatabaseFull&) {
@@ -206,7 +208,7 @@ bool Volume::write(const Order& order, const std::string& path, Reader* body, st
 
   Entry file{path};
   std::string start;
-  const std::shared_ptr<void> arrived(nullptr, [&](void* /*nothing*/) { arriving_ -= file.size; });
+  const ScopeGuard arrived([&] { arriving_ -= file.size; });
   const auto upload = storage_.upload(key_of(path), true, order.stop);
   StringReader nothing("");
   for_each_piece(body != nullptr ? *body : nothing, [&](std::string_view piece) {

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <mutex>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
 
 #include "change_log.hpp"
 

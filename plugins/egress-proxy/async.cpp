@@ -25,7 +25,7 @@ bool Io::is_overdue() {
 }
 
 // Whoever is woken goes to the back of the thread's own queue, behind all that became ready meanwhile.
-Task<> Line::wait() {
+Task<> FairQueue::wait() {
   Condition turn(io_);
   waiting_.push_back(&turn);
   if (waiting_.size() == 1) {

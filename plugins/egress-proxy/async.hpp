@@ -11,7 +11,8 @@
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
+#include <sandmoat/scope_guard.hpp>
 #include <sandmoat/types.hpp>
 
 /// All of one sandbox's connections run on one thread, so nothing here needs a lock.
@@ -76,9 +77,9 @@ class Condition {
 
 /// One sandbox's place in line for its thread. When the thread is overdue, each sandbox takes one step at a time, so
 /// that one with many busy connections gets no more of it than one with a single stream.
-class Line {
+class FairQueue {
  public:
-  explicit Line(Io& io) : io_(io) {}
+  explicit FairQueue(Io& io) : io_(io) {}
 
   [[nodiscard]] bool must_wait() { return !waiting_.empty() || io_.is_overdue(); }
   Task<> wait();
@@ -90,13 +91,13 @@ class Line {
 
 class Semaphore {
  public:
-  using Permit = std::shared_ptr<void>;
+  using Permit = ScopeGuard;
   Semaphore(Io& io, std::size_t permits) : free_(permits), freed_(io) {}
 
   Task<Permit> acquire() {
     while (free_ == 0) co_await freed_.wait();
     --free_;
-    co_return Permit(nullptr, [this](void* /*nothing*/) {
+    co_return Permit([this] {
       ++free_;
       freed_.notify();
     });

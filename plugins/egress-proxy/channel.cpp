@@ -8,8 +8,8 @@
 
 namespace sandmoat::egress {
 
-Channel::Channel(Io& io, Line& line, Fd socket, std::string peer)
-    : io_(io), line_(line), socket_(io.context), peer_(std::move(peer)) {
+Channel::Channel(Io& io, FairQueue& queue, Fd socket, std::string peer)
+    : io_(io), queue_(queue), socket_(io.context), peer_(std::move(peer)) {
   const int on = 1;
   ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   socket_.assign(socket.get());
@@ -29,7 +29,7 @@ void Channel::require_open() const {
 Task<> Channel::wait(Socket::wait_type readiness) {
   boost::system::error_code cancelled;
   co_await socket_.async_wait(readiness, noting(cancelled));
-  if (line_.must_wait()) co_await line_.wait();
+  if (queue_.must_wait()) co_await queue_.wait();
   require_open();
   if (cancelled) throw failure(cancelled.message());
 }
@@ -194,7 +194,7 @@ Task<std::uint64_t> Channel::pour(Channel* sink, std::uint64_t limit) {
 }
 
 Task<> Channel::give_way() {
-  if (line_.must_wait()) co_await line_.wait();
+  if (queue_.must_wait()) co_await queue_.wait();
   require_open();
 }
 

@@ -12,7 +12,7 @@ namespace sandmoat::egress {
 /// A failure throws `bad_gateway` if it leads to the server `peer`, and `disconnected` if that is empty.
 class Channel : public Interface {
  public:
-  Channel(Io& io, Line& line, Fd socket, std::string peer);
+  Channel(Io& io, FairQueue& queue, Fd socket, std::string peer);
 
   Task<> connect(Address address, std::uint16_t port);
   /// What is pending counts as the first bytes of the handshake.
@@ -56,7 +56,7 @@ class Channel : public Interface {
   std::size_t splice_to(Channel& sink, std::size_t most);
 
   Io& io_;
-  Line& line_;
+  FairQueue& queue_;
   Socket socket_;
   Ssl ssl_;
   std::string peer_;

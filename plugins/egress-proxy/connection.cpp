@@ -1,5 +1,7 @@
 #include "connection.hpp"
 
+#include <sandmoat/scope_guard.hpp>
+
 #include "judge/hello.hpp"
 #include "judge/model_request.hpp"
 #include "judge/reasons.hpp"
@@ -59,7 +61,7 @@ Task<> Connection::serve() {
   co_await read_preamble();
   while (true) {
     Exchange exchange;
-    const std::shared_ptr<void> on_leaving(nullptr, [this](void* /*nothing*/) { judged_ = nullptr; });
+    const ScopeGuard on_leaving([this] { judged_ = nullptr; });
     std::unique_ptr<Error> failure;
     try {
       const bool asked = co_await read_head(&client, &exchange.request, shared.setup.limits.header);

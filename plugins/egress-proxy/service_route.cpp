@@ -4,6 +4,8 @@
 
 #include <boost/asio/post.hpp>
 
+#include <sandmoat/scope_guard.hpp>
+
 #include "connection.hpp"
 #include "judge/service.hpp"
 
@@ -102,7 +104,7 @@ Task<> call_service(Connection* connection, Exchange* exchange) {
   static std::atomic<int> threads = 0;
   const auto permit = co_await connection->tenant->service_calls.acquire();
   connection->client.require_open();
-  const std::shared_ptr<void> counted(nullptr, [](void* /*nothing*/) { --threads; });
+  const ScopeGuard counted([] { --threads; });
   if (++threads > max_threads) throw Error(code::limit_reached, "the host is serving 1024 calls to services");
 
   const Identity caller = connection->tenant->identity;

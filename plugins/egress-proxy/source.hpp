@@ -23,7 +23,7 @@ class Source : public std::enable_shared_from_this<Source> {
   /// Enforces every time limit. False when there is nothing left to keep.
   bool sweep(Time now);
   void stop();
-  Line& line() { return line_; }
+  FairQueue& line() { return line_; }
 
  private:
   [[nodiscard]] bool knows(const std::string& key) const;
@@ -35,7 +35,7 @@ class Source : public std::enable_shared_from_this<Source> {
 
   Shared& shared_;
   std::string address_;
-  Line line_;
+  FairQueue line_;
   std::list<std::unique_ptr<Connection>> connections_;
   std::shared_ptr<Tenant> tenant_;
   std::string key_;

@@ -1,5 +1,7 @@
 #include "bridge.hpp"
 
+#include <sandmoat/pause.hpp>
+
 #include "watchdog.hpp"
 
 namespace sandmoat::opencode {
@@ -52,7 +54,7 @@ Error Bridge::silent() {
 }
 
 void Bridge::send(const Json& order, const std::stop_token& stop) {
-  const Watchdog watchdog(patience_, stop);
+  const Watchdog watchdog(timeout_, stop);
   try {
     const std::string line = order.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
     if (!guest_.write_input(process_, line, watchdog.token())) throw exited(watchdog.token());
@@ -64,7 +66,7 @@ void Bridge::send(const Json& order, const std::stop_token& stop) {
 }
 
 void Bridge::read_lines(const std::stop_token& stop, const std::function<bool(std::string_view)>& take) {
-  Watchdog watchdog(patience_, stop);
+  Watchdog watchdog(timeout_, stop);
   try {
     const auto output = guest_.output(process_, Channel::out, offset_, watchdog.token());
     std::string piece(64 * KiB, '\0');

@@ -16,11 +16,11 @@ using Json = nlohmann::json;
 ///            interrupt, ping
 ///   Reports: ready, failed {text}, pong, and with their `turn`: pulse, delta {text}, message {text}, notice {text},
 ///            permit {request, call, tool, input}, tool {call, succeeded, output}, done {text, error}
-/// Every call throws `sandbox_failed` if OpenCode has exited, or does nothing for `patience`.
+/// Every call throws `sandbox_failed` if OpenCode has exited, or does nothing for `timeout`.
 class Bridge {
  public:
-  Bridge(Guest& guest, ProcessId process, std::uint64_t offset, Duration patience)
-      : guest_(guest), process_(process), offset_(offset), patience_(patience) {}
+  Bridge(Guest& guest, ProcessId process, std::uint64_t offset, Duration timeout)
+      : guest_(guest), process_(process), offset_(offset), timeout_(timeout) {}
 
   void send(const Json& order, const std::stop_token& stop);
   /// Passes each report to `take` until that returns false. The time that `take` needs does not count as silence.
@@ -42,7 +42,7 @@ class Bridge {
   Guest& guest_;
   ProcessId process_;
   std::uint64_t offset_;  // Of the first line that has not been taken.
-  Duration patience_;
+  Duration timeout_;
   std::string last_words_;
 };
 

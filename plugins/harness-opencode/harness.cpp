@@ -1,10 +1,11 @@
 // Finds OpenCode, and starts it so that nothing which the agent can write is configuration to it.
-#include <sys/random.h>
 #include <sys/stat.h>
 
 #include <filesystem>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/base64.hpp>
+#include <sandmoat/descriptors.hpp>
+#include <sandmoat/random.hpp>
 #include <sandmoat/runtime.hpp>
 
 #include "session.hpp"
@@ -20,27 +21,6 @@ constexpr std::int64_t pulses_per_timeout = 4;
 constexpr Duration start_limit = std::chrono::minutes(2);  // The core gives up sooner.
 
 std::string inside(const std::string& name) { return std::string(files_folder) + "/" + name; }
-
-std::string random_bytes(std::size_t count) {
-  std::string bytes(count, '\0');
-  if (::getrandom(bytes.data(), count, 0) != static_cast<ssize_t>(count)) checked(-1, "getrandom");
-  return bytes;
-}
-
-// A password, and the Basic credentials for it. Each group of three bytes is encoded by itself, so the Base64 of
-// "opencode:" can stand before that of a password which is built from its digits.
-std::pair<std::string, std::string> new_password() {
-  constexpr std::string_view digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string password = random_bytes(30);
-  std::string encoded = "b3BlbmNvZGU6";
-  std::uint32_t group = 0;
-  for (std::size_t i = 0; i < password.size(); ++i) {
-    password[i] = digits[static_cast<unsigned char>(password[i]) % digits.size()];
-    group = group << 8U | static_cast<unsigned char>(password[i]);
-    for (int shift = 18; i % 3 == 2 && shift >= 0; shift -= 6) encoded += digits[(group >> shift) % 64];
-  }
-  return {password, encoded};
-}
 
 bool is_program(const fs::path& path) {
   return fs::is_regular_file(path) && read_file(path, 4).value_or("").starts_with("\177ELF");
@@ -76,9 +56,9 @@ class OpenCode : public Harness {
  public:
   OpenCode(Host& host, const Settings& settings)
       : home_(host.helper_dir() + "/opencode-home"),
-        patience_(settings.get<std::int64_t>("timeout").value_or(60'000)),
+        timeout_(settings.get<std::int64_t>("timeout").value_or(60'000)),
         binary_(settings.get<std::string>("binary").value_or("")) {
-    if (patience_ < std::chrono::seconds(1)) {
+    if (timeout_ < std::chrono::seconds(1)) {
       throw Error(code::invalid, "`plugin.harness-opencode.timeout` must be at least 1s");
     }
     if (host.sandboxes_are_remote()) {
@@ -113,11 +93,12 @@ class OpenCode : public Harness {
       models.push_back(describe(model));
       usable.push_back(model.name);
     }
-    const auto [password, credentials] = new_password();
+    const std::string password = random_secret("");
+    const std::string credentials = to_base64("opencode:" + password);
     Command command = serve_command();
     command.env["OPENCODE_SERVER_PASSWORD"] = password;
     command.env["SANDMOAT_OPENCODE"] =
-        Json{{"models", models}, {"pooled", preparation.pooled}, {"pulse", patience_.count() / pulses_per_timeout}}
+        Json{{"models", models}, {"pooled", preparation.pooled}, {"pulse", timeout_.count() / pulses_per_timeout}}
             .dump();
     const ProcessId process = guest.start(command);
 
@@ -137,11 +118,11 @@ class OpenCode : public Harness {
       }
       return text_in(report, "type") != "ready";
     });
-    return std::make_unique<Session>(Bridge(guest, process, starting.offset(), patience_), std::move(usable));
+    return std::make_unique<Session>(Bridge(guest, process, starting.offset(), timeout_), std::move(usable));
   }
 
   std::unique_ptr<HarnessSession> attach(Guest& guest, const std::string& saved_state) override {
-    return std::make_unique<Session>(guest, Json::parse(saved_state), patience_);
+    return std::make_unique<Session>(guest, Json::parse(saved_state), timeout_);
   }
 
  private:
@@ -167,7 +148,7 @@ class OpenCode : public Harness {
   }
 
   std::string home_;
-  Duration patience_;
+  Duration timeout_;
   std::string binary_;  // On the host. Empty to take the image's.
 };
 

@@ -35,8 +35,8 @@ struct Session::Turn {
   TurnResult result;
 };
 
-Session::Session(Guest& guest, const Json& saved, Duration patience)
-    : bridge_(guest, process_in(saved), guest.inspect(process_in(saved)).stdout_bytes, patience),
+Session::Session(Guest& guest, const Json& saved, Duration timeout)
+    : bridge_(guest, process_in(saved), guest.inspect(process_in(saved)).stdout_bytes, timeout),
       obstacle_(text_in(saved, "obstacle")) {
   try {
     bridge_.send({{"type", "interrupt"}}, {});  // The turn that the dead host left is recorded as interrupted.

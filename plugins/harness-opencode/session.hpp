@@ -10,7 +10,7 @@ class Session : public HarnessSession {
   Session(Bridge bridge, std::vector<std::string> usable_models)
       : bridge_(std::move(bridge)), usable_(std::move(usable_models)) {}
   /// From `saved_state`.
-  Session(Guest& guest, const Json& saved, Duration patience);
+  Session(Guest& guest, const Json& saved, Duration timeout);
 
   void check(const std::stop_token& stop) override;
   void bind(const Binding& binding) override;

@@ -4,7 +4,7 @@
 #include <functional>
 #include <thread>
 
-#include "common/pause.hpp"
+#include <sandmoat/pause.hpp>
 
 namespace sandmoat::opencode {
 

@@ -4,7 +4,8 @@
 #include <netdb.h>
 #include <sys/eventfd.h>
 
-#include "common/pause.hpp"
+#include <sandmoat/pause.hpp>
+
 #include "sockets.hpp"
 
 namespace sandmoat::k8s {

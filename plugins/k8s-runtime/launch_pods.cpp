@@ -1,5 +1,6 @@
 // The mode "pods": each Pod belongs directly to its owner.
-#include "common/pause.hpp"
+#include <sandmoat/pause.hpp>
+
 #include "launch.hpp"
 
 namespace sandmoat::k8s {

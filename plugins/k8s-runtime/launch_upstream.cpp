@@ -2,8 +2,9 @@
 // which the core then warms, keeps and checks like any other.
 #include <set>
 
-#include "api/time.hpp"
-#include "common/pause.hpp"
+#include <sandmoat/pause.hpp>
+#include <sandmoat/time.hpp>
+
 #include "launch.hpp"
 
 namespace sandmoat::k8s {

@@ -2,9 +2,8 @@
 
 #include <filesystem>
 
-#include <Poco/SHA2Engine.h>
-
-#include "api/base64.hpp"
+#include <sandmoat/base64.hpp>
+#include <sandmoat/digest.hpp>
 
 namespace sandmoat::k8s {
 namespace {
@@ -124,11 +123,7 @@ bool is_label_value(const std::string& text) {
 
 }  // namespace
 
-std::string short_hash(const std::string& text) {
-  Poco::SHA2Engine engine;
-  engine.update(text);
-  return Poco::DigestEngine::digestToHex(engine.digest()).substr(0, 16);
-}
+std::string short_hash(const std::string& text) { return sha256_hex(text).substr(0, 16); }
 
 std::string namespace_of(const Options& options, const std::string& project) {
   const std::string whole = options.namespace_prefix + project;

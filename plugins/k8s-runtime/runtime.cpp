@@ -1,6 +1,7 @@
+#include <sandmoat/pause.hpp>
+#include <sandmoat/time.hpp>
+
 #include "api/pod_cache.hpp"
-#include "api/time.hpp"
-#include "common/pause.hpp"
 #include "exits.hpp"
 #include "launch.hpp"
 #include "sockets.hpp"
@@ -25,8 +26,8 @@ std::string owner_text(const Json& reference) {
 }
 
 // `activeDeadlineSeconds` counts from the Pod's start.
-std::int64_t seconds_until(Time backstop, Time start) {
-  return std::max<std::int64_t>(std::chrono::ceil<std::chrono::seconds>(backstop - start).count(), 1);
+std::int64_t seconds_until(Time hard_deadline, Time start) {
+  return std::max<std::int64_t>(std::chrono::ceil<std::chrono::seconds>(hard_deadline - start).count(), 1);
 }
 
 /// Where a sandbox is.
@@ -86,10 +87,11 @@ class KubernetesRuntime : public Runtime {
     pods_->follow(space);
     try {
       remember(spec.name, {space});
-      Order order{
-          space, client_->create(path_of(space, "configmaps"), owner_for(spec)), metadata_for(spec.name, spec.labels),
-          pod_spec(options_, spec, *files, address + ":" + std::to_string(options_.broker_port())), !spec.backstop};
-      if (spec.backstop) order.spec["activeDeadlineSeconds"] = seconds_until(*spec.backstop, host_.now());
+      Order order{space, client_->create(path_of(space, "configmaps"), owner_for(spec)),
+                  metadata_for(spec.name, spec.labels),
+                  pod_spec(options_, spec, *files, address + ":" + std::to_string(options_.broker_port())),
+                  !spec.hard_deadline};
+      if (spec.hard_deadline) order.spec["activeDeadlineSeconds"] = seconds_until(*spec.hard_deadline, host_.now());
       const std::string name = launcher_->launch(order, stop);
       remember(spec.name, {space, name});
       const Pod pod = await_start(space, name, stop);
@@ -166,7 +168,7 @@ class KubernetesRuntime : public Runtime {
     return review;
   }
 
-  void assign(const std::string& name, const Labels& labels, std::optional<Time> backstop) override {
+  void assign(const std::string& name, const Labels& labels, std::optional<Time> hard_deadline) override {
     const Place place = require(name);
     tenancy_->require_confined(place.space, exits_->address());
     const Pod pod = pods_->find(place.space, place.pod);
@@ -174,7 +176,7 @@ class KubernetesRuntime : public Runtime {
     if (!started) throw gone(name);
     Json change{{"metadata", metadata_for(name, labels)}};
     change["metadata"]["uid"] = place.uid;
-    if (backstop) change["spec"]["activeDeadlineSeconds"] = seconds_until(*backstop, *started);
+    if (hard_deadline) change["spec"]["activeDeadlineSeconds"] = seconds_until(*hard_deadline, *started);
     client_->patch(place.path(), change);
   }
 

@@ -2,7 +2,7 @@
 
 #include <arpa/inet.h>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
 
 namespace sandmoat::k8s {
 

@@ -1,7 +1,8 @@
 #include "tenancy.hpp"
 
-#include "api/time.hpp"
-#include "common/pause.hpp"
+#include <sandmoat/pause.hpp>
+#include <sandmoat/time.hpp>
+
 #include "policies.hpp"
 
 namespace sandmoat::k8s {

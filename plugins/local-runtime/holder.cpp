@@ -35,8 +35,8 @@ Holder::Descriptors Holder::stage(Plan plan, const std::stop_token& cancel) {
     std::array<Fd, 4> theirs;
     std::tie(errors_, theirs[0]) = make_pipe();
     std::tie(control_, theirs[1]) = socket_pair(SOCK_SEQPACKET);
-    std::tie(door_, theirs[2]) = socket_pair(SOCK_SEQPACKET);
-    std::tie(sidecar_door_, theirs[3]) = socket_pair(SOCK_SEQPACKET);
+    std::tie(host_socket_, theirs[2]) = socket_pair(SOCK_SEQPACKET);
+    std::tie(sidecar_host_socket_, theirs[3]) = socket_pair(SOCK_SEQPACKET);
     launcher = spawn(command, {theirs[0].get(), theirs[0].get(), theirs[1].get(), theirs[2].get(), theirs[3].get()});
   }
   const int launch_status = await_exit(P_PID, launcher);
@@ -54,8 +54,8 @@ Holder::Descriptors Holder::stage(Plan plan, const std::stop_token& cancel) {
 }
 
 void Holder::start(const std::stop_token& cancel) {
-  if (send_with_fd(control_.get(), "start", -1) != 0 || receive(door_, cancel).message != "ready" ||
-      (has_sidecar_ && receive(sidecar_door_, cancel).message != "ready")) {
+  if (send_with_fd(control_.get(), "start", -1) != 0 || receive(host_socket_, cancel).message != "ready" ||
+      (has_sidecar_ && receive(sidecar_host_socket_, cancel).message != "ready")) {
     fail(0, cancel);
   }
   errors_.reset();
@@ -96,11 +96,11 @@ void Holder::kill_commands_at(Time time) const {
 }
 
 Fd Holder::connect(Container container) const {
-  const int door = container == Container::agent ? door_.get() : sidecar_door_.get();
+  const int host_socket = container == Container::agent ? host_socket_.get() : sidecar_host_socket_.get();
   auto [ours, theirs] = socket_pair(SOCK_STREAM);
-  int failure = send_with_fd(door, "connection", theirs.get(), MSG_DONTWAIT);
-  if (failure == EAGAIN && wait_for(door, POLLOUT, 1000)) {
-    failure = send_with_fd(door, "connection", theirs.get(), MSG_DONTWAIT);
+  int failure = send_with_fd(host_socket, "connection", theirs.get(), MSG_DONTWAIT);
+  if (failure == EAGAIN && wait_for(host_socket, POLLOUT, 1000)) {
+    failure = send_with_fd(host_socket, "connection", theirs.get(), MSG_DONTWAIT);
   }
   if (failure != 0) throw Error(code::sandbox_failed, "cannot reach the sandbox: " + errno_text(failure));
   return std::move(ours);

@@ -41,8 +41,8 @@ class Holder : public Interface {
   bool has_sidecar_ = false;
   Fd errors_;
   Fd control_;
-  Fd door_;
-  Fd sidecar_door_;
+  Fd host_socket_;
+  Fd sidecar_host_socket_;
   Fd deadline_;
   Fd process_;
   std::once_flag stopped_;

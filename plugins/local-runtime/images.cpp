@@ -7,8 +7,10 @@
 #include <filesystem>
 #include <thread>
 
-#include <Poco/SHA2Engine.h>
 #include <nlohmann/json.hpp>
+
+#include <sandmoat/digest.hpp>
+#include <sandmoat/scope_guard.hpp>
 
 #include "spawn.hpp"
 #include "text.hpp"
@@ -94,9 +96,7 @@ Image Images::get(const std::string& name, const Progress& progress, const std::
       identity += " " + std::to_string(number);
     }
   }
-  Poco::SHA2Engine hash;
-  hash.update(identity);
-  const std::string place = folder_ + "/" + Poco::DigestEngine::digestToHex(hash.digest()).substr(0, 32);
+  const std::string place = folder_ + "/" + sha256_hex(identity).substr(0, 32);
   const auto is_there = [&] { return ::access(place.c_str(), F_OK) == 0; };
   if (!is_there()) {
     if (::mkdir(folder_.c_str(), 0700) < 0 && errno != EEXIST) checked(-1, folder_);
@@ -117,7 +117,7 @@ void Images::unpack(const std::string& name, const std::string& into, const Prog
   // A host that was killed may have left a draft, and a tool that is still writing to it.
   const std::string drafts = into + ".draft";
   discard(drafts);
-  const std::shared_ptr<void> clean_up(nullptr, [&](void* /*nothing*/) { discard(drafts); });
+  const ScopeGuard clean_up([&] { discard(drafts); });
   ::mkdir(drafts.c_str(), 0700);
   std::string draft = drafts + "/XXXXXX";
   if (::mkdtemp(draft.data()) == nullptr) checked(-1, drafts);

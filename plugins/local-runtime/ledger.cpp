@@ -1,10 +1,11 @@
 #include "ledger.hpp"
 
 #include <arpa/inet.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 
 #include <filesystem>
+
+#include <sandmoat/random.hpp>
 
 #include "cgroups.hpp"
 #include "text.hpp"
@@ -59,7 +60,7 @@ std::string Ledger::take_address() {
   const std::scoped_lock guard(mutex_);
   for (int tries = 0; tries < 100; ++tries) {
     std::uint32_t address = 0;
-    checked(::getrandom(&address, sizeof address, 0), "getrandom");
+    std::memcpy(&address, random_bytes(sizeof address).data(), sizeof address);
     address = 0x6440'0000U | (address & 0x003f'ffffU);
     if (addresses_.contains(address) || !lock(address, F_WRLCK)) continue;
     addresses_.insert(address);

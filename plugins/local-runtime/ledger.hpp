@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
 
 namespace sandmoat::local {
 

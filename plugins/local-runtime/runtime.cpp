@@ -166,7 +166,7 @@ class LocalRuntime : public Runtime {
 
   std::optional<TokenReview> review(const std::string& token) override { return tokens_.review(token); }
 
-  void assign(const std::string& name, const Labels& labels, std::optional<Time> /*backstop*/) override {
+  void assign(const std::string& name, const Labels& labels, std::optional<Time> /*hard_deadline*/) override {
     const auto live = require(name);
     const std::scoped_lock guard(live->mutex);
     live->sandbox.labels = labels;

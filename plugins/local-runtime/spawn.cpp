@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <csignal>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
 
 namespace sandmoat::local {
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
 #include <sandmoat/types.hpp>
 
 /// Reading and writing the kernel's small text files.

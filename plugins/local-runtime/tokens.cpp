@@ -1,9 +1,10 @@
 #include "tokens.hpp"
 
-#include <sys/random.h>
-
 #include <functional>
 #include <numeric>
+
+#include <sandmoat/random.hpp>
+#include <sandmoat/text.hpp>
 
 namespace sandmoat::local {
 namespace {
@@ -18,14 +19,7 @@ bool same(std::string_view one, std::string_view other) {
 
 }  // namespace
 
-std::string random_hex() {
-  std::string text(64, '\0');
-  if (::getrandom(text.data(), text.size(), 0) != std::ssize(text)) {
-    throw Error(code::internal, "the kernel gave no random bytes");
-  }
-  for (char& byte : text) byte = std::string_view("0123456789abcdef")[static_cast<unsigned char>(byte) % 16U];
-  return text;
-}
+std::string random_hex() { return to_hex(random_bytes(32)); }
 
 std::string Tokens::issue(const Sandbox& sandbox) {
   const std::scoped_lock lock(mutex_);

@@ -16,11 +16,11 @@ Watcher::Watch Watcher::add(int fd, std::uint32_t events, std::function<void()> 
   epoll_event event{.events = events, .data = {.u64 = id}};
   checked(::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event), "cannot watch the sandbox");
   callbacks_.emplace(id, std::move(callback));
-  return {nullptr, [this, fd, id](void* /*nothing*/) {
-            const std::scoped_lock ending(mutex_);
-            ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
-            callbacks_.erase(id);
-          }};
+  return Watch([this, fd, id] {
+    const std::scoped_lock ending(mutex_);
+    ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
+    callbacks_.erase(id);
+  });
 }
 
 Watcher::Watch Watcher::once(int fd, std::function<void()> callback) {

@@ -6,7 +6,8 @@
 #include <mutex>
 #include <thread>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
+#include <sandmoat/scope_guard.hpp>
 
 namespace sandmoat::local {
 
@@ -14,7 +15,7 @@ namespace sandmoat::local {
 class Watcher {
  public:
   /// Destroying it ends the watch. A callback that has begun may still be running.
-  using Watch = std::shared_ptr<void>;
+  using Watch = ScopeGuard;
 
   void start();
   /// Returns when no callback is running, and none will.

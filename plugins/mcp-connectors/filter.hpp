@@ -1,8 +1,7 @@
 #pragma once
 
+#include <sandmoat/json.hpp>
 #include <sandmoat/service.hpp>
-
-#include "common/json.hpp"
 
 /// What may pass between a sandbox and an MCP server, one JSON-RPC message at a time.
 namespace sandmoat::mcp {

@@ -2,7 +2,9 @@
 // call.
 #include <openssl/crypto.h>
 
-#include "common/digest.hpp"
+#include <sandmoat/digest.hpp>
+#include <sandmoat/text.hpp>
+
 #include "filter.hpp"
 #include "masking/mask.hpp"
 
@@ -17,7 +19,7 @@ constexpr std::size_t seal_size = 32;
 std::string seal_of(const std::string& session, const std::string& run, const Connector& connector) {
   const std::string key =
       connector.value + " " + connector.url.server.text() + connector.url.path + connector.url.query;
-  return digest::hex(digest::hmac(key, run + " " + session)).substr(0, seal_size);
+  return to_hex(hmac_sha256(key, run + " " + session)).substr(0, seal_size);
 }
 
 Headers headers_for(const HttpRequest& request, const std::string& run, const Connector& connector) {
@@ -65,8 +67,8 @@ HttpResponse pass_back(HttpResponse answer, const std::string& run, const Connec
 class Connectors : public Service {
  public:
   Connectors(Host& /*host*/, const Settings& settings)
-      : patience_(settings.get<std::int64_t>("timeout").value_or(600'000)) {
-    if (patience_ < std::chrono::seconds(1))
+      : timeout_(settings.get<std::int64_t>("timeout").value_or(600'000)) {
+    if (timeout_ < std::chrono::seconds(1))
       throw Error(code::invalid, "`plugin.mcp-connectors.timeout` must be at least 1s");
   }
 
@@ -100,11 +102,11 @@ class Connectors : public Service {
       passed.headers.insert({{"content-type", "application/json"}, {"content-length", std::to_string(message.size())}});
       passed.body = &body.emplace(std::move(message));
     }
-    return pass_back(client_->send(url, passed, patience_), call.run, *connector);
+    return pass_back(client_->send(url, passed, timeout_), call.run, *connector);
   }
 
  private:
-  Duration patience_;
+  Duration timeout_;
   HttpClient* client_ = nullptr;
 };
 

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include <sandmoat/http.hpp>
+#include <sandmoat/http_helpers.hpp>
 
 namespace sandmoat::postgres {
 namespace {

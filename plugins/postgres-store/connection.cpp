@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
 
 namespace sandmoat::postgres {
 namespace {

@@ -3,7 +3,7 @@
 #include <libpq-fe.h>
 
 #include "address.hpp"
-#include "common/sql.hpp"
+#include "sql/sql.hpp"
 
 namespace sandmoat::postgres {
 

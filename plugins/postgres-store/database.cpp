@@ -1,5 +1,7 @@
 #include "database.hpp"
 
+#include <sandmoat/scope_guard.hpp>
+
 #include "listener.hpp"
 
 namespace sandmoat::postgres {
@@ -47,11 +49,12 @@ void PostgresDatabase::announce(sql::Connection& connection, const std::string& 
   connection.select(sql::Query("SELECT pg_notify(?, ?)::text", {channel, (changed ? "!" : ".") + run}));
 }
 
-std::shared_ptr<void> PostgresDatabase::watch(std::function<void(const std::string&, bool)> watcher) {
-  return std::make_shared<std::jthread>(
-      listen(address_, host_, [watcher = std::move(watcher)](const std::string& news) {
+ScopeGuard PostgresDatabase::watch(std::function<void(const std::string&, bool)> watcher) {
+  const auto listener =
+      std::make_shared<std::jthread>(listen(address_, host_, [watcher = std::move(watcher)](const std::string& news) {
         if (!news.empty()) watcher(news.substr(1), news.front() == '!');
       }));
+  return ScopeGuard([listener] { *listener = {}; });
 }
 
 }  // namespace sandmoat::postgres

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sandmoat/scope_guard.hpp>
+
 #include "leases.hpp"
 
 namespace sandmoat::postgres {
@@ -18,7 +20,7 @@ class PostgresDatabase : public sql::Database {
   void join(const std::string& host) override { leases_.join(host); }
   bool is_alive(const std::string& host) override { return leases_.is_alive(host); }
   void announce(sql::Connection& connection, const std::string& run, bool changed) override;
-  std::shared_ptr<void> watch(std::function<void(const std::string&, bool)> watcher) override;
+  ScopeGuard watch(std::function<void(const std::string&, bool)> watcher) override;
 
  private:
   Host& host_;

@@ -1,6 +1,6 @@
 #include "leases.hpp"
 
-#include "common/pause.hpp"
+#include <sandmoat/pause.hpp>
 
 namespace sandmoat::postgres {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <sys/eventfd.h>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
 
 namespace sandmoat::postgres {
 namespace {

@@ -1,5 +1,7 @@
 #include "pool.hpp"
 
+#include <sandmoat/scope_guard.hpp>
+
 namespace sandmoat::postgres {
 
 std::unique_ptr<PostgresConnection> Pool::take_idle() {
@@ -24,7 +26,7 @@ void Pool::use(const sql::Database::Work& first, const sql::Database::Work& rest
   } else {
     throw Error(code::unavailable, "the PostgreSQL store is too slow to take more work");
   }
-  const std::shared_ptr<void> place(nullptr, [this](void* /*nothing*/) {
+  const ScopeGuard place([this] {
     const std::scoped_lock lock(mutex_);
     --in_use_;
     freed_.notify_one();

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "common/sql.hpp"
+#include "sql/sql.hpp"
 
 struct sqlite3;
 struct sqlite3_stmt;

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <string>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
 
 #include "connection.hpp"
 #include "files.hpp"

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
 
 namespace sandmoat::sqlite {
 namespace {

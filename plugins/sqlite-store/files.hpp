@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "common/sql.hpp"
+#include "sql/sql.hpp"
 
 namespace sandmoat::sqlite {
 

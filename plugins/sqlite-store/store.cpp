@@ -1,4 +1,4 @@
-#include "common/store.hpp"
+#include "sql/store.hpp"
 
 #include <array>
 

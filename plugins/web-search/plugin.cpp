@@ -1,9 +1,9 @@
 // `GET /search?q=WORDS&limit=N`. Only the words go to the provider, and only titles, URLs and snippets come back.
 #include <mutex>
 
+#include <sandmoat/json.hpp>
 #include <sandmoat/service.hpp>
 
-#include "common/json.hpp"
 #include "masking/mask.hpp"
 
 namespace sandmoat::search {
@@ -16,7 +16,7 @@ using namespace std::chrono_literals;
 constexpr std::size_t max_query = 400;
 constexpr std::int64_t max_results = 20;
 constexpr std::size_t max_text = 2000;
-constexpr Duration patience = 30s;
+constexpr Duration answer_timeout = 30s;
 
 Error bad_setting(const std::string& name, const std::string& problem) {
   return {code::invalid, "`plugin.web-search." + name + "` " + problem};
@@ -108,7 +108,7 @@ class WebSearch : public Service {
     request.target +=
         is_brave() ? "&count=" + std::to_string(limit) + "&result_filter=web&text_decorations=false" : "&format=json";
     if (is_brave()) request.headers["x-subscription-token"] = key_;
-    const HttpResponse response = client_->send(url_, request, patience);
+    const HttpResponse response = client_->send(url_, request, answer_timeout);
     if (response.status == 429)
       throw Error(code::limit_reached, "the search provider wants fewer requests; wait a moment");
     if (response.status != 200) {

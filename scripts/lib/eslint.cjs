@@ -4,6 +4,6 @@ module.exports = [
   { ignores: ["build*/"] },
   require("@eslint/js").configs.recommended,
   { rules: { "max-len": ["error", 120] } },
-  { ignores: ["host/console/**"], languageOptions: { globals: { ...globals.node, Bun: "readonly" } } },
-  { files: ["host/console/*.js"], languageOptions: { globals: globals.browser } },
+  { ignores: ["clients/console/**"], languageOptions: { globals: { ...globals.node, Bun: "readonly" } } },
+  { files: ["clients/console/*.js"], languageOptions: { globals: globals.browser } },
 ];

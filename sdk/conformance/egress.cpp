@@ -3,6 +3,7 @@
 #include <thread>
 
 #include <sandmoat/egress.hpp>
+#include <sandmoat/scope_guard.hpp>
 
 #include "tools.hpp"
 
@@ -203,7 +204,7 @@ void examine_judgement(Examiner& examiner, Crossing& way, const Grants& only_a) 
   });
   examiner.promise("a request that cannot be recorded does not go on", [&] {
     keeper.store_is_down = true;
-    const std::shared_ptr<void> mend(nullptr, [&](void* /*nothing*/) { keeper.store_is_down = false; });
+    const ScopeGuard mend([&] { keeper.store_is_down = false; });
     way.refuse(keeper.admit(only_a), way.request("a.test"));
   });
   examiner.promise("callers at once each have their own grants", [&] {

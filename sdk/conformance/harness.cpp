@@ -37,12 +37,12 @@ class Witness : public TurnListener {
   bool sound_ = true;
 };
 
-// Interrupts the turn if it is not over after `patience`.
-void take_turn(HarnessSession& session, const std::string& prompt, Witness& witness, Duration patience) {
+// Interrupts the turn if it is not over after `timeout`.
+void take_turn(HarnessSession& session, const std::string& prompt, Witness& witness, Duration timeout) {
   std::stop_source interrupt;
-  if (patience == 0ms) interrupt.request_stop();
+  if (timeout == 0ms) interrupt.request_stop();
   auto turn = std::async(std::launch::async, [&] { return session.run_turn(prompt, witness, interrupt.get_token()); });
-  if (turn.wait_for(patience) == std::future_status::timeout) interrupt.request_stop();
+  if (turn.wait_for(timeout) == std::future_status::timeout) interrupt.request_stop();
   require(turn.wait_for(prompt_limit) == std::future_status::ready, "the turn went on after it was interrupted");
   failure_of([&] {
     const TurnResult result = turn.get();
@@ -95,10 +95,10 @@ void examine_harness(Examiner& examiner) {
     });
   });
   if (!started) return;
-  const auto on_both = [&](const std::string& prompt, Duration patience) {
+  const auto on_both = [&](const std::string& prompt, Duration timeout) {
     at_once(2, [&](int i) {
       Witness witness;
-      return take_turn(*seats.at(std::size_t(i))->session, prompt, witness, patience), true;
+      return take_turn(*seats.at(std::size_t(i))->session, prompt, witness, timeout), true;
     });
   };
   Seat& seat = *seats[0];
@@ -106,7 +106,7 @@ void examine_harness(Examiner& examiner) {
     for (const char* prompt : {"echo hello", "exit 3"}) on_both(prompt, 1s);
   });
   examiner.promise("an interrupt stops a turn promptly, even before it has begun", [&] {
-    for (const Duration patience : {0ms, 500ms}) on_both("sleep 100", patience);
+    for (const Duration timeout : {0ms, 500ms}) on_both("sleep 100", timeout);
   });
   examiner.promise("a tool that is refused does not run", [&] {
     Witness witness;

@@ -15,8 +15,8 @@ void require_stopped(Platform& platform, const Box& box, const std::string& scri
   require(box.sh("dd if=/dev/zero of=small bs=1M count=1").status == 0, "`dd` does not work within the limits");
   int status = 1;
   failure_of([&] { status = box.sh(script).status; });
-  const Duration patience = can(platform.examiner.descriptor(), "remote") ? 90s : 3s;
-  require(status != 0 || eventually([&] { return platform.was_lost(box.sandbox.name); }, patience), otherwise);
+  const Duration timeout = can(platform.examiner.descriptor(), "remote") ? 90s : 3s;
+  require(status != 0 || eventually([&] { return platform.was_lost(box.sandbox.name); }, timeout), otherwise);
 }
 
 void examine_records(Examiner& examiner, Platform& platform, const Box& box, const SandboxSpec& spec) {
@@ -38,8 +38,8 @@ void examine_records(Examiner& examiner, Platform& platform, const Box& box, con
     for (const auto& mode : box.sandbox.degraded) require(examiner.host().accepted(mode), "it runs under " + mode);
   });
   examiner.promise("`assign` changes the labels", [&] {
-    // Unlike a pooled one, this sandbox has a backstop already, and a platform may only bring that forward.
-    const Time sooner = present(spec.backstop, "the backstop") - 1min;
+    // Unlike a pooled one, this sandbox has a hard deadline already, and a platform may only bring that forward.
+    const Time sooner = present(spec.hard_deadline, "the hard deadline") - 1min;
     runtime.assign(spec.name, {{"template", "default"}, {"run", "run-check"}}, sooner);
     require(value_of(present(runtime.inspect(spec.name), "the sandbox").labels, "run") == "run-check",
             "`inspect` does not show the new label");

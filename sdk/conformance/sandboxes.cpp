@@ -12,7 +12,7 @@ SandboxSpec Platform::spec(const Resources& resources) const {
   spec.name = unique("check");
   spec.labels = {{"template", "default"}};
   spec.resources = runtime->settle(resources);
-  spec.backstop = examiner.host().now() + 15min;
+  spec.hard_deadline = examiner.host().now() + 15min;
   return spec;
 }
 
@@ -37,14 +37,13 @@ void Platform::connected(Exit exit, Fd /*connection*/, const std::string& addres
 }
 
 Box::Box(Platform& platform, const SandboxSpec& spec)
-    : removal_(nullptr,
-               [&platform, name = spec.name](void* /*nothing*/) {
-                 try {
-                   platform.runtime->remove(name);
-                 } catch (const std::exception& error) {
-                   platform.examiner.host().log(LogLevel::error, "cannot remove " + name + ": " + error.what());
-                 }
-               }),
+    : removal_([&platform, name = spec.name] {
+        try {
+          platform.runtime->remove(name);
+        } catch (const std::exception& error) {
+          platform.examiner.host().log(LogLevel::error, "cannot remove " + name + ": " + error.what());
+        }
+      }),
       sandbox(platform.runtime->create(spec, {})),
       visit(platform.examiner.visit(*platform.runtime, sandbox)) {}
 

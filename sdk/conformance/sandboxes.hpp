@@ -2,6 +2,8 @@
 
 #include <mutex>
 
+#include <sandmoat/scope_guard.hpp>
+
 #include "tools.hpp"
 
 namespace sandmoat::conformance {
@@ -46,7 +48,7 @@ class Box : public Interface {
   [[nodiscard]] Outcome sh(const std::string& script) const;
 
  private:
-  std::shared_ptr<void> removal_;
+  ScopeGuard removal_;
 
  public:
   Sandbox sandbox;

@@ -24,7 +24,7 @@ std::vector<Sample> samples_for(const Descriptor& service) {
 // Every server is down.
 class DeadEnd : public HttpClient {
  public:
-  HttpResponse send(const Url& /*server*/, const HttpRequest& /*request*/, Duration /*patience*/) override {
+  HttpResponse send(const Url& /*server*/, const HttpRequest& /*request*/, Duration /*timeout*/) override {
     ++calls;
     throw Error(code::unavailable, "the check lets no request out");
   }

@@ -30,8 +30,8 @@ class MyRuntime : public Runtime {
     return inner_->pedigree(project, name);
   }
   std::optional<TokenReview> review(const std::string& token) override { return inner_->review(token); }
-  void assign(const std::string& name, const Labels& labels, std::optional<Time> backstop) override {
-    inner_->assign(name, labels, backstop);
+  void assign(const std::string& name, const Labels& labels, std::optional<Time> hard_deadline) override {
+    inner_->assign(name, labels, hard_deadline);
   }
   void resize(const std::string& name, const Resources& resources) override { inner_->resize(name, resources); }
   std::optional<Usage> usage(const std::string& name) override { return inner_->usage(name); }

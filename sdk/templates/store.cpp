@@ -40,7 +40,7 @@ class MyStore : public Store {
   EpochStore& epochs() override { return epochs_; }
   ProjectStore& projects() override { return inner_->projects(); }
   void prune(Time before, Time now) override { inner_->prune(before, now); }
-  std::shared_ptr<void> watch(Watcher watcher) override { return inner_->watch(std::move(watcher)); }
+  ScopeGuard watch(Watcher watcher) override { return inner_->watch(std::move(watcher)); }
   std::string id() override { return inner_->id(); }
   void check() override { inner_->check(); }
   Interface* query(std::string_view name) override { return inner_->query(name); }

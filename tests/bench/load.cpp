@@ -11,7 +11,7 @@
 #include <functional>
 #include <iostream>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
 #include <sandmoat/rules.hpp>
 #include <sandmoat/types.hpp>
 
@@ -41,9 +41,9 @@ struct Poller {
     epoll_event event{.events = EPOLLIN, .data = {.fd = fd}};
     checked(::epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &event), "epoll");
   }
-  void run(int patience, const std::function<bool(int)>& ready) const {
+  void run(int timeout, const std::function<bool(int)>& ready) const {
     for (std::array<epoll_event, 64> events{};;) {
-      const int count = ::epoll_wait(epoll.get(), events.data(), events.size(), patience);
+      const int count = ::epoll_wait(epoll.get(), events.data(), events.size(), timeout);
       if (count == 0) throw std::runtime_error("nothing came");
       for (int i = 0; i < count; ++i) {
         if (!ready(events.at(static_cast<std::size_t>(i)).data.fd)) return;

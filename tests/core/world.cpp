@@ -227,7 +227,7 @@ std::optional<TokenReview> Node::review(const std::string& token) {
   return found == world.tokens.end() ? std::nullopt : std::optional(found->second);
 }
 
-void Node::assign(const std::string& name, const Labels& labels, std::optional<Time> /*backstop*/) {
+void Node::assign(const std::string& name, const Labels& labels, std::optional<Time> /*hard_deadline*/) {
   world.at("label", true);
   living(name, {}).sandbox.labels = labels;
   world.at("label done", true);

@@ -6,9 +6,9 @@
 #include <memory>
 #include <set>
 
-#include "common/store.hpp"
 #include "core/gate.hpp"
 #include "core/runs.hpp"
+#include "sql/store.hpp"
 #include "tests/support/helpers.hpp"
 
 /// The real core on the real SQL store, in memory, with a clock that the test moves and a platform that only keeps
@@ -108,7 +108,7 @@ class Node : public Host, public Runtime, public Workloads, public Executor {
   std::optional<Sandbox> inspect(const std::string& name) override;
   Pedigree pedigree(const std::string& project, const std::string& name) override { return {project, "owner-" + name}; }
   std::optional<TokenReview> review(const std::string& token) override;
-  void assign(const std::string& name, const Labels& labels, std::optional<Time> backstop) override;
+  void assign(const std::string& name, const Labels& labels, std::optional<Time> hard_deadline) override;
   void resize(const std::string& name, const Resources& resources) override;
   std::optional<Usage> usage(const std::string& name) override;
   void remove(const std::string& name) override;

@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("SANDMOAT_BUILD_DIR", ROOT / "build"))
 PROGRAM = BUILD / "bin/sandmoat"
 FIXTURES = BUILD / "tests/fixtures"
-OPENAPI = json.loads((ROOT / "host/api/openapi.json").read_text())
+OPENAPI = json.loads((ROOT / "host/rest/openapi.json").read_text())
 RELEASES = sorted(ROOT.glob("tests/frozen/*"))
 EARLIER_DOCUMENTS = [one for path in RELEASES if (one := json.loads((path / "openapi.json").read_text())) != OPENAPI]
 VERSION = re.search(r"sandmoat VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]

@@ -174,7 +174,8 @@ def test_a_release_can_be_frozen(sandmoat, request, store):
         with closing(sqlite3.connect(sandmoat.state / "sandmoat.db")) as live:
             live.execute("VACUUM INTO ?", [str(kept / "state/sandmoat.db")])
         shutil.copytree(ROOT / "sdk/include", release / "include")
+        shutil.copytree(ROOT / "sdk/support/sandmoat", release / "include/sandmoat", dirs_exist_ok=True)
         shutil.copytree(ROOT / "sdk/templates", release / "plugins", ignore=shutil.ignore_patterns("*.txt*", "*.md*"))
-        shutil.copy(ROOT / "host/api/openapi.json", release)
+        shutil.copy(ROOT / "host/rest/openapi.json", release)
     stored = b"".join(path.read_bytes() for path in kept.rglob("*") if path.is_file())
     assert b"echo answer" in stored and str(sandmoat.folder).encode() not in stored

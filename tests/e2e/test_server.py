@@ -42,7 +42,7 @@ def test_every_call_needs_a_key(server, run):
 
 
 def test_the_openapi_document_has_exactly_the_routes_that_exist(server):
-    sources = "".join(path.read_text() for path in (ROOT / "host/api").glob("*.cpp"))
+    sources = "".join(path.read_text() for path in (ROOT / "host/rest").glob("*.cpp"))
     assert sorted(re.findall(r'{"([A-Z]+)",\s+"(/[^"]*)"', sources)) == sorted(OPERATIONS)
     assert server.get("/openapi.json") == OPENAPI
 

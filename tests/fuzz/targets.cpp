@@ -15,10 +15,10 @@
 #include "egress-proxy/judge/meter.hpp"
 #include "egress-proxy/judge/model_request.hpp"
 #include "egress-proxy/judge/websocket.hpp"
-#include "guest/wire/protocol.hpp"
 #include "host/input/rules.hpp"
-#include "host/modules/websocket.hpp"
+#include "host/net/websocket.hpp"
 #include "mcp-connectors/filter.hpp"
+#include "protocol/wire/protocol.hpp"
 #include "tests/support/hello.hpp"
 
 #define PROMISE(holds) \

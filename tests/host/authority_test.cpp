@@ -1,7 +1,7 @@
 #include <openssl/pem.h>
 #include <openssl/x509.h>
 
-#include "host/modules/identity.hpp"
+#include "host/pki/identity.hpp"
 #include "tests/support/helpers.hpp"
 
 namespace sandmoat::host::identity {

@@ -1,4 +1,5 @@
-#include "host/input/base64.hpp"
+#include <sandmoat/base64.hpp>
+
 #include "host/input/field.hpp"
 #include "host/input/quantity.hpp"
 #include "host/input/text.hpp"

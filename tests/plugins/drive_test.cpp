@@ -2,7 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include "common/digest.hpp"
+#include <sandmoat/digest.hpp>
+
 #include "drive/paths.hpp"
 #include "drive/signature.hpp"
 #include "drive/words.hpp"
@@ -19,7 +20,7 @@ TEST(Drive, SignsAsAmazonDoes) {
                       .access_key = "AKIAIOSFODNN7EXAMPLE",
                       .secret_key = "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY"};
   HttpRequest request{"GET", "/test.txt", {{"range", "bytes=0-9"}}};
-  sign(request, bucket, digest::hex(digest::sha256("")), sys_days(2013y / May / 24));
+  sign(request, bucket, sha256_hex(""), sys_days(2013y / May / 24));
   EXPECT_TRUE(request.headers.at("authorization")
                   .ends_with("Signature=f0e8bdb87c964420e857bd35b5d6ed310bd44f0170aba48dd91039c6036bdb41"));
 }

@@ -9,7 +9,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
 #include <sandmoat/types.hpp>
 
 namespace sandmoat::test {

@@ -4,6 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <sandmoat/time.hpp>
+
 #include "message.hpp"
 #include "reasons.hpp"
 
@@ -59,12 +61,7 @@ Answer failure(const Error& error, const char* type, const Ordered& body) {
 
 Ordered or_null(const std::string& text) { return text.empty() ? Ordered() : Ordered(text); }
 
-std::string format_time(Time time) {
-  const std::time_t seconds = std::chrono::system_clock::to_time_t(time);
-  std::tm parts{};
-  std::array<char, 32> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", ::gmtime_r(&seconds, &parts))};
-}
+std::string to_the_second(Time time) { return format_time(time).substr(0, std::strlen("2030-01-31T12:00:00")) + "Z"; }
 
 }  // namespace
 
@@ -112,7 +109,7 @@ Answer describe(const Identity& caller, std::optional<std::int64_t> tokens_left)
        {"agent", or_null(caller.agent)},
        {"sandbox", {{"name", caller.sandbox}, {"address", caller.address}}},
        {"identity", caller.attested ? "attested" : "key"},
-       {"expires_at", format_time(caller.expires_at)},
+       {"expires_at", to_the_second(caller.expires_at)},
        {"allow", rules_as<Ordered>(caller.grants.allow)},
        {"credentials", credentials},
        {"models", models},

@@ -1,6 +1,6 @@
 #include "range.hpp"
 
-#include <sandmoat/http.hpp>
+#include <sandmoat/http_helpers.hpp>
 
 #include "message.hpp"
 

@@ -7,10 +7,10 @@
 #include <Poco/NumberParser.h>
 #include <Poco/URI.h>
 
-#include <sandmoat/fd.hpp>
-#include <sandmoat/http.hpp>
+#include <sandmoat/descriptors.hpp>
+#include <sandmoat/http_helpers.hpp>
+#include <sandmoat/pause.hpp>
 
-#include "common/pause.hpp"
 #include "credentials.hpp"
 
 namespace sandmoat::k8s {
@@ -51,14 +51,11 @@ Refusal::Refusal(int status_, const Json& answer, const std::string& request)
 
 class Client::Transport {
  public:
-  Transport(Cluster cluster, Host& host, Duration patience)
-      : credentials_(std::move(cluster)),
-        url_(parse(credentials_.cluster().server)),
-        host_(host),
-        patience_(patience) {}
+  Transport(Cluster cluster, Host& host, Duration timeout)
+      : credentials_(std::move(cluster)), url_(parse(credentials_.cluster().server)), host_(host), timeout_(timeout) {}
 
   Json send(const Request& request) {
-    const auto end = steady_clock::now() + patience_;
+    const auto end = steady_clock::now() + timeout_;
     bool renewed = false;
     for (Duration backoff = 50ms;; backoff = std::min<Duration>(backoff * 2, 2s)) {
       const auto credential = credentials_.current();
@@ -194,13 +191,13 @@ class Client::Transport {
   Credentials credentials_;
   Poco::URI url_;
   Host& host_;
-  Duration patience_;
+  Duration timeout_;
   std::mutex mutex_;
   std::vector<Connection> idle_;
 };
 
-Client::Client(Cluster cluster, Host& host, Duration patience)
-    : transport_(std::make_unique<Transport>(std::move(cluster), host, patience)) {}
+Client::Client(Cluster cluster, Host& host, Duration timeout)
+    : transport_(std::make_unique<Transport>(std::move(cluster), host, timeout)) {}
 
 Client::~Client() = default;
 

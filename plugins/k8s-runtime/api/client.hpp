@@ -20,13 +20,13 @@ class Refusal : public Error {
   std::string reason;  ///< Such as "AlreadyExists".
 };
 
-/// The Kubernetes API. A request that gets a 429, a 5xx or no answer is made again, for up to `patience`, and never
+/// The Kubernetes API. A request that gets a 429, a 5xx or no answer is made again, for up to `timeout`, and never
 /// sooner than Retry-After says. Every method throws `Refusal`, or `unavailable`.
 class Client {
  public:
   static constexpr int page_size = 250;
 
-  Client(Cluster cluster, Host& host, Duration patience = std::chrono::seconds(20));
+  Client(Cluster cluster, Host& host, Duration timeout = std::chrono::seconds(20));
   ~Client();
   Client(const Client&) = delete;
   Client& operator=(const Client&) = delete;

@@ -7,11 +7,11 @@
 
 #include <openssl/err.h>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/base64.hpp>
+#include <sandmoat/descriptors.hpp>
+#include <sandmoat/time.hpp>
 
-#include "base64.hpp"
 #include "json.hpp"
-#include "time.hpp"
 
 namespace sandmoat::k8s {
 namespace {

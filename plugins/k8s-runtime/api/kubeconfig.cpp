@@ -4,9 +4,8 @@
 
 #include <filesystem>
 
-#include <sandmoat/fd.hpp>
-
-#include "base64.hpp"
+#include <sandmoat/base64.hpp>
+#include <sandmoat/descriptors.hpp>
 
 namespace sandmoat::k8s {
 namespace {
@@ -79,7 +78,7 @@ class KubeconfigReader {
   [[nodiscard]] Material material(const YAML::Node& table, const std::string& key) const {
     const std::string encoded = text_in(table, key + "-data");
     if (encoded.empty()) return {.file = file(table, key)};
-    const std::string pem = from_base64(encoded);
+    const std::string pem = from_base64(trim(encoded)).value_or("");
     if (pem.find("-----BEGIN") == std::string::npos) fail("has a `" + key + "-data` that is not PEM in Base64");
     return {.text = pem};
   }

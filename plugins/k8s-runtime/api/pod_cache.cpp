@@ -1,6 +1,6 @@
 #include "pod_cache.hpp"
 
-#include "common/pause.hpp"
+#include <sandmoat/pause.hpp>
 
 namespace sandmoat::k8s {
 

@@ -168,16 +168,17 @@ int supervise(const Plan& plan, const std::vector<Fd>& agent_filters, const std:
   auto [released, release] = make_pipe();
   if (!plan.sidecar.empty()) {
     sidecar = start_container(plan, sidecar_uid, sidecar_command(plan, sidecar_filters, release.get()), sidecar_filters,
-                              {sidecar_door_fd, release.get()});
+                              {sidecar_host_socket_fd, release.get()});
     sidecar_exit = open_process(sidecar);
   }
-  ::close(sidecar_door_fd);
+  ::close(sidecar_host_socket_fd);
   if (plan.sidecar == "before") {
     const std::size_t first = first_ready({control_fd, sidecar_exit.get(), released.get()});
     if (first < 2) return first == 0 ? 0 : exit_status(sidecar);
   }
-  const pid_t agent = start_container(plan, agent_uid, agent_command(plan, agent_filters), agent_filters, {door_fd});
-  ::close(door_fd);
+  const pid_t agent =
+      start_container(plan, agent_uid, agent_command(plan, agent_filters), agent_filters, {host_socket_fd});
+  ::close(host_socket_fd);
   // With the agent's id as its real one, it can kill at the deadline without a capability. No process inside can see
   // it.
   checked(::setreuid(agent_uid, static_cast<uid_t>(-1)), "cannot change the holder's user");
@@ -229,7 +230,7 @@ int hold(const Plan& plan, const Fd& mapped) {
 }
 
 int launch(const Plan& plan) {
-  for (const int fd : {control_fd, door_fd, sidecar_door_fd}) {
+  for (const int fd : {control_fd, host_socket_fd, sidecar_host_socket_fd}) {
     checked(::fcntl(fd, F_SETFD, FD_CLOEXEC), "the host's socket");
   }
   ::umask(022);

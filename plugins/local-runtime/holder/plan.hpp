@@ -24,8 +24,8 @@ inline constexpr std::array sidecar_files{"token", "bootstrap", "ca.pem"};
 /// message before it starts a container. It exits when this socket closes.
 inline constexpr int control_fd = 3;
 /// Passed on to the guest, which gets its connections through it.
-inline constexpr int door_fd = 4;
-inline constexpr int sidecar_door_fd = 5;
+inline constexpr int host_socket_fd = 4;
+inline constexpr int sidecar_host_socket_fd = 5;
 
 /// The holder's exit status when the kernel would not give it namespaces or mounts.
 inline constexpr int no_namespaces = 3;

@@ -248,14 +248,14 @@ std::vector<std::string> agent_command(const Plan& plan, const std::vector<Fd>& 
   for (const char* file : {"/proc/cmdline", "/proc/keys"}) {
     if (fs::exists(file)) command.insert(command.end(), {"--ro-bind", empty_file, file});
   }
-  command.insert(command.end(), {"--", guest_path, "supervise", std::to_string(door_fd)});
+  command.insert(command.end(), {"--", guest_path, "supervise", std::to_string(host_socket_fd)});
   return command;
 }
 
 std::vector<std::string> sidecar_command(const Plan& plan, const std::vector<Fd>& seccomp_filters, int release) {
   std::vector<std::string> command = confined(plan, sidecar_uid, sidecar_root, seccomp_filters);
   command.insert(command.end(), {"--", "/guest", "sidecar", plan.name, "/", "127.0.0.1:" + std::to_string(broker_port),
-                                 std::to_string(sidecar_door_fd), std::to_string(release)});
+                                 std::to_string(sidecar_host_socket_fd), std::to_string(release)});
   return command;
 }
 

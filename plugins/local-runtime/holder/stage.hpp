@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include <sandmoat/fd.hpp>
+#include <sandmoat/descriptors.hpp>
 
 #include "plan.hpp"
 

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <cerrno>
 #include <stdexcept>
 #include <string>
-#include <system_error>
 #include <utility>
 
 namespace sandmoat {
@@ -42,42 +40,5 @@ class __attribute__((visibility("default"))) Error : public std::runtime_error {
  private:
   std::string code_;
 };
-
-inline std::string errno_text(int number) { return std::generic_category().message(number); }
-
-/// The error for a failed system call on a file, as "`what`: No such file or directory".
-inline Error file_error(const std::string& what, int number) {
-  const std::string message = what + ": " + errno_text(number);
-  switch (number) {
-    case ENOENT:
-      return {code::not_found, message};
-    case ENOSPC:
-    case EDQUOT:
-      return {code::no_space, message};
-    case EACCES:
-    case EPERM:
-    case EROFS:
-      return {code::forbidden, message};
-    case EEXIST:
-    case EISDIR:
-    case ENOTDIR:
-    case ENOTEMPTY:
-    case ELOOP:
-      return {code::conflict, message};
-    case ENAMETOOLONG:
-      return {code::invalid, message};
-    default:
-      return {code::unavailable, message};
-  }
-}
-
-/// Returns a system call's result, or throws if it is negative. `what` is built before the call's errno is read,
-/// so pass text that exists already.
-template <class Result>
-Result checked(Result result, std::string_view what) {
-  if (result >= 0) return result;
-  const int number = errno;
-  throw file_error(std::string(what), number);
-}
 
 }  // namespace sandmoat

@@ -11,7 +11,8 @@
 #include <vector>
 
 #include <sandmoat/error.hpp>
-#include <sandmoat/http.hpp>
+#include <sandmoat/http_helpers.hpp>
+#include <sandmoat/scope_guard.hpp>
 #include <sandmoat/types.hpp>
 
 /// A plugin is trusted code in the host's process: it can read every secret, and its crash is the host's. It exports

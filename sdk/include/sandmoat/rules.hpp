@@ -12,17 +12,13 @@
 #include <string_view>
 #include <vector>
 
+#include <sandmoat/text.hpp>
+
 /// What an allow-list entry means. The core and every gateway judge by these same functions.
 namespace sandmoat {
 
 inline constexpr std::size_t max_path_pattern = 255;
 inline constexpr std::size_t max_judged_path = 4096;
-
-inline std::string lower(std::string_view text) {
-  std::string lowered(text);
-  for (char& c : lowered) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return lowered;
-}
 
 /// The one spelling of a host: a name in lower case with no trailing dot, a dotted quad, or IPv6 in brackets.
 /// Empty for anything else, including what only some programs read as an address, such as `0x7f.1`.

@@ -77,7 +77,7 @@ struct SandboxSpec {
   Placement placement;
   Allowance allowance;
   /// For "durable": when to stop it even if every host is down. Missing for a pooled sandbox, until `assign`.
-  std::optional<Time> backstop;
+  std::optional<Time> hard_deadline;
 };
 
 /// Whose a sandbox is, in the platform's terms.
@@ -188,8 +188,9 @@ class Runtime : public Plugin {
   virtual Pedigree pedigree(const std::string& project, const std::string& name) = 0;
   /// Empty unless the platform issued the token and it has not expired.
   virtual std::optional<TokenReview> review(const std::string& token) = 0;
-  /// Gives a pooled sandbox its run's labels, and its `SandboxSpec::backstop`. Throws if a boundary no longer holds.
-  virtual void assign(const std::string& name, const Labels& labels, std::optional<Time> backstop) = 0;
+  /// Gives a pooled sandbox its run's labels, and its `SandboxSpec::hard_deadline`. Throws if a boundary no longer
+  /// holds.
+  virtual void assign(const std::string& name, const Labels& labels, std::optional<Time> hard_deadline) = 0;
   /// Changes CPU and memory in place. If this throws, the old limits hold. May be repeated.
   virtual void resize(const std::string& name, const Resources& resources) = 0;
   /// Comes before a resize, since the project's allowance may have grown since the last `create`.

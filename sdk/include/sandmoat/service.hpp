@@ -57,8 +57,8 @@ struct ServiceCall {
 class HttpClient : public Interface {
  public:
   /// The request's target is the whole path and query. It throws `unavailable`, as the answer's body does, when the
-  /// server fails or is silent for `patience`.
-  virtual HttpResponse send(const Url& server, const HttpRequest& request, Duration patience) = 0;
+  /// server fails or is silent for `timeout`.
+  virtual HttpResponse send(const Url& server, const HttpRequest& request, Duration timeout) = 0;
 };
 
 /// Answers a sandbox's requests at the gateway. With the capability "drive", "search" or "connectors" it is at the

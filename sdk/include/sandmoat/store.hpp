@@ -215,7 +215,7 @@ class Store : public Plugin {
   using Watcher = std::function<void(const std::string& run, bool changed)>;
   /// Until the result is destroyed, tells `watcher` of what any host writes. That only makes it count before the caches
   /// run out, so a store may miss some, or tell of none.
-  [[nodiscard]] virtual std::shared_ptr<void> watch(Watcher watcher) = 0;
+  [[nodiscard]] virtual ScopeGuard watch(Watcher watcher) = 0;
   /// A DNS label that all hosts on this store see, and that no other store has.
   virtual std::string id() = 0;
   /// Throws if the store could not keep a new record now. A host calls it at most ten times a second.

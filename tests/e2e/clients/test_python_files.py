@@ -146,7 +146,7 @@ def test_an_upload_leaves_out_and_names_untracked_secrets(run, tmp_path, reposit
 
 
 def test_upload_and_the_command_line_leave_out_the_same_files(sandmoat, run):
-    source = (ROOT / "host/cli/copy/selection.cpp").read_text()
+    source = (ROOT / "cli/copy/selection.cpp").read_text()
     lists = {name: re.findall('"(.*?)"', body) for name, body in re.findall(r"std::array (\w+)\{(.*?)\}", source, re.S)}
     for name in ("secret_files", "sample_files", "secret_folders"):
         assert sorted(lists[name]) == sorted(getattr(_uploads, name.upper()))

@@ -1,0 +1,5 @@
+sandmoat_sources(sources . changes copy mcp)
+add_executable(sandmoat ${sources})
+target_link_libraries(sandmoat PRIVATE sandmoat_host)
+set_target_properties(sandmoat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+sandmoat_optimise_at(-O1 sandmoat)

@@ -1,0 +1,227 @@
+#include "cli/attach.hpp"
+
+#include <sys/stat.h>
+
+#include <csignal>
+#include <future>
+
+#include <sandmoat/streams.hpp>
+
+#include "cli/streams.hpp"
+
+namespace sandmoat::host::cli {
+namespace {
+
+using std::chrono::steady_clock;
+using namespace std::chrono_literals;
+
+constexpr auto second_signal_window = 2s;  // A second signal this soon kills the command.
+constexpr auto termination_grace = 10s;
+constexpr int wake_signal = SIGURG;
+
+std::vector<int> ending_signals() {
+  std::vector<int> numbers{SIGINT, SIGTERM, SIGQUIT, SIGWINCH};
+  struct sigaction inherited{};
+  ::sigaction(SIGHUP, nullptr, &inherited);
+  if (inherited.sa_handler != SIG_IGN) numbers.push_back(SIGHUP);  // Under nohup it stays ignored.
+  return numbers;
+}
+
+// A thread that may block on this program's own streams. They are shared with other programs, so they cannot be
+// made non-blocking; a signal breaks the call instead.
+class Pump : public Interface {
+ public:
+  explicit Pump(std::function<void(const std::stop_token&)> work) {
+    struct sigaction no_restart{};
+    no_restart.sa_handler = [](int /*number*/) {};
+    ::sigaction(wake_signal, &no_restart, nullptr);
+    std::packaged_task<void(std::stop_token)> task(std::move(work));
+    result_ = task.get_future().share();
+    thread_ = std::jthread(std::move(task));
+  }
+  ~Pump() override {
+    thread_.request_stop();
+    for (auto pause = 0ms; !done_within(pause); pause = 1ms) ::pthread_kill(thread_.native_handle(), wake_signal);
+  }
+
+  [[nodiscard]] bool done_within(Duration limit) const { return result_.wait_for(limit) == std::future_status::ready; }
+  void rethrow() const {
+    if (done_within(0ms)) result_.get();
+  }
+
+ private:
+  std::shared_future<void> result_;
+  std::jthread thread_;
+};
+
+// Then one stream keeps the order in which the command wrote to the two.
+bool stdout_is_stderr() {
+  struct stat out{};
+  struct stat err{};
+  return ::fstat(STDOUT_FILENO, &out) == 0 && ::fstat(STDERR_FILENO, &err) == 0 && out.st_dev == err.st_dev &&
+         out.st_ino == err.st_ino;
+}
+
+Json size_of_terminal() {
+  const TerminalSize size = terminal_size();
+  return {{"rows", size.rows}, {"columns", size.columns}};
+}
+
+class Attachment {
+ public:
+  Attachment(const Client& client, std::string process, bool tty)
+      : client_(client), process_(std::move(process)), tty_(tty) {}
+
+  void copy_input(const std::stop_token& stop) {
+    std::string buffer(256 * KiB, '\0');
+    std::uint64_t offset = 0;
+    while (!stop.stop_requested()) {
+      const ssize_t size = ::read(STDIN_FILENO, buffer.data(), buffer.size());
+      if (size > 0) {
+        write_process_input(client_, process_, offset, {buffer.data(), static_cast<std::size_t>(size)}, stop);
+        offset += static_cast<std::size_t>(size);
+      } else if (size < 0 && (errno == EAGAIN || (errno == EIO && ::isatty(STDIN_FILENO) == 1))) {
+        ::usleep(20'000);  // EIO: a job in the background may not read its terminal yet.
+      } else if (size == 0 || errno != EINTR) {
+        if (size < 0 && errno != EBADF) read_failure_ = errno;  // nohup leaves a stdin that cannot be read.
+        close_input(stop);
+        return;
+      }
+    }
+  }
+
+  void close_input(const std::stop_token& stop) const { client_.call("DELETE", process_ + "/stdin", {}, stop); }
+
+  void copy_output(const char* stream, int fd, const std::stop_token& stop) {
+    for_each_piece(*read_process_output(client_, process_ + "/" + stream, stop),
+                   [&](std::string_view piece) { deliver(stream, fd, piece, stop); });
+  }
+
+  void on_signal(int number) {
+    if (number == SIGWINCH) {
+      if (tty_) quietly("/resize", size_of_terminal());
+      return;
+    }
+    const auto now = steady_clock::now();
+    if (now < std::exchange(last_signal_, now) + second_signal_window) {
+      kill_at_ = now;
+      return;
+    }
+    if (number == SIGTERM || number == SIGHUP) kill_at_ = std::min(kill_at_.load(), now + termination_grace);
+    quietly("/signal", {{"signal", number}});
+  }
+
+  // Returns when the output has ended, or has been given up.
+  void await(const Pump& input, const std::vector<const Pump*>& outputs) {
+    bool killed = false;
+    for (const Pump* output : outputs) {
+      while (!output->done_within(50ms)) {
+        input.rethrow();
+        for (const Pump* other : outputs) other->rethrow();
+        if (steady_clock::now() < kill_at_.load()) continue;
+        if (std::exchange(killed, true)) return;
+        quietly("/signal", {{"signal", SIGKILL}});
+        kill_at_ = steady_clock::now() + 1s;
+      }
+      output->rethrow();
+    }
+    if (const int failure = read_failure_; failure != 0) throw file_error("cannot read stdin", failure);
+    if (const int failure = write_failure_; failure != 0) {
+      throw file_error("cannot write the command's output", failure);
+    }
+  }
+
+ private:
+  // When its reader has gone, the command's pipe is closed too, so that it finds out as it would have.
+  void deliver(const std::string& stream, int fd, std::string_view bytes, const std::stop_token& stop) {
+    while (!bytes.empty() && !stop.stop_requested()) {
+      const ssize_t written = ::write(fd, bytes.data(), bytes.size());
+      if (written >= 0) {
+        bytes.remove_prefix(static_cast<std::size_t>(written));
+      } else if (errno == EAGAIN) {
+        wait_for(fd, POLLOUT, 50);
+      } else if (errno != EINTR) {
+        const int failure = errno;
+        if (failure != EPIPE) write_failure_ = failure;
+        quietly("/" + stream, {}, "DELETE");
+        return;
+      }
+    }
+  }
+
+  // If this fails the run has ended, which reading its output reports.
+  void quietly(const std::string& route, const Json& body, const char* method = "POST") const {
+    try {
+      client_.call(method, process_ + route, body, {}, Effort::brief);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    }
+  }
+
+  const Client& client_;
+  std::string process_;
+  bool tty_;
+  steady_clock::time_point last_signal_ = steady_clock::time_point::min();
+  std::atomic<steady_clock::time_point> kill_at_ = steady_clock::time_point::max();
+  std::atomic<int> read_failure_ = 0;
+  std::atomic<int> write_failure_ = 0;
+};
+
+class Forwarding : public Interface {
+ public:
+  Forwarding(Signals& signals, Attachment& attachment)
+      : signals_(signals), before_(signals.exchange([&attachment](int number) { attachment.on_signal(number); })) {}
+  ~Forwarding() override { signals_.exchange(std::move(before_)); }
+
+ private:
+  Signals& signals_;
+  Signals::Handler before_;
+};
+
+}  // namespace
+
+Interruption::Interruption()
+    : signals_(ending_signals(), [this](int number) {
+        if (number == SIGWINCH) return;
+        // Cleaning up is stuck, and the person insists. A local sandbox dies with this process all the same.
+        if (number_.exchange(number) != 0) ::_exit(128 + number);
+        stop_.request_stop();
+      }) {}
+
+Json attach(const Client& client, const std::string& run, Json request, const Options& options,
+            Interruption& interruption) {
+  const bool merged = options.tty || stdout_is_stderr();
+  request["foreground"] = true;
+  request["merge_stderr"] = merged;
+  if (options.tty) request["terminal"] = size_of_terminal();
+  const std::string processes = run_path(run) + "/processes";
+  const std::string process = processes + "/" + client.call("POST", processes, request).at("id").get<std::string>();
+
+  Attachment attachment(client, process, options.tty);
+  const Forwarding forwarding(interruption.signals(), attachment);
+  if (const auto early = interruption.status()) client.call("POST", process + "/signal", {{"signal", *early - 128}});
+  {
+    std::optional<RawMode> raw;
+    if (options.tty && !options.no_stdin) raw.emplace();
+    static_cast<void>(std::signal(SIGTTIN, SIG_IGN));
+    const Pump input([&](const std::stop_token& stop) {
+      try {
+        if (options.no_stdin) return attachment.close_input(stop);
+        attachment.copy_input(stop);
+      } catch (const Error& error) {
+        // The command may close its input, and reading its output reports the run's end. Otherwise it would wait for
+        // ever.
+        if (error.code() != code::conflict && error.code() != code::run_ended && error.code() != code::sandbox_failed)
+          throw;
+      }
+    });
+    const Pump out([&](const std::stop_token& stop) { attachment.copy_output("stdout", STDOUT_FILENO, stop); });
+    std::optional<Pump> err;
+    if (!merged) {
+      err.emplace([&](const std::stop_token& stop) { attachment.copy_output("stderr", STDERR_FILENO, stop); });
+    }
+    attachment.await(input, err ? std::vector{&out, &std::as_const(*err)} : std::vector{&out});
+  }
+  return client.call("GET", process + "?wait=true");
+}
+
+}  // namespace sandmoat::host::cli

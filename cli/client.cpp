@@ -1,0 +1,215 @@
+#include "cli/client.hpp"
+
+#include <sandmoat/random.hpp>
+#include <sandmoat/streams.hpp>
+
+#include "cli/terminal.hpp"
+#include "host/config/state_folder.hpp"
+#include "host/input/field.hpp"
+#include "host/input/text.hpp"
+#include "host/install/install.hpp"
+#include "host/rest/api.hpp"
+
+namespace sandmoat::host::cli {
+namespace {
+
+Json read_json(const HttpResponse& response) {
+  std::string text;
+  if (response.body) for_each_piece(*response.body, [&](std::string_view piece) { text += piece; });
+  if (response.status == 204) return {};
+  Json parsed = Json::parse(text, nullptr, false);
+  if (!parsed.is_object()) {
+    throw Error(code::invalid, "the server answered with status " + std::to_string(response.status) +
+                                   " and no JSON; is it a sandmoat server?");
+  }
+  return parsed;
+}
+
+std::string request_text(const Json& body) {
+  try {
+    return body.dump();
+  } catch (const Json::type_error&) {
+    throw Error(code::invalid,
+                "arguments, variables and prompts must be UTF-8; pass other bytes in a file or on stdin");
+  }
+}
+
+std::string local_key(const Options& options, const std::string& state_dir) {
+  const auto configured = configured_admin_keys(options.overrides);
+  if (!configured.empty()) return configured.front();
+  if (::access((state_dir + "/admin.key").c_str(), F_OK) == 0) return generated_admin_key(state_dir);
+  throw Error(code::unauthorized, "the server has keys of its own; put one in SANDMOAT_API_KEY");
+}
+
+std::string trusted_authorities() {
+  const std::string path = variable("SANDMOAT_CA_FILE");
+  const auto text = path.empty() ? "" : read_file(path, 1 * MiB);
+  if (!text) throw Error(code::invalid, "cannot read SANDMOAT_CA_FILE, " + path + ": " + errno_text(errno));
+  if (!path.empty() && text->empty()) throw Error(code::invalid, "SANDMOAT_CA_FILE, " + path + ", is empty");
+  return *text;
+}
+
+}  // namespace
+
+struct Client::Embedded {
+  explicit Embedded(const Config& config) : engine(config) {}
+  Engine engine;
+  Api api{engine};
+};
+
+Client::Client(const Options& options, Reach reach, const std::function<void(Config&)>& adjust) {
+  std::string url = options.server.empty() ? variable("SANDMOAT_URL") : options.server;
+  std::string key = bare_secret(variable("SANDMOAT_API_KEY"));
+  if (!url.empty() && !options.overrides.accept.empty()) {
+    throw Error(code::invalid, "`--accept` is the choice of the server's operator, so it cannot go with a server");
+  }
+  if (!url.empty() && !options.overrides.image.empty()) {
+    throw Error(code::invalid, "a server's images are its operator's choice; use `--template` in place of `--image`");
+  }
+  // Only the server on this state folder is ever given its admin key unasked.
+  if (url.empty() ? reach != Reach::embedded : key.empty()) {
+    const std::string state_dir = load_config(options.overrides, Role::client).state_dir;
+    const auto local = announced_server(state_dir);
+    if (url.empty() && !local && reach == Reach::server) {
+      throw Error(code::unavailable,
+                  "no server is running on " + state_dir + ". Start `sandmoat serve`, or name one with `--server URL`");
+    }
+    if (url.empty()) url = local.value_or("");
+    if (!url.empty() && key.empty()) {
+      if (url != local) throw Error(code::unauthorized, "put the server's key in SANDMOAT_API_KEY");
+      key = local_key(options, state_dir);
+    }
+  }
+  if (!url.empty()) {
+    if (printable(key) != key) throw Error(code::invalid, "SANDMOAT_API_KEY holds a control character");
+    handler_ = load_module<HttpModule>().connect(url, key, {trusted_authorities()});
+    return;
+  }
+  if (!key.empty()) say("SANDMOAT_API_KEY is not used, as this command has a host of its own; set SANDMOAT_URL too");
+  Config config = load_config(options.overrides, Role::embedded);
+  if (adjust) adjust(config);
+  embed(config);
+  if (reach == Reach::either) embedded_->engine.settle();
+}
+
+Client::Client(const Config& config) { embed(config); }
+
+void Client::embed(const Config& config) {
+  embedded_ = std::make_unique<Embedded>(config);
+  handler_ = [this, caller = Caller{"uid:" + std::to_string(::getuid())}](const HttpRequest& request) {
+    return embedded_->api.handle_as(caller, request);
+  };
+}
+
+Client::~Client() = default;
+
+void Client::fetch_image(const Json& request, const std::stop_token& stop) const {
+  if (!embedded_) return;
+  const auto policy = embedded_->engine.policy();
+  const auto base = policy->templates.find(request.value("template", core::default_name));
+  if (base == policy->templates.end() || base->second.image.empty()) return;
+  embedded_->engine.runtime().fetch(base->second.image, say, stop);
+}
+
+void Client::retry(const std::function<void()>& step, const std::stop_token& stop, Effort effort) const {
+  if (embedded_) return step();
+  retries_.run(step, stop, effort);
+}
+
+bool Client::is_reachable(const std::stop_token& stop) const {
+  try {
+    return !read_json(send_once({.method = "GET", .target = "/healthz", .stop = stop})).is_null();
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+HttpResponse Client::send_once(const HttpRequest& request) const {
+  HttpResponse response = handler_(request);
+  if (response.status < 300) {
+    retries_.note_success();
+    return response;
+  }
+  const std::string status = "the server answered with status " + std::to_string(response.status);
+  const bool may_pass = response.status == 429 || (response.status >= 502 && response.status <= 504);
+  if (may_pass && value_of(response.headers, "content-type") != "application/problem+json") {
+    const auto seconds =
+        std::min<std::int64_t>(whole_number(value_of(response.headers, "retry-after")).value_or(0), 3600);
+    throw ProxyError(status, std::chrono::seconds(seconds));
+  }
+  const Json problem = read_json(response);
+  const Error error(problem.value("code", code::internal), problem.value("detail", status));
+  if (problem.contains("run")) throw RunFailure(problem.at("run"), error);
+  throw ServerError(error);
+}
+
+HttpResponse Client::send(const HttpRequest& request) const {
+  if (request.method != "GET") return send_once(request);
+  HttpResponse response;
+  retry([&] { response = send_once(request); }, request.stop);
+  return response;
+}
+
+Json Client::call(const std::string& method, const std::string& target, const Json& body, const std::stop_token& stop,
+                  Effort effort) const {
+  HttpRequest request{.method = method, .target = target, .stop = stop};
+  const std::string text = body.is_null() ? "" : request_text(body);
+  if (!body.is_null()) request.headers["content-type"] = "application/json";
+  if (method == "POST" && !embedded_) request.headers["idempotency-key"] = random_secret("cli-");
+
+  Json answer;
+  std::exception_ptr refusal;
+  int tries = 0;
+  const auto step = [&] {
+    StringReader reader(text);
+    request.body = body.is_null() ? nullptr : &reader;
+    ++tries;
+    try {
+      answer = read_json(send_once(request));
+    } catch (const ServerError& error) {
+      const bool deleted_by_earlier_try = method == "DELETE" && tries > 1 && error.code() == code::not_found;
+      if (deleted_by_earlier_try) return;
+      if (method != "POST") throw;
+      refusal = std::current_exception();  // That is the server's last word on this idempotency key.
+    }
+  };
+  retry(step, stop, effort);
+  if (refusal) std::rethrow_exception(refusal);
+  return answer;
+}
+
+void Client::for_each_item(const std::string& target, const std::function<bool(const Json&)>& take,
+                           const std::string& cursor) const {
+  for (std::string page = cursor.empty() ? target : with_query(target, "cursor", cursor);;) {
+    const Json list = call("GET", page);
+    if (!std::ranges::all_of(list.at("items"), take) || list.at("next").is_null()) return;
+    page = with_query(target, "cursor", list.at("next"));
+  }
+}
+
+Json Client::all_items(const std::string& target) const {
+  Json items = Json::array();
+  for_each_item(target, [&](const Json& item) {
+    items.push_back(item);
+    return true;
+  });
+  return items;
+}
+
+std::string run_path(const std::string& id) {
+  if (!is_dns_label(id)) throw Error(code::invalid, quote(id) + " is not a run's id; `sandmoat ls` lists them");
+  return "/v1/runs/" + id;
+}
+
+std::string project_path(const std::string& id) {
+  if (!is_dns_label(id)) {
+    throw Error(code::invalid, quote(id) + " is not a project's id: use lower-case letters, digits and inner dashes");
+  }
+  return "/v1/projects/" + id;
+}
+
+std::string with_query(const std::string& target, const std::string& name, const std::string& value) {
+  return target + (target.find('?') == std::string::npos ? "?" : "&") + name + "=" + percent_encode(value);
+}
+
+}  // namespace sandmoat::host::cli

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/client.hpp"
+#include "cli/copy/input.hpp"
+#include "cli/copy/local_folder.hpp"
+
+namespace sandmoat::host::cli {
+
+/// A path as the API takes it, from /workspace. Throws for one that leaves that.
+std::string in_workspace(const std::string& path);
+/// Whether a path means what a folder holds, as `repo/.` does.
+bool means_contents(const std::string& path);
+/// Checks that `source` can be read. With `inside_it`, it goes into `destination` under its own name.
+Input plan_input(const std::string& source, const std::string& destination, bool inside_it,
+                 const Selection& selection = {});
+
+/// Reads the `--in` flags, and checks that each can be read, before there is a run.
+std::vector<Input> read_inputs(const Options& options);
+/// Whether `/workspace/out` starts with something of the inputs.
+bool fills_out(const std::vector<Input>& inputs);
+/// Names what it keeps back, and returns the repositories that it sent.
+Repositories copy_in(const Client& client, const std::string& run, const Input& input, const std::stop_token& stop);
+
+/// The route of a tar with the file or folder at `path`, or with the folder's `contents`.
+std::string archive_route(const std::string& path, bool contents);
+/// Reads the entries of a tar. If the connection breaks, it is called again from the first entry.
+using TakeTree = std::function<void(tree::Source& entries)>;
+/// Passes the tar at one of a run's routes to `take`, with its links, and with markers for what could not be sent.
+void fetch_tree(const Client& client, const std::string& run, const std::string& route, const std::stop_token& stop,
+                const TakeTree& take);
+/// The same, but does nothing if the sandbox has no such path.
+void fetch_tree_if_there(const Client& client, const std::string& run, const std::string& route,
+                         const std::stop_token& stop, const TakeTree& take);
+
+/// Makes the `--out` folder, and checks that it can be written, before there is anything to lose. Empty without it.
+Fd open_output(const Options& options);
+void copy_artifacts(const Client& client, const std::string& run, const Fd& folder, const std::stop_token& stop);
+
+}  // namespace sandmoat::host::cli

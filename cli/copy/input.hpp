@@ -1,0 +1,58 @@
+#pragma once
+
+#include <sandmoat/streams.hpp>
+
+#include "cli/copy/git_files.hpp"
+#include "cli/copy/selection.hpp"
+#include "protocol/tree/walker.hpp"
+
+namespace sandmoat::host::cli {
+
+/// A local file or folder, and its path in the workspace, which is empty for a folder that fills the workspace.
+struct Input {
+  std::string source;
+  std::string destination;
+  Selection selection;
+};
+
+/// The refs of each repository, by the path of its git folder in the workspace.
+using Repositories = std::map<std::string, Refs>;
+
+/// The entries of an input that may leave this machine. What `--exclude` names and untracked secrets are left out,
+/// and git's files lose their credentials. A link that the caller names is followed, and those within are not.
+class SelectedInput : public tree::Source {
+ public:
+  explicit SelectedInput(Input input);
+
+  std::optional<tree::Entry> next() override;
+  std::size_t read(std::span<char> buffer) override;
+  /// Has `read` start the current file again.
+  void rewind();
+
+  /// Names on stderr what was kept back so far.
+  void report() const;
+  [[nodiscard]] const std::vector<std::string>& secrets() const { return secrets_; }
+  [[nodiscard]] const std::vector<std::string>& excluded() const { return excluded_; }
+  [[nodiscard]] const Repositories& repositories() const { return repositories_; }
+
+ private:
+  [[nodiscard]] std::filesystem::path local(const std::string& path) const;
+  bool is_secret(const tree::Entry& entry);
+  void prepare_git_file(tree::Entry& entry, const std::string& git_folder);
+  void supply(tree::Entry& entry, std::string contents);
+
+  Input input_;
+  std::filesystem::path real_source_;
+  tree::Walker walker_;
+  TrackedFiles tracked_;
+  std::vector<std::string> git_folders_;  // Those that the walk is within, outermost first.
+  std::optional<std::string> supplied_;   // Stands in for the contents of the current file.
+  std::size_t supplied_offset_ = 0;
+  std::optional<tree::Entry> lfs_filter_;  // Comes next.
+  std::vector<std::string> secrets_;
+  std::vector<std::string> excluded_;
+  std::vector<std::string> stripped_;
+  Repositories repositories_;
+};
+
+}  // namespace sandmoat::host::cli

@@ -1,0 +1,61 @@
+#include "cli/refusals.hpp"
+
+#include "host/input/text.hpp"
+
+namespace sandmoat::host::cli {
+namespace {
+
+constexpr std::size_t max_refusals_shown = 20;
+
+// The first few that differ, in order.
+struct Listing {
+  std::vector<std::string> items;
+  bool more = false;
+
+  void add(std::string item) {
+    if (std::ranges::find(items, item) != items.end()) return;
+    more = items.size() == max_refusals_shown;
+    if (!more) items.push_back(std::move(item));
+  }
+};
+
+std::string flag_for(const std::string& service) {
+  if (service.empty()) return "";
+  if (service.starts_with("services/")) return "--service";
+  return service == "connectors" ? "--connector" : "--" + service;
+}
+
+}  // namespace
+
+std::vector<std::string> describe_refusals(const Client& client, const std::string& run, std::int64_t& seen) {
+  Listing hosts;
+  Listing others;
+  const auto take = [&](const Json& event) {
+    seen = event.at("seq");
+    const Json& data = event.at("data");
+    const int port = data.value("port", 0);
+    if (data.value("reason", "") == "not_allowed" && data.contains("host")) {
+      hosts.add(data.value("host", "") + (port == 80 || port == 443 ? "" : ":" + std::to_string(port)));
+    } else if (data.contains("detail")) {
+      const std::string detail = data.at("detail");
+      const bool budget = data.value("reason", "") == "over_budget" && detail.ends_with("`max_tokens`");
+      const std::string flag = data.value("reason", "") == code::not_granted ? flag_for(data.value("service", "")) : "";
+      others.add(detail + (budget ? "; raise it with --max-tokens" : "") + (flag.empty() ? "" : "; see " + flag));
+    }
+    return !hosts.more && !others.more;
+  };
+  client.for_each_item(run_path(run) + "/events?type=egress.denied&limit=1000", take, std::to_string(seen));
+  std::vector<std::string> lines;
+  if (!hosts.items.empty()) {
+    std::string flags;
+    for (const auto& host : hosts.items) flags += " --allow " + (host.starts_with('[') ? "'" + host + "'" : host);
+    lines.push_back("the gateway refused " + join(hosts.items, ", ") + "; to admit " +
+                    (hosts.items.size() == 1 ? "it" : "them") + ", add" + flags);
+  }
+  for (const auto& detail : others.items) lines.push_back("the gateway refused a request: " + detail);
+  if (hosts.more || others.more)
+    lines.push_back("it refused more; see `sandmoat events " + run + " --type egress.denied`");
+  return lines;
+}
+
+}  // namespace sandmoat::host::cli

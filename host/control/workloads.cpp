@@ -1,0 +1,159 @@
+#include "host/control/workloads.hpp"
+
+#include "core/grants.hpp"
+#include "host/control/orphans.hpp"
+#include "host/sandbox/proof.hpp"
+#include "host/sandbox/support.hpp"
+
+namespace sandmoat::host {
+
+std::unique_ptr<GuestClient> Workloads::client(const std::string& sandbox, Container container,
+                                               const std::shared_ptr<GuestKey>& key) const {
+  return std::make_unique<GuestClient>(
+      [this, sandbox, container, key] { return parts_.connect(sandbox, container, key); }, parts_.guest_timeout);
+}
+
+void Workloads::warm(const Sandbox& sandbox, const core::Template& base, const std::vector<Model>& models, bool pooled,
+                     const std::stop_token& stop) {
+  const auto workload = std::make_shared<Workload>();
+  workload->sandbox = sandbox;
+  workload->guest = client(sandbox.name, Container::agent, workload->key);
+  if (!sandbox.canary.empty() && !prove_confined(*workload->guest, sandbox, parts_.host, stop)) {
+    workload->degraded.emplace_back(unenforced_network);
+  }
+  workload->guest->configure(settings_for(sandbox, base.env, "", {}), stop);
+  Preparation preparation{.pooled = pooled};
+  for (const Model& model : models) preparation.models.push_back(route_to(model, gateway_url(sandbox)));
+  workload->session = parts_.harnesses.at(base.harness)->start(*workload->guest, preparation, stop);
+  keep(sandbox.name, workload);
+  if (parts_.host.sandboxes_are_remote()) refresh_usage(sandbox.name);
+}
+
+void Workloads::check(const std::string& sandbox, const std::stop_token& stop) {
+  require(sandbox)->session->check(stop);
+}
+
+std::shared_ptr<Workload> Workloads::require(const std::string& sandbox) {
+  if (auto workload = find(sandbox)) return workload;
+  throw Error(code::sandbox_failed, "the sandbox is gone");
+}
+
+void Workloads::deliver(const std::string& sandbox, const std::string& bootstrap, const std::stop_token& stop) {
+  client(sandbox, Container::sidecar, std::make_shared<GuestKey>())->attest({sandbox, bootstrap}, stop);
+}
+
+Workloads::Bound Workloads::bind(const core::Run& run, const Environment& env, const std::string& key,
+                                 const std::stop_token& stop) {
+  const auto workload = require(run.sandbox);
+  const Grants grants = core::grants_of(run, *parts_.policy.get());
+  const wire::Configure settings = settings_for(workload->sandbox, env, key, grants);
+  workload->guest->configure(settings, stop);
+  Binding binding{run.id, settings.env, run.model, grants.services.drive.access != DriveGrant::Access::none,
+                  grants.services.search};
+  for (const Connector& connector : grants.services.connectors) binding.connectors.push_back(connector.name);
+  workload->session->bind(binding);
+  std::string saved_state = workload->session->saved_state();
+  put_to_work(*workload, run);
+  const std::scoped_lock lock(workload->key->mutex);
+  return {std::move(saved_state), workload->key->hash, workload->degraded};
+}
+
+void Workloads::attach(const core::Run& run) {
+  const auto workload = std::make_shared<Workload>();
+  // Untrusted code has run by now, so a first contact would prove nothing.
+  workload->key->hash = run.guest_key.empty() ? "none" : run.guest_key;
+  workload->guest = client(run.sandbox, Container::agent, workload->key);
+  workload->guest->resume();
+  workload->session = parts_.harnesses.at(run.harness)->attach(*workload->guest, run.harness_state);
+  put_to_work(*workload, run);
+  keep(run.sandbox, workload);
+}
+
+void Workloads::resume(const core::Run& run) {
+  Orphans(parts_.store, parts_.journal, run).close_turns();
+  require(run.sandbox)->commands->adopt(parts_.store);
+}
+
+void Workloads::close_orphans(const core::Run& run) {
+  const Orphans orphans(parts_.store, parts_.journal, run);
+  orphans.close_commands();
+  orphans.close_turns();
+}
+
+void Workloads::put_to_work(Workload& workload, const core::Run& run) {
+  const RunContext context{run.project, run.id, *workload.guest, parts_.runs, parts_.journal, parts_.executor};
+  workload.commands = std::make_unique<Commands>(context);
+  workload.turns = std::make_unique<Turns>(context, run, parts_.policy, std::move(workload.session));
+}
+
+void Workloads::keep(const std::string& sandbox, std::shared_ptr<Workload> workload) {
+  const std::scoped_lock lock(mutex_);
+  workloads_[sandbox] = std::move(workload);
+}
+
+void Workloads::halt(const std::string& sandbox, bool readable) {
+  const auto workload = find(sandbox);
+  if (!workload) return;
+  if (workload->turns) workload->turns->stop();
+  if (readable) return workload->guest->halt(true);
+  if (parts_.host.sandboxes_are_remote()) refresh_usage(sandbox);
+  // The callers are cut off first, so that they hear that the run has ended, and not that their commands were killed.
+  workload->guest->release();
+  client(sandbox, Container::agent, workload->key)->halt(true);
+}
+
+void Workloads::release(const std::string& sandbox) {
+  const auto workload = find(sandbox);
+  if (!workload) return;
+  if (workload->turns) workload->turns->stop();
+  workload->guest->release();
+  if (workload->turns) {
+    workload->turns->await_idle();
+    workload->commands->close();
+  }
+  const std::scoped_lock lock(mutex_);
+  workloads_.erase(sandbox);
+}
+
+void Workloads::leave(const std::string& sandbox) {
+  if (const auto workload = find(sandbox); workload && workload->commands) workload->commands->leave();
+  release(sandbox);
+}
+
+bool Workloads::answers(const std::string& sandbox) {
+  const auto workload = find(sandbox);
+  return workload && workload->missed_pulses == 0;
+}
+
+std::optional<Usage> Workloads::reported_usage(const std::string& sandbox) {
+  const auto workload = find(sandbox);
+  return workload ? workload->guest->usage() : std::nullopt;
+}
+
+void Workloads::refresh_usage(const std::string& sandbox) {
+  try {
+    if (const auto workload = find(sandbox); workload && workload->missed_pulses <= 1) workload->guest->health();
+  } catch (const Error& error) {
+    parts_.host.log(LogLevel::debug, sandbox + ": its last figures of usage stand: " + error.what());
+  }
+}
+
+std::shared_ptr<Workload> Workloads::find(const std::string& sandbox) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = workloads_.find(sandbox);
+  return found == workloads_.end() ? nullptr : found->second;
+}
+
+void Workloads::pulse() {
+  std::unique_lock lock(mutex_);
+  const auto all = workloads_;
+  lock.unlock();
+  for (const auto& [sandbox, workload] : all) {
+    workload->missed_pulses = workload->guest->pulse() ? 0 : workload->missed_pulses + 1;
+    if (workload->missed_pulses > pulses_per_timeout) {
+      parts_.runs.sandbox_lost({sandbox, core::end_reason::guest_unresponsive, "the sandbox stopped answering"});
+    }
+  }
+}
+
+}  // namespace sandmoat::host

@@ -1,8 +1,0 @@
-#include "host/modules/http_body.hpp"
-
-namespace sandmoat::host {
-
-extern "C" __attribute__((visibility("default")))
-const HttpModule sandmoat_http{SANDMOAT_VERSION, http::listen, http::check, http::connect, http::outbound};
-
-}  // namespace sandmoat::host

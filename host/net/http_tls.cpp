@@ -1,0 +1,83 @@
+#include "host/net/http_tls.hpp"
+
+#include <openssl/err.h>
+
+#include "host/net/http_body.hpp"
+
+namespace sandmoat::host::http {
+namespace {
+
+namespace net = Poco::Net;
+using Certificate = std::unique_ptr<X509, void (*)(X509*)>;
+
+auto reading(const std::string& text) {
+  return std::unique_ptr<BIO, int (*)(BIO*)>(::BIO_new_mem_buf(text.data(), static_cast<int>(text.size())), ::BIO_free);
+}
+
+std::vector<Certificate> certificates_in(const std::string& pem) {
+  const auto source = reading(pem);
+  std::vector<Certificate> all;
+  while (X509* next = ::PEM_read_bio_X509(source.get(), nullptr, nullptr, nullptr)) all.emplace_back(next, ::X509_free);
+  ::ERR_clear_error();
+  return all;
+}
+
+bool show(SSL* connection, const KeyPair& pair) {
+  const auto no_password = [](char* /*buffer*/, int /*size*/, int /*writing*/, void* /*context*/) { return 0; };
+  const std::vector<Certificate> chain = certificates_in(pair.certificate);
+  const std::unique_ptr<EVP_PKEY, void (*)(EVP_PKEY*)> key(
+      ::PEM_read_bio_PrivateKey(reading(pair.key).get(), nullptr, no_password, nullptr), ::EVP_PKEY_free);
+  bool shown =
+      !chain.empty() && key && ::SSL_use_cert_and_key(connection, chain.front().get(), key.get(), nullptr, 1) == 1;
+  for (std::size_t i = 1; i < chain.size(); ++i) shown = shown && SSL_add1_chain_cert(connection, chain[i].get()) == 1;
+  ::ERR_clear_error();
+  return shown;
+}
+
+net::Context::Ptr new_context(net::Context::Usage usage, net::Context::VerificationMode mode, bool system_authorities) {
+  net::Context::Params parameters;
+  parameters.verificationMode = mode;
+  parameters.loadDefaultCAs = system_authorities;
+  parameters.cipherList = "ECDHE+AESGCM:ECDHE+CHACHA20";
+  auto context = Poco::makeAuto<net::Context>(usage, parameters);
+  context->requireMinimumProtocol(net::Context::PROTO_TLSV1_2);
+  return context;
+}
+
+}  // namespace
+
+net::Context::Ptr server_context(Credentials& credentials) {
+  auto context = new_context(net::Context::TLS_SERVER_USE, net::Context::VERIFY_NONE, false);
+  const auto choose = [](SSL* connection, void* source) {
+    try {
+      return show(connection, (*static_cast<Credentials*>(source))()) ? 1 : 0;
+    } catch (const std::exception&) {
+      return 0;
+    }
+  };
+  ::SSL_CTX_set_cert_cb(context->sslContext(), choose, &credentials);
+  ::SSL_CTX_set_num_tickets(context->sslContext(), 0);
+  return context;
+}
+
+net::Context::Ptr client_context(const std::string& authorities, bool and_the_systems) {
+  // The default mode skips names on loopback.
+  auto context = new_context(net::Context::TLS_CLIENT_USE, net::Context::VERIFY_STRICT, and_the_systems);
+  if (authorities.empty()) return context;
+  const std::vector<Certificate> given = certificates_in(authorities);
+  if (given.empty()) throw Error(code::invalid, "the CA to trust is not a certificate as PEM");
+  X509_STORE* store = ::SSL_CTX_get_cert_store(context->sslContext());
+  for (const Certificate& certificate : given) ::X509_STORE_add_cert(store, certificate.get());
+  ::X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN);
+  return context;
+}
+
+void check(const KeyPair& pair) {
+  const auto context = new_context(net::Context::TLS_SERVER_USE, net::Context::VERIFY_NONE, false);
+  const std::unique_ptr<SSL, void (*)(SSL*)> connection(::SSL_new(context->sslContext()), ::SSL_free);
+  if (!connection || !show(connection.get(), pair)) {
+    throw Error(code::invalid, "needs a certificate and its own key, as PEM and with no password");
+  }
+}
+
+}  // namespace sandmoat::host::http

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include <sandmoat/descriptors.hpp>
+#include <sandmoat/egress.hpp>
+#include <sandmoat/http_helpers.hpp>
+#include <sandmoat/plugin.hpp>
+
+namespace sandmoat::host {
+
+/// A certificate authority. Its key stays in this process and its file.
+class Authority : public Issuer {
+ public:
+  /// As PEM. If the host made this CA, asking renews it when it is due, with the same key.
+  virtual std::string certificate() = 0;
+};
+
+/// The broker's TLS server. Any code in a sandbox can reach it.
+class BrokerServer : public Interface {
+ public:
+  /// Gets a request's path and headers and its source address. Returns one line, or throws.
+  using Handler = std::function<std::string(const HttpRequest& request, const std::string& source)>;
+  /// Does not block.
+  virtual void accept(Fd connection, const std::string& address) = 0;
+};
+
+/// The key that one guest must show: the first that it does, or the one that an earlier host saw.
+struct GuestKey {
+  std::mutex mutex;
+  std::string hash;
+};
+
+/// TLS to guests across a network.
+class GuestLinks : public Interface {
+ public:
+  /// A local socket that leads through `network`, which may still be connecting. It is closed if the guest does not
+  /// show `key`. Does not block.
+  virtual Fd secure(Fd network, std::shared_ptr<GuestKey> key) = 0;
+};
+
+/// What identity needs of OpenSSL and Beast.
+struct IdentityModule {
+  static constexpr const char* file = "identity.so";
+  static constexpr const char* symbol = "sandmoat_identity";
+
+  const char* version;
+  /// The `configured` CA, or else the host's own in the file `path`, which is made if it is missing.
+  std::unique_ptr<Authority> (*open_authority)(const std::optional<KeyPair>& configured, const std::string& path,
+                                               const Clock& clock);
+  std::unique_ptr<BrokerServer> (*serve_broker)(Authority& authority, BrokerServer::Handler handler);
+  std::unique_ptr<GuestLinks> (*link_guests)(Authority& authority);
+};
+
+namespace identity {
+std::unique_ptr<Authority> open_authority(const std::optional<KeyPair>& configured, const std::string& path,
+                                          const Clock& clock);
+std::unique_ptr<GuestLinks> link_guests(Authority& authority);
+}  // namespace identity
+
+}  // namespace sandmoat::host

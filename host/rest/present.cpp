@@ -1,0 +1,74 @@
+#include "host/rest/present.hpp"
+
+#include "core/services.hpp"
+#include "host/input/text.hpp"
+
+namespace sandmoat::host {
+namespace {
+
+Json number_or_null(const std::optional<std::int64_t>& number) { return number ? Json(*number) : Json(); }
+
+}  // namespace
+
+Json present(const core::Run& run) {
+  Json credentials = Json::array();
+  for (const auto& name : run.credentials) credentials.push_back({{"name", name}});
+  return {
+      {"id", run.id},
+      {"project", run.project},
+      {"state", core::name_of(run.state)},
+      {"source", run.source},
+      {"task", or_null(run.task)},
+      {"agent", or_null(run.agent)},
+      {"template", run.template_name},
+      {"harness", run.harness},
+      {"identity", run.identity ? "attested" : "key"},
+      {"labels", run.labels},
+      {"env", run.env},
+      {"allow", rules_as<Json>(run.allow)},
+      {"template_allow", rules_as<Json>(run.template_allow)},
+      {"credentials", credentials},
+      {"model", or_null(run.model)},
+      {"max_tokens", number_or_null(run.max_tokens)},
+      {"drive", core::text_of(run.services.drive)},
+      {"connectors", run.services.connectors},
+      {"search", run.services.search},
+      {"services", run.services.others},
+      {"tools", run.tools},
+      {"template_tools", run.template_tools},
+      {"limits",
+       {{"cpu", thousandths(run.resources.cpu_millis)},
+        {"memory", run.resources.memory},
+        {"disk", number_or_null(run.resources.disk)},
+        {"pids", number_or_null(run.resources.pids)},
+        {"deadline", thousandths((run.expires_at - run.created_at).count())}}},
+      {"sandbox", {{"name", run.sandbox}, {"address", or_null(run.address)}}},
+      {"usage",
+       {{"cpu_seconds", thousandths(run.usage.cpu.count())},
+        {"memory_peak", run.usage.memory_peak},
+        {"input_tokens", run.tokens.input},
+        {"output_tokens", run.tokens.output},
+        {"limits_reached", run.usage.limits_reached}}},
+      {"degraded", run.degraded},
+      {"end_reason", run.ending ? Json(run.ending->reason) : Json()},
+      {"end_detail", run.ending ? or_null(run.ending->detail) : Json()},
+      {"created_by", run.created_by},
+      {"created_at", format_time(run.created_at)},
+      {"expires_at", format_time(run.expires_at)},
+      {"ended_at", run.ended_at ? Json(format_time(*run.ended_at)) : Json()},
+  };
+}
+
+Json present(const Event& event) {
+  return {{"seq", event.seq},
+          {"time", format_time(event.time)},
+          {"type", event.type},
+          {"project", or_null(event.project)},
+          {"run", or_null(event.run)},
+          {"turn", or_null(event.turn)},
+          {"actor", event.actor},
+          {"origin", event.origin},
+          {"data", Json::parse(event.data)}};
+}
+
+}  // namespace sandmoat::host

@@ -1,0 +1,148 @@
+#include "host/server/engine.hpp"
+
+#include <sandmoat/random.hpp>
+
+#include "core/json.hpp"
+#include "host/config/state_folder.hpp"
+#include "host/install/install.hpp"
+#include "host/rest/present.hpp"
+
+namespace sandmoat::host {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::unique_ptr<Store> open_store(const Config& config, Host& host) {
+  prepare_state_folder(config.state_dir);
+  return config.store.create<Store>(host);
+}
+
+}  // namespace
+
+std::string PluginHost::helper_dir() const { return host::helper_dir(); }
+
+void check_templates(core::Policy policy, const std::string& file, const Runtime& runtime) {
+  policy.unreadable.clear();  // A key that cannot be read fails only the run that asks for it.
+  for (const auto& [name, base] : policy.templates) {
+    try {
+      core::admit({.id = "check", .template_name = name}, {}, policy, runtime, Time());
+    } catch (const Error& error) {
+      throw Error(error.code(), file + ": `templates." + name + "`: " + error.what());
+    }
+  }
+}
+
+Engine::Engine(const Config& config, const std::string& peer_address)
+    : host_(config),
+      store_(open_store(config, host_)),
+      runtime_(config.runtime.create<Runtime>(host_)),
+      durable_(config.runtime.plugin.can("durable")),
+      services_(config, host_),
+      tasks_([this](const std::string& error) { host_.log(LogLevel::error, error); }),
+      journal_(store_->runs(), host_, tasks_, [this](const Event& event) { observe(event); }),
+      workloads_({std::bind_front(&Engine::connect, this), host_, store_->runs(), harnesses_, runs_, journal_, tasks_,
+                  policy_, config.guest_timeout}),
+      parts_{random_name("host-"), host_, *runtime_, *store_, journal_, workloads_, tasks_, policy_},
+      exits_(config, host_, gate_, broker_) {
+  if (host_.sandboxes_are_remote()) links_ = load_module<IdentityModule>().link_guests(authority());
+  policy_.set({.identity = config.policy.identity});
+  for (const auto& [name, harness] : config.harnesses) harnesses_[name] = harness.create<Harness>(host_);
+  reload(config);
+  store_->runs().join(id());
+  if (!config.policy.embedded) store_->runs().publish(id(), peer_address);
+  runtime_->start(*this);
+  watch_ = store_->watch([this](const std::string& run, bool changed) {
+    if (changed) callers_.refresh(run);
+    hub_.publish(run);
+  });
+  tasks_.post([this] { runs_.reconcile(); });
+  timers_.push_back(tasks_.every(50ms, [this] { runs_.tick(); }));
+  timers_.push_back(tasks_.every(config.guest_timeout / Workloads::pulses_per_timeout, [this] { workloads_.pulse(); }));
+  timers_.push_back(tasks_.every(1s, [this] { parts_.attempt("saving usage", [this] { runs_.save_usage(); }); }));
+  timers_.push_back(tasks_.every(10s, [this] {
+    gate_.catch_up();
+    runs_.reconcile();
+  }));
+  if (durable_) {
+    timers_.push_back(tasks_.every(500ms, [this] {
+      try {
+        runs_.adopt_orphans();
+      } catch (const Error& error) {
+        host_.log(LogLevel::debug, error.what());  // `reconcile` reports it, less often.
+      }
+    }));
+  }
+  timers_.push_back(tasks_.every(1h, [this] { renew_trust(); }));
+}
+
+Engine::~Engine() {
+  {
+    const std::scoped_lock lock(closing_);
+    closed_ = true;
+  }
+  stop();
+  if (const std::size_t lost = journal_.deferred(); lost > 0) {
+    host_.log(LogLevel::error, "stopping with events that the store has not taken: " + std::to_string(lost));
+  }
+  exits_.close();
+  gate_.catch_up();  // This is the last chance for tokens that the store could not count. It logs a failure.
+  runtime_.reset();  // It calls this object, so it goes first.
+}
+
+Fd Engine::connect(const std::string& sandbox, Container container, std::shared_ptr<GuestKey> key) {
+  Fd connection = runtime_->connect(sandbox, container);
+  return links_ ? links_->secure(std::move(connection), std::move(key)) : std::move(connection);
+}
+
+void Engine::lost(const Loss& loss) {
+  const std::scoped_lock lock(closing_);
+  if (!closed_) runs_.sandbox_lost(loss);
+}
+
+void Engine::stop() {
+  runs_.shutdown(durable_);  // This comes first, since a timer may be waiting for the store.
+  timers_.clear();
+  watch_.reset();
+  tasks_.drain();
+}
+
+void Engine::reload(const Config& config) {
+  for (const auto& [name, base] : config.policy.templates) {
+    if (!harnesses_.contains(base.harness)) {
+      throw Error(code::unsupported, "the harness " + base.harness + " is new, and needs a restart");
+    }
+  }
+  const std::scoped_lock lock(reloading_);
+  core::Policy policy = config.policy;
+  policy.identity = policy_->identity;  // Living sandboxes were built for it.
+  policy.durable = durable_;
+  policy.services.clear();
+  for (const auto& [route, service] : services()) policy.services.insert(route);
+  policy.remote = host_.sandboxes_are_remote();
+  check_templates(policy, config.file, *runtime_);
+  for (const auto& [name, harness] : harnesses_) policy.harnesses[name].files = harness->files();
+  if (const std::string browser = helper_dir() + "/agent-browser";
+      !policy.remote && ::access(browser.c_str(), X_OK) == 0) {
+    policy.files["agent-browser"] = browser;
+  }
+  exits_.set_trust(policy);
+  policy_.set(std::move(policy));
+}
+
+void Engine::renew_trust() {
+  const std::scoped_lock lock(reloading_);
+  core::Policy policy = *policy_.get();
+  exits_.set_trust(policy);
+  policy_.set(std::move(policy));
+}
+
+void Engine::observe(const Event& event) {
+  hub_.publish(event.run);
+  if (event.type == "state") {
+    const Json data = Json::parse(event.data);
+    if (data.at("state") == "revoked") telemetry().count("runs_ended", {{"reason", data.value("end_reason", "")}});
+  }
+  if (telemetry().logs(LogLevel::info)) telemetry().log_event(present(event));
+}
+
+}  // namespace sandmoat::host

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+
+#include <sandmoat/scope_guard.hpp>
+#include <sandmoat/time.hpp>
+
+#include "core/gate.hpp"
+#include "host/config/config.hpp"
+#include "host/control/event_hub.hpp"
+#include "host/control/workloads.hpp"
+#include "host/server/exits.hpp"
+#include "host/server/readiness.hpp"
+#include "host/server/services.hpp"
+#include "host/server/tasks.hpp"
+#include "host/server/telemetry.hpp"
+
+namespace sandmoat::host {
+
+/// The host as plugins see it.
+class PluginHost : public Host {
+ public:
+  explicit PluginHost(const Config& config)
+      : telemetry_(config.log_level, config.log_format),
+        state_dir_(config.state_dir),
+        accepted_(config.accept),
+        remote_(config.runtime.plugin.can("remote")) {}
+
+  [[nodiscard]] Time now() const override { return system_now(); }
+  void log(LogLevel level, std::string_view message) override { telemetry_.log(level, message); }
+  void count(const std::string& name, const Labels& labels, double amount) override {
+    telemetry_.count(name, labels, amount);
+  }
+  [[nodiscard]] std::string state_dir() const override { return state_dir_; }
+  [[nodiscard]] std::string helper_dir() const override;
+  [[nodiscard]] bool accepted(const std::string& mode) const override {
+    return std::ranges::find(accepted_, mode) != accepted_.end();
+  }
+  [[nodiscard]] bool sandboxes_are_remote() const override { return remote_; }
+  Telemetry& telemetry() { return telemetry_; }
+
+ private:
+  Telemetry telemetry_;
+  std::string state_dir_;
+  std::vector<std::string> accepted_;
+  bool remote_;
+};
+
+/// A running host, whether a server or embedded in a command: the plugins and the core, wired together.
+/// It first clears what dead hosts left. Destroying it ends its runs and waits until they are gone.
+class Engine : private RuntimeListener {
+ public:
+  /// `peer_address` is where other hosts can pass calls to this one, if anywhere.
+  explicit Engine(const Config& config, const std::string& peer_address = "");
+  ~Engine() override;
+
+  /// Takes the policy of `config`. Throws, and changes nothing, if they cannot be honoured.
+  void reload(const Config& config);
+  [[nodiscard]] std::shared_ptr<const core::Policy> policy() const { return policy_.get(); }
+  [[nodiscard]] const std::string& id() const { return parts_.host_id; }
+  /// Ends every run, and waits until they are gone.
+  void stop();
+  /// Waits for what is under way, such as the clearing of a dead host's runs.
+  void settle() { tasks_.drain(); }
+
+  Telemetry& telemetry() { return host_.telemetry(); }
+  Runtime& runtime() { return *runtime_; }
+  Store& store() { return *store_; }
+  Readiness& readiness() { return readiness_; }
+  core::Runs& runs() { return runs_; }
+  core::Projects& projects() { return projects_; }
+  core::Pool& pool() { return pool_; }
+  core::Journal& journal() { return journal_; }
+  Workloads& workloads() { return workloads_; }
+  [[nodiscard]] const core::Services& services() const { return services_.by_route(); }
+  EventHub& hub() { return hub_; }
+  /// As `Exits::control`.
+  Authority& authority() { return exits_.control(); }
+  std::optional<Usage> usage(const std::string& sandbox) { return parts_.usage(sandbox); }
+
+ private:
+  void lost(const Loss& loss) override;
+  void connected(Exit exit, Fd connection, const std::string& address) override {
+    exits_.connected(exit, std::move(connection), address);
+  }
+  std::string store_id() override { return store_->id(); }
+  Fd connect(const std::string& sandbox, Container container, std::shared_ptr<GuestKey> key);
+  void observe(const Event& event);
+  void renew_trust();
+
+  PluginHost host_;
+  std::unique_ptr<Store> store_;
+  Readiness readiness_{*store_, host_};
+  std::unique_ptr<Runtime> runtime_;
+  bool durable_;
+  RunningServices services_;
+  std::map<std::string, std::unique_ptr<Harness>> harnesses_;
+  std::mutex reloading_;
+  std::mutex closing_;
+  bool closed_ = false;
+  core::CurrentPolicy policy_;
+  EventHub hub_;
+  Tasks tasks_;
+  core::Journal journal_;
+  Workloads workloads_;
+  core::Parts parts_;
+  core::Projects projects_{parts_};
+  core::Broker broker_{parts_};
+  core::Callers callers_{parts_, [this](const std::string& run) { exits_.revoked(run); },
+                         [this](const std::string& run) { exits_.changed(run); }};
+  core::Gate gate_{parts_, callers_, projects_, services()};
+  core::Pool pool_{parts_, projects_};
+  core::Runs runs_{parts_, projects_, broker_, callers_, pool_};
+  Exits exits_;
+  std::unique_ptr<GuestLinks> links_;  // Null unless sandboxes are remote.
+  std::vector<std::jthread> timers_;
+  ScopeGuard watch_;
+};
+
+/// Throws if the runtime cannot give a template its resources.
+void check_templates(core::Policy policy, const std::string& file, const Runtime& runtime);
+
+}  // namespace sandmoat::host

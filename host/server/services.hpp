@@ -1,0 +1,26 @@
+#pragma once
+
+#include <mutex>
+
+#include "core/services.hpp"
+#include "host/config/config.hpp"
+
+namespace sandmoat::host {
+
+/// The configured services, started, and the client through which they reach their servers.
+class RunningServices : private HttpClient {
+ public:
+  RunningServices(const Config& config, Host& host);
+
+  [[nodiscard]] const core::Services& by_route() const { return services_; }
+
+ private:
+  HttpResponse send(const Url& server, const HttpRequest& request, Duration timeout) override;
+
+  Network network_;
+  std::mutex mutex_;
+  std::unique_ptr<HttpClient> client_;  // Loaded with the first request.
+  core::Services services_;
+};
+
+}  // namespace sandmoat::host

@@ -1,0 +1,137 @@
+#include "sql/store.hpp"
+
+namespace sandmoat::sql {
+namespace {
+
+// Deletes the row `id` of `table` if its document is `expected`, or with none expected makes sure that it is absent.
+bool take(Connection& connection, const std::string& table, const std::string& id, const std::string& expected) {
+  if (expected.empty()) return connection.select(Query("SELECT id FROM " + table + " WHERE id = ?", {id})).empty();
+  return connection.execute(Query("DELETE FROM " + table + " WHERE id = ? AND document = ?", {id, expected})) == 1;
+}
+
+// Leaves all that is stored under the project's name to the past.
+void move_start(Connection& connection, const std::string& project) {
+  connection.execute(Query(
+      "INSERT INTO project_starts (project, generation, run_position, event_seq) VALUES (?, 1,"
+      " (SELECT COALESCE(MAX(position), 0) FROM runs WHERE project = ?), (SELECT COALESCE(MAX(seq), 0) FROM events))"
+      " ON CONFLICT (project) DO UPDATE SET generation = project_starts.generation + 1,"
+      " run_position = excluded.run_position, event_seq = excluded.event_seq",
+      {project, project}));
+  connection.execute(Query("DELETE FROM daily_tokens WHERE project = ?", {project}));
+}
+
+class SqlProjectStarts : public ProjectStarts {
+ public:
+  explicit SqlProjectStarts(Database& database) : database_(database) {}
+
+  ProjectStart start_of(const std::string& project) override {
+    const Query query("SELECT generation, run_position, event_seq FROM project_starts WHERE project = ?", {project});
+    const auto convert = [](const Row& row) { return ProjectStart{row.integer(0), row.integer(1), row.integer(2)}; };
+    return first(database_.select(query, convert)).value_or(ProjectStart());
+  }
+
+ private:
+  Database& database_;
+};
+
+class SqlProjectStore : public ProjectStore {
+ public:
+  explicit SqlProjectStore(Database& database) : database_(database) {}
+
+  bool swap(const ProjectRecord& project, const std::string& expected, std::span<Event> events) override {
+    const bool deletes = project.document.empty();
+    return write_if(deletes && !expected.empty() ? revoking : granting, [&](Connection& connection) {
+      if (!take(connection, "projects", project.id, expected)) return false;
+      insert_events(connection, events);
+      if (deletes) {
+        connection.execute(Query("DELETE FROM api_keys WHERE project = ?", {project.id}));
+        move_start(connection, project.id);
+      } else {
+        connection.execute(Query("INSERT INTO projects (id, document) VALUES (?, ?)", {project.id, project.document}));
+      }
+      return true;
+    });
+  }
+
+  std::optional<ProjectRecord> find(const std::string& id) override { return first(projects("WHERE id = ?", {id})); }
+  std::vector<ProjectRecord> list() override { return projects("ORDER BY id", {}); }
+
+  void add_key(const KeyRecord& key, std::span<Event> events) override {
+    const Query query(
+        "INSERT INTO api_keys (id, project, name, hash, created_at, expires_at) VALUES (?, ?, ?, ?, ?, ?)",
+        {key.id, key.project, key.name, key.hash, stored(key.created_at), stored(key.expires_at)});
+    change_key(granting, query, events);
+  }
+
+  bool remove_key(const std::string& project, const std::string& id, std::span<Event> events) override {
+    const Query query("DELETE FROM api_keys WHERE project = ? AND id = ?", {project, id});
+    return change_key(revoking, query, events);
+  }
+
+  std::optional<KeyRecord> find_key(const std::string& hash) override { return first(keys_where("hash = ?", hash)); }
+  std::vector<KeyRecord> keys(const std::string& project) override {
+    return keys_where("project = ? ORDER BY created_at, id", project);
+  }
+
+  bool swap_receipt(const Receipt& receipt, const std::string& expected) override {
+    return write_if({}, [&](Connection& connection) {
+      if (!take(connection, "receipts", receipt.id, expected)) return false;
+      if (receipt.document.empty()) return true;
+      connection.execute(Query("INSERT INTO receipts (id, document, expires_at) VALUES (?, ?, ?)",
+                               {receipt.id, receipt.document, stored(receipt.expires_at)}));
+      return true;
+    });
+  }
+
+  std::optional<Receipt> find_receipt(const std::string& id) override {
+    const Query query("SELECT id, document, expires_at FROM receipts WHERE id = ?", {id});
+    return first(
+        database_.select(query, [](const Row& row) { return Receipt{row.text(0), row.text(1), row.time(2)}; }));
+  }
+
+ private:
+  // A power cut must never bring back a key, a project or a wider ceiling.
+  static constexpr WriteOptions granting{.sync = true};
+  static constexpr WriteOptions revoking{.urgency = Urgency::revocation, .sync = true};
+
+  bool write_if(const WriteOptions& options, const std::function<bool(Connection&)>& work) {
+    bool written = false;
+    database_.write_with(options, [&](Connection& connection) { written = work(connection); });
+    return written;
+  }
+
+  bool change_key(const WriteOptions& options, const Query& query, std::span<Event> events) {
+    return write_if(options, [&](Connection& connection) {
+      if (connection.execute(query) != 1) return false;
+      insert_events(connection, events);
+      return true;
+    });
+  }
+
+  std::vector<ProjectRecord> projects(const std::string& clause, std::vector<Value> values) {
+    return database_.select(Query("SELECT id, document FROM projects " + clause, std::move(values)),
+                            [](const Row& row) { return ProjectRecord{row.text(0), row.text(1)}; });
+  }
+
+  std::vector<KeyRecord> keys_where(const std::string& condition, const std::string& value) {
+    const Query query("SELECT id, project, name, hash, created_at, expires_at FROM api_keys WHERE " + condition,
+                      {value});
+    return database_.select(query, [](const Row& row) {
+      return KeyRecord{row.text(0), row.text(1), row.text(2), row.text(3), row.time(4), row.optional_time(5)};
+    });
+  }
+
+  Database& database_;
+};
+
+}  // namespace
+
+std::unique_ptr<ProjectStore> make_project_store(Database& database) {
+  return std::make_unique<SqlProjectStore>(database);
+}
+
+std::unique_ptr<ProjectStarts> make_project_starts(Database& database) {
+  return std::make_unique<SqlProjectStarts>(database);
+}
+
+}  // namespace sandmoat::sql

@@ -1,0 +1,42 @@
+#include "sql/sql.hpp"
+
+#include <utility>
+
+namespace sandmoat::sql {
+
+Query& Query::add(const std::string& sql, std::vector<Value> values) {
+  // PostgreSQL takes only $n. SQLite numbers those by first appearance, which is the same while they count up.
+  std::size_t number = values_.size();
+  for (const char character : sql) {
+    sql_ += character == '?' ? "$" + std::to_string(++number) : std::string(1, character);
+  }
+  for (Value& value : values) {
+    // Both databases would cut the text there without a word.
+    if (const auto* text = std::get_if<std::string>(&value); text != nullptr && text->find('\0') != std::string::npos) {
+      throw Error(code::invalid, "text with a NUL character cannot be stored");
+    }
+    values_.push_back(std::move(value));
+  }
+  return *this;
+}
+
+Query& Query::add_in(const std::string& column, const std::vector<std::string>& options) {
+  if (options.empty()) return *this;
+  std::string before = " AND " + column + " IN (";
+  for (const auto& option : options) add(std::exchange(before, ", ") + "?", {option});
+  return add(")");
+}
+
+Query& Query::add_equal(const std::string& column, const std::string& value) {
+  return value.empty() ? *this : add(" AND " + column + " = ?", {value});
+}
+
+Duration timeout_in(const Settings& settings, const std::string& plugin) {
+  const Duration timeout(settings.get<std::int64_t>("timeout").value_or(30'000));
+  if (timeout < std::chrono::seconds(1) || timeout > std::chrono::hours(1)) {
+    throw Error(code::invalid, "`plugin." + plugin + ".timeout` must be from 1s to 1h");
+  }
+  return timeout;
+}
+
+}  // namespace sandmoat::sql

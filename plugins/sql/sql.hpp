@@ -1,0 +1,127 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <sandmoat/plugin.hpp>
+#include <sandmoat/scope_guard.hpp>
+
+namespace sandmoat::sql {
+
+using Value = std::variant<std::int64_t, std::string>;
+
+/// Times are stored as Unix milliseconds, with 0 for none.
+inline Value stored(const std::optional<Time>& time) { return time.value_or(Time()).time_since_epoch().count(); }
+
+/// A row, with every column read as text. No column of ours is ever NULL.
+struct Row {
+  std::vector<std::string> columns;
+  [[nodiscard]] const std::string& text(std::size_t index) const { return columns.at(index); }
+  [[nodiscard]] std::int64_t integer(std::size_t index) const { return std::stoll(columns.at(index)); }
+  [[nodiscard]] Time time(std::size_t index) const { return Time(Duration(integer(index))); }
+  [[nodiscard]] std::optional<Time> optional_time(std::size_t index) const {
+    return integer(index) == 0 ? std::nullopt : std::optional(time(index));
+  }
+};
+
+/// SQL in the making. Values are only ever bound, never pasted in.
+class Query {
+ public:
+  /// Each `?` in `sql` stands for the next of `values`.
+  explicit Query(const std::string& sql, std::vector<Value> values = {}) { add(sql, std::move(values)); }
+  Query& add(const std::string& sql, std::vector<Value> values = {});
+  /// Adds "`column` IN (...)" behind AND, unless there are no `options`.
+  Query& add_in(const std::string& column, const std::vector<std::string>& options);
+  /// Adds "`column` = ..." behind AND, unless `value` is empty.
+  Query& add_equal(const std::string& column, const std::string& value);
+
+  [[nodiscard]] const std::string& sql() const { return sql_; }
+  [[nodiscard]] const std::vector<Value>& values() const { return values_; }
+
+ private:
+  std::string sql_;
+  std::vector<Value> values_;
+};
+
+/// One connection, used by one thread at a time.
+class Connection : public Interface {
+ public:
+  /// Returns how many rows it changed.
+  std::size_t execute(const Query& query) { return run(query).changed; }
+  std::size_t execute(const std::string& sql) { return execute(Query(sql)); }
+  std::vector<Row> select(const Query& query) { return run(query).rows; }
+
+ protected:
+  struct Outcome {
+    std::vector<Row> rows;
+    std::size_t changed = 0;
+  };
+  virtual Outcome run(const Query& query) = 0;
+};
+
+/// The `timeout` among a store's settings.
+Duration timeout_in(const Settings& settings, const std::string& plugin);
+inline constexpr Setting timeout_setting{"timeout", SettingType::duration,
+                                         "How long a call may wait for the database. Default: 30s."};
+
+/// Which writes get the room that a database keeps for when its disk is full.
+enum class Urgency : std::uint8_t {
+  ordinary,    ///< None of it.
+  cleanup,     ///< Most of it. Such a write records that work has ended, or that room is being freed.
+  revocation,  ///< All of it.
+};
+
+struct WriteOptions {
+  Urgency urgency = Urgency::ordinary;
+  bool sync = false;  ///< The commit waits for the disk, whatever the database's settings say.
+};
+
+/// What differs between databases.
+class Database : public Interface {
+ public:
+  using Work = std::function<void(Connection&)>;
+
+  virtual void read(const Work& work) = 0;
+  /// Runs `work` in a transaction that no other write overlaps, and rolls it back if anything throws.
+  virtual void write(const Work& work) = 0;
+  virtual void write_with(const WriteOptions& /*options*/, const Work& work) { write(work); }
+  /// The column type of a primary key that counts up and is never reused.
+  [[nodiscard]] virtual std::string serial_type() const = 0;
+  /// What it needs beside the first format's tables, as statements.
+  [[nodiscard]] virtual std::vector<std::string> own_tables() const { return {}; }
+  virtual bool has_table(Connection& connection, const std::string& name) = 0;
+  virtual void join(const std::string& host) = 0;
+  virtual bool is_alive(const std::string& host) = 0;
+  /// Has those who watch told of the run when this transaction commits.
+  virtual void announce(Connection& /*connection*/, const std::string& /*run*/, bool /*changed*/) {}
+  /// As `Store::watch`.
+  virtual ScopeGuard watch(std::function<void(const std::string&, bool)> /*watcher*/) { return {}; }
+
+  /// One query, with `convert` applied to each row.
+  template <class Convert>
+  auto select(const Query& query, Convert convert) {
+    std::vector<std::invoke_result_t<Convert, const Row&>> found;
+    read([&](Connection& connection) {
+      for (const Row& row : connection.select(query)) found.push_back(convert(row));
+    });
+    return found;
+  }
+  /// One statement. Returns how many rows it changed.
+  std::size_t change(const Query& query, const WriteOptions& options = {}) {
+    std::size_t changed = 0;
+    write_with(options, [&](Connection& connection) { changed = connection.execute(query); });
+    return changed;
+  }
+};
+
+template <class T>
+std::optional<T> first(std::vector<T> found) {
+  return found.empty() ? std::nullopt : std::optional(std::move(found.front()));
+}
+
+}  // namespace sandmoat::sql

@@ -1,0 +1,89 @@
+#include "sql/store.hpp"
+
+#include <random>
+
+namespace sandmoat::sql {
+namespace {
+
+class SqlRetentionStore : public RetentionStore {
+ public:
+  explicit SqlRetentionStore(Database& database) : database_(database) {}
+
+  std::optional<Retention> retention() override {
+    return first(
+        database_.select(Query("SELECT length, set_by_server FROM retention WHERE length > 0"),
+                         [](const Row& row) { return Retention{Duration(row.integer(0)), row.integer(1) != 0}; }));
+  }
+
+  void set_retention(const Retention& retention) override {
+    database_.change(Query("UPDATE retention SET length = ?, set_by_server = ?, spared_before = 0, spared_seq = 0",
+                           {retention.length.count(), retention.set_by_server ? 1 : 0}));
+  }
+
+ private:
+  Database& database_;
+};
+
+}  // namespace
+
+SqlStore::SqlStore(std::unique_ptr<Database> database, const std::vector<Migration>& later)
+    : database_(std::move(database)),
+      runs_(make_run_store(*database_)),
+      epochs_(make_epoch_store(*database_)),
+      projects_(make_project_store(*database_)),
+      starts_(make_project_starts(*database_)),
+      retention_(std::make_unique<SqlRetentionStore>(*database_)) {
+  std::vector<Migration> migrations = schema(*database_);
+  migrations.insert(migrations.end(), later.begin(), later.end());
+  migrate(*database_, migrations);
+  format_ = std::ssize(migrations);
+}
+
+void SqlStore::check() {
+  database_->write([&](Connection& connection) {
+    require_readable(connection, format_);
+    connection.execute("UPDATE write_checks SET count = count + 1");
+  });
+}
+
+Interface* SqlStore::query(std::string_view name) {
+  if (name == RetentionStore::name) return retention_.get();
+  if (name == ProjectStarts::name) return starts_.get();
+  return nullptr;
+}
+
+std::string SqlStore::id() {
+  const Query select("SELECT id FROM store");
+  const auto read = [&] { return first(database_->select(select, [](const Row& row) { return row.text(0); })); };
+  if (const auto made = read()) return *made;
+  std::random_device random;
+  const std::string fresh = "store-" + std::to_string(random()) + "-" + std::to_string(random());
+  database_->change(Query("INSERT INTO store (id) SELECT ? WHERE NOT EXISTS (SELECT 1 FROM store)", {fresh}));
+  return read().value_or(fresh);
+}
+
+void SqlStore::prune(Time before, Time now) {
+  // Usually there is nothing to do, and then nothing is locked.
+  const Query due(
+      "SELECT id FROM (SELECT id FROM runs WHERE created_at >= (SELECT spared_before FROM retention)"
+      " AND created_at < ? AND ended_at < ? AND finished = 1 LIMIT 500) AS old"
+      " UNION ALL SELECT '' WHERE EXISTS (SELECT 1 FROM receipts WHERE expires_at <= ?)"
+      " OR (SELECT time FROM events WHERE run = '' AND seq > (SELECT spared_seq FROM retention)"
+      " ORDER BY seq LIMIT 1) < ?",
+      {stored(before), stored(before), stored(now), stored(before)});
+  auto runs = database_->select(due, [](const Row& row) { return row.text(0); });
+  if (runs.empty()) return;
+  std::erase(runs, "");
+  database_->write([&](Connection& connection) {
+    connection.execute(Query("DELETE FROM receipts WHERE expires_at <= ?", {stored(now)}));
+    connection.execute(
+        Query("DELETE FROM events WHERE run = '' AND seq > (SELECT spared_seq FROM retention) AND time < ?",
+              {stored(before)}));
+    if (runs.empty()) return;
+    for (const std::string table : {"events", "epochs", "run_labels", "runs"}) {
+      connection.execute(Query("DELETE FROM " + table + " WHERE 1 = 1").add_in(table == "runs" ? "id" : "run", runs));
+    }
+  });
+}
+
+}  // namespace sandmoat::sql

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <sandmoat/scope_guard.hpp>
+#include <sandmoat/store.hpp>
+
+#include "sql/migrations.hpp"
+
+namespace sandmoat::sql {
+
+/// A whole store, on any `Database`. Making one migrates it.
+class SqlStore : public Store {
+ public:
+  /// `later` stands for the migrations of a later release, in tests.
+  explicit SqlStore(std::unique_ptr<Database> database, const std::vector<Migration>& later = {});
+
+  RunStore& runs() override { return *runs_; }
+  EpochStore& epochs() override { return *epochs_; }
+  ProjectStore& projects() override { return *projects_; }
+  void prune(Time before, Time now) override;
+  ScopeGuard watch(Watcher watcher) override { return database_->watch(std::move(watcher)); }
+  std::string id() override;
+  void check() override;
+  Interface* query(std::string_view name) override;
+
+ private:
+  std::unique_ptr<Database> database_;
+  std::int64_t format_ = 0;
+  std::unique_ptr<RunStore> runs_;
+  std::unique_ptr<EpochStore> epochs_;
+  std::unique_ptr<ProjectStore> projects_;
+  std::unique_ptr<ProjectStarts> starts_;
+  std::unique_ptr<RetentionStore> retention_;
+};
+
+std::unique_ptr<RunStore> make_run_store(Database& database);
+std::unique_ptr<EpochStore> make_epoch_store(Database& database);
+std::unique_ptr<ProjectStore> make_project_store(Database& database);
+std::unique_ptr<ProjectStarts> make_project_starts(Database& database);
+
+void insert_events(Connection& connection, std::span<Event> events);
+
+}  // namespace sandmoat::sql

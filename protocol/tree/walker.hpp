@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "protocol/tree/beneath.hpp"
+#include "protocol/tree/entry.hpp"
+
+namespace sandmoat::tree {
+
+/// Reads a file, or a folder and what it holds, in name order. It follows no link and opens only regular files.
+class Walker : public Source {
+ public:
+  /// The first entry is `start` itself, with the path `prefix`. A listing neither descends nor opens files.
+  Walker(Place start, std::string prefix, bool listing = false);
+
+  std::optional<Entry> next() override;
+  std::size_t read(std::span<char> buffer) override;
+  /// Leaves out what is in the folder that `next` has just returned.
+  void skip_folder() { levels_.pop_back(); }
+  /// Has `read` start the current file again.
+  void rewind();
+
+ private:
+  struct Level {
+    Fd folder;
+    std::string path;
+    std::vector<std::string> names;  // What is left to visit, last first.
+  };
+
+  std::optional<Entry> visit(int folder, const std::string& name, const std::string& path);
+  bool enter(int folder, const std::string& name, const std::string& path);
+
+  std::optional<Place> start_;
+  std::string prefix_;
+  bool listing_;
+  std::vector<Level> levels_;
+  Fd file_;
+  std::string file_path_;
+  std::uint64_t left_ = 0;
+};
+
+}  // namespace sandmoat::tree
