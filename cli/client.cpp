@@ -3,12 +3,12 @@
 #include <sandmoat/random.hpp>
 #include <sandmoat/streams.hpp>
 
+#include "cli/embedded.hpp"
 #include "cli/terminal.hpp"
 #include "host/config/state_folder.hpp"
 #include "host/input/field.hpp"
 #include "host/input/text.hpp"
 #include "host/install/install.hpp"
-#include "host/rest/api.hpp"
 
 namespace sandmoat::host::cli {
 namespace {
@@ -51,12 +51,6 @@ std::string trusted_authorities() {
 
 }  // namespace
 
-struct Client::Embedded {
-  explicit Embedded(const Config& config) : engine(config) {}
-  Engine engine;
-  Api api{engine};
-};
-
 Client::Client(const Options& options, Reach reach, const std::function<void(Config&)>& adjust) {
   std::string url = options.server.empty() ? variable("SANDMOAT_URL") : options.server;
   std::string key = bare_secret(variable("SANDMOAT_API_KEY"));
@@ -89,26 +83,20 @@ Client::Client(const Options& options, Reach reach, const std::function<void(Con
   Config config = load_config(options.overrides, Role::embedded);
   if (adjust) adjust(config);
   embed(config);
-  if (reach == Reach::either) embedded_->engine.settle();
+  if (reach == Reach::either) embedded_->recover_runs();
 }
 
 Client::Client(const Config& config) { embed(config); }
 
 void Client::embed(const Config& config) {
-  embedded_ = std::make_unique<Embedded>(config);
-  handler_ = [this, caller = Caller{"uid:" + std::to_string(::getuid())}](const HttpRequest& request) {
-    return embedded_->api.handle_as(caller, request);
-  };
+  embedded_ = std::make_unique<EmbeddedHost>(config);
+  handler_ = [this](const HttpRequest& request) { return embedded_->handle(request); };
 }
 
 Client::~Client() = default;
 
 void Client::fetch_image(const Json& request, const std::stop_token& stop) const {
-  if (!embedded_) return;
-  const auto policy = embedded_->engine.policy();
-  const auto base = policy->templates.find(request.value("template", core::default_name));
-  if (base == policy->templates.end() || base->second.image.empty()) return;
-  embedded_->engine.runtime().fetch(base->second.image, say, stop);
+  if (embedded_) embedded_->fetch_image(request.value("template", core::default_name), stop);
 }
 
 void Client::retry(const std::function<void()>& step, const std::stop_token& stop, Effort effort) const {

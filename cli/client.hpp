@@ -10,6 +10,8 @@
 
 namespace sandmoat::host::cli {
 
+class EmbeddedHost;
+
 /// Which host a command talks to when neither `--server` nor SANDMOAT_URL names one.
 enum class Reach : std::uint8_t {
   embedded,  ///< One of its own.
@@ -59,8 +61,7 @@ class Client : public Interface {
   void embed(const Config& config);
   [[nodiscard]] bool is_reachable(const std::stop_token& stop) const;
 
-  struct Embedded;
-  std::unique_ptr<Embedded> embedded_;
+  std::unique_ptr<EmbeddedHost> embedded_;
   HttpHandler handler_;
   mutable Retries retries_{[this](const std::stop_token& stop) { return is_reachable(stop); }};
 };

@@ -1,0 +1,32 @@
+#include "cli/embedded.hpp"
+
+#include <unistd.h>
+
+#include "cli/terminal.hpp"
+#include "host/rest/api.hpp"
+
+namespace sandmoat::host::cli {
+
+struct EmbeddedHost::Parts {
+  explicit Parts(const Config& config) : engine(config) {}
+  Engine engine;
+  Api api{engine};
+  Caller caller{"uid:" + std::to_string(::getuid())};
+};
+
+EmbeddedHost::EmbeddedHost(const Config& config) : parts_(std::make_unique<Parts>(config)) {}
+
+EmbeddedHost::~EmbeddedHost() = default;
+
+HttpResponse EmbeddedHost::handle(const HttpRequest& request) { return parts_->api.handle_as(parts_->caller, request); }
+
+void EmbeddedHost::recover_runs() { parts_->engine.settle(); }
+
+void EmbeddedHost::fetch_image(const std::string& template_name, const std::stop_token& stop) {
+  const auto policy = parts_->engine.policy();
+  const auto base = policy->templates.find(template_name);
+  if (base == policy->templates.end() || base->second.image.empty()) return;
+  parts_->engine.runtime().fetch(base->second.image, say, stop);
+}
+
+}  // namespace sandmoat::host::cli

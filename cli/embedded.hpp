@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <stop_token>
+
+#include "host/config/config.hpp"
+#include "host/net/http.hpp"
+
+namespace sandmoat::host::cli {
+
+/// A host inside the command's own process, for commands that run without a server. It is reached through the same
+/// API as a server is, but with no socket between.
+class EmbeddedHost : public Interface {
+ public:
+  explicit EmbeddedHost(const Config& config);
+  ~EmbeddedHost() override;
+
+  /// Answers a request of the API, on behalf of the user who runs the command.
+  [[nodiscard]] HttpResponse handle(const HttpRequest& request);
+  /// Recovers the runs that dead hosts left in the store, so that a command which reads records sees their end.
+  void recover_runs();
+  /// Downloads the image of a template, if it has one, and shows the progress on stderr.
+  void fetch_image(const std::string& template_name, const std::stop_token& stop);
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace sandmoat::host::cli
