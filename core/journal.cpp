@@ -12,13 +12,17 @@ constexpr std::size_t events_per_flush = 500;
 }  // namespace
 
 Note::Note(std::string type, const Json& data, std::string actor, std::string turn)
-    : event{.type = std::move(type),
-            .turn = std::move(turn),
-            .actor = std::move(actor),
-            .origin = "host",
-            .data = to_text(data)} {}
+    : Note(encoded(std::move(type), to_text(data), std::move(actor), std::move(turn))) {}
 
-Note&& Note::claimed() && {
+Note Note::encoded(std::string type, std::string data, std::string actor, std::string turn) {
+  return Note(Event{.type = std::move(type),
+                    .turn = std::move(turn),
+                    .actor = std::move(actor),
+                    .origin = "host",
+                    .data = std::move(data)});
+}
+
+Note&& Note::from_sandbox() && {
   event.origin = "sandbox";
   return std::move(*this);
 }
@@ -76,17 +80,35 @@ Journal::Ticket Journal::defer(const std::string& project, const std::string& ru
   ++deferred_events_;
   deferred_bytes_ += event.data.size();
   std::shared_ptr<Backlog>& backlog = backlogs_[run];
-  if (!backlog) backlog = std::make_shared<Backlog>();
-  backlog->events.push_back(std::move(event));
+  if (!backlog) {
+    backlog = std::make_shared<Backlog>();
+    backlog->project = project;
+  }
+  Ticket ticket = std::make_shared<Receipt>();
+  backlog->events.push_back({std::move(event), ticket});
   post_flush(run, backlog);
-  return backlog;
+  return ticket;
 }
 
 bool Journal::await_stored(const Ticket& ticket, Duration limit, const std::stop_token& stop) {
   if (!ticket) return false;
   std::unique_lock lock(mutex_);
-  const auto emptied = [&] { return ticket->events.empty(); };
-  return executor_.wait(lock, ticket->changed, limit, emptied, stop) && !ticket->rejected;
+  executor_.wait(lock, ticket->settled, limit, [&] { return ticket->outcome != Outcome::waiting; }, stop);
+  return ticket->outcome == Outcome::stored;
+}
+
+void Journal::when_stored(const Ticket& ticket, std::function<void()> notify) {
+  const std::scoped_lock lock(mutex_);
+  if (ticket && ticket->outcome == Outcome::waiting) {
+    ticket->waiters.push_back(std::move(notify));
+  } else {
+    notify();
+  }
+}
+
+bool Journal::is_stored(const Ticket& ticket) {
+  const std::scoped_lock lock(mutex_);
+  return ticket && ticket->outcome == Outcome::stored;
 }
 
 void Journal::tick() {
@@ -109,7 +131,7 @@ std::shared_ptr<Journal::Backlog> Journal::backlog_of(const std::string& run) {
 
 void Journal::post_flush(const std::string& run, const std::shared_ptr<Backlog>& backlog) {
   if (std::exchange(backlog->posted, true)) return;
-  executor_.post([this, run, backlog] { flush(run, *backlog); });
+  executor_.post(Job::record, backlog->project, [this, run, backlog] { flush(run, *backlog); });
 }
 
 // Stores the backlog until it is empty, or leaves it to `tick` if the store cannot take it now.
@@ -133,9 +155,8 @@ void Journal::flush(const std::string& run, Backlog& backlog) {
     }
     // Keeping what the store will never take would fail every later write of the run, and so the run's end.
     const std::size_t count = std::min(backlog.events.size(), events_per_flush);
-    for (std::size_t i = 0; i < count; ++i) report_loss(backlog.events[i], failure->what());
-    backlog.rejected = backlog.rejected || count > 0;
-    shorten(run, backlog, count);
+    for (std::size_t i = 0; i < count; ++i) report_loss(backlog.events[i].event, failure->what());
+    shorten(run, backlog, count, Outcome::dropped);
   }
 }
 
@@ -147,13 +168,14 @@ bool Journal::write_behind(const std::string& run, Backlog& backlog, std::size_t
     throw store_is_stalled();
   }
   const std::size_t count = std::min(backlog.events.size(), most);
-  events.insert(events.begin(), backlog.events.begin(), backlog.events.begin() + static_cast<std::ptrdiff_t>(count));
+  events.insert(events.begin(), count, Event());
+  for (std::size_t i = 0; i < count; ++i) events[i] = backlog.events[i].event;
   backlog.writing = true;
   lock.unlock();
   const auto finish = [&](bool stored) {
     lock.lock();
     backlog.writing = false;
-    shorten(run, backlog, stored ? count : 0);
+    shorten(run, backlog, stored ? count : 0, Outcome::stored);
     return stored;
   };
   try {
@@ -164,10 +186,14 @@ bool Journal::write_behind(const std::string& run, Backlog& backlog, std::size_t
   }
 }
 
-void Journal::shorten(const std::string& run, Backlog& backlog, std::size_t count) {
+void Journal::shorten(const std::string& run, Backlog& backlog, std::size_t count, Outcome outcome) {
   for (std::size_t i = 0; i < count; ++i) {
     --deferred_events_;
-    deferred_bytes_ -= backlog.events.front().data.size();
+    const auto& [event, ticket] = backlog.events.front();
+    deferred_bytes_ -= event.data.size();
+    ticket->outcome = outcome;
+    ticket->settled.notify_all();
+    for (const auto& notify : std::exchange(ticket->waiters, {})) notify();
     backlog.events.pop_front();
   }
   if (count > 0 && backlog.events.empty()) backlogs_.erase(run);

@@ -24,10 +24,15 @@ class Executor;
 /// Something that happened, before the journal gives it a time and a number.
 struct Note {
   Note(std::string type, const nlohmann::ordered_json& data, std::string actor = host_actor, std::string turn = "");
-  /// Marks it as the sandbox's word, which the host did not see for itself.
-  Note&& claimed() &&;
+  /// For `data` that is JSON text already.
+  static Note encoded(std::string type, std::string data, std::string actor = host_actor, std::string turn = "");
+  /// Marks it as something that the sandbox reported, and that the host did not see for itself.
+  Note&& from_sandbox() &&;
 
   Event event;
+
+ private:
+  explicit Note(Event unstamped) : event(std::move(unstamped)) {}
 };
 
 /// The one way to write events, and what goes with them. What it has stored, it then announces.
@@ -35,11 +40,11 @@ struct Note {
 /// Most writes block until the store has them, and throw if it fails. What has happened already is deferred instead: it
 /// waits in its run's backlog, which goes ahead of the events of any later write for that run.
 class Journal {
-  struct Backlog;
+  struct Receipt;
 
  public:
   /// Stands for a deferred event. It is null if the event was dropped.
-  using Ticket = std::shared_ptr<Backlog>;
+  using Ticket = std::shared_ptr<Receipt>;
 
   /// These bound the backlogs of all runs together.
   static constexpr std::size_t max_deferred_events = 10'000;
@@ -62,19 +67,34 @@ class Journal {
   Ticket defer(const std::string& project, const std::string& run, Note note);
   /// Waits for at most `limit` until a deferred event is stored. Returns whether it is.
   bool await_stored(const Ticket& ticket, Duration limit, const std::stop_token& stop = {});
+  /// Calls `notify` once, as soon as a deferred event is stored or dropped. That may be within this call. `notify` is
+  /// called with a mutex held, so it may only wake a task.
+  void when_stored(const Ticket& ticket, std::function<void()> notify);
+  /// Whether a deferred event is stored by now. It does not block.
+  bool is_stored(const Ticket& ticket);
   /// Tries again to store the backlogs that the store has refused. It does not block.
   void tick();
   /// How many events the backlogs hold.
   std::size_t deferred();
 
  private:
+  enum class Outcome : std::uint8_t { waiting, stored, dropped };
+  struct Receipt {
+    Outcome outcome = Outcome::waiting;
+    std::condition_variable_any settled;
+    std::vector<std::function<void()>> waiters;
+  };
+  struct Deferred {
+    Event event;
+    Ticket ticket;
+  };
   /// It leaves `backlogs_` when its last event does, and is then not used again.
   struct Backlog {
-    std::deque<Event> events;
+    std::string project;
+    std::deque<Deferred> events;
     std::condition_variable_any changed;
-    bool posted = false;    // A task has been started to store it.
-    bool writing = false;   // A thread is storing it.
-    bool rejected = false;  // The store will never take some of its events, which were dropped.
+    bool posted = false;   // A task has been started to store it.
+    bool writing = false;  // A thread is storing it.
     std::optional<Time> retry_at;
   };
 
@@ -85,7 +105,7 @@ class Journal {
   bool write_behind(const std::string& run, Backlog& backlog, std::size_t most, std::vector<Event> events,
                     const Write& write);
   bool write_and_announce(std::span<Event> events, const Write& write);
-  void shorten(const std::string& run, Backlog& backlog, std::size_t count);  // Needs the mutex held.
+  void shorten(const std::string& run, Backlog& backlog, std::size_t count, Outcome outcome);  // Needs the mutex held.
   void report_loss(const Event& event, const std::string& cause);
 
   RunStore& store_;

@@ -56,7 +56,7 @@ void Pool::tick() {
   if (!in_use || plan_posted_) return;
   if (policy == planned_ && parts_.host.now() < plan_at_) return restock();
   plan_posted_ = true;
-  parts_.executor.post([this] {
+  parts_.executor.post(Job::record, "", [this] {
     parts_.attempt("the pool", [this] { plan(); });
     const std::scoped_lock planned(mutex_);
     plan_posted_ = false;
@@ -151,7 +151,7 @@ void Pool::restock() {
                                                .built_from = group.built_from,
                                                .since = now,
                                                .warm = {.name = name, .resources = group.spec.resources}};
-      parts_.executor.post([this, member, wanted = group, policy = planned_] {
+      parts_.executor.post(Job::start, key.first, [this, member, wanted = group, policy = planned_] {
         fill(member.warm.name, member.key, *policy, wanted, member.starting.get_token());
       });
       ++stock[key];
@@ -216,13 +216,14 @@ void Pool::back_off(const Member& member, const std::string& error) {
 
 // If removing it fails, it is no longer the pool's, and so `reconcile` tries again.
 Pool::Members::iterator Pool::discard(Members::iterator member, const std::string& reason) {
-  parts_.executor.post([this, name = member->first, key = member->second.key, reason] {
-    parts_.attempt(name, [&] {
-      parts_.destroy(name);
-      note(key, name, next_state(State::pooled, Step::remove, false).value_or(State::deleted), reason);
-      parts_.store.runs().unreserve({name});
-    });
-  });
+  parts_.executor.post(
+      Job::removal, member->second.key.first, [this, name = member->first, key = member->second.key, reason] {
+        parts_.attempt(name, [&] {
+          parts_.destroy(name);
+          note(key, name, next_state(State::pooled, Step::remove, false).value_or(State::deleted), reason);
+          parts_.store.runs().unreserve({name});
+        });
+      });
   return members_.erase(member);
 }
 

@@ -53,10 +53,21 @@ inline constexpr Duration write_queue_timeout = std::chrono::seconds(60);
 
 inline Error store_is_stalled() { return {code::unavailable, "the store has not answered an earlier write"}; }
 
+/// The kinds of background work. A kind that is stuck, as on the store, must hold up no other kind. No job waits for
+/// another job of its own kind to start, so each kind can have a bounded number of threads.
+enum class Job : std::uint8_t {
+  start,     ///< Makes or claims a sandbox.
+  takeover,  ///< Connects to the sandbox of a dead host's run. Its processes cannot be killed until then.
+  halt,      ///< Kills a run's processes, or decides to. It never uses the store.
+  record,    ///< Reads or writes the store.
+  removal,   ///< Lets go of a sandbox, or deletes it.
+};
+
 class Executor : public Interface {
  public:
-  /// Runs `task` later, never inside this call. A task may block.
-  virtual void post(std::function<void()> task) = 0;
+  /// Runs `task` later, never inside this call. A task may block. `project` is whose share of the threads it takes,
+  /// and is empty for the host's own work.
+  virtual void post(Job job, const std::string& project, std::function<void()> task) = 0;
   /// Releases `lock` and waits on `changed` until `done` holds, for at most `limit`. Returns whether it holds.
   virtual bool wait(std::unique_lock<std::mutex>& lock, std::condition_variable_any& changed, Duration limit,
                     const std::function<bool()>& done, const std::stop_token& stop) = 0;

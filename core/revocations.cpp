@@ -38,7 +38,7 @@ void Revocations::revoke(const std::string& project, const std::string& id, cons
   const std::shared_ptr<Revocation> revocation = entry->second;
   if (added || revocation->state == State::failed) {
     revocation->state = State::writing;
-    parts_.executor.post([this, name, revocation] { store(name, revocation); });
+    parts_.executor.post(Job::record, project, [this, name, revocation] { store(name, revocation); });
   }
   changed_.wait_for(lock, confirmation_timeout, [&] { return revocation->state != State::writing; });
   if (revocation->state == State::stored) {

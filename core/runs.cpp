@@ -301,14 +301,17 @@ void Runs::commit(Writer& writer, Run next, std::vector<Note> notes, const Admis
   next.ending = held.run.ending;
   next.ended_at = held.run.ended_at;
   held.run = std::move(next);
+  announce_start(held);
 }
 
 // Another host has the run now, so this one must touch neither its sandbox nor its identity again.
 Error Runs::give_up(Held& held) {
   if (!std::exchange(held.taken, true)) {
     drop(held.run.id);
-    parts_.executor.post([this, sandbox = held.run.sandbox] { parts_.workloads.leave(sandbox); });
+    parts_.executor.post(Job::removal, held.run.project,
+                         [this, sandbox = held.run.sandbox] { parts_.workloads.leave(sandbox); });
     held.changed.notify_all();
+    announce_start(held);
   }
   return held_elsewhere(held.run);
 }
@@ -321,11 +324,11 @@ void Runs::schedule(const Handle& held) {
   if (run.ending) schedule_stop(held);
   if (held->busy || now < held->retry_at) return;
   if (held->taking_over) {
-    parts_.executor.post([this, held] { take_over(held); });
+    parts_.executor.post(Job::takeover, run.project, [this, held] { take_over(held); });
   } else if (may_remove(*held)) {
-    parts_.executor.post([this, held] { remove(held); });
+    parts_.executor.post(Job::removal, run.project, [this, held] { remove(held); });
   } else if (!run.ending && held->launch && now >= held->not_before) {
-    parts_.executor.post([this, held] { start(held); });
+    parts_.executor.post(Job::start, run.project, [this, held] { start(held); });
   } else {
     return;
   }

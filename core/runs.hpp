@@ -32,8 +32,11 @@ class Runs {
 
   /// Admits the run, stores it and returns. It starts in the background.
   Run create(const RunRequest& request);
-  /// Blocks until the run has started. Throws the cause if it ended instead.
-  Run await_ready(const std::string& id);
+  /// Calls `notify` once, as soon as the run takes work, is ending, or is not driven by this host. That may be within
+  /// this call. `notify` is called with a mutex held, so it may only wake a task.
+  void when_started(const std::string& id, std::function<void()> notify);
+  /// The run, if it has started. Otherwise throws the cause. It reads the store only if this host does not drive it.
+  Run started(const std::string& id);
   /// Any run of the store, with its ending if this host has yet to store that.
   std::optional<Run> find(const std::string& id);
   /// The run, if this host drives it. It does not read the store.
@@ -103,6 +106,7 @@ class Runs {
     Run run;                         // As stored, except that `ending` is set as soon as it is decided.
     std::shared_ptr<Launch> launch;  // Until it is ready.
     std::stop_source starting;
+    std::vector<std::function<void()>> start_waiters;
     std::optional<Loss> loss;  // Reported while a claim was under way.
     Halt halt = Halt::unreachable;
     bool in_store = false;     // False while `create` is storing it.
@@ -163,6 +167,7 @@ class Runs {
   // These need the run's mutex held.
   void require_working(const Held& held) const;
   Error give_up(Held& held);
+  static void announce_start(Held& held);
   void schedule(const Handle& held);
 
   // runs_start.cpp. None of these is called with the run's mutex held.

@@ -55,6 +55,7 @@ void Runs::decide_end(Held& held, const Ending& ending) {
   held.retry_at = Time();
   callers_.deny(held.run.id);
   held.starting.request_stop();
+  announce_start(held);
   held.changed.notify_all();
 }
 
@@ -72,7 +73,7 @@ void Runs::enforce(const Handle& held) {
     decide_end(*held, {end_reason::idle, "it was idle for longer than `runs.idle_timeout`"});
   } else if (run.identity && takes_work(run.state) && !held->checking && now >= held->check_lease_at) {
     held->checking = true;
-    parts_.executor.post([this, held] { check_lease(held); });
+    parts_.executor.post(Job::record, run.project, [this, held] { check_lease(held); });
   }
 }
 
@@ -107,11 +108,11 @@ void Runs::schedule_stop(const Handle& held) {
     // A lost sandbox cannot be halted, so a failure is only news if the files were to be kept, or if it lasts.
     const LogLevel level = next_try || now < held->keep_until ? LogLevel::warning : LogLevel::debug;
     held->halt = Halt::under_way;
-    parts_.executor.post([this, held, level] { halt(held, level); });
+    parts_.executor.post(Job::halt, held->run.project, [this, held, level] { halt(held, level); });
   }
   if (!revoked && !held->revoking && now >= held->revoke_at) {
     held->revoking = true;
-    parts_.executor.post([this, held] { revoke(held); });
+    parts_.executor.post(Job::record, held->run.project, [this, held] { revoke(held); });
   }
 }
 
@@ -187,7 +188,7 @@ void Runs::remove(const Handle& held) {
 
 void Runs::sandbox_lost(const Loss& loss) {
   pool_.lost(loss);
-  parts_.executor.post([this, loss] {
+  parts_.executor.post(Job::halt, "", [this, loss] {
     for (const Handle& handle : all()) {
       const std::scoped_lock lock(handle->mutex);
       if (handle->run.sandbox != loss.sandbox) continue;
@@ -210,7 +211,8 @@ void Runs::shutdown(bool leave_working) {
   for (const Handle& handle : all()) {
     const std::scoped_lock lock(handle->mutex);
     if (leave_working && takes_work(handle->run.state) && !handle->run.ending && !handle->run.embedded) {
-      parts_.executor.post([this, sandbox = handle->run.sandbox] { parts_.workloads.leave(sandbox); });
+      parts_.executor.post(Job::removal, handle->run.project,
+                           [this, sandbox = handle->run.sandbox] { parts_.workloads.leave(sandbox); });
     } else {
       decide_end(*handle, {end_reason::host_stopped, "its host was stopped"});
       // No more ticks will come, so nothing may be left waiting for one.

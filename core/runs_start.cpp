@@ -164,7 +164,8 @@ void Runs::claim(Held& held, Launch& launch, const Pool::Warm& warm) {
     launch.key = issue_key(next);  // The discarded sandbox may have been given the first.
     advance(writer, std::move(next), Step::reject_claim, {Note("claim.rejected", rejection)});
   }
-  parts_.executor.post([this, name = warm.name] { parts_.attempt(name, [&] { parts_.destroy(name); }); });
+  parts_.executor.post(Job::removal, run.project,
+                       [this, name = warm.name] { parts_.attempt(name, [&] { parts_.destroy(name); }); });
 }
 
 void Runs::provision(Held& held, Launch& launch) {
@@ -225,16 +226,23 @@ void Runs::start_harness(Held& held, const Launch& launch) {
   held.last_used = parts_.host.now();
 }
 
-Run Runs::await_ready(const std::string& id) {
-  Run run;
-  if (const Handle handle = held(id)) {
-    std::unique_lock lock(handle->mutex);
-    handle->changed.wait(lock, [&] { return takes_work(handle->run.state) || handle->run.ending || handle->taken; });
-    if (handle->taken) throw held_elsewhere(handle->run);
-    run = handle->run;
-  } else {
-    run = stored(id);
-  }
+void Runs::announce_start(Held& held) {
+  if (!takes_work(held.run.state) && !held.run.ending && !held.taken) return;
+  for (const auto& notify : std::exchange(held.start_waiters, {})) notify();
+}
+
+void Runs::when_started(const std::string& id, std::function<void()> notify) {
+  const Handle handle = held(id);
+  if (!handle) return notify();
+  const std::scoped_lock lock(handle->mutex);
+  handle->start_waiters.push_back(std::move(notify));
+  announce_start(*handle);
+}
+
+Run Runs::started(const std::string& id) {
+  const auto here = find_driven(id);
+  Run run = here ? *here : stored(id);
+  if (!run.ending && !takes_work(run.state)) throw here ? cannot_work(run) : held_elsewhere(run);
   if (!run.ending) return run;
   throw run.ending->code != code::run_ended ? Error(run.ending->code, run.ending->detail) : cannot_work(run);
 }

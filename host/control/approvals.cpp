@@ -46,7 +46,7 @@ Permission Approvals::ask(const std::string& turn, const ToolCall& call, const s
   const bool masked = stored["input"] != data["input"];
   stored["masked"] = masked;
   std::unique_lock lock(mutex_);
-  if (!run_.defer(core::Note("approval.requested", stored, "agent", turn).claimed())) {
+  if (!run_.defer(core::Note("approval.requested", stored, "agent", turn).from_sandbox())) {
     return {.message = "This call needs approval, which cannot be asked for now."};
   }
   const Request& request = requests_[id] = {.turn = turn, .data = data, .seen_whole = !masked};

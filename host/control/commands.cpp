@@ -56,9 +56,10 @@ wire::Process Commands::launch(const Launch& launch) {
   try {
     const Duration guest_timeout = launch.timeout ? *launch.timeout + guest_timeout_delay : Duration();
     wire::Process report = run_.guest.start(process, launch.command, guest_timeout);
-    run_.executor.post([this, process, watched = Launch{.foreground = launch.foreground, .timeout = launch.timeout}] {
-      watch(process, watched);
-    });
+    run_.workers.post(Pool::turns, run_.project,
+                      [this, process, watched = Launch{.foreground = launch.foreground, .timeout = launch.timeout}] {
+                        watch(process, watched);
+                      });
     return report;
   } catch (const std::exception& error) {
     finish(process, launch, failed(process, error));
@@ -89,7 +90,7 @@ void Commands::adopt(RunStore& store) {
   const std::scoped_lock lock(mutex_);
   for (const auto& entry : open) {
     watched_.insert(entry.first);
-    run_.executor.post([this, entry] { watch(entry.first, entry.second); });
+    run_.workers.post(Pool::turns, run_.project, [this, entry] { watch(entry.first, entry.second); });
   }
 }
 
@@ -108,7 +109,7 @@ void Commands::watch(ProcessId process, const Launch& launch) {
       report = run_.guest.final_report(process, {});
     }
     const Json data{{"process", process_name(process)}, {"exit_code", report->status.exit_code}, {"timed_out", late}};
-    note = core::Note("command.finished", data).claimed();
+    note = core::Note("command.finished", data).from_sandbox();
   } catch (const std::exception& error) {
     if (left_) return unwatch(process);
     note = failed(process, error);

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "core/runs.hpp"
+#include "host/async/workers.hpp"
 #include "host/sandbox/guest_client.hpp"
 
 namespace sandmoat::host {
@@ -15,7 +16,7 @@ struct RunContext {
   GuestClient& guest;
   core::Runs& runs;
   core::Journal& journal;
-  core::Executor& executor;
+  Workers& workers;
 
   void record(core::Note note) const { journal.append(project, id, std::move(note)); }
   core::Journal::Ticket defer(core::Note note) const { return journal.defer(project, id, std::move(note)); }

@@ -71,7 +71,7 @@ class Recorder : public TurnListener {
       truncated_ = true;
       return;
     }
-    core::Note note = core::Note(type, data, "agent", turn_).claimed();
+    core::Note note = core::Note(type, data, "agent", turn_).from_sandbox();
     bytes_ += note.event.data.size();
     ++events_;
     const auto ticket = run_.defer(std::move(note));
@@ -115,7 +115,7 @@ core::Note turn_completed(const std::string& turn, const TurnResult& result, boo
                   {"error", result.error.empty() ? Json() : Json(result.error)},
                   {"exit_code", result.exit_code ? Json(*result.exit_code) : Json()},
                   {"truncated", truncated}};
-  return core::Note("turn.completed", data, core::host_actor, turn).claimed();
+  return core::Note("turn.completed", data, core::host_actor, turn).from_sandbox();
 }
 
 std::string Turns::submit(std::string prompt, const std::string& actor) {
@@ -127,7 +127,7 @@ std::string Turns::submit(std::string prompt, const std::string& actor) {
   std::string id = random_name("turn-");
   run_.record({"turn.queued", {{"prompt", wire::masked(prompt)}}, actor, id});
   lock.lock();
-  if (queue_.empty()) run_.executor.post([this] { work(); });
+  if (queue_.empty()) run_.workers.post(Pool::turns, run_.project, [this] { work(); });
   queue_.push_back({id, std::move(prompt)});
   if (stopped_) queue_.back().interrupt.request_stop();  // The run ended during the write.
   return id;

@@ -81,7 +81,7 @@ void Workloads::close_orphans(const core::Run& run) {
 }
 
 void Workloads::put_to_work(Workload& workload, const core::Run& run) {
-  const RunContext context{run.project, run.id, *workload.guest, parts_.runs, parts_.journal, parts_.executor};
+  const RunContext context{run.project, run.id, *workload.guest, parts_.runs, parts_.journal, parts_.workers};
   workload.commands = std::make_unique<Commands>(context);
   workload.turns = std::make_unique<Turns>(context, run, parts_.policy, std::move(workload.session));
 }

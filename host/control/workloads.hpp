@@ -36,7 +36,7 @@ class Workloads : public core::Workloads {
     const std::map<std::string, std::unique_ptr<Harness>>& harnesses;
     core::Runs& runs;
     core::Journal& journal;
-    core::Executor& executor;
+    Workers& workers;
     const core::CurrentPolicy& policy;
     Duration guest_timeout;
   };

@@ -80,7 +80,7 @@ class Export : public tree::Source {
     if (skipped_count_ > 0) {
       runs_.try_record(run_, core::Note("files.skipped",
                                         {{"count", skipped_count_}, {"unreadable", unreadable_}, {"files", skipped_}})
-                                 .claimed());
+                                 .from_sandbox());
     }
     return std::nullopt;
   }

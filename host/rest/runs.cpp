@@ -1,3 +1,5 @@
+#include <future>
+
 #include "host/input/rules.hpp"
 #include "host/input/shapes.hpp"
 #include "host/input/text.hpp"
@@ -49,7 +51,10 @@ HttpResponse create_run(const Call& call) {
   const bool at_once = lower(call.header("prefer")).find("respond-async") != std::string::npos;
   if (!at_once) {
     try {
-      run = engine.runs().await_ready(run.id);
+      const auto started = std::make_shared<std::promise<void>>();
+      engine.runs().when_started(run.id, [started] { started->set_value(); });
+      started->get_future().wait();
+      run = engine.runs().started(run.id);
     } catch (const Error& error) {
       return problem_response(error, run.id);
     }

@@ -38,9 +38,13 @@ Engine::Engine(const Config& config, const std::string& peer_address)
       runtime_(config.runtime.create<Runtime>(host_)),
       durable_(config.runtime.plugin.can("durable")),
       services_(config, host_),
-      tasks_([this](const std::string& error) { host_.log(LogLevel::error, error); }),
+      workers_([this](const std::exception_ptr& failure) {
+        if (const auto error = core::error_from([&] { std::rethrow_exception(failure); })) {
+          host_.log(LogLevel::error, error->what());
+        }
+      }),
       journal_(store_->runs(), host_, tasks_, [this](const Event& event) { observe(event); }),
-      workloads_({std::bind_front(&Engine::connect, this), host_, store_->runs(), harnesses_, runs_, journal_, tasks_,
+      workloads_({std::bind_front(&Engine::connect, this), host_, store_->runs(), harnesses_, runs_, journal_, workers_,
                   policy_, config.guest_timeout}),
       parts_{random_name("host-"), host_, *runtime_, *store_, journal_, workloads_, tasks_, policy_},
       exits_(config, host_, gate_, broker_) {
@@ -55,16 +59,17 @@ Engine::Engine(const Config& config, const std::string& peer_address)
     if (changed) callers_.refresh(run);
     hub_.publish(run);
   });
-  tasks_.post([this] { runs_.reconcile(); });
-  timers_.push_back(tasks_.every(50ms, [this] { runs_.tick(); }));
-  timers_.push_back(tasks_.every(config.guest_timeout / Workloads::pulses_per_timeout, [this] { workloads_.pulse(); }));
-  timers_.push_back(tasks_.every(1s, [this] { parts_.attempt("saving usage", [this] { runs_.save_usage(); }); }));
-  timers_.push_back(tasks_.every(10s, [this] {
+  workers_.post(Pool::removals, "", [this] { runs_.reconcile(); });
+  timers_.push_back(workers_.every(50ms, [this] { runs_.tick(); }));
+  timers_.push_back(
+      workers_.every(config.guest_timeout / Workloads::pulses_per_timeout, [this] { workloads_.pulse(); }));
+  timers_.push_back(workers_.every(1s, [this] { parts_.attempt("saving usage", [this] { runs_.save_usage(); }); }));
+  timers_.push_back(workers_.every(10s, [this] {
     gate_.catch_up();
     runs_.reconcile();
   }));
   if (durable_) {
-    timers_.push_back(tasks_.every(500ms, [this] {
+    timers_.push_back(workers_.every(500ms, [this] {
       try {
         runs_.adopt_orphans();
       } catch (const Error& error) {
@@ -72,7 +77,7 @@ Engine::Engine(const Config& config, const std::string& peer_address)
       }
     }));
   }
-  timers_.push_back(tasks_.every(1h, [this] { renew_trust(); }));
+  timers_.push_back(workers_.every(1h, [this] { renew_trust(); }));
 }
 
 Engine::~Engine() {
@@ -103,7 +108,7 @@ void Engine::stop() {
   runs_.shutdown(durable_);  // This comes first, since a timer may be waiting for the store.
   timers_.clear();
   watch_.reset();
-  tasks_.drain();
+  workers_.drain();
 }
 
 void Engine::reload(const Config& config) {

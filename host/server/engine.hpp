@@ -65,9 +65,10 @@ class Engine : private RuntimeListener {
   /// Ends every run, and waits until they are gone.
   void stop();
   /// Waits for what is under way, such as the clearing of a dead host's runs.
-  void settle() { tasks_.drain(); }
+  void settle() { workers_.drain(); }
 
   Telemetry& telemetry() { return host_.telemetry(); }
+  Workers& workers() { return workers_; }
   Runtime& runtime() { return *runtime_; }
   Store& store() { return *store_; }
   Readiness& readiness() { return readiness_; }
@@ -104,7 +105,8 @@ class Engine : private RuntimeListener {
   bool closed_ = false;
   core::CurrentPolicy policy_;
   EventHub hub_;
-  Tasks tasks_;
+  Workers workers_;
+  Tasks tasks_{workers_};
   core::Journal journal_;
   Workloads workloads_;
   core::Parts parts_;
@@ -117,7 +119,7 @@ class Engine : private RuntimeListener {
   core::Runs runs_{parts_, projects_, broker_, callers_, pool_};
   Exits exits_;
   std::unique_ptr<GuestLinks> links_;  // Null unless sandboxes are remote.
-  std::vector<std::jthread> timers_;
+  std::vector<ScopeGuard> timers_;
   ScopeGuard watch_;
 };
 

@@ -66,7 +66,7 @@ TEST_F(Driving, ASandboxIsGoneAfter48HoursWithNoMinuteOfGrace) {
 TEST_F(Driving, AFailedStartIsRevokedAndCleanedUp) {
   world.fail_once("create done");
   const std::string id = node.start_run();
-  EXPECT_EQ(failure_of([&] { runs.await_ready(id); }), "unavailable: create done failed");
+  EXPECT_EQ(failure_of([&] { runs.started(id); }), "unavailable: create done failed");
   EXPECT_THAT(world.states(id), ElementsAre("on_demand", "revoked", "deleted"));
   EXPECT_THAT(world.boxes, IsEmpty());
 }
@@ -76,7 +76,7 @@ TEST_F(Driving, AStartThatTakes65SecondsFails) {
     if (point == "create done") world.pass(65s);
   };
   const std::string id = node.start_run();
-  EXPECT_THAT(failure_of([&] { runs.await_ready(id); }), testing::HasSubstr("65 seconds"));
+  EXPECT_THAT(failure_of([&] { runs.started(id); }), testing::HasSubstr("65 seconds"));
   EXPECT_THAT(world.boxes, IsEmpty());
 }
 

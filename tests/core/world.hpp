@@ -95,7 +95,9 @@ class Node : public Host, public Runtime, public Workloads, public Executor {
   [[nodiscard]] std::string helper_dir() const override { return ""; }
   [[nodiscard]] bool accepted(const std::string& /*mode*/) const override { return false; }
   [[nodiscard]] bool sandboxes_are_remote() const override { return false; }
-  void post(std::function<void()> task) override { tasks.push_back(std::move(task)); }
+  void post(Job /*job*/, const std::string& /*project*/, std::function<void()> task) override {
+    tasks.push_back(std::move(task));
+  }
   bool wait(std::unique_lock<std::mutex>& lock, std::condition_variable_any& condition, Duration limit,
             const std::function<bool()>& done, const std::stop_token& stop) override;
   /// Finishes work and records that, as the host does.
