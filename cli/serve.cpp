@@ -1,106 +1,11 @@
 #include <csignal>
 #include <semaphore>
 
-#include <sandmoat/pause.hpp>
-
 #include "cli/options.hpp"
 #include "cli/terminal.hpp"
-#include "core/json.hpp"
-#include "core/retention.hpp"
-#include "host/config/state_folder.hpp"
-#include "host/input/text.hpp"
-#include "host/install/install.hpp"
-#include "host/net/http.hpp"
-#include "host/rest/api.hpp"
-#include "host/rest/peers.hpp"
-#include "host/server/service_manager.hpp"
+#include "host/server/server.hpp"
 
 namespace sandmoat::host::cli {
-namespace {
-
-std::vector<std::string> admin_keys(const Config& config, const std::string& state_dir) {
-  return config.admin_keys.empty() ? std::vector{generated_admin_key(state_dir)} : config.admin_keys;
-}
-
-// Where a client on this machine reaches the server.
-std::string local_url(const Config& config, std::uint16_t port) {
-  std::string host = config.listen.host;
-  if (host == "0.0.0.0") host = "127.0.0.1";
-  if (host == "::") host = "::1";
-  return (config.tls ? "https://" : "http://") + Endpoint{host, port}.text();
-}
-
-// The API's certificate and key, which a reload replaces.
-class Shown {
- public:
-  void take(const Config& config) {
-    const std::scoped_lock lock(mutex_);
-    if (config.tls) pair_ = *config.tls;
-  }
-  KeyPair get() {
-    const std::scoped_lock lock(mutex_);
-    return pair_;
-  }
-
- private:
-  std::mutex mutex_;
-  KeyPair pair_;
-};
-
-// A server that could start no run refuses to start at all.
-void require_boundaries(Engine& engine) {
-  for (const Finding& finding : engine.runtime().diagnose()) {
-    if (finding.verdict == Finding::Verdict::failed) throw Error(code::unsupported, finding.detail);
-    if (finding.verdict == Finding::Verdict::degraded) engine.telemetry().log(LogLevel::warning, finding.detail);
-  }
-}
-
-// In the background, so that the runs of other templates need not wait.
-std::jthread fetch_images(Engine& engine) {
-  return std::jthread([&engine, policy = engine.policy()](const std::stop_token& stop) {
-    const auto log = [&](std::string_view line) { engine.telemetry().log(LogLevel::info, line); };
-    for (const auto& [name, base] : policy->templates) {
-      try {
-        if (!base.image.empty()) engine.runtime().fetch(base.image, log, stop);
-      } catch (const std::exception& error) {
-        if (!stop.stop_requested())
-          engine.telemetry().log(LogLevel::error, "`templates." + name + "`: " + error.what());
-      }
-    }
-  });
-}
-
-std::jthread retry_revocations(Engine& engine) {
-  return std::jthread([&engine](const std::stop_token& stop) {
-    while (pause(std::chrono::milliseconds(500), stop)) engine.projects().revocations().retry();
-  });
-}
-
-void reload(const Options& options, const Config& running, Engine& engine, Api& api, Shown& shown) {
-  try {
-    const Config config = load_config(options.overrides, Role::server);
-    const auto keys = admin_keys(config, running.state_dir);
-    engine.reload(config);
-    api.set_admin_keys(keys);
-    shown.take(config);
-    if (const auto left = needing_restart(running, config); !left.empty()) {
-      engine.telemetry().log(LogLevel::warning, "the changes to " + join(left, ", ") + " need a restart");
-    }
-  } catch (const std::exception& error) {
-    engine.telemetry().log(LogLevel::error, std::string("the old configuration stays in force: ") + error.what());
-    return;
-  }
-  // Last, so that a key can be withdrawn while the store fails.
-  try {
-    core::settle_retention(engine.store(), *engine.policy());
-    engine.journal().append("", "", {"config.reloaded", Json::object()});
-  } catch (const std::exception& error) {
-    engine.telemetry().log(LogLevel::error,
-                           std::string("the new configuration is in force, unrecorded: ") + error.what());
-  }
-}
-
-}  // namespace
 
 int serve_command(const Options& options) {
   std::counting_semaphore<> woken(0);
@@ -109,61 +14,10 @@ int serve_command(const Options& options) {
     if (number != SIGHUP && stopping.exchange(true)) ::_exit(128 + number);
     woken.release();
   });
-  const Config config = load_config(options.overrides, Role::server);
-  const HttpModule& http = load_module<HttpModule>();
-  // The peers' port is bound first, since the engine may take runs over at once.
-  Credentials to_peers;
-  std::unique_ptr<HttpServer> bound;
-  if (const auto& at = config.peer_address) {
-    bound = http.listen(at->host, at->port, config.connection_timeout, [&] { return to_peers(); });
-  }
-  Engine engine(config, config.peer_address ? Endpoint{config.peer_address->host, bound->port()}.text() : "");
-  require_boundaries(engine);
-  Api api(engine, bound != nullptr);
-  const auto peers = std::move(bound);  // It calls the API, so it must go first.
-  Shown shown;
-  shown.take(config);
-  const auto server = http.listen(config.listen.host, config.listen.port, config.connection_timeout,
-                                  config.tls ? Credentials([&] { return shown.get(); }) : nullptr);
-  api.set_admin_keys(admin_keys(config, config.state_dir));
-  server->start([&api](const HttpRequest& request) { return api.handle(request); });
-  if (peers) {
-    to_peers = [&engine] { return engine.authority().server(peer_name(engine.id())); };
-    peers->start([&api](const HttpRequest& request) { return api.handle_from_peer(request); });
-  }
-
-  const std::string url = local_url(config, server->port());
-  Fd announcement = announce_server(config.state_dir, url);
-  if (!announcement) {
-    engine.telemetry().log(LogLevel::warning,
-                           "commands on this state folder find another server; reach this one with --server");
-  }
-  if (config.admin_keys.empty()) {
-    engine.telemetry().log(LogLevel::info, "the admin key is in " + config.state_dir + "/admin.key");
-  }
-  engine.telemetry().log(LogLevel::info, "listening on " + url.substr(0, url.find("//") + 2) +
-                                             Endpoint{config.listen.host, server->port()}.text());
-  announce_ready_to_systemd();
-
-  const std::jthread revoking = retry_revocations(engine);
-  while (true) {
-    const std::jthread fetching = fetch_images(engine);
+  run_server(options.overrides, [&] {
     woken.acquire();
-    if (stopping) break;
-    reload(options, config, engine, api, shown);
-  }
-  engine.telemetry().log(LogLevel::info, "stopping");
-  announcement.reset();
-  if (peers) {
-    // Calls now wait at another replica until that has taken the runs over.
-    server->close();
-    peers->close();
-  }
-  engine.stop();
-  if (const auto keys = engine.projects().revocations().retry(); !keys.empty()) {
-    engine.telemetry().log(LogLevel::error,
-                           "the store never took these revocations, so repeat them: " + join(keys, ", "));
-  }
+    return stopping ? ServerCommand::stop : ServerCommand::reload;
+  });
   return 0;
 }
 

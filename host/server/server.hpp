@@ -1,0 +1,15 @@
+#pragma once
+
+#include <functional>
+
+#include "host/config/config.hpp"
+
+namespace sandmoat::host {
+
+/// What an operator can tell a running server to do.
+enum class ServerCommand : std::uint8_t { reload, stop };
+
+/// Runs a server until it is told to stop. `next_command` blocks until there is one.
+void run_server(const Overrides& overrides, const std::function<ServerCommand()>& next_command);
+
+}  // namespace sandmoat::host
