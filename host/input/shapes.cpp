@@ -65,6 +65,25 @@ core::ServiceRequest read_service_request(const Field& table) {
           read_names(table["services"])};
 }
 
+void add_service_flag(Json& request, const std::string& flag) {
+  const std::size_t colon = flag.find(':');
+  if (colon == std::string::npos) {
+    request["services"].push_back(flag);
+    return;
+  }
+  const std::size_t equals = flag.find('=', colon);
+  if (equals == std::string::npos) {
+    throw Error(code::invalid, "`--service` must be NAME or NAME:KEY=VALUE, not " + quote(flag));
+  }
+  Json& value = request["grants"][flag.substr(0, colon)][flag.substr(colon + 1, equals - colon - 1)];
+  if (value.is_string()) value = Json::array({value});
+  if (value.is_array()) {
+    value.push_back(flag.substr(equals + 1));
+  } else {
+    value = flag.substr(equals + 1);
+  }
+}
+
 core::Limits read_limits(const Field& table, const std::string& prefix) {
   return {.cpu_millis = table[prefix + "cpu"].cpu(),
           .memory = table[prefix + "memory"].size(8 * MiB, largest_size),

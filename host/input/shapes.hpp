@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/admission.hpp"
+#include "core/json.hpp"
 #include "host/input/field.hpp"
 
 /// The shapes that the configuration file, the API and the flags have in common.
@@ -21,6 +22,9 @@ std::vector<std::string> read_names(const Field& list);
 
 /// Reads `drive`, `connectors`, `search` and `services`.
 core::ServiceRequest read_service_request(const Field& table);
+
+/// Adds one `--service NAME` or `--service NAME:KEY=VALUE` to a request for a run. A repeated KEY makes a list.
+void add_service_flag(Json& request, const std::string& flag);
 
 /// Lays `quota` and `ceiling` over the project, key by key. Null clears a key.
 void read_project(const Field& table, core::Project& project);

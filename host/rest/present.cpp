@@ -1,5 +1,6 @@
 #include "host/rest/present.hpp"
 
+#include "core/projects.hpp"
 #include "core/services.hpp"
 #include "host/input/text.hpp"
 
@@ -57,6 +58,17 @@ Json present(const core::Run& run) {
       {"expires_at", format_time(run.expires_at)},
       {"ended_at", run.ended_at ? Json(format_time(*run.ended_at)) : Json()},
   };
+}
+
+Json present(const core::Project& project) { return core::describe(project); }
+
+Json present_connectors(const core::Policy& policy) {
+  Json connectors = Json::object();
+  for (const auto& [name, connector] : policy.connectors) {
+    connectors[name] = {{"host", connector.url.server.text()},
+                        {"tools", connector.tools ? Json(*connector.tools) : Json()}};
+  }
+  return connectors;
 }
 
 Json present(const Event& event) {

@@ -8,6 +8,9 @@ namespace sandmoat::host {
 
 Json present(const core::Run& run);
 Json present(const Event& event);
+Json present(const core::Project& project);
+/// The `[connectors.NAME]` tables, without their secrets.
+Json present_connectors(const core::Policy& policy);
 
 /// Null for empty text.
 inline Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }

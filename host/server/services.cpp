@@ -16,4 +16,8 @@ HttpResponse RunningServices::send(const Url& server, const HttpRequest& request
   return client_->send(server, request, timeout);
 }
 
+void check_services(Config& config, Host& host) {
+  for (const auto& [route, service] : config.services) service.create<Service>(host);
+}
+
 }  // namespace sandmoat::host

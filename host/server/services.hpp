@@ -23,4 +23,7 @@ class RunningServices : private HttpClient {
   core::Services services_;
 };
 
+/// For `config check`: makes each service without starting it, and puts what they declare in `config.policy`.
+void check_services(Config& config, Host& host);
+
 }  // namespace sandmoat::host
