@@ -101,16 +101,34 @@ Project Projects::require(const std::string& id) {
   return std::move(*project);
 }
 
-std::vector<Project> Projects::list() {
-  std::map<std::string, Project> all = parts_.policy->projects;
-  for (const auto& record : parts_.store.projects().list()) {
-    all.emplace(record.id, from_document(record.id, record.document));
+std::vector<std::string> Projects::built_in() const {
+  const auto policy = parts_.policy.get();
+  std::vector<std::string> ids;
+  if (!policy->projects.contains(default_name)) ids.emplace_back(default_name);
+  for (const auto& [id, project] : policy->projects) ids.push_back(id);
+  return ids;
+}
+
+// The built-in projects are merged with a stretch of the stored ones, which starts early enough for the case that all
+// built-in ones come before the page.
+std::vector<Project> Projects::list(std::int64_t offset, std::int64_t limit) {
+  const std::vector<std::string> others = built_in();
+  const std::int64_t skipped = std::max<std::int64_t>(offset - std::ssize(others), 0);
+  const auto records =
+      parts_.store.projects().list({.except = others, .offset = skipped, .limit = offset - skipped + limit});
+  if (skipped > 0 && records.empty()) return {};
+  std::map<std::string, const ProjectRecord*> merged;
+  for (const ProjectRecord& record : records) merged.emplace(record.id, &record);
+  for (const std::string& id : others) merged.emplace(id, nullptr);
+
+  std::vector<Project> page;
+  std::int64_t position = skipped;
+  for (const auto& [id, record] : merged) {
+    if (position++ < offset || std::ssize(page) == limit) continue;
+    auto project = record != nullptr ? from_document(id, record->document) : find(id);
+    if (project) page.push_back(std::move(*project));
   }
-  all.emplace(default_name, Project{.id = default_name});
-  std::vector<Project> sorted;
-  sorted.reserve(all.size());
-  for (auto& [id, project] : all) sorted.push_back(std::move(project));
-  return sorted;
+  return page;
 }
 
 bool Projects::swap(const ProjectRecord& project, const std::string& expected, std::vector<Note> notes) {
@@ -122,11 +140,8 @@ bool Projects::swap(const ProjectRecord& project, const std::string& expected, s
 void Projects::create(const Project& project, const std::string& actor) {
   const Error taken(code::conflict, "the project '" + project.id + "' exists already");
   if (find(project.id)) throw Error(taken);
-  if (list().size() >= max_projects) throw Error(code::limit_reached, "there are 10000 projects already");
-  if (offered_by<ProjectStarts>(parts_.store) == nullptr &&
-      !parts_.store.runs().events({.project = project.id, .limit = 1}).empty()) {
-    throw Error(code::conflict, "the store has records of an earlier project '" + project.id +
-                                    "', and its plugin cannot keep a new one from seeing them; choose another name");
+  if (const auto others = built_in(); std::ssize(others) + parts_.store.projects().count(others) >= max_projects) {
+    throw Error(code::limit_reached, "there are 10000 projects already");
   }
   // A project of this name that was taken out of the configuration was never deleted, and may have left keys.
   if (!erase(project.id, "", actor)) throw Error(taken);
@@ -171,10 +186,7 @@ void Projects::remove(const std::string& id, const std::string& actor) {
   }
 }
 
-ProjectStart Projects::start_of(const std::string& project) {
-  auto* starts = offered_by<ProjectStarts>(parts_.store);
-  return starts != nullptr ? starts->start_of(project) : ProjectStart();
-}
+ProjectStart Projects::start_of(const std::string& project) { return parts_.store.projects().start_of(project); }
 
 std::string Projects::unique_name(const std::string& project) {
   const std::int64_t generation = start_of(project).generation;

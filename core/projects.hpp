@@ -13,7 +13,7 @@ namespace sandmoat::core {
 /// The projects of the configuration and of the store, and their keys. Each change is an event.
 class Projects {
  public:
-  static constexpr std::size_t max_projects = 10'000;
+  static constexpr std::int64_t max_projects = 10'000;
   static constexpr std::size_t max_keys = 1000;
 
   explicit Projects(const Parts& parts) : parts_(parts) {}
@@ -21,7 +21,8 @@ class Projects {
   std::optional<Project> find(const std::string& id);
   /// Throws `not_found`.
   Project require(const std::string& id);
-  std::vector<Project> list();
+  /// At most `limit` projects in the order of their ids, after the first `offset`.
+  std::vector<Project> list(std::int64_t offset, std::int64_t limit);
 
   void create(const Project& project, const std::string& actor);
   /// `change` may be called again if another caller changed the project meanwhile.
@@ -50,6 +51,8 @@ class Projects {
   std::optional<KeyRecord> authenticate(const std::string& secret);
 
  private:
+  /// The ids of the projects that exist whether or not they are stored: the declared ones, and `default`.
+  [[nodiscard]] std::vector<std::string> built_in() const;
   /// Deletes the project, if it is stored as `expected`, with its keys.
   bool erase(const std::string& id, const std::string& expected, const std::string& actor);
   std::string stored_document(const std::string& id);

@@ -70,7 +70,7 @@ wire::Process Commands::launch(const Launch& launch) {
 void Commands::adopt(RunStore& store) {
   std::map<ProcessId, Launch> open;
   EventQuery query{.run = run_.id, .types = {"command.started", "command.finished"}, .limit = 1000};
-  for (auto page = store.events(query); !page.empty(); page = store.events(query)) {
+  for (auto page = store.events(query).events; !page.empty(); page = store.events(query).events) {
     for (const Event& event : page) {
       query.after = event.seq;
       const Json data = Json::parse(event.data);

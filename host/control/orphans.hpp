@@ -66,7 +66,7 @@ class Orphans {
   }
 
   void for_each(EventQuery query, const std::function<void(const Event&)>& visit) const {
-    for (auto page = store_.events(query); !page.empty(); page = store_.events(query)) {
+    for (auto page = store_.events(query).events; !page.empty(); page = store_.events(query).events) {
       for (const Event& event : page) visit(event);
       query.after = page.back().seq;
     }

@@ -28,9 +28,9 @@ class EventCursor {
     for (bool more = true; more && std::ssize(page) < query_.limit;) {
       EventQuery rest = query_;
       rest.limit -= std::ssize(page);
-      auto events = engine_.store().runs().events(rest);
-      more = std::ssize(events) == rest.limit;
-      if (!events.empty()) query_.after = events.back().seq;
+      auto [events, has_more, cursor] = engine_.store().runs().events(rest);
+      more = has_more;
+      query_.after = cursor;
       if (start_ && !events.empty()) keep_own(events, *start_);
       std::ranges::move(events, std::back_inserter(page));
     }

@@ -59,8 +59,15 @@ HttpResponse create_project(const Call& call) {
 
 HttpResponse list_projects(const Call& call) {
   core::Projects& projects = call.engine.projects();
-  return page_of(call, call.caller.is_admin() ? projects.list() : std::vector{projects.require(call.caller.project)},
-                 core::describe);
+  if (!call.caller.is_admin()) return page_of(call, std::vector{projects.require(call.caller.project)}, core::describe);
+  const std::int64_t offset = call.number("cursor", 0);
+  const std::int64_t limit = call.page_size();
+  auto page = projects.list(offset, limit + 1);
+  const bool more = std::ssize(page) > limit;
+  if (more) page.pop_back();
+  Json items = Json::array();
+  std::ranges::transform(page, std::back_inserter(items), core::describe);
+  return list_response(std::move(items), more ? std::optional(offset + limit) : std::nullopt);
 }
 
 HttpResponse get_project(const Call& call) {

@@ -9,8 +9,13 @@ constexpr std::size_t max_prompt = 1 * MiB;
 // A turn is what its events say.
 Json find_turn(const Call& call, const std::string& id) {
   const core::Run run = call.run();
-  const auto events = call.engine.store().runs().events(
-      {.run = run.id, .turn = id, .types = {"turn.queued", "turn.started", "turn.completed"}});
+  const auto events = call.engine.store()
+                          .runs()
+                          .events({.run = run.id,
+                                   .turn = id,
+                                   .types = {"turn.queued", "turn.started", "turn.completed"},
+                                   .max_bytes = INT64_MAX})
+                          .events;
   if (events.empty()) throw Error(code::not_found, "the run has no turn " + quote(id));
   Json turn{{"id", id},
             {"run", run.id},
@@ -51,10 +56,10 @@ void await_turn(const Call& call, const std::string& id) {
   EventHub::Subscription news(call.engine.hub(), call.run_id());
   EventQuery query{.run = call.run_id(), .turn = id};
   while (!call.request.stop.stop_requested()) {
-    const auto events = call.engine.store().runs().events(query);
-    if (std::ranges::count(events, "turn.completed", &Event::type) > 0) return;
-    if (!events.empty()) query.after = events.back().seq;
-    if (std::ssize(events) == query.limit) continue;
+    const EventPage page = call.engine.store().runs().events(query);
+    if (std::ranges::count(page.events, "turn.completed", &Event::type) > 0) return;
+    query.after = page.cursor;
+    if (page.more) continue;
     if (call.run().state == core::State::deleted) return;
     news.wait(call.request.stop);
   }
@@ -89,8 +94,8 @@ HttpResponse answer_approval(const Call& call) {
   if (const auto resolved = call.working().workload->turns->approvals().answer(id, allow, message, call.caller.actor)) {
     return json_response(*resolved);
   }
-  EventQuery query{.run = call.run_id(), .types = {"approval.resolved"}, .limit = INT32_MAX};
-  for (const Event& event : call.engine.store().runs().events(query)) {
+  EventQuery query{.run = call.run_id(), .types = {"approval.resolved"}, .limit = INT32_MAX, .max_bytes = INT64_MAX};
+  for (const Event& event : call.engine.store().runs().events(query).events) {
     const Json data = Json::parse(event.data);
     if (data.at("approval") != id) continue;
     throw Error(code::conflict,

@@ -55,7 +55,7 @@ Engine::Engine(const Config& config, const std::string& peer_address)
   store_->runs().join(id());
   if (!config.policy.embedded) store_->runs().publish(id(), peer_address);
   runtime_->start(*this);
-  watch_ = store_->watch([this](const std::string& run, bool changed) {
+  watch_ = store_->watch([this](const std::string& /*project*/, const std::string& run, bool changed) {
     if (changed) callers_.refresh(run);
     hub_.publish(run);
   });

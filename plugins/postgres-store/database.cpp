@@ -44,15 +44,25 @@ bool PostgresDatabase::has_table(sql::Connection& connection, const std::string&
               .empty();
 }
 
-// The payload is the run's id, behind a mark that says whether it was changed.
-void PostgresDatabase::announce(sql::Connection& connection, const std::string& run, bool changed) {
-  connection.select(sql::Query("SELECT pg_notify(?, ?)::text", {channel, (changed ? "!" : ".") + run}));
+std::vector<std::string> PostgresDatabase::own_schema(int format) const {
+  if (format == 1) return {Leases::table};
+  if (format == 3) return {"CREATE INDEX projects_bytewise ON projects (" + bytewise("id") + ")"};
+  return {};
 }
 
-ScopeGuard PostgresDatabase::watch(std::function<void(const std::string&, bool)> watcher) {
+// The payload is ".RUN PROJECT" for new events, and "!RUN" for a run that has changed.
+void PostgresDatabase::announce(sql::Connection& connection, const EventSource& source, bool changed) {
+  connection.select(sql::Query("SELECT pg_notify(?, ?)::text", {channel, "." + source.run + " " + source.project}));
+  if (changed) connection.select(sql::Query("SELECT pg_notify(?, ?)::text", {channel, "!" + source.run}));
+}
+
+ScopeGuard PostgresDatabase::watch(Store::Watcher watcher) {
   const auto listener =
       std::make_shared<std::jthread>(listen(address_, host_, [watcher = std::move(watcher)](const std::string& news) {
-        if (!news.empty()) watcher(news.substr(1), news.front() == '!');
+        if (news.empty()) return;
+        const std::size_t space = news.find(' ', 1);
+        watcher(space == std::string::npos ? "" : news.substr(space + 1), news.substr(1, space - 1),
+                news.front() == '!');
       }));
   return ScopeGuard([listener] { *listener = {}; });
 }

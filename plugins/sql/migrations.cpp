@@ -66,8 +66,29 @@ std::vector<Migration> schema(const Database& database) {
            },
        .oldest_reader = 1,
        .oldest_release = "0.1.0"},
+      {.statements =
+           {
+               "ALTER TABLE events ADD COLUMN id TEXT NOT NULL DEFAULT ''",
+               "CREATE UNIQUE INDEX events_by_id ON events (id) WHERE id <> ''",
+               "CREATE INDEX events_by_project ON events (project, seq)",
+               "CREATE INDEX events_by_type ON events (type, seq)",
+               "CREATE INDEX events_by_project_type ON events (project, type, seq)",
+               "CREATE INDEX events_by_host ON events (host, seq) WHERE host <> ''",
+               "CREATE INDEX events_by_project_host ON events (project, host, seq) WHERE host <> ''",
+               "CREATE INDEX events_by_time ON events (time, seq)",
+               "CREATE INDEX api_keys_by_project ON api_keys (project)",
+               // `begins` and `ends` are an answer's place in bytes, if its project's answers are laid end to end.
+               "CREATE TABLE answers (receipt TEXT PRIMARY KEY, project TEXT NOT NULL, begins BIGINT NOT NULL,"
+               " ends BIGINT NOT NULL, expires_at BIGINT NOT NULL, body TEXT NOT NULL)",
+               "CREATE INDEX answers_by_project ON answers (project, begins)",
+               "CREATE INDEX answers_by_expiry ON answers (expires_at)",
+           },
+       .oldest_reader = 1,
+       .oldest_release = "0.1.0"},
   };
-  std::ranges::copy(database.own_tables(), std::back_inserter(migrations.front().statements));
+  for (int format = 0; Migration & migration : migrations) {
+    std::ranges::copy(database.own_schema(++format), std::back_inserter(migration.statements));
+  }
   return migrations;
 }
 

@@ -1,3 +1,4 @@
+#include "sql/events.hpp"
 #include "sql/store.hpp"
 
 namespace sandmoat::sql {
@@ -20,19 +21,19 @@ void move_start(Connection& connection, const std::string& project) {
   connection.execute(Query("DELETE FROM daily_tokens WHERE project = ?", {project}));
 }
 
-class SqlProjectStarts : public ProjectStarts {
- public:
-  explicit SqlProjectStarts(Database& database) : database_(database) {}
-
-  ProjectStart start_of(const std::string& project) override {
-    const Query query("SELECT generation, run_position, event_seq FROM project_starts WHERE project = ?", {project});
-    const auto convert = [](const Row& row) { return ProjectStart{row.integer(0), row.integer(1), row.integer(2)}; };
-    return first(database_.select(query, convert)).value_or(ProjectStart());
-  }
-
- private:
-  Database& database_;
-};
+// Stores a receipt's answer behind the others of its project, and drops those that then begin too far from the end.
+void keep_answer(Connection& connection, const Receipt& receipt) {
+  const auto size = std::ssize(receipt.answer);
+  if (size == 0 || size > Receipt::max_answer_bytes) return;
+  const auto last = connection.select(
+      Query("SELECT ends FROM answers WHERE project = ? ORDER BY begins DESC LIMIT 1", {receipt.project}));
+  const std::int64_t begins = last.empty() ? 0 : last.front().integer(0);
+  connection.execute(Query("DELETE FROM answers WHERE project = ? AND begins < ?",
+                           {receipt.project, begins + size - Receipt::max_answer_bytes}));
+  connection.execute(
+      Query("INSERT INTO answers (receipt, project, begins, ends, expires_at, body) VALUES (?, ?, ?, ?, ?, ?)",
+            {receipt.id, receipt.project, begins, begins + size, stored(receipt.expires_at), receipt.answer}));
+}
 
 class SqlProjectStore : public ProjectStore {
  public:
@@ -43,6 +44,7 @@ class SqlProjectStore : public ProjectStore {
     return write_if(deletes && !expected.empty() ? revoking : granting, [&](Connection& connection) {
       if (!take(connection, "projects", project.id, expected)) return false;
       insert_events(connection, events);
+      if (!events.empty()) database_.announce(connection, {events.front().project, ""}, false);
       if (deletes) {
         connection.execute(Query("DELETE FROM api_keys WHERE project = ?", {project.id}));
         move_start(connection, project.id);
@@ -53,8 +55,29 @@ class SqlProjectStore : public ProjectStore {
     });
   }
 
-  std::optional<ProjectRecord> find(const std::string& id) override { return first(projects("WHERE id = ?", {id})); }
-  std::vector<ProjectRecord> list() override { return projects("ORDER BY id", {}); }
+  std::optional<ProjectRecord> find(const std::string& id) override {
+    return first(projects(Query("SELECT id, document FROM projects WHERE id = ?", {id})));
+  }
+
+  std::vector<ProjectRecord> list(const ProjectQuery& query) override {
+    Query select("SELECT id, document FROM projects WHERE 1 = 1");
+    select.add_not_in("id", query.except);
+    select.add(" ORDER BY " + database_.bytewise("id") + " LIMIT ? OFFSET ?", {query.limit, query.offset});
+    return projects(select);
+  }
+
+  // Counting a whole table is much faster than testing each of its rows.
+  std::int64_t count(const std::vector<std::string>& except) override {
+    Query select("SELECT (SELECT COUNT(*) FROM projects)");
+    if (!except.empty()) select.add(" - (SELECT COUNT(*) FROM projects WHERE 1 = 1").add_in("id", except).add(")");
+    return database_.select(select, [](const Row& row) { return row.integer(0); }).at(0);
+  }
+
+  ProjectStart start_of(const std::string& project) override {
+    const Query query("SELECT generation, run_position, event_seq FROM project_starts WHERE project = ?", {project});
+    const auto convert = [](const Row& row) { return ProjectStart{row.integer(0), row.integer(1), row.integer(2)}; };
+    return first(database_.select(query, convert)).value_or(ProjectStart());
+  }
 
   void add_key(const KeyRecord& key, std::span<Event> events) override {
     const Query query(
@@ -76,7 +99,9 @@ class SqlProjectStore : public ProjectStore {
   bool swap_receipt(const Receipt& receipt, const std::string& expected) override {
     return write_if({}, [&](Connection& connection) {
       if (!take(connection, "receipts", receipt.id, expected)) return false;
+      connection.execute(Query("DELETE FROM answers WHERE receipt = ?", {receipt.id}));
       if (receipt.document.empty()) return true;
+      keep_answer(connection, receipt);
       connection.execute(Query("INSERT INTO receipts (id, document, expires_at) VALUES (?, ?, ?)",
                                {receipt.id, receipt.document, stored(receipt.expires_at)}));
       return true;
@@ -84,9 +109,14 @@ class SqlProjectStore : public ProjectStore {
   }
 
   std::optional<Receipt> find_receipt(const std::string& id) override {
-    const Query query("SELECT id, document, expires_at FROM receipts WHERE id = ?", {id});
-    return first(
-        database_.select(query, [](const Row& row) { return Receipt{row.text(0), row.text(1), row.time(2)}; }));
+    // Release 0.1.0 replaces a receipt without deleting its answer, so the two must also expire together.
+    const Query query(
+        "SELECT id, document, receipts.expires_at, COALESCE(body, '') FROM receipts"
+        " LEFT JOIN answers ON receipt = id AND answers.expires_at = receipts.expires_at WHERE id = ?",
+        {id});
+    return first(database_.select(query, [](const Row& row) {
+      return Receipt{.id = row.text(0), .document = row.text(1), .expires_at = row.time(2), .answer = row.text(3)};
+    }));
   }
 
  private:
@@ -104,13 +134,13 @@ class SqlProjectStore : public ProjectStore {
     return write_if(options, [&](Connection& connection) {
       if (connection.execute(query) != 1) return false;
       insert_events(connection, events);
+      if (!events.empty()) database_.announce(connection, {events.front().project, ""}, false);
       return true;
     });
   }
 
-  std::vector<ProjectRecord> projects(const std::string& clause, std::vector<Value> values) {
-    return database_.select(Query("SELECT id, document FROM projects " + clause, std::move(values)),
-                            [](const Row& row) { return ProjectRecord{row.text(0), row.text(1)}; });
+  std::vector<ProjectRecord> projects(const Query& query) {
+    return database_.select(query, [](const Row& row) { return ProjectRecord{row.text(0), row.text(1)}; });
   }
 
   std::vector<KeyRecord> keys_where(const std::string& condition, const std::string& value) {
@@ -128,10 +158,6 @@ class SqlProjectStore : public ProjectStore {
 
 std::unique_ptr<ProjectStore> make_project_store(Database& database) {
   return std::make_unique<SqlProjectStore>(database);
-}
-
-std::unique_ptr<ProjectStarts> make_project_starts(Database& database) {
-  return std::make_unique<SqlProjectStarts>(database);
 }
 
 }  // namespace sandmoat::sql

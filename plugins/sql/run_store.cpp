@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "sql/events.hpp"
 #include "sql/store.hpp"
 
 namespace sandmoat::sql {
@@ -11,7 +12,7 @@ std::string first_text(const Row& row) { return row.text(0); }
 // Whether an event says that work is being stopped or has ended, or that a file on the drive is being deleted.
 bool is_cleanup(const Event& event) {
   constexpr std::array types{"command.signalled", "command.finished", "turn.interrupt_requested", "turn.completed"};
-  return std::ranges::find(types, event.type) != types.end() ||
+  return event.cleanup || std::ranges::find(types, event.type) != types.end() ||
          ((event.type == "drive.changed" || event.type == "egress.allowed") &&
           event.data.find(R"("action":"delete /)") != std::string::npos);
 }
@@ -94,15 +95,16 @@ class SqlRunStore : public RunStore {
     if (run.finished) query.add(", finished = 1");  // Naming the column at all would rewrite its index.
     query.add(" WHERE id = ? AND host = ?", {run.id, run.host});
     bool ours = false;
-    database_.write_with(
-        run.ended_at ? WriteOptions{Urgency::cleanup} : options_for(events), [&](Connection& connection) {
-          admit(connection, run, admission);
-          ours = connection.execute(query) == 1;
-          if (!ours) return;
-          insert_events(connection, events);
-          database_.announce(connection, run.id,
-                             run.ended_at || std::ranges::count(events, "run.updated", &Event::type) > 0);
-        });
+    database_.write_with(run.ended_at ? WriteOptions{Urgency::cleanup} : options_for(events),
+                         [&](Connection& connection) {
+                           admit(connection, run, admission);
+                           ours = connection.execute(query) == 1;
+                           if (!ours) return;
+                           insert_events(connection, events);
+                           database_.announce(connection, {run.project, run.id},
+                                              run.ended_at || std::ranges::any_of(events, &Event::changes_run) ||
+                                                  std::ranges::count(events, "run.updated", &Event::type) > 0);
+                         });
     return ours;
   }
 
@@ -132,27 +134,17 @@ class SqlRunStore : public RunStore {
   void append(std::span<Event> events) override {
     database_.write_with(options_for(events), [&](Connection& connection) {
       insert_events(connection, events);
-      if (!events.empty()) database_.announce(connection, events.front().run, false);
+      if (!events.empty()) database_.announce(connection, {events.front().project, events.front().run}, false);
     });
   }
 
-  std::vector<Event> events(const EventQuery& query) override {
-    Query select("SELECT seq, time, type, project, run, turn, actor, origin, host, data FROM events WHERE seq > ?",
-                 {query.after});
-    select.add_equal("project", query.project).add_equal("run", query.run).add_equal("turn", query.turn);
-    if (!query.turn.empty()) select.add(" AND turn <> ''");  // This lets the planner use `events_by_turn`.
-    select.add_equal("host", query.host).add_in("type", query.types);
-    if (query.since) select.add(" AND time >= ?", {stored(query.since)});
-    if (query.until) select.add(" AND time < ?", {stored(query.until)});
-    return database_.select(select.add(" ORDER BY seq LIMIT ?", {query.limit}), [](const Row& row) {
-      return Event{row.integer(0), row.time(1), row.text(2), row.text(3), row.text(4),
-                   row.text(5),    row.text(6), row.text(7), row.text(8), row.text(9)};
-    });
-  }
+  EventPage events(const EventQuery& query) override { return read_events(database_, query); }
+  News news(std::optional<std::int64_t> after) override { return read_news(database_, after); }
 
   void spend(const std::string& project, const std::string& run, Time day, const Tokens& tokens,
              std::span<Event> events) override {
     database_.write([&](Connection& connection) {
+      if (!insert_events(connection, events)) return;
       connection.execute(
           Query("UPDATE runs SET input_tokens = input_tokens + ?, output_tokens = output_tokens + ? WHERE id = ?",
                 {tokens.input, tokens.output, run}));
@@ -165,7 +157,6 @@ class SqlRunStore : public RunStore {
       // Yesterday stays for hosts whose clocks are behind.
       connection.execute(Query("DELETE FROM daily_tokens WHERE project = ? AND day < ?",
                                {project, stored(day - std::chrono::days(1))}));
-      insert_events(connection, events);
     });
   }
 
@@ -194,6 +185,17 @@ class SqlRunStore : public RunStore {
     });
   }
 
+  std::optional<Retention> retention() override {
+    return first(
+        database_.select(Query("SELECT length, set_by_server FROM retention WHERE length > 0"),
+                         [](const Row& row) { return Retention{Duration(row.integer(0)), row.integer(1) != 0}; }));
+  }
+
+  void set_retention(const Retention& retention) override {
+    database_.change(Query("UPDATE retention SET length = ?, set_by_server = ?, spared_before = 0, spared_seq = 0",
+                           {retention.length.count(), retention.set_by_server ? 1 : 0}));
+  }
+
  private:
   std::vector<std::string> dead_among(const char* hosts, const std::string& self) {
     auto dead = database_.select(Query(hosts), first_text);
@@ -220,16 +222,5 @@ class SqlRunStore : public RunStore {
 }  // namespace
 
 std::unique_ptr<RunStore> make_run_store(Database& database) { return std::make_unique<SqlRunStore>(database); }
-
-void insert_events(Connection& connection, std::span<Event> events) {
-  for (Event& event : events) {
-    const Query query(
-        "INSERT INTO events (time, type, project, run, turn, actor, origin, host, data)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING seq",
-        {stored(event.time), event.type, event.project, event.run, event.turn, event.actor, event.origin, event.host,
-         event.data});
-    event.seq = connection.select(query).at(0).integer(0);
-  }
-}
 
 }  // namespace sandmoat::sql

@@ -27,6 +27,10 @@ Query& Query::add_in(const std::string& column, const std::vector<std::string>& 
   return add(")");
 }
 
+Query& Query::add_not_in(const std::string& column, const std::vector<std::string>& options) {
+  return add_in(column + " NOT", options);
+}
+
 Query& Query::add_equal(const std::string& column, const std::string& value) {
   return value.empty() ? *this : add(" AND " + column + " = ?", {value});
 }

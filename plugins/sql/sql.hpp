@@ -8,8 +8,8 @@
 #include <variant>
 #include <vector>
 
-#include <sandmoat/plugin.hpp>
 #include <sandmoat/scope_guard.hpp>
+#include <sandmoat/store.hpp>
 
 namespace sandmoat::sql {
 
@@ -37,6 +37,8 @@ class Query {
   Query& add(const std::string& sql, std::vector<Value> values = {});
   /// Adds "`column` IN (...)" behind AND, unless there are no `options`.
   Query& add_in(const std::string& column, const std::vector<std::string>& options);
+  /// The same with NOT IN.
+  Query& add_not_in(const std::string& column, const std::vector<std::string>& options);
   /// Adds "`column` = ..." behind AND, unless `value` is empty.
   Query& add_equal(const std::string& column, const std::string& value);
 
@@ -92,15 +94,21 @@ class Database : public Interface {
   virtual void write_with(const WriteOptions& /*options*/, const Work& work) { write(work); }
   /// The column type of a primary key that counts up and is never reused.
   [[nodiscard]] virtual std::string serial_type() const = 0;
-  /// What it needs beside the first format's tables, as statements.
-  [[nodiscard]] virtual std::vector<std::string> own_tables() const { return {}; }
+  /// The statements that only this database needs, in the migration to `format`.
+  [[nodiscard]] virtual std::vector<std::string> own_schema(int /*format*/) const { return {}; }
+  /// An expression for the length of a text column in bytes.
+  [[nodiscard]] virtual std::string byte_length(const std::string& column) const {
+    return "length(CAST(" + column + " AS BLOB))";
+  }
+  /// An expression that sorts a text column by its bytes.
+  [[nodiscard]] virtual std::string bytewise(const std::string& column) const { return column; }
   virtual bool has_table(Connection& connection, const std::string& name) = 0;
   virtual void join(const std::string& host) = 0;
   virtual bool is_alive(const std::string& host) = 0;
-  /// Has those who watch told of the run when this transaction commits.
-  virtual void announce(Connection& /*connection*/, const std::string& /*run*/, bool /*changed*/) {}
+  /// Has those who watch told of a source's new events when this transaction commits.
+  virtual void announce(Connection& /*connection*/, const EventSource& /*source*/, bool /*changed*/) {}
   /// As `Store::watch`.
-  virtual ScopeGuard watch(std::function<void(const std::string&, bool)> /*watcher*/) { return {}; }
+  virtual ScopeGuard watch(Store::Watcher /*watcher*/) { return {}; }
 
   /// One query, with `convert` applied to each row.
   template <class Convert>

@@ -3,36 +3,12 @@
 #include <random>
 
 namespace sandmoat::sql {
-namespace {
-
-class SqlRetentionStore : public RetentionStore {
- public:
-  explicit SqlRetentionStore(Database& database) : database_(database) {}
-
-  std::optional<Retention> retention() override {
-    return first(
-        database_.select(Query("SELECT length, set_by_server FROM retention WHERE length > 0"),
-                         [](const Row& row) { return Retention{Duration(row.integer(0)), row.integer(1) != 0}; }));
-  }
-
-  void set_retention(const Retention& retention) override {
-    database_.change(Query("UPDATE retention SET length = ?, set_by_server = ?, spared_before = 0, spared_seq = 0",
-                           {retention.length.count(), retention.set_by_server ? 1 : 0}));
-  }
-
- private:
-  Database& database_;
-};
-
-}  // namespace
 
 SqlStore::SqlStore(std::unique_ptr<Database> database, const std::vector<Migration>& later)
     : database_(std::move(database)),
       runs_(make_run_store(*database_)),
       epochs_(make_epoch_store(*database_)),
-      projects_(make_project_store(*database_)),
-      starts_(make_project_starts(*database_)),
-      retention_(std::make_unique<SqlRetentionStore>(*database_)) {
+      projects_(make_project_store(*database_)) {
   std::vector<Migration> migrations = schema(*database_);
   migrations.insert(migrations.end(), later.begin(), later.end());
   migrate(*database_, migrations);
@@ -44,12 +20,6 @@ void SqlStore::check() {
     require_readable(connection, format_);
     connection.execute("UPDATE write_checks SET count = count + 1");
   });
-}
-
-Interface* SqlStore::query(std::string_view name) {
-  if (name == RetentionStore::name) return retention_.get();
-  if (name == ProjectStarts::name) return starts_.get();
-  return nullptr;
 }
 
 std::string SqlStore::id() {
@@ -76,6 +46,7 @@ void SqlStore::prune(Time before, Time now) {
   std::erase(runs, "");
   database_->write([&](Connection& connection) {
     connection.execute(Query("DELETE FROM receipts WHERE expires_at <= ?", {stored(now)}));
+    connection.execute(Query("DELETE FROM answers WHERE expires_at <= ?", {stored(now)}));
     connection.execute(
         Query("DELETE FROM events WHERE run = '' AND seq > (SELECT spared_seq FROM retention) AND time < ?",
               {stored(before)}));

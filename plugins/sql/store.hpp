@@ -20,7 +20,6 @@ class SqlStore : public Store {
   ScopeGuard watch(Watcher watcher) override { return database_->watch(std::move(watcher)); }
   std::string id() override;
   void check() override;
-  Interface* query(std::string_view name) override;
 
  private:
   std::unique_ptr<Database> database_;
@@ -28,15 +27,10 @@ class SqlStore : public Store {
   std::unique_ptr<RunStore> runs_;
   std::unique_ptr<EpochStore> epochs_;
   std::unique_ptr<ProjectStore> projects_;
-  std::unique_ptr<ProjectStarts> starts_;
-  std::unique_ptr<RetentionStore> retention_;
 };
 
 std::unique_ptr<RunStore> make_run_store(Database& database);
 std::unique_ptr<EpochStore> make_epoch_store(Database& database);
 std::unique_ptr<ProjectStore> make_project_store(Database& database);
-std::unique_ptr<ProjectStarts> make_project_starts(Database& database);
-
-void insert_events(Connection& connection, std::span<Event> events);
 
 }  // namespace sandmoat::sql

@@ -42,7 +42,7 @@ void examine_runs(Examiner& examiner, RunStore& runs) {
     require(found.document == run.document && found.project == run.project && found.host == run.host &&
                 found.state == run.state && !found.finished,
             "the run differs");
-    const auto events = runs.events({.run = run.id});
+    const auto events = runs.events({.run = run.id}).events;
     require(events.size() == 1 && events[0].actor == odd_text && events[0].data == odd_json && events[0].time == then,
             "its event differs");
     require(!runs.find(odd_text), "it found a run that never was");
@@ -51,14 +51,14 @@ void examine_runs(Examiner& examiner, RunStore& runs) {
     const RunRecord run = new_run(unique("check"));
     const int done = at_once(crowd, [&](int) { return failure_of([&] { add_run(runs, run); }).empty(); });
     require(done == 1, std::to_string(done) + " succeeded");
-    require(runs.events({.run = run.id}).size() == 1, "a failed insert left its event");
+    require(runs.events({.run = run.id}).events.size() == 1, "a failed insert left its event");
   });
   examiner.promise("only a run's own host can update it", [&] {
     RunRecord run = add_run(runs, new_run(unique("check")));
     RunRecord stolen = run;
     stolen.host = "another";
     auto events = new_events(run);
-    require(!runs.update(stolen, events, {}) && runs.events({.run = run.id}).size() == 1, "another host wrote");
+    require(!runs.update(stolen, events, {}) && runs.events({.run = run.id}).events.size() == 1, "another host wrote");
     run.state = "idle";
     require(runs.update(run, events, {}) && present(runs.find(run.id), "the run").state == "idle", "its own could not");
     require(!runs.update(new_run(run.project), {}, {}), "it updated a run that never was");
@@ -95,7 +95,7 @@ void examine_runs(Examiner& examiner, RunStore& runs) {
     std::size_t seen = 0;
     std::int64_t after = 0;
     const auto read_on = [&] {
-      for (const Event& event : runs.events({.run = run.id, .after = after, .limit = 7})) {
+      for (const Event& event : runs.events({.run = run.id, .after = after, .limit = 7}).events) {
         require(event.seq > std::exchange(after, event.seq), "they are out of order");
         ++seen;
       }
@@ -222,26 +222,24 @@ void examine_projects(Examiner& examiner, ProjectStore& projects) {
   });
 }
 
-void examine_extensions(Examiner& examiner, Store& store) {
-  if (offered_by<RetentionStore>(store) != nullptr) {
-    examiner.promise("the retention that one instance set, the next reads", [&] {
-      const Retention retention{std::chrono::days(30), false};
-      offered_by<RetentionStore>(store)->set_retention(retention);
-      const auto next = make<Store>(examiner);
-      require(offered_by<RetentionStore>(*next)->retention() == retention, "the retention differs");
-    });
-  }
-  auto* starts = offered_by<ProjectStarts>(store);
-  if (starts == nullptr) return;
+void examine_retention(Examiner& examiner, Store& store) {
+  examiner.promise("the retention that one instance set, the next reads", [&] {
+    const Retention retention{std::chrono::days(30), false};
+    store.runs().set_retention(retention);
+    require(make<Store>(examiner)->runs().retention() == retention, "the retention differs");
+  });
+}
+
+void examine_reused_names(Examiner& examiner, Store& store) {
   examiner.promise("deleting a project moves its start past its records, which stay", [&] {
     RunStore& runs = store.runs();
     const RunRecord old = add_run(runs, new_run(unique("check")));
     runs.spend(old.project, old.id, then, {1, 2}, {});
-    require(starts->start_of(old.project).generation == 0, "a new name has a start");
+    require(store.projects().start_of(old.project).generation == 0, "a new name has a start");
     require(store.projects().swap({old.project, ""}, "", {}), "it was not deleted");
-    const ProjectStart start = starts->start_of(old.project);
+    const ProjectStart start = store.projects().start_of(old.project);
     require(start.generation > 0 && start.run_position == present(runs.find(old.id), "the old run").position &&
-                start.event_seq >= runs.events({.run = old.id}).at(0).seq,
+                start.event_seq >= runs.events({.run = old.id}).events.at(0).seq,
             "the start is not past the old records");
     runs.spend(old.project, old.id, then, {1, 2}, {});
     require(runs.spent(old.project, then) == 0, "the old run's tokens still count");
@@ -295,7 +293,8 @@ void examine_store(Examiner& examiner) {
   examine_runs(examiner, store->runs());
   examine_epochs(examiner, *store);
   examine_projects(examiner, store->projects());
-  examine_extensions(examiner, *store);
+  examine_retention(examiner, *store);
+  examine_reused_names(examiner, *store);
   examine_hosts(examiner, *store);
   examiner.promise("`prune` takes old finished runs with their events, and no others", [&] {
     RunStore& runs = store->runs();
@@ -310,9 +309,10 @@ void examine_store(Examiner& examiner) {
     const std::string recent = finished(then + 2h);
     const std::string living = add_run(runs, new_run(unique("check"))).id;
     const auto is_gone = [&] { return store->prune(then + 1h, then + 1h), !runs.find(old); };
-    require(eventually(is_gone) && runs.events({.run = old}).empty(), "an old run or its event stayed");
+    require(eventually(is_gone) && runs.events({.run = old}).events.empty(), "an old run or its event stayed");
     for (const auto& id : {recent, living}) {
-      require(runs.find(id) && runs.events({.run = id}).size() == 1, "it took a run or an event that is not due");
+      require(runs.find(id) && runs.events({.run = id}).events.size() == 1,
+              "it took a run or an event that is not due");
     }
   });
 }

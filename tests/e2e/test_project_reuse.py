@@ -8,7 +8,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from support import FIXTURES, OPENAPI, RELEASES, Run, Sandmoat, Server, eventually
+from support import OPENAPI, RELEASES, Run, Sandmoat, Server, eventually
 from test_projects import project, status_of
 from test_retention import Sql, sql  # noqa: F401
 
@@ -130,11 +130,3 @@ def test_a_name_that_the_first_release_reused_is_kept_apart_too(sandmoat: Sandmo
     server = sandmoat.serve()
     assert (len(server.get("/v1/runs")["items"]), server.get("/v1/runs", key=key)["items"]) == (1, [])
     assert [event["type"] for event in server.get("/v1/events", key=key)["items"]] == ["project.created"]
-
-
-@pytest.mark.sqlite
-def test_a_store_plugin_that_cannot_keep_them_apart_refuses_the_name(sandmoat: Sandmoat) -> None:
-    sandmoat.configure(f'plugins.store = "{FIXTURES}/store-{RELEASES[0].name}.so"')
-    sandmoat("project", "create", "acme")
-    sandmoat("project", "delete", "acme")
-    assert "choose another name" in sandmoat.fails("project", "create", "acme")

@@ -45,7 +45,7 @@ TEST_F(Sqlite, TextStaysText) {
   std::array events{Event{.type = text, .run = "one", .data = text}};
   store.runs.append(events);
   EXPECT_THAT(ids(store.runs.list({.labels = {{"k", text}}})), ElementsAre("one"));
-  EXPECT_EQ(store.runs.events({.types = {text}}).at(0).data, text);
+  EXPECT_EQ(store.runs.events({.types = {text}}).events.at(0).data, text);
   EXPECT_THAT(test::failure_of([&] { store.runs.find(std::string("one\0x", 5)); }), HasSubstr("NUL"));
 }
 
@@ -56,8 +56,8 @@ TEST_F(Sqlite, EventsAreFoundByHostAndTime) {
                     Event{.time = at(3), .host = "a.test"}};
   store.runs.append(events);
   const auto is = [&](std::size_t index) { return testing::Field(&Event::seq, events.at(index).seq); };
-  EXPECT_THAT(store.runs.events({.host = "a.test"}), ElementsAre(is(0), is(2)));
-  EXPECT_THAT(store.runs.events({.since = at(2), .until = at(3)}), ElementsAre(is(1)));
+  EXPECT_THAT(store.runs.events({.host = "a.test"}).events, ElementsAre(is(0), is(2)));
+  EXPECT_THAT(store.runs.events({.since = at(2), .until = at(3)}).events, ElementsAre(is(1)));
 }
 
 TEST_F(Sqlite, FindingATurnDoesNotReadItsRunsOtherEvents) {
@@ -82,8 +82,9 @@ TEST_F(Sqlite, FindingATurnDoesNotReadItsRunsOtherEvents) {
   store.runs().append(events);
   store.runs().find("one");
   steps = 0;
-  EXPECT_EQ(store.runs().events({.run = "one", .turn = "last", .types = {"turn.queued", "turn.completed"}}).size(), 1);
-  EXPECT_EQ(store.runs().events({.run = "one", .turn = "last"}).size(), 1);
+  EXPECT_EQ(
+      store.runs().events({.run = "one", .turn = "last", .types = {"turn.queued", "turn.completed"}}).events.size(), 1);
+  EXPECT_EQ(store.runs().events({.run = "one", .turn = "last"}).events.size(), 1);
   EXPECT_LT(steps, 500);
 }
 
@@ -92,7 +93,7 @@ TEST_F(Sqlite, AWriteIsAllOrNothing) {
   std::array events{Event{.type = "good"}, Event{.type = std::string("b\0d", 3)}};
   EXPECT_NE(test::failure_of([&] { store.runs.insert(run("one"), events, {}); }), "no error");
   EXPECT_THAT(store.runs.list({}), IsEmpty());
-  EXPECT_THAT(store.runs.events({}), IsEmpty());
+  EXPECT_THAT(store.runs.events({}).events, IsEmpty());
 }
 
 TEST_F(Sqlite, OnlyADeadHostsRunsAreAdoptedAndOnlyOnce) {

@@ -58,6 +58,16 @@ struct Event {
   std::string origin;
   std::string host;  ///< The outside host that it is about, if any.
   std::string data;  ///< JSON.
+
+  // The writer tells the store how to treat the event. These need not be given back.
+  /// Unique to this event, or empty. An event whose id is stored already is not stored again, and gets the `seq` that
+  /// it has there. So a write whose answer was lost can be repeated.
+  std::string id;
+  /// It records that work is stopping or has ended, or that room is being freed. A write that has such an event may
+  /// use the room that the store keeps for when its disk is full.
+  bool cleanup = false;
+  /// It records a change to what its run may do, so watchers are told that the run has `changed`.
+  bool changes_run = false;
 };
 
 /// In both queries, an empty member matches everything.
@@ -80,6 +90,35 @@ struct EventQuery {
   std::optional<Time> until;  ///< Before.
   std::int64_t after = 0;
   std::int64_t limit = 100;
+  /// The most bytes of `data` in a page. If the first event that matches is larger, the page has only that one.
+  std::int64_t max_bytes = 8 * MiB;
+};
+
+struct EventPage {
+  std::vector<Event> events;
+  /// Further events match now. A page that is shorter than `limit` need not be the last.
+  bool more = false;
+  /// The `after` with which to continue the same query. With `more` it is the last event's `seq`. Without, it has also
+  /// passed the events that were examined and did not match. No event that is stored later will match at or below it.
+  std::int64_t cursor = 0;
+};
+
+struct EventSource {
+  std::string project;
+  std::string run;  ///< Empty for the events that belong to no run.
+  bool operator==(const EventSource&) const = default;
+};
+
+struct News {
+  std::vector<EventSource> sources;
+  std::int64_t cursor = 0;  ///< The `after` of the next call.
+};
+
+/// How long records are kept.
+struct Retention {
+  Duration length{};
+  bool set_by_server = false;
+  bool operator==(const Retention&) const = default;
 };
 
 /// A host's claim on a sandbox that belongs to no run yet.
@@ -114,10 +153,15 @@ class RunStore : public Interface {
   virtual std::vector<RunRecord> list(const RunQuery& query) = 0;
 
   virtual void append(std::span<Event> events) = 0;
-  /// Oldest first.
-  virtual std::vector<Event> events(const EventQuery& query) = 0;
+  /// Oldest first. A query for a run or a project sees every write that has returned. A query for all projects may
+  /// stop short of those for as long as an earlier write is stalled.
+  virtual EventPage events(const EventQuery& query) = 0;
+  /// Who has events after the cursor `after`, each named once. A later call may name a source again for the same
+  /// event, but none is missed. Without `after`, it gives only a cursor from which to start.
+  virtual News news(std::optional<std::int64_t> after) = 0;
 
   /// Adds to a run's tokens, whichever host drives it, and to its project's for the day that starts at `day`.
+  /// If the id of the last of `events` is stored already, the call is a repetition, and adds no tokens.
   virtual void spend(const std::string& project, const std::string& run, Time day, const Tokens& tokens,
                      std::span<Event> events) = 0;
   virtual std::int64_t spent(const std::string& project, Time day) = 0;
@@ -125,6 +169,11 @@ class RunStore : public Interface {
   virtual void reserve(const Reservation& reservation) = 0;
   virtual void unreserve(const std::vector<std::string>& sandboxes) = 0;
   virtual std::vector<Reservation> reservations() = 0;
+
+  /// The retention is kept with the records, so that a host which lacks the configuration does not shorten it. It is
+  /// empty until one is set.
+  virtual std::optional<Retention> retention() = 0;
+  virtual void set_retention(const Retention& retention) = 0;
 };
 
 /// One attested identity of one sandbox. Secrets are here only as hashes.
@@ -162,6 +211,19 @@ struct ProjectRecord {
   std::string document;  ///< JSON.
 };
 
+struct ProjectQuery {
+  std::vector<std::string> except;  ///< Projects with these ids are left out, before `offset` is counted.
+  std::int64_t offset = 0;
+  std::int64_t limit = 100;
+};
+
+/// Where a project's own records start. Those of its name up to here belong to earlier projects.
+struct ProjectStart {
+  std::int64_t generation = 0;    ///< It grows whenever the start moves.
+  std::int64_t run_position = 0;  ///< That of their last run, or 0 if they have none.
+  std::int64_t event_seq = 0;     ///< Their events have no greater one, unless one of their runs has a late event.
+};
+
 struct KeyRecord {
   std::string id;
   std::string project;
@@ -173,9 +235,15 @@ struct KeyRecord {
 
 /// What became of a request that carried an idempotency key.
 struct Receipt {
+  /// The most bytes of answers that a store keeps for one project. To make room it drops the project's oldest answers,
+  /// but not their receipts, whose `answer` then reads as empty.
+  static constexpr std::int64_t max_answer_bytes = 64 * MiB;
+
   std::string id;
-  std::string document;  ///< JSON.
+  std::string document;  ///< JSON. A receipt that release 0.1.0 wrote has its answer in here.
   Time expires_at;
+  std::string project;  ///< Whose room the answer takes. It need not be given back.
+  std::string answer;
 };
 
 /// Projects and what belongs to them. Where a write takes events, they are stored with it or not at all. A change to a
@@ -184,22 +252,31 @@ class ProjectStore : public Interface {
  public:
   /// Writes `project`, or without a document deletes it with its keys, if its stored document is still `expected`.
   /// That is empty for a project that is not stored.
+  ///
+  /// A deletion, even of a project that is not stored, moves the name's start past all that is stored. Earlier runs
+  /// then no longer count in `Load` or `RunStore::spent`.
   [[nodiscard]] virtual bool swap(const ProjectRecord& project, const std::string& expected,
                                   std::span<Event> events) = 0;
   virtual std::optional<ProjectRecord> find(const std::string& id) = 0;
-  virtual std::vector<ProjectRecord> list() = 0;
+  /// In the order of their ids' bytes.
+  virtual std::vector<ProjectRecord> list(const ProjectQuery& query) = 0;
+  /// How many projects are stored, leaving out those with an id in `except`.
+  virtual std::int64_t count(const std::vector<std::string>& except) = 0;
+  /// All zero for a name that was never deleted.
+  virtual ProjectStart start_of(const std::string& project) = 0;
 
   virtual void add_key(const KeyRecord& key, std::span<Event> events) = 0;
   [[nodiscard]] virtual bool remove_key(const std::string& project, const std::string& id, std::span<Event> events) = 0;
   virtual std::optional<KeyRecord> find_key(const std::string& hash) = 0;
   virtual std::vector<KeyRecord> keys(const std::string& project) = 0;
 
-  /// As `swap` does for a project.
+  /// As `swap` does for a project. `expected` is compared with `document` alone.
   [[nodiscard]] virtual bool swap_receipt(const Receipt& receipt, const std::string& expected) = 0;
   virtual std::optional<Receipt> find_receipt(const std::string& id) = 0;
 };
 
 /// Opening a store migrates it, under a lock. One that a later release has put out of reach is refused untouched.
+/// If that happens while it is open, every write throws `unavailable` from then on.
 class Store : public Plugin {
  public:
   static constexpr const char* kind = "store";
@@ -211,8 +288,9 @@ class Store : public Plugin {
   /// Deletes finished runs that ended before `before` with their events and epochs, as old events of no run, and
   /// receipts that expired by `now`. It may leave some for the next call, so that no call takes long.
   virtual void prune(Time before, Time now) = 0;
-  /// Told that a run has new events, and whether it was `changed`, by its end or an update. It does not block.
-  using Watcher = std::function<void(const std::string& run, bool changed)>;
+  /// Told that a project has new events, of `run` unless that is empty. `changed` says that the run has ended, or that
+  /// an event `changes_run`. A store may tell of that in a further call, which names no project. It must not block.
+  using Watcher = std::function<void(const std::string& project, const std::string& run, bool changed)>;
   /// Until the result is destroyed, tells `watcher` of what any host writes. That only makes it count before the caches
   /// run out, so a store may miss some, or tell of none.
   [[nodiscard]] virtual ScopeGuard watch(Watcher watcher) = 0;
@@ -220,44 +298,6 @@ class Store : public Plugin {
   virtual std::string id() = 0;
   /// Throws if the store could not keep a new record now. A host calls it at most ten times a second.
   virtual void check() = 0;
-};
-
-// A store may offer the interfaces below through `Plugin::query`. One that wraps another must pass `query` on.
-
-/// How long records are kept.
-struct Retention {
-  Duration length{};
-  bool set_by_server = false;
-  bool operator==(const Retention&) const = default;
-};
-
-/// Keeps the retention with the records, so that a host which lacks the configuration does not shorten it. Without
-/// this interface, an embedded host prunes only if its configuration names a retention.
-class RetentionStore : public Interface {
- public:
-  static constexpr const char* name = "retention/1";
-
-  /// Empty until one is set.
-  virtual std::optional<Retention> retention() = 0;
-  virtual void set_retention(const Retention& retention) = 0;
-};
-
-/// Where a project's own records start. Those of its name up to here belong to earlier projects.
-struct ProjectStart {
-  std::int64_t generation = 0;    ///< It grows whenever the start moves.
-  std::int64_t run_position = 0;  ///< That of their last run, or 0 if they have none.
-  std::int64_t event_seq = 0;     ///< Their events have no greater one, unless one of their runs has a late event.
-};
-
-/// Keeps apart projects that have the same name one after the other. When `ProjectStore::swap` deletes a project, even
-/// one that is not stored, it moves the name's start past all that is stored. Earlier runs then no longer count in
-/// `Load` or `RunStore::spent`. Without this interface, a name that has records cannot be used again.
-class ProjectStarts : public Interface {
- public:
-  static constexpr const char* name = "project-starts/1";
-
-  /// All zero for a name that was never deleted.
-  virtual ProjectStart start_of(const std::string& project) = 0;
 };
 
 }  // namespace sandmoat
