@@ -3,8 +3,14 @@ sandmoat_sources(sources support)
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP plain)
 set_source_files_properties(support/digest_poco.cpp support/time.cpp PROPERTIES UNITY_GROUP poco)
 set_source_files_properties(support/digest_openssl.cpp PROPERTIES UNITY_GROUP openssl)
+# Everything that crosses between the host and a plugin is declared in these headers.
+file(GLOB contracts CONFIGURE_DEPENDS include/sandmoat/*.hpp support/sandmoat/scope_guard.hpp)
+set(digest ${CMAKE_CURRENT_BINARY_DIR}/sdk_digest.cpp)
+add_custom_command(OUTPUT ${digest} DEPENDS cmake/write-digest.cmake ${contracts} VERBATIM
+                   COMMAND ${CMAKE_COMMAND} -DOUTPUT=${digest} "-DHEADERS=${contracts}"
+                           -P ${CMAKE_CURRENT_SOURCE_DIR}/cmake/write-digest.cmake)
 function(add_support_library name)
-  add_library(${name} STATIC ${sources})
+  add_library(${name} STATIC ${sources} ${digest})
   target_include_directories(${name} PUBLIC include support)
   target_link_libraries(${name} PRIVATE Boost::headers)
   set_target_properties(${name} PROPERTIES UNITY_BUILD_MODE GROUP)
@@ -14,6 +20,7 @@ set_target_properties(sandmoat_support PROPERTIES SANDMOAT_STATIC ON ARCHIVE_OUT
 set(support sandmoat_support)
 if(SANDMOAT_SANITIZE)
   add_support_library(sanitized_support)
+  add_dependencies(sanitized_support sandmoat_support)  # Or both would write the digest at once.
   set(support sanitized_support)
 endif()
 
@@ -32,13 +39,18 @@ target_link_libraries(conformance PRIVATE Sandmoat::sdk Threads::Threads)
 target_compile_options(conformance PRIVATE -O0 -U_FORTIFY_SOURCE)
 set_target_properties(conformance PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${SANDMOAT_HELPER_DIR})
 
-foreach(file CMakeLists.txt bundled.hpp egress.cpp harness.cpp runtime.cpp service.cpp store.cpp)
+foreach(file CMakeLists.txt egress.cpp harness.cpp runtime.cpp service.cpp store.cpp)
   configure_file(templates/${file} ${SANDMOAT_HELPER_DIR}/templates/${file} COPYONLY NO_SOURCE_PERMISSIONS)
 endforeach()
 
 # A plugin can be built against the build tree, as against an installation.
 set(package ${PROJECT_BINARY_DIR}/lib/cmake/Sandmoat)
-foreach(file SandmoatConfig.cmake SandmoatPlugin.cmake)
+get_target_property(poco_configurations Poco::Foundation IMPORTED_CONFIGURATIONS)
+list(GET poco_configurations 0 poco_configuration)
+get_target_property(poco_soname Poco::Foundation IMPORTED_SONAME_${poco_configuration})
+set(runtime_libraries "${poco_soname} libcrypto.so.3")
+configure_file(cmake/SandmoatConfig.cmake ${package}/SandmoatConfig.cmake @ONLY NO_SOURCE_PERMISSIONS)
+foreach(file SandmoatParts.cmake SandmoatPlugin.cmake)
   configure_file(cmake/${file} ${package}/${file} COPYONLY NO_SOURCE_PERMISSIONS)
 endforeach()
 include(CMakePackageConfigHelpers)

@@ -152,6 +152,8 @@ void read_plugins_and_templates(const Field& root, const Overrides& overrides, C
     if (known->second.plugin.path != harness.plugin.path) {
       choice.fail("has the same name, " + known->first + ", as the plugin " + known->second.plugin.path);
     }
+    // Two templates can name one library with and without a pin. They share the instance, so the pin holds for both.
+    if (!harness.plugin.sha256.empty()) known->second = harness;
     return known->first;
   };
   const std::string usual = harness_of(root["plugins"]["harness"]);
@@ -273,6 +275,20 @@ Config load_config(const Overrides& overrides, Role role) {
     config.accept = read_accepted(root["accept"], overrides, *config.runtime.plugin.descriptor);
   }
   return config;
+}
+
+std::vector<const ConfiguredPlugin*> Config::instances() const {
+  std::vector<const ConfiguredPlugin*> all;
+  const auto add = [&](const ConfiguredPlugin& outermost) {
+    for (const ConfiguredPlugin* layer : outermost.layers()) {
+      const auto is_same = [&](const ConfiguredPlugin* known) { return *known == *layer; };
+      if (std::ranges::none_of(all, is_same)) all.push_back(layer);
+    }
+  };
+  for (const ConfiguredPlugin* single : {&runtime, &store, &egress}) add(*single);
+  for (const auto& [name, harness] : harnesses) add(harness);
+  for (const auto& [route, service] : services) add(service);
+  return all;
 }
 
 std::vector<std::string> needing_restart(const Config& running, const Config& fresh) {

@@ -9,7 +9,7 @@
 #include <sandmoat/egress.hpp>
 
 #include "core/admission.hpp"
-#include "core/catalogue.hpp"
+#include "host/config/configured_plugin.hpp"
 #include "host/pki/identity.hpp"
 
 namespace sandmoat::host {
@@ -54,20 +54,6 @@ struct Endpoint {
 /// Reads HOST:PORT, where the port may be 0.
 std::optional<Endpoint> parse_endpoint(const std::string& text);
 
-/// A plugin that is loaded and whose settings are checked, but that has not been started.
-struct ConfiguredPlugin {
-  core::LoadedPlugin plugin;
-  Settings settings;
-
-  bool operator==(const ConfiguredPlugin& other) const {
-    return plugin.path == other.plugin.path && settings.values == other.settings.values;
-  }
-  template <class Kind>
-  std::unique_ptr<Kind> create(Host& host) const {
-    return plugin.create<Kind>(host, settings);
-  }
-};
-
 struct Config {
   std::string file;  ///< Empty when there is none.
   std::string state_dir;
@@ -88,10 +74,13 @@ struct Config {
   ConfiguredPlugin runtime;
   ConfiguredPlugin store;
   ConfiguredPlugin egress;
-  std::map<std::string, ConfiguredPlugin> harnesses;  ///< By the plugin's own name.
+  std::map<std::string, ConfiguredPlugin> harnesses;  ///< By the names of their instances.
   std::map<std::string, ConfiguredPlugin> services;   ///< By their routes.
   ConfiguredPlugin examined;  ///< As `Overrides::examined` names it. If it is a runtime, it is also `runtime`.
   core::Policy policy;
+
+  /// Every instance that is in use, once. A wrapper comes before what it wraps.
+  [[nodiscard]] std::vector<const ConfiguredPlugin*> instances() const;
 };
 
 /// How much of the configuration a command needs. It is not kept from working by a secret that it would not use.

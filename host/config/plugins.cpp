@@ -1,16 +1,16 @@
 #include "host/config/plugins.hpp"
 
 #include <algorithm>
-#include <filesystem>
 
-#include "host/config/gateway.hpp"
+#include "host/config/plugin_settings.hpp"
 #include "host/input/text.hpp"
 #include "host/install/install.hpp"
 
 namespace sandmoat::host {
 namespace {
 
-constexpr std::int64_t largest = std::int64_t{1} << 52U;
+constexpr std::size_t most_plugin_tables = 100;
+constexpr std::size_t most_wrappers = 8;
 
 core::PluginChoice read_choice(const Field& choice) {
   core::PluginChoice result;
@@ -28,75 +28,105 @@ core::PluginChoice read_choice(const Field& choice) {
   return result;
 }
 
-Settings::Value read_value(const Field& field, SettingType type) {
-  switch (type) {
-    case SettingType::boolean:
-      return field.required(field.boolean());
-    case SettingType::integer:
-      return field.required(field.integer(-largest, largest));
-    case SettingType::text:
-      return field.required(field.text());
-    case SettingType::path:
-      return field.required(field.path());
-    case SettingType::size:
-      return field.required(field.size(0, largest));
-    case SettingType::duration:
-      return field.required(field.duration(Duration(0), std::chrono::days(3650))).count();
-    case SettingType::secret:
-      return field.required(field.secret());
-    case SettingType::texts:
-      return field.texts(1000);
-    case SettingType::url:
-      break;
+// `named_by` is the key that holds the choice. It is absent for a default.
+core::LoadedPlugin load_library(const Field& named_by, const core::PluginChoice& choice, std::string_view kind) {
+  try {
+    return catalogue().load(choice, kind);
+  } catch (const Error& error) {
+    if (!named_by) throw;
+    named_by.fail(std::string("cannot be used: ") + error.what());
   }
-  return read_url(field);
-}
-
-void check_keys(const Field& table, const Descriptor& plugin) {
-  std::vector<std::string_view> names;
-  for (const Setting& setting : plugin.settings) names.emplace_back(setting.name);
-  table.only(names);
 }
 
 }  // namespace
 
-ConfiguredPlugin PluginReader::read(const Field& choice, const std::string& fallback, std::string_view kind) {
-  const core::PluginChoice source = choice ? read_choice(choice) : core::PluginChoice{fallback};
-  ConfiguredPlugin result;
-  try {
-    result.plugin = catalogue().load(source, kind);
-  } catch (const Error& error) {
-    if (!choice) throw;
-    choice.fail(std::string("cannot be used: ") + error.what());
+PluginReader::PluginReader(Field tables) : tables_(std::move(tables)) {
+  for (const Field& table : tables_.members(most_plugin_tables)) {
+    if (!table["use"]) continue;
+    if (!is_dns_label(table.key())) table.fail("must be named with lower-case letters, digits and inner dashes");
+    if (const auto bundled = catalogue().bundled(); std::ranges::count(bundled, table.key()) > 0) {
+      table["use"].fail("cannot be set, because " + table.key() + " is a bundled plugin; choose another name");
+    }
   }
-  used_.insert(result.plugin.name());
-  const Field table = tables_[result.plugin.name()];
-  check_keys(table, *result.plugin.descriptor);
-  for (const Setting& setting : result.plugin.descriptor->settings) {
-    const Field field = table[setting.name];
-    if (!field && setting.required) field.fail(std::string("is required: ") + setting.help);
-    if (field) result.settings.values[setting.name] = read_value(field, setting.type);
-  }
-  return result;
 }
 
-void PluginReader::check_other_tables() const {
-  for (const Field& table : tables_.members(100)) {
-    if (used_.contains(table.key())) continue;
+PluginReader::Layer PluginReader::find_layer(const Field& named_by, const std::string& fallback,
+                                             std::string_view kind) const {
+  const core::PluginChoice choice = named_by ? read_choice(named_by) : core::PluginChoice{fallback};
+  const Field use = tables_[choice.source]["use"];
+  if (!use) {
+    core::LoadedPlugin library = load_library(named_by, choice, kind);
+    const Field table = tables_[library.name()];
+    if (table["use"]) table["use"].fail("makes an instance with the same name as the plugin " + library.path);
+    return {std::move(library), table};
+  }
+  if (!choice.sha256.empty()) named_by["sha256"].fail("belongs in `plugin." + choice.source + ".use`");
+  const core::PluginChoice used = read_choice(use);
+  if (tables_[used.source]["use"]) use.fail("must name a bundled plugin or a library, and not another instance");
+  return {load_library(use, used, kind), tables_[choice.source]};
+}
+
+std::vector<PluginReader::Layer> PluginReader::find_layers(const Field& named_by, const std::string& fallback,
+                                                           std::string_view kind) {
+  std::vector<Layer> layers{find_layer(named_by, fallback, kind)};
+  std::vector<std::string> names{layers.back().table.key()};
+  while (layers.back().library.is_wrapper()) {
+    const Descriptor& wrapper = *layers.back().library.descriptor;
+    const Field wraps = layers.back().table["wraps"];
+    if (!wraps && wrapper.wraps == nullptr) {
+      wraps.fail(std::string("is required: the ") + wrapper.kind + " plugin that this one wraps");
+    }
+    if (layers.size() > most_wrappers) wraps.fail("makes a stack of more than 8 wrappers", code::too_large);
+    Layer inner = find_layer(wraps, wraps ? "" : wrapper.wraps, wrapper.kind);
+    const bool is_cycle = std::ranges::count(names, inner.table.key()) > 0;
+    names.push_back(inner.table.key());
+    if (is_cycle) wraps.fail("makes a cycle: " + join(names, " wraps "));
+    layers.push_back(std::move(inner));
+  }
+  for (const Layer& layer : layers) {
+    std::vector<std::string_view> own_keys{"use"};
+    if (layer.library.is_wrapper()) {
+      own_keys.emplace_back("wraps");
+    } else if (layer.table["wraps"]) {
+      layer.table["wraps"].fail("cannot be set, because " + layer.library.name() + " is not a wrapper");
+    }
+    check_setting_keys(layer.table, layer.library.descriptor->settings, own_keys);
+    checked_.insert(layer.table.key());
+  }
+  return layers;
+}
+
+ConfiguredPlugin PluginReader::read(const Field& choice, const std::string& fallback, std::string_view kind) {
+  std::vector<Layer> innermost_first = find_layers(choice, fallback, kind);
+  std::ranges::reverse(innermost_first);
+  std::shared_ptr<const ConfiguredPlugin> built;
+  for (const auto& [library, table] : innermost_first) {
+    auto layer = std::make_shared<ConfiguredPlugin>();
+    layer->plugin = library.instance(table.key(), built ? &built->plugin : nullptr);
+    layer->settings = read_settings(table, library.descriptor->settings);
+    layer->inner = std::move(built);
+    built = std::move(layer);
+  }
+  return *built;
+}
+
+void PluginReader::check_other_tables() {
+  const std::vector<Field> tables = tables_.members(most_plugin_tables);
+  // Instances come first, since one of them may wrap a library that has a table too.
+  for (const Field& table : tables) {
+    if (table["use"] && !checked_.contains(table.key())) find_layers({}, table.key(), "");
+  }
+  for (const Field& table : tables) {
+    if (checked_.contains(table.key())) continue;
     std::vector<std::string> known = catalogue().bundled();
     if (std::ranges::find(known, table.key()) == known.end()) {
-      known.insert(known.end(), used_.begin(), used_.end());
+      known.insert(known.end(), checked_.begin(), checked_.end());
       const std::vector<std::string_view> names(known.begin(), known.end());
-      table.fail("is not the name of a plugin; the nearest is `" + nearest(table.key(), names) + "`");
+      table.fail("is not the name of a plugin; the nearest is `" + nearest(table.key(), names) +
+                 "`. A table for a new instance needs the key `use`");
     }
-    check_keys(table, *catalogue().load({table.key()}, "").descriptor);
+    find_layers({}, table.key(), "");
   }
-}
-
-const std::string& helper_dir() {
-  static const std::string folder =
-      std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib" / "sandmoat";
-  return folder;
 }
 
 }  // namespace sandmoat::host

@@ -10,16 +10,26 @@ namespace sandmoat::host {
 /// Loads the plugins that a configuration names, and checks each one's `[plugin.NAME]` table against its descriptor.
 class PluginReader {
  public:
-  explicit PluginReader(Field tables) : tables_(std::move(tables)) {}
+  explicit PluginReader(Field tables);
 
-  /// The plugin that `choice` names, or the bundled `fallback` if it is absent.
+  /// The plugin or instance that `choice` names, or `fallback` if it is absent, with the plugins that it wraps.
   ConfiguredPlugin read(const Field& choice, const std::string& fallback, std::string_view kind);
-  /// Checks the tables of bundled plugins that are not in use, and refuses those of no plugin at all.
-  void check_other_tables() const;
+  /// Checks the keys of the tables that are not in use, and refuses those of no plugin at all.
+  void check_other_tables();
 
  private:
+  /// A library, and the table that configures it. The table may be absent, and its key is the instance's name.
+  struct Layer {
+    core::LoadedPlugin library;
+    Field table;
+  };
+
+  [[nodiscard]] Layer find_layer(const Field& named_by, const std::string& fallback, std::string_view kind) const;
+  /// That layer, then the one that it wraps, and so on. It checks the keys of their tables, but reads no value.
+  std::vector<Layer> find_layers(const Field& named_by, const std::string& fallback, std::string_view kind);
+
   Field tables_;
-  std::set<std::string> used_;
+  std::set<std::string> checked_;
 };
 
 }  // namespace sandmoat::host

@@ -1,7 +1,7 @@
 find_package(ZLIB REQUIRED)
 
 sandmoat_add_plugin(egress-proxy plugin.cpp)
-target_link_libraries(egress-proxy PRIVATE ${CMAKE_DL_LIBS})
+sandmoat_add_parts(egress-proxy HELPER_DIR ${SANDMOAT_HELPER_DIR} PARTS gateway.so DEPENDS gateway)
 
 # All that reads and judges a sandbox's bytes. It touches no socket, so tests and fuzzers link it.
 add_library(egress_judge STATIC judge/addresses.cpp judge/answers.cpp judge/audit.cpp judge/compressed.cpp

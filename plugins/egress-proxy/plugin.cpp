@@ -1,6 +1,4 @@
 // The gateway is loaded with the first connection. Most short runs make none, and are spared loading OpenSSL.
-#include <dlfcn.h>
-
 #include <mutex>
 
 #include "gateway.hpp"
@@ -52,12 +50,9 @@ class EgressProxy : public Egress {
 
  private:
   [[nodiscard]] const GatewayModule& load() const {
-    const std::string path = host_.helper_dir() + "/gateway.so";
-    void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_NODELETE);
-    if (library == nullptr) throw Error(code::internal, ::dlerror());
-    const auto* module = static_cast<const GatewayModule*>(::dlsym(library, "sandmoat_gateway"));
-    if (module == nullptr || std::string_view(module->version) != SANDMOAT_VERSION) {
-      throw Error(code::internal, path + " belongs to another release");
+    const auto* module = static_cast<const GatewayModule*>(host_.load_part("gateway.so", "sandmoat_gateway"));
+    if (std::string_view(module->version) != SANDMOAT_VERSION) {
+      throw Error(code::internal, host_.part("gateway.so") + " belongs to another release");
     }
     return *module;
   }

@@ -55,7 +55,7 @@ Json describe(const ModelRoute& model) {
 class OpenCode : public Harness {
  public:
   OpenCode(Host& host, const Settings& settings)
-      : home_(host.helper_dir() + "/opencode-home"),
+      : host_(host),
         timeout_(settings.get<std::int64_t>("timeout").value_or(60'000)),
         binary_(settings.get<std::string>("binary").value_or("")) {
     if (timeout_ < std::chrono::seconds(1)) {
@@ -79,13 +79,15 @@ class OpenCode : public Harness {
   }
 
   [[nodiscard]] Files files() const override {
-    Files files{{"opencode-home", home_}};
+    Files files{{"opencode-home", host_.part("opencode-home")}};
     if (!binary_.empty()) files["opencode"] = binary_;
     return files;
   }
 
   std::unique_ptr<HarnessSession> start(Guest& guest, const Preparation& preparation,
                                         const std::stop_token& stop) override {
+    // OpenCode is about to read the scripts. Asking for them has the host check them, if this plugin is pinned.
+    static_cast<void>(host_.part("opencode-home"));
     Json models = Json::array();
     std::vector<std::string> usable;
     for (const ModelRoute& model : preparation.models) {
@@ -147,7 +149,7 @@ class OpenCode : public Harness {
     return command;
   }
 
-  std::string home_;
+  const Host& host_;
   Duration timeout_;
   std::string binary_;  // On the host. Empty to take the image's.
 };

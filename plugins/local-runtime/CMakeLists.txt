@@ -15,6 +15,11 @@ add_executable(sandmoat-scope scope/main.cpp)
 target_link_libraries(sandmoat-scope PRIVATE ${SYSTEMD_LIBRARY})
 
 set_target_properties(sandmoat-setup sandmoat-scope PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${SANDMOAT_HELPER_DIR})
-add_dependencies(local-runtime sandmoat-holder sandmoat-setup sandmoat-scope)
+set(programs sandmoat-guest sandmoat-holder sandmoat-scope)
+set(filters seccomp-arguments.bpf seccomp-calls.bpf)
+list(TRANSFORM filters PREPEND ${SANDMOAT_HELPER_DIR}/ OUTPUT_VARIABLE filter_files)
+sandmoat_add_parts(local-runtime HELPER_DIR ${SANDMOAT_HELPER_DIR} PARTS ${programs} ${filters}
+                   DEPENDS ${programs} ${filter_files})
+add_dependencies(local-runtime sandmoat-setup seccomp-bpf)
 sandmoat_optimise_at(-O1 local_runtime_machine local-runtime sandmoat-holder)
 sandmoat_optimise_at(-Og sandmoat-setup sandmoat-scope)

@@ -159,13 +159,13 @@ void enable_controllers(const std::string& cgroup) {
 
 bool booted_with_systemd() { return ::access("/run/systemd/system", F_OK) == 0; }
 
-void move_to_new_scope(const std::string& helper_dir, pid_t pid) {
-  const Finished request = run_to_end({helper_dir + "/sandmoat-scope", std::to_string(pid)});
+void move_to_new_scope(const std::string& scope_program, pid_t pid) {
+  const Finished request = run_to_end({scope_program, std::to_string(pid)});
   if (request.status == 0) return;
   throw Error(code::unsupported, request.output.empty() ? "systemd did not answer" : request.output);
 }
 
-CgroupPaths prepare_parent(const std::string& helper_dir) {
+CgroupPaths prepare_parent(const std::string& scope_program) {
   const CgroupPaths own = cgroups_of("self");
   if (!own.unified) return prepare_v1(own);
   if (own.memory.empty()) throw Error(code::unsupported, "no cgroup file system is mounted");
@@ -177,7 +177,7 @@ CgroupPaths prepare_parent(const std::string& helper_dir) {
     unusable = error.what();
   }
   try {
-    move_to_new_scope(helper_dir, ::getpid());
+    move_to_new_scope(scope_program, ::getpid());
   } catch (const Error& error) {
     throw Error(code::unsupported, unusable + ", and " + error.what());
   }

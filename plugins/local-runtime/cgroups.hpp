@@ -49,11 +49,11 @@ void enable_controllers(const std::string& cgroup);
 
 bool booted_with_systemd();
 /// Has systemd move a process into a new scope, whose cgroup is delegated to this process's user.
-void move_to_new_scope(const std::string& helper_dir, pid_t pid);
+void move_to_new_scope(const std::string& scope_program, pid_t pid);
 
 /// The cgroup in which this process may make others. That is its own if it can be, and otherwise a new scope that it
 /// asks systemd for. Throws `unsupported`, saying why it has none.
-CgroupPaths prepare_parent(const std::string& helper_dir);
+CgroupPaths prepare_parent(const std::string& scope_program);
 
 /// In `Usage::limits_reached`: a process was killed because the sandboxes together, or the machine, ran out of memory.
 inline constexpr const char* machine_memory = "machine_memory";

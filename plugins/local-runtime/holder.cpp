@@ -25,7 +25,11 @@ std::string last_words(const Fd& errors) {
 }  // namespace
 
 Holder::Descriptors Holder::stage(Plan plan, const std::stop_token& cancel) {
-  std::vector<std::string> command{host_.helper_dir() + "/sandmoat-holder"};
+  // The holder opens these by itself. Asking for them here has the host check them, if this plugin is pinned.
+  for (const char* name : {"sandmoat-guest", "seccomp-arguments.bpf", "seccomp-calls.bpf"}) {
+    static_cast<void>(host_.part(name));
+  }
+  std::vector<std::string> command{host_.part("sandmoat-holder")};
   for (const std::string* member : plan.members()) command.push_back(*member);
   command.insert(command.end(), plan.cgroups.begin(), plan.cgroups.end());
   has_sidecar_ = !plan.sidecar.empty();

@@ -131,7 +131,7 @@ class Inspector {
 
   void check_cgroups() {
     try {
-      const CgroupPaths parent = prepare_parent(host_.helper_dir());
+      const CgroupPaths parent = prepare_parent(host_.part("sandmoat-scope"));
       report("cgroups", Verdict::ok, (parent.unified ? "v2, beneath " : "v1, beneath ") + parent.memory);
       machine_.cgroup = parent;
     } catch (const Error& error) {

@@ -31,7 +31,11 @@ void examine(Examiner& examiner) {
   if (!made) return;
   if (about.kind != std::string_view(Store::kind)) {
     examiner.promise("it writes no file before it is started", [&] {
-      require(std::filesystem::is_empty(examiner.host().state_dir()), "the state folder is not empty");
+      for (const auto& entry : std::filesystem::directory_iterator(examiner.host().state_dir())) {
+        // The host itself makes a named instance's folder, when the plugin asks where that is.
+        const bool from_host = entry.path().filename().string().starts_with("instance-");
+        require(from_host && std::filesystem::is_empty(entry), "the state folder is not empty");
+      }
     });
   }
   suites.at(about.kind)(examiner);

@@ -1,52 +1,33 @@
-// A store that adds to sqlite-store: it logs each identity that goes live. For a database of your own, implement
-// `RunStore` and `ProjectStore` too, and replace the calls to `inner_`. <sandmoat/store.hpp> has the contract.
-#include <sandmoat/store.hpp>
-
-#include "bundled.hpp"
+// A store that wraps another, by default sqlite-store. It logs each identity that goes live. For a database of your
+// own, derive from `Store`, and give the descriptor `create` in place of `wrap`. <sandmoat/store.hpp> has the contract.
+#include <sandmoat/forwarding_store.hpp>
 
 namespace {
 
 using namespace sandmoat;
 
-class MyEpochs : public EpochStore {
+class MyEpochs : public ForwardingEpochStore {
  public:
-  MyEpochs(Host& host, EpochStore& inner) : host_(host), inner_(inner) {}
+  MyEpochs(Host& host, EpochStore& inner) : ForwardingEpochStore(inner), host_(host) {}
 
-  void open(const Epoch& pending) override { inner_.open(pending); }
-  std::optional<Epoch> find(const std::string& bootstrap_hash) override { return inner_.find(bootstrap_hash); }
-  std::optional<Epoch> live_at(const std::string& address) override { return inner_.live_at(address); }
   bool activate(const Epoch& live) override {
     if (!inner_.activate(live)) return false;
     host_.log(LogLevel::info, live.run + " is live at " + live.address);
     return true;
   }
-  bool renew(const std::string& token_hash, const std::string& address, Time now, Time until) override {
-    return inner_.renew(token_hash, address, now, until);
-  }
-  void revoke(const std::string& run, Time now) override { inner_.revoke(run, now); }
-  std::optional<Time> last_revocation(const std::string& address) override { return inner_.last_revocation(address); }
 
  private:
   Host& host_;
-  EpochStore& inner_;
 };
 
-class MyStore : public Store {
+class MyStore : public ForwardingStore {
  public:
-  MyStore(Host& host, const Settings& /*settings*/)
-      : inner_(bundled<Store>(host, "sqlite-store")), epochs_(host, inner_->epochs()) {}
+  MyStore(Host& host, const Settings& /*settings*/, std::unique_ptr<Store> inner)
+      : ForwardingStore(std::move(inner)), epochs_(host, inner_->epochs()) {}
 
-  RunStore& runs() override { return inner_->runs(); }
   EpochStore& epochs() override { return epochs_; }
-  ProjectStore& projects() override { return inner_->projects(); }
-  void prune(Time before, Time now) override { inner_->prune(before, now); }
-  ScopeGuard watch(Watcher watcher) override { return inner_->watch(std::move(watcher)); }
-  std::string id() override { return inner_->id(); }
-  void check() override { inner_->check(); }
-  Interface* query(std::string_view name) override { return inner_->query(name); }
 
  private:
-  std::unique_ptr<Store> inner_;
   MyEpochs epochs_;
 };
 
@@ -56,6 +37,7 @@ const sandmoat::Descriptor sandmoat_plugin{
     .kind = Store::kind,
     .name = "my-plugin",
     .version = "0.1.0",
-    .summary = "SQLite, with a log of identities",
-    .create = construct<MyStore>,
+    .summary = "Logs the identities that go live in another store",
+    .wrap = construct_wrapper<Store, MyStore>,
+    .wraps = "sqlite-store",
 };

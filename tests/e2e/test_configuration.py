@@ -107,8 +107,8 @@ def test_a_file_reads_the_same_however_it_was_saved(sandmoat, saved):
         ('[plugins]\nruntime = "sqlite-store"', "sqlite-store is a store plugin, but a runtime plugin is needed"),
         ('[plugins]\nstore = "./gone.so"', "/.config/sandmoat/gone.so: No such file"),
         ('[plugins]\nstore = "/etc/passwd"', "not a shared library"),
-        (f'[plugins]\nharness = "{FIXTURES}/later_major.so"', "built with SDK 2.0, but this sandmoat has SDK 1.0"),
-        (f'[plugins]\nharness = "{FIXTURES}/later_minor.so"', "built with SDK 1.1, but this sandmoat has SDK 1.0"),
+        (f'[plugins]\nharness = "{FIXTURES}/later_major.so"', "built with SDK 3.0, but this sandmoat has SDK 2.0"),
+        (f'[plugins]\nharness = "{FIXTURES}/later_minor.so"', "built with SDK 2.1, but this sandmoat has SDK 2.0"),
         (
             f'[plugins]\nharness = "{FIXTURES}/other_library.so"',
             "libstdc++-cxx98, but this sandmoat has libstdc++-cxx11",

@@ -17,14 +17,25 @@ from test_plugins import passes
 
 CONFIG = 'identity.enabled = true\nplugins.services = ["drive"]\nruns.retention = "36500d"'
 every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+every_kind = pytest.mark.parametrize("kind", ["runtime", "store", "egress", "harness", "service"])
 # Each runs in the one tier that has its store.
 every_store = pytest.mark.parametrize("store", ["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])
 
 
 @every_release
-@pytest.mark.parametrize("kind", ["runtime", "store", "egress", "harness", "service"])
-def test_a_plugin_on_its_headers_loads_and_keeps_its_promises(sandmoat, release, kind):
+@every_kind
+def test_a_plugins_source_compiles_today_and_keeps_its_promises(sandmoat, release, kind):
+    """Services and harnesses are unchanged. frozen_plugins.cmake gives the other kinds the changelog's edits."""
     passes(sandmoat, FIXTURES / f"{kind}-{release.name}.so", 5)
+
+
+@every_release
+@every_kind
+def test_a_plugins_binary_is_refused_with_the_advice_to_rebuild_it(sandmoat, release, kind):
+    library = FIXTURES / f"{kind}-{release.name}-binary.so"
+    sandmoat.configure(f'plugins.services = ["{library}"]' if kind == "service" else f'plugins.{kind} = "{library}"')
+    message = sandmoat.fails("run", "--", "true")
+    assert f"{library} was built with SDK" in message and "Rebuild it" in message
 
 
 def inlined(part, document):

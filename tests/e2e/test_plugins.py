@@ -45,7 +45,7 @@ def test_postgres_passes_its_suite_but_not_on_a_store_in_use(sandmoat):
         ("throws", 1, "BROKEN  it can be made and destroyed again and again: the plugin flawed did not start: out of"),
         ("wrong_object", 1, "its factory did not make a harness"),
         ("crashes", 1, "crashed while this was checked: it starts in two sandboxes"),
-        ("later_major", 125, "built with SDK 2.0, but this sandmoat has SDK 1.0"),
+        ("later_major", 125, "built with SDK 3.0, but this sandmoat has SDK 2.0"),
     ],
 )
 def test_the_check_names_a_flaw(sandmoat, flaw, status, said):

@@ -89,7 +89,7 @@ void plan_delegation(const Caller& caller, const std::string& helper_dir, Steps&
     steps.push_back({"move " + shell + " into a new systemd scope that is delegated to " + user +
                          ", who has no systemd manager that could make one",
                      [caller, helper_dir] {
-                       move_to_new_scope(helper_dir, caller.shell);
+                       move_to_new_scope(helper_dir + "/sandmoat-scope", caller.shell);
                        delegate(caller, cgroups_of(std::to_string(caller.shell)).memory);
                      }});
   }

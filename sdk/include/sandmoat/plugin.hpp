@@ -25,8 +25,13 @@
 ///   repeated".
 namespace sandmoat {
 
-inline constexpr std::uint32_t sdk_major = 1;  ///< Must equal the host's.
-inline constexpr std::uint32_t sdk_minor = 0;  ///< Must not exceed the host's.
+/// A plugin's source keeps working with later releases, but its binary does not. The host loads a library only if
+/// these three are the same as its own.
+inline constexpr std::uint32_t sdk_major = 2;
+inline constexpr std::uint32_t sdk_minor = 0;
+/// A digest of these headers without their comments, so that a changed layout is noticed even if no number was raised.
+/// The SDK's static library defines it.
+extern __attribute__((visibility("hidden"))) const char sdk_digest[];
 
 /// Standard types cross the boundary, so both sides must lay them out alike.
 #if defined(_LIBCPP_VERSION)
@@ -52,7 +57,7 @@ class Host : public Clock {
   virtual void log(LogLevel level, std::string_view message) = 0;
   /// Adds to the Prometheus counter `sandmoat_NAME_total`. Label values must come from a small, fixed set.
   virtual void count(const std::string& name, const Labels& labels, double amount) = 0;
-  /// A private folder that lasts. Other hosts may be using it at the same time.
+  /// A private folder that lasts. Each named instance has its own. Other hosts may be using it at the same time.
   [[nodiscard]] virtual std::string state_dir() const = 0;
   /// Where the guest and the plugins' helper programs are installed.
   [[nodiscard]] virtual std::string helper_dir() const = 0;
@@ -60,6 +65,16 @@ class Host : public Clock {
   [[nodiscard]] virtual bool accepted(const std::string& mode) const = 0;
   /// Whether the runtime has the capability "remote". A sandbox's `Files` must then stay under 900 KiB in all.
   [[nodiscard]] virtual bool sandboxes_are_remote() const = 0;
+
+  /// The path of a part: a file or folder of the plugin's code that its build lists with `sandmoat_add_parts`. If the
+  /// plugin is pinned, this throws unless the part is as it was built. So ask again just before each use.
+  [[nodiscard]] virtual std::string part(const std::string& name) const {
+    throw Error(code::internal, "the plugin has no part named " + name);
+  }
+  /// Checks a part that is a shared library in the same way, loads it for good, and returns the address of `symbol`.
+  [[nodiscard]] virtual const void* load_part(const std::string& name, const char* /*symbol*/) const {
+    throw Error(code::internal, "the plugin has no part named " + name);
+  }
 };
 
 enum class SettingType : std::uint8_t {
@@ -71,19 +86,25 @@ enum class SettingType : std::uint8_t {
   duration,  ///< An integer of milliseconds.
   secret,    ///< Text, read from `{ env = ... }` or `{ file = ... }`.
   texts,
-  url,  ///< A `Url`.
+  url,     ///< A `Url`.
+  table,   ///< A table with the keys in `Setting::members`. Read it with `Settings::table`.
+  tables,  ///< A list of such tables. Read it with `Settings::tables`.
 };
 
-/// One key of `[plugin.NAME]`. The host checks the table before the plugin starts.
+/// One key of `[plugin.NAME]`, or of a table within it. The host checks them all before the plugin starts.
+/// The names `use` and `wraps` are the host's own in `[plugin.NAME]`.
 struct Setting {
   const char* name;
   SettingType type;
   const char* help;
   bool required = false;
+  std::span<const Setting> members;  ///< The keys of a `table`, or of each of `tables`.
 };
 
+/// The values that the operator gave. A key that was left out has none.
 struct Settings {
-  using Value = std::variant<bool, std::int64_t, std::string, std::vector<std::string>, Url>;
+  /// A `table` is kept as a list of one.
+  using Value = std::variant<bool, std::int64_t, std::string, std::vector<std::string>, Url, std::vector<Settings>>;
   std::map<std::string, Value> values;
 
   template <class T>
@@ -92,11 +113,19 @@ struct Settings {
     if (found == values.end()) return std::nullopt;
     return std::get<T>(found->second);
   }
+  [[nodiscard]] std::vector<Settings> tables(const std::string& name) const {
+    return get<std::vector<Settings>>(name).value_or(std::vector<Settings>());
+  }
+  [[nodiscard]] std::optional<Settings> table(const std::string& name) const {
+    if (!values.contains(name)) return std::nullopt;
+    return tables(name).at(0);
+  }
+  bool operator==(const Settings&) const = default;
 };
 
 class Plugin : public Interface {
  public:
-  /// Released interfaces never change. A later one is asked for as "name/version"; null means "not offered".
+  /// Gives an optional interface, which is asked for as "name/version". Null means that the plugin does not offer it.
   virtual Interface* query(std::string_view /*name*/) { return nullptr; }
 };
 
@@ -106,11 +135,12 @@ Later* offered_by(const Plugin& plugin) {
   return static_cast<Later*>(const_cast<Plugin&>(plugin).query(Later::name));
 }
 
-/// The first three members keep their place in every SDK version, so that a mismatch can be named.
+/// The members up to `digest` keep their place in every later SDK, so that a mismatch can be named. Leave them alone.
 struct Descriptor {
   std::uint32_t major = sdk_major;
   std::uint32_t minor = sdk_minor;
   const char* library = standard_library;
+  const char* digest = sdk_digest;
   const char* kind = nullptr;  ///< `Runtime::kind`, `Store::kind` and so on.
   const char* name = nullptr;
   const char* version = nullptr;
@@ -118,8 +148,13 @@ struct Descriptor {
   std::span<const Setting> settings;
   std::span<const char* const> capabilities;  ///< A request that needs one which is not here is refused.
   std::span<const char* const> weaker_modes;  ///< The names that an operator may `accept`.
-  /// Called once for each host in a process, with settings that have the declared types.
+  /// Called once for each configured instance, with settings that have the declared types.
   std::unique_ptr<Plugin> (*create)(Host& host, const Settings& settings) = nullptr;
+  /// A wrapper has this in place of `create`. The host builds `inner`, a plugin of the same kind, from that plugin's
+  /// own table. The wrapper has the capabilities and weaker modes of `inner` as well as those that it declares.
+  std::unique_ptr<Plugin> (*wrap)(Host& host, const Settings& settings, std::unique_ptr<Plugin> inner) = nullptr;
+  /// The name of what a wrapper wraps, unless its table has the key `wraps`. Null makes that key required.
+  const char* wraps = nullptr;
 };
 
 /// A `Descriptor::create` for a class that is constructed from the host and its settings.

@@ -1,0 +1,67 @@
+#include "host/config/plugin_settings.hpp"
+
+#include "host/config/gateway.hpp"
+
+// NOLINTBEGIN(misc-no-recursion): each call goes one table deeper into a document, and `max_nesting` bounds that.
+namespace sandmoat::host {
+namespace {
+
+constexpr std::int64_t largest_setting = std::int64_t{1} << 52U;
+constexpr std::size_t longest_setting_list = 1000;
+
+std::vector<Settings> read_tables(const std::vector<Field>& tables, std::span<const Setting> members) {
+  std::vector<Settings> result;
+  for (const Field& table : tables) {
+    check_setting_keys(table, members, {});
+    result.push_back(read_settings(table, members));
+  }
+  return result;
+}
+
+Settings::Value read_value(const Field& field, const Setting& setting) {
+  switch (setting.type) {
+    case SettingType::boolean:
+      return field.required(field.boolean());
+    case SettingType::integer:
+      return field.required(field.integer(-largest_setting, largest_setting));
+    case SettingType::text:
+      return field.required(field.text());
+    case SettingType::path:
+      return field.required(field.path());
+    case SettingType::size:
+      return field.required(field.size(0, largest_setting));
+    case SettingType::duration:
+      return field.required(field.duration(Duration(0), std::chrono::days(3650))).count();
+    case SettingType::secret:
+      return field.required(field.secret());
+    case SettingType::texts:
+      return field.texts(longest_setting_list);
+    case SettingType::table:
+      return read_tables({field}, setting.members);
+    case SettingType::tables:
+      return read_tables(field.items(longest_setting_list), setting.members);
+    case SettingType::url:
+      break;
+  }
+  return read_url(field);
+}
+
+}  // namespace
+
+void check_setting_keys(const Field& table, std::span<const Setting> declared, std::vector<std::string_view> others) {
+  for (const Setting& setting : declared) others.emplace_back(setting.name);
+  table.only(others);
+}
+
+Settings read_settings(const Field& table, std::span<const Setting> declared) {
+  Settings settings;
+  for (const Setting& setting : declared) {
+    const Field field = table[setting.name];
+    if (!field && setting.required) field.fail(std::string("is required: ") + setting.help);
+    if (field) settings.values[setting.name] = read_value(field, setting);
+  }
+  return settings;
+}
+
+}  // namespace sandmoat::host
+// NOLINTEND(misc-no-recursion)

@@ -1,0 +1,21 @@
+# sandmoat_add_parts() runs this script. It writes OUTPUT, a source file that defines `sandmoat_parts`: one line for
+# each of PARTS in FOLDER, with its SHA-256, its PLACE and its name. core/plugin_parts.cpp reads that, and digests a
+# folder in the same way.
+set(lines)
+foreach(part ${PARTS})
+  set(path "${FOLDER}/${part}")
+  if(IS_DIRECTORY "${path}")
+    file(GLOB_RECURSE names RELATIVE "${path}" "${path}/*")
+    list(SORT names)
+    set(listing)
+    foreach(name ${names})
+      file(SHA256 "${path}/${name}" digest)
+      string(APPEND listing "${digest}  ${name}\n")
+    endforeach()
+    string(SHA256 digest "${listing}")
+  else()
+    file(SHA256 "${path}" digest)
+  endif()
+  string(APPEND lines "\n    \"${digest} ${PLACE} ${part}\\n\"")
+endforeach()
+file(WRITE "${OUTPUT}" "extern \"C\" __attribute__((visibility(\"default\"))) const char sandmoat_parts[] =${lines};\n")

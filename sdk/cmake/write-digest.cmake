@@ -1,0 +1,11 @@
+# Writes OUTPUT, a source file that defines `sandmoat::sdk_digest` for HEADERS. Comments and white space do not count.
+set(contract)
+foreach(header ${HEADERS})
+  file(READ ${header} text)
+  string(REGEX REPLACE "(^|[ \n])//[^\n]*" "" text "${text}")
+  string(REGEX REPLACE "[ \n]+" "" text "${text}")
+  string(APPEND contract "${text}")
+endforeach()
+string(SHA256 digest "${contract}")
+string(SUBSTRING ${digest} 0 16 digest)
+file(WRITE ${OUTPUT} "namespace sandmoat {\nextern const char sdk_digest[] = \"${digest}\";\n}\n")
