@@ -1,4 +1,4 @@
-sandmoat_sources(sources . changes copy mcp)
+sandmoat_sources(sources . changes commands copy drive forward mcp)
 add_executable(sandmoat ${sources})
 target_link_libraries(sandmoat PRIVATE sandmoat_host)
 set_target_properties(sandmoat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

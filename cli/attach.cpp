@@ -1,15 +1,18 @@
 #include "cli/attach.hpp"
 
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #include <csignal>
 #include <future>
 
 #include <sandmoat/streams.hpp>
 
+#include "cli/run_report.hpp"
 #include "cli/streams.hpp"
+#include "cli/terminal.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 namespace {
 
 using std::chrono::steady_clock;
@@ -18,14 +21,6 @@ using namespace std::chrono_literals;
 constexpr auto second_signal_window = 2s;  // A second signal this soon kills the command.
 constexpr auto termination_grace = 10s;
 constexpr int wake_signal = SIGURG;
-
-std::vector<int> ending_signals() {
-  std::vector<int> numbers{SIGINT, SIGTERM, SIGQUIT, SIGWINCH};
-  struct sigaction inherited{};
-  ::sigaction(SIGHUP, nullptr, &inherited);
-  if (inherited.sa_handler != SIG_IGN) numbers.push_back(SIGHUP);  // Under nohup it stays ignored.
-  return numbers;
-}
 
 // A thread that may block on this program's own streams. They are shared with other programs, so they cannot be
 // made non-blocking; a signal breaks the call instead.
@@ -54,7 +49,13 @@ class Pump : public Interface {
   std::jthread thread_;
 };
 
-// Then one stream keeps the order in which the command wrote to the two.
+// Whether stdin is /dev/null, which has nothing to copy.
+bool stdin_is_null() {
+  struct stat in{};
+  return ::fstat(STDIN_FILENO, &in) == 0 && S_ISCHR(in.st_mode) && in.st_rdev == makedev(1, 3);
+}
+
+// If so, the command's two outputs are merged in the sandbox, which keeps the order in which it wrote to them.
 bool stdout_is_stderr() {
   struct stat out{};
   struct stat err{};
@@ -67,19 +68,21 @@ Json size_of_terminal() {
   return {{"rows", size.rows}, {"columns", size.columns}};
 }
 
+// Carries the streams and the signals of one process.
 class Attachment {
  public:
   Attachment(const Client& client, std::string process, bool tty)
       : client_(client), process_(std::move(process)), tty_(tty) {}
 
   void copy_input(const std::stop_token& stop) {
-    std::string buffer(256 * KiB, '\0');
+    std::string buffer(4 * KiB, '\0');
     std::uint64_t offset = 0;
     while (!stop.stop_requested()) {
       const ssize_t size = ::read(STDIN_FILENO, buffer.data(), buffer.size());
       if (size > 0) {
         write_process_input(client_, process_, offset, {buffer.data(), static_cast<std::size_t>(size)}, stop);
         offset += static_cast<std::size_t>(size);
+        if (size == std::ssize(buffer)) buffer.resize(256 * KiB);
       } else if (size < 0 && (errno == EAGAIN || (errno == EIO && ::isatty(STDIN_FILENO) == 1))) {
         ::usleep(20'000);  // EIO: a job in the background may not read its terminal yet.
       } else if (size == 0 || errno != EINTR) {
@@ -99,7 +102,7 @@ class Attachment {
 
   void on_signal(int number) {
     if (number == SIGWINCH) {
-      if (tty_) quietly("/resize", size_of_terminal());
+      if (tty_) try_call("/resize", size_of_terminal());
       return;
     }
     const auto now = steady_clock::now();
@@ -108,19 +111,19 @@ class Attachment {
       return;
     }
     if (number == SIGTERM || number == SIGHUP) kill_at_ = std::min(kill_at_.load(), now + termination_grace);
-    quietly("/signal", {{"signal", number}});
+    try_call("/signal", {{"signal", number}});
   }
 
-  // Returns when the output has ended, or has been given up.
-  void await(const Pump& input, const std::vector<const Pump*>& outputs) {
+  // Returns when all output has been copied, or a second after the command had to be killed. `input` may be null.
+  void await(const Pump* input, const std::vector<const Pump*>& outputs) {
     bool killed = false;
     for (const Pump* output : outputs) {
       while (!output->done_within(50ms)) {
-        input.rethrow();
+        if (input != nullptr) input->rethrow();
         for (const Pump* other : outputs) other->rethrow();
         if (steady_clock::now() < kill_at_.load()) continue;
         if (std::exchange(killed, true)) return;
-        quietly("/signal", {{"signal", SIGKILL}});
+        try_call("/signal", {{"signal", SIGKILL}});
         kill_at_ = steady_clock::now() + 1s;
       }
       output->rethrow();
@@ -132,7 +135,7 @@ class Attachment {
   }
 
  private:
-  // When its reader has gone, the command's pipe is closed too, so that it finds out as it would have.
+  // If whoever reads our output has gone, this closes the command's pipe too, so that the command gets its SIGPIPE.
   void deliver(const std::string& stream, int fd, std::string_view bytes, const std::stop_token& stop) {
     while (!bytes.empty() && !stop.stop_requested()) {
       const ssize_t written = ::write(fd, bytes.data(), bytes.size());
@@ -143,16 +146,16 @@ class Attachment {
       } else if (errno != EINTR) {
         const int failure = errno;
         if (failure != EPIPE) write_failure_ = failure;
-        quietly("/" + stream, {}, "DELETE");
+        try_call("/" + stream, {}, "DELETE");
         return;
       }
     }
   }
 
-  // If this fails the run has ended, which reading its output reports.
-  void quietly(const std::string& route, const Json& body, const char* method = "POST") const {
+  // Ignores a failure. That means that the run has ended, which the thread that reads the output will report.
+  void try_call(const std::string& route, const Json& body, const char* method = "POST") const {
     try {
-      client_.call(method, process_ + route, body, {}, Effort::brief);
+      client_.call(method, process_ + route, body, {}, RetryPolicy::brief);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     }
   }
@@ -166,11 +169,23 @@ class Attachment {
   std::atomic<int> write_failure_ = 0;
 };
 
-class Forwarding : public Interface {
+// Does `feed`, and ignores the errors which say only that the command or its run takes no more input. Any other error
+// must end the attachment, or the command would wait for its input for ever.
+void ignoring_closed_input(const std::function<void()>& feed) {
+  try {
+    feed();
+  } catch (const Error& error) {
+    if (error.code() != code::conflict && error.code() != code::run_ended && error.code() != code::sandbox_failed)
+      throw;
+  }
+}
+
+// Passes this program's signals to the process while it lives.
+class SignalForwarding : public Interface {
  public:
-  Forwarding(Signals& signals, Attachment& attachment)
+  SignalForwarding(Signals& signals, Attachment& attachment)
       : signals_(signals), before_(signals.exchange([&attachment](int number) { attachment.on_signal(number); })) {}
-  ~Forwarding() override { signals_.exchange(std::move(before_)); }
+  ~SignalForwarding() override { signals_.exchange(std::move(before_)); }
 
  private:
   Signals& signals_;
@@ -179,15 +194,7 @@ class Forwarding : public Interface {
 
 }  // namespace
 
-Interruption::Interruption()
-    : signals_(ending_signals(), [this](int number) {
-        if (number == SIGWINCH) return;
-        // Cleaning up is stuck, and the person insists. A local sandbox dies with this process all the same.
-        if (number_.exchange(number) != 0) ::_exit(128 + number);
-        stop_.request_stop();
-      }) {}
-
-Json attach(const Client& client, const std::string& run, Json request, const Options& options,
+Json attach(const Client& client, const std::string& run, Json request, const StreamOptions& options,
             Interruption& interruption) {
   const bool merged = options.tty || stdout_is_stderr();
   request["foreground"] = true;
@@ -197,31 +204,44 @@ Json attach(const Client& client, const std::string& run, Json request, const Op
   const std::string process = processes + "/" + client.call("POST", processes, request).at("id").get<std::string>();
 
   Attachment attachment(client, process, options.tty);
-  const Forwarding forwarding(interruption.signals(), attachment);
+  const SignalForwarding forwarding(interruption.signals(), attachment);
   if (const auto early = interruption.status()) client.call("POST", process + "/signal", {{"signal", *early - 128}});
   {
     std::optional<RawMode> raw;
     if (options.tty && !options.no_stdin) raw.emplace();
     static_cast<void>(std::signal(SIGTTIN, SIG_IGN));
-    const Pump input([&](const std::stop_token& stop) {
-      try {
-        if (options.no_stdin) return attachment.close_input(stop);
-        attachment.copy_input(stop);
-      } catch (const Error& error) {
-        // The command may close its input, and reading its output reports the run's end. Otherwise it would wait for
-        // ever.
-        if (error.code() != code::conflict && error.code() != code::run_ended && error.code() != code::sandbox_failed)
-          throw;
-      }
-    });
+    const bool has_input = !options.no_stdin && !stdin_is_null();
+    std::optional<Pump> input;
+    if (has_input) {
+      input.emplace([&](const std::stop_token& stop) { ignoring_closed_input([&] { attachment.copy_input(stop); }); });
+    } else if (client.is_embedded()) {
+      ignoring_closed_input([&] { attachment.close_input({}); });  // With no network to wait for, this needs no thread.
+    } else {
+      input.emplace([&](const std::stop_token& stop) { ignoring_closed_input([&] { attachment.close_input(stop); }); });
+    }
     const Pump out([&](const std::stop_token& stop) { attachment.copy_output("stdout", STDOUT_FILENO, stop); });
     std::optional<Pump> err;
     if (!merged) {
       err.emplace([&](const std::stop_token& stop) { attachment.copy_output("stderr", STDERR_FILENO, stop); });
     }
-    attachment.await(input, err ? std::vector{&out, &std::as_const(*err)} : std::vector{&out});
+    attachment.await(input ? &*input : nullptr, err ? std::vector{&out, &std::as_const(*err)} : std::vector{&out});
   }
   return client.call("GET", process + "?wait=true");
 }
 
-}  // namespace sandmoat::host::cli
+int attach_to_living_run(const ConnectionOptions& connection, const std::string& run, const Json& request,
+                         const StreamOptions& options) {
+  Interruption interruption;
+  const Client client(connection, Reach::server);
+  const Json record = client.call("GET", run_path(run));
+  if (!record.at("end_reason").is_null()) return report_ending(record);
+  return report_process(client, run, record.at("usage").at("limits_reached"), [&] {
+    Json process = attach(client, run, request, options, interruption);
+    if (process.contains("unfinished")) {
+      say("still running after the command, with output that is not shown: " + left_running(process));
+    }
+    return process;
+  });
+}
+
+}  // namespace sandmoat::cli

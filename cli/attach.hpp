@@ -1,32 +1,17 @@
 #pragma once
 
-#include <atomic>
-
 #include "cli/client.hpp"
-#include "cli/terminal.hpp"
+#include "cli/signals.hpp"
 
-namespace sandmoat::host::cli {
-
-/// Holds the signals that would end this program, so that it can end its run first. Make it before the `Client`.
-class Interruption {
- public:
-  Interruption();
-
-  /// Fires at a signal that came while no command was there to take it.
-  [[nodiscard]] std::stop_token token() const { return stop_.get_token(); }
-  /// 128 and that signal's number, if there was one.
-  [[nodiscard]] std::optional<int> status() const { return number_ == 0 ? std::nullopt : std::optional(128 + number_); }
-  Signals& signals() { return signals_; }
-
- private:
-  std::atomic<int> number_ = 0;
-  std::stop_source stop_;
-  Signals signals_;
-};
+namespace sandmoat::cli {
 
 /// Starts `request` as a foreground process of a run, joins it to this program's streams and signals, and returns
 /// its record once it has exited and all of its output has been written.
-Json attach(const Client& client, const std::string& run, Json request, const Options& options,
+Json attach(const Client& client, const std::string& run, Json request, const StreamOptions& options,
             Interruption& interruption);
 
-}  // namespace sandmoat::host::cli
+/// Does `attach` in a run that is already there, reports how the process ended, and returns the exit status.
+int attach_to_living_run(const ConnectionOptions& connection, const std::string& run, const Json& request,
+                         const StreamOptions& options);
+
+}  // namespace sandmoat::cli

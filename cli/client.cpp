@@ -3,14 +3,13 @@
 #include <sandmoat/random.hpp>
 #include <sandmoat/streams.hpp>
 
-#include "cli/embedded.hpp"
 #include "cli/terminal.hpp"
+#include "cli/text.hpp"
 #include "host/config/state_folder.hpp"
 #include "host/input/field.hpp"
-#include "host/input/text.hpp"
 #include "host/install/install.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 namespace {
 
 Json read_json(const HttpResponse& response) {
@@ -34,15 +33,15 @@ std::string request_text(const Json& body) {
   }
 }
 
-std::string local_key(const Options& options, const std::string& state_dir) {
-  const auto configured = configured_admin_keys(options.overrides);
+std::string local_key(const ConnectionOptions& options, const std::string& state_dir) {
+  const auto configured = host::configured_admin_keys(options.overrides);
   if (!configured.empty()) return configured.front();
-  if (::access((state_dir + "/admin.key").c_str(), F_OK) == 0) return generated_admin_key(state_dir);
+  if (::access((state_dir + "/admin.key").c_str(), F_OK) == 0) return host::generated_admin_key(state_dir);
   throw Error(code::unauthorized, "the server has keys of its own; put one in SANDMOAT_API_KEY");
 }
 
 std::string trusted_authorities() {
-  const std::string path = variable("SANDMOAT_CA_FILE");
+  const std::string path = host::variable("SANDMOAT_CA_FILE");
   const auto text = path.empty() ? "" : read_file(path, 1 * MiB);
   if (!text) throw Error(code::invalid, "cannot read SANDMOAT_CA_FILE, " + path + ": " + errno_text(errno));
   if (!path.empty() && text->empty()) throw Error(code::invalid, "SANDMOAT_CA_FILE, " + path + ", is empty");
@@ -51,19 +50,19 @@ std::string trusted_authorities() {
 
 }  // namespace
 
-Client::Client(const Options& options, Reach reach, const std::function<void(Config&)>& adjust) {
-  std::string url = options.server.empty() ? variable("SANDMOAT_URL") : options.server;
-  std::string key = bare_secret(variable("SANDMOAT_API_KEY"));
+Client::Client(const ConnectionOptions& options, Reach reach, const std::function<void(host::Config&)>& adjust) {
+  std::string url = options.server.empty() ? host::variable("SANDMOAT_URL") : options.server;
+  std::string key = host::bare_secret(host::variable("SANDMOAT_API_KEY"));
   if (!url.empty() && !options.overrides.accept.empty()) {
     throw Error(code::invalid, "`--accept` is the choice of the server's operator, so it cannot go with a server");
   }
   if (!url.empty() && !options.overrides.image.empty()) {
     throw Error(code::invalid, "a server's images are its operator's choice; use `--template` in place of `--image`");
   }
-  // Only the server on this state folder is ever given its admin key unasked.
+  // Without SANDMOAT_API_KEY the local admin key is used, but it is sent only to the server on this state folder.
   if (url.empty() ? reach != Reach::embedded : key.empty()) {
-    const std::string state_dir = load_config(options.overrides, Role::client).state_dir;
-    const auto local = announced_server(state_dir);
+    const std::string state_dir = host::load_config(options.overrides, host::Role::client).state_dir;
+    const auto local = host::announced_server(state_dir);
     if (url.empty() && !local && reach == Reach::server) {
       throw Error(code::unavailable,
                   "no server is running on " + state_dir + ". Start `sandmoat serve`, or name one with `--server URL`");
@@ -76,19 +75,19 @@ Client::Client(const Options& options, Reach reach, const std::function<void(Con
   }
   if (!url.empty()) {
     if (printable(key) != key) throw Error(code::invalid, "SANDMOAT_API_KEY holds a control character");
-    handler_ = load_module<HttpModule>().connect(url, key, {trusted_authorities()});
+    handler_ = host::load_module<host::HttpModule>().connect(url, key, {trusted_authorities()});
     return;
   }
   if (!key.empty()) say("SANDMOAT_API_KEY is not used, as this command has a host of its own; set SANDMOAT_URL too");
-  Config config = load_config(options.overrides, Role::embedded);
+  host::Config config = host::load_config(options.overrides, host::Role::embedded);
   if (adjust) adjust(config);
   embed(config);
   if (reach == Reach::either) embedded_->recover_runs();
 }
 
-Client::Client(const Config& config) { embed(config); }
+Client::Client(const host::Config& config) { embed(config); }
 
-void Client::embed(const Config& config) {
+void Client::embed(const host::Config& config) {
   embedded_ = std::make_unique<EmbeddedHost>(config);
   handler_ = [this](const HttpRequest& request) { return embedded_->handle(request); };
 }
@@ -99,9 +98,9 @@ void Client::fetch_image(const Json& request, const std::stop_token& stop) const
   if (embedded_) embedded_->fetch_image(request.value("template", core::default_name), stop);
 }
 
-void Client::retry(const std::function<void()>& step, const std::stop_token& stop, Effort effort) const {
+void Client::retry(const std::function<void()>& step, const std::stop_token& stop, RetryPolicy policy) const {
   if (embedded_) return step();
-  retries_.run(step, stop, effort);
+  retries_.run(step, stop, policy);
 }
 
 bool Client::is_reachable(const std::stop_token& stop) const {
@@ -139,7 +138,7 @@ HttpResponse Client::send(const HttpRequest& request) const {
 }
 
 Json Client::call(const std::string& method, const std::string& target, const Json& body, const std::stop_token& stop,
-                  Effort effort) const {
+                  RetryPolicy policy) const {
   HttpRequest request{.method = method, .target = target, .stop = stop};
   const std::string text = body.is_null() ? "" : request_text(body);
   if (!body.is_null()) request.headers["content-type"] = "application/json";
@@ -158,10 +157,10 @@ Json Client::call(const std::string& method, const std::string& target, const Js
       const bool deleted_by_earlier_try = method == "DELETE" && tries > 1 && error.code() == code::not_found;
       if (deleted_by_earlier_try) return;
       if (method != "POST") throw;
-      refusal = std::current_exception();  // That is the server's last word on this idempotency key.
+      refusal = std::current_exception();  // Do not retry: the same idempotency key would get the same answer.
     }
   };
-  retry(step, stop, effort);
+  retry(step, stop, policy);
   if (refusal) std::rethrow_exception(refusal);
   return answer;
 }
@@ -200,4 +199,13 @@ std::string with_query(const std::string& target, const std::string& name, const
   return target + (target.find('?') == std::string::npos ? "?" : "&") + name + "=" + percent_encode(value);
 }
 
-}  // namespace sandmoat::host::cli
+std::string with_filter(const std::string& target, const std::string& name, const std::optional<std::string>& value) {
+  return value ? with_query(target, name, *value) : target;
+}
+
+std::string with_filters(std::string target, const std::string& name, const std::vector<std::string>& values) {
+  for (const std::string& value : values) target = with_query(target, name, value);
+  return target;
+}
+
+}  // namespace sandmoat::cli

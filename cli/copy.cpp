@@ -5,13 +5,13 @@
 
 #include <sandmoat/streams.hpp>
 
-#include "cli/attach.hpp"
+#include "cli/copy/counting_reader.hpp"
 #include "cli/copy/report.hpp"
+#include "cli/text.hpp"
 #include "host/archive/tar.hpp"
-#include "host/input/text.hpp"
 #include "host/install/install.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 namespace {
 
 namespace fs = std::filesystem;
@@ -26,14 +26,14 @@ std::string own_name(const std::string& source) {
 
 // The entries of an input. What cannot be read is an error, since the run would otherwise work on less than it was
 // given.
-class Sending : public tree::Source {
+class UploadEntries : public tree::Source {
  public:
-  Sending(const Input& input, tree::Source& entries, std::vector<std::string>& skipped, std::stop_token stop)
+  UploadEntries(const Input& input, tree::Source& entries, std::vector<std::string>& skipped, std::stop_token stop)
       : input_(input), entries_(entries), skipped_(skipped), stop_(std::move(stop)) {}
 
   std::optional<tree::Entry> next() override {
     while (auto entry = entries_.next()) {
-      require_going(stop_);
+      throw_if_stopped(stop_);
       progress_.add(0, entry->kind == tree::Kind::file ? 1 : 0);
       if (entry->kind != tree::Kind::other) return entry;
       const std::string local =
@@ -48,7 +48,7 @@ class Sending : public tree::Source {
   }
 
   std::size_t read(std::span<char> buffer) override {
-    require_going(stop_);
+    throw_if_stopped(stop_);
     const std::size_t size = entries_.read(buffer);
     progress_.add(size, 0);
     return size;
@@ -62,80 +62,26 @@ class Sending : public tree::Source {
   std::stop_token stop_;
 };
 
-// Passes on what is read, and counts it.
-class Counted : public Reader {
+// Passes a tar on, and throws if it ends without the two zero blocks that close an archive. A proxy may end a response
+// cleanly between two entries, which would otherwise pass for a whole archive with fewer files.
+class WholeTar : public Reader {
  public:
-  Counted(Reader& source, Progress& progress) : source_(source), progress_(progress) {}
+  explicit WholeTar(Reader& body) : body_(body) {}
 
   std::size_t read(std::span<char> buffer) override {
-    const std::size_t size = source_.read(buffer);
-    progress_.add(size, 0);
-    return size;
+    const std::string_view piece(buffer.data(), body_.read(buffer));
+    if (piece.empty() && trailing_zeros_ < end_marker_size) throw Error(code::unavailable, "the files were cut short");
+    const std::size_t last = piece.find_last_not_of('\0');
+    trailing_zeros_ = last == std::string_view::npos ? trailing_zeros_ + piece.size() : piece.size() - last - 1;
+    return piece.size();
   }
 
  private:
-  Reader& source_;
-  Progress& progress_;
+  static constexpr std::uint64_t end_marker_size = 1024;
+
+  Reader& body_;
+  std::uint64_t trailing_zeros_ = 0;
 };
-
-// Unpacks the tar at `route` beneath `folder`. It holds what is in the workspace's folder `path`, or, if there is a
-// `name` to give it, that file or folder itself.
-void download(const Client& client, const std::string& run, const std::string& route, const std::string& path,
-              const Fd& folder, const std::string& name, const std::stop_token& stop) {
-  fetch_tree(client, run, route, stop, [&](tree::Source& entries) {
-    LocalFolder saved(folder);
-    {
-      Progress progress("copying out");
-      Counted contents(entries, progress);
-      while (auto entry = entries.next()) {
-        const std::string inner = name.empty() ? entry->path : tree::beneath(entry->path, tree::name_of(path));
-        if (inner.empty() && entry->kind == tree::Kind::link) {
-          throw Error(code::conflict, quote(path) + " cannot be copied: a link");
-        }
-        entry->path = tree::join(name, inner);
-        progress.add(0, entry->kind == tree::Kind::file ? 1 : 0);
-        saved.add(*entry, contents, tree::join(path, inner));
-      }
-    }
-    saved.finish();
-  });
-}
-
-struct RunPath {
-  std::string run;
-  std::string path;
-};
-
-std::optional<RunPath> as_run_path(const std::string& text) {
-  const std::size_t colon = text.find(':');
-  if (colon == std::string::npos || !is_dns_label(text.substr(0, colon)) || ::access(text.c_str(), F_OK) == 0) {
-    return std::nullopt;
-  }
-  return RunPath{text.substr(0, colon), text.substr(colon + 1)};
-}
-
-bool is_folder_in_run(const Client& client, const RunPath& place) {
-  const std::string path = in_workspace(place.path);
-  try {
-    return path.empty() ||
-           !client.call("GET", run_path(place.run) + "/files/" + percent_encode(path, true) + "/?limit=1").is_null();
-  } catch (const Error& error) {
-    if (error.code() != code::not_found && error.code() != code::conflict) throw;
-    return false;
-  }
-}
-
-void copy_from_run(const Client& client, const RunPath& from, const std::string& to, const std::stop_token& stop) {
-  const std::string path = in_workspace(from.path);
-  const bool contents = path.empty() || means_contents(from.path);
-  const std::string route = archive_route(path, contents);
-  if (contents || to.ends_with('/') || fs::is_directory(to)) {
-    download(client, from.run, route, path, open_local_folder(to), contents ? "" : tree::name_of(path), stop);
-  } else {
-    download(client, from.run, route, path, open_local_folder(fs::absolute(to).parent_path()), fs::path(to).filename(),
-             stop);
-  }
-}
 
 }  // namespace
 
@@ -170,7 +116,8 @@ void fetch_tree(const Client& client, const std::string& run, const std::string&
   const auto transfer = [&] {
     const HttpResponse response =
         client.send_once({.method = "GET", .target = run_path(run) + route + "?all=true", .stop = stop});
-    take(*load_module<TarModule>().unpack(*response.body, UINT64_MAX));
+    WholeTar archive(*response.body);
+    take(*host::load_module<host::TarModule>().unpack(archive, UINT64_MAX));
   };
   client.retry(transfer, stop);
 }
@@ -185,11 +132,11 @@ void fetch_tree_if_there(const Client& client, const std::string& run, const std
   }
 }
 
-std::vector<Input> read_inputs(const Options& options) {
+std::vector<Input> read_inputs(const InputOptions& options) {
   std::vector<Input> inputs;
   std::set<std::string> taken;
-  const Selection selection(options);
-  for (const std::string& text : options.list("--in")) {
+  const Selection selection(options.selection);
+  for (const std::string& text : options.paths) {
     // A name may hold a colon itself.
     const std::size_t colon = ::access(text.c_str(), F_OK) == 0 ? std::string::npos : text.rfind(':');
     const std::string destination = colon == std::string::npos ? "" : text.substr(colon + 1);
@@ -221,7 +168,8 @@ Repositories copy_in(const Client& client, const std::string& run, const Input& 
     SelectedInput entries(input);
     std::vector<std::string> skipped;
     {
-      const auto archive = load_module<TarModule>().pack(std::make_unique<Sending>(input, entries, skipped, stop));
+      const auto archive =
+          host::load_module<host::TarModule>().pack(std::make_unique<UploadEntries>(input, entries, skipped, stop));
       static_cast<void>(client.send(
           {"PUT", run_path(run) + "/archive/", {{"content-type", "application/x-tar"}}, archive.get(), stop}));
     }
@@ -233,35 +181,31 @@ Repositories copy_in(const Client& client, const std::string& run, const Input& 
   return sent;
 }
 
-Fd open_output(const Options& options) {
-  const auto path = options.value("--out");
-  return path ? open_local_folder(*path) : Fd();
+void copy_out(const Client& client, const std::string& run, const std::string& route, const std::string& path,
+              const Fd& folder, const std::string& name, const std::stop_token& stop) {
+  fetch_tree(client, run, route, stop, [&](tree::Source& entries) {
+    LocalFolder saved(folder);
+    {
+      Progress progress("copying out");
+      CountingReader contents(entries, progress);
+      while (auto entry = entries.next()) {
+        const std::string inner = name.empty() ? entry->path : tree::beneath(entry->path, tree::name_of(path));
+        if (inner.empty() && entry->kind == tree::Kind::link) {
+          throw Error(code::conflict, quote(path) + " cannot be copied: a link");
+        }
+        entry->path = tree::join(name, inner);
+        progress.add(0, entry->kind == tree::Kind::file ? 1 : 0);
+        saved.add(*entry, contents, tree::join(path, inner));
+      }
+    }
+    saved.finish();
+  });
 }
+
+Fd open_output(const std::optional<std::string>& path) { return path ? open_local_folder(*path) : Fd(); }
 
 void copy_artifacts(const Client& client, const std::string& run, const Fd& folder, const std::stop_token& stop) {
-  download(client, run, "/artifacts", "out", folder, "", stop);
+  copy_out(client, run, "/artifacts", "out", folder, "", stop);
 }
 
-int cp_command(const Options& options) {
-  const auto from = as_run_path(options.words.at(0));
-  const auto to = as_run_path(options.words.at(1));
-  if (from.has_value() == to.has_value()) throw Error(code::invalid, "exactly one of the two paths must be RUN:PATH");
-  if (from && (!options.list("--exclude").empty() || !options.list("--include").empty())) {
-    throw Error(code::invalid, "`--exclude` and `--include` are for a copy into a run");
-  }
-  const Interruption interruption;
-  const Client client(options, Reach::server);
-  try {
-    if (from) copy_from_run(client, *from, options.words[1], interruption.token());
-    if (to) {
-      const std::string& source = options.words[0];
-      const bool inside_it = !means_contents(source) && (to->path.ends_with('/') || is_folder_in_run(client, *to));
-      copy_in(client, to->run, plan_input(source, to->path, inside_it, Selection(options)), interruption.token());
-    }
-  } catch (const Error&) {
-    if (!interruption.status()) throw;
-  }
-  return interruption.status().value_or(0);
-}
-
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

@@ -7,7 +7,7 @@
 #include "cli/copy/input.hpp"
 #include "cli/copy/local_folder.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 /// A path as the API takes it, from /workspace. Throws for one that leaves that.
 std::string in_workspace(const std::string& path);
@@ -18,10 +18,10 @@ Input plan_input(const std::string& source, const std::string& destination, bool
                  const Selection& selection = {});
 
 /// Reads the `--in` flags, and checks that each can be read, before there is a run.
-std::vector<Input> read_inputs(const Options& options);
+std::vector<Input> read_inputs(const InputOptions& options);
 /// Whether `/workspace/out` starts with something of the inputs.
 bool fills_out(const std::vector<Input>& inputs);
-/// Names what it keeps back, and returns the repositories that it sent.
+/// Copies an input into a run, names the files that it leaves out, and returns the repositories that it sent.
 Repositories copy_in(const Client& client, const std::string& run, const Input& input, const std::stop_token& stop);
 
 /// The route of a tar with the file or folder at `path`, or with the folder's `contents`.
@@ -35,8 +35,13 @@ void fetch_tree(const Client& client, const std::string& run, const std::string&
 void fetch_tree_if_there(const Client& client, const std::string& run, const std::string& route,
                          const std::stop_token& stop, const TakeTree& take);
 
+/// Unpacks the tar at `route` beneath `folder`. The tar has the contents of the workspace's folder `path`. With a
+/// `name`, it has the file or folder `path` itself, which is saved under that name.
+void copy_out(const Client& client, const std::string& run, const std::string& route, const std::string& path,
+              const Fd& folder, const std::string& name, const std::stop_token& stop);
+
 /// Makes the `--out` folder, and checks that it can be written, before there is anything to lose. Empty without it.
-Fd open_output(const Options& options);
+Fd open_output(const std::optional<std::string>& path);
 void copy_artifacts(const Client& client, const std::string& run, const Fd& folder, const std::stop_token& stop);
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

@@ -2,16 +2,17 @@
 
 #include <csignal>
 
-#include "cli/options.hpp"
+#include "cli/dispatch.hpp"
+#include "cli/signals.hpp"
 #include "cli/terminal.hpp"
 
 namespace {
 
-// Undoes what a parent process may have left that this program cannot work under.
+// Resets what this program inherits from its parent and cannot work with: closed streams, signal settings and limits.
 void prepare_process() {
   // A closed stream's number would go to the next file that is opened, and output would be written into it.
   for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
-    if (::fcntl(fd, F_GETFD) < 0 && ::open("/dev/null", O_RDWR) != fd) ::_exit(sandmoat::host::cli::status_failed);
+    if (::fcntl(fd, F_GETFD) < 0 && ::open("/dev/null", O_RDWR) != fd) ::_exit(sandmoat::cli::status_failed);
   }
   static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
@@ -25,12 +26,11 @@ void prepare_process() {
 }  // namespace
 
 int main(int argc, char** argv) {
-  namespace cli = sandmoat::host::cli;
+  namespace cli = sandmoat::cli;
   prepare_process();
   try {
     const auto arguments = std::span(argv, static_cast<std::size_t>(argc)).subspan(argc > 0 ? 1 : 0);
-    const cli::Options options = cli::parse_arguments({arguments.begin(), arguments.end()});
-    const int status = options.action != nullptr ? options.action(options) : 0;
+    const int status = cli::dispatch({arguments.begin(), arguments.end()});
     cli::pass_on_ctrl_c(status);
     return status;
   } catch (const std::exception& error) {

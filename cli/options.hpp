@@ -1,112 +1,124 @@
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "cli/flags.hpp"
 #include "host/config/config.hpp"
 
-namespace sandmoat::host::cli {
+/// The groups of flags that several commands take. A flag of one command alone is in that command's file.
+namespace sandmoat::cli {
 
-/// The exit status when sandmoat itself fails or is called wrongly.
-inline constexpr int status_failed = 125;
-inline constexpr int status_deadline = 124;
+/// `--config`.
+void declare_config_file(Flags& flags, host::Overrides& overrides);
+/// `--config` and `--state-dir`.
+void declare_config(Flags& flags, host::Overrides& overrides);
+/// `--accept` and the flags for the log, for a command that may start a host.
+void declare_host(Flags& flags, host::Overrides& overrides);
+void declare_image(Flags& flags, host::Overrides& overrides);
+void declare_json(Flags& flags, bool& json);
+void declare_run_id(Flags& flags, std::string& run);
 
-struct Options;
-using Action = int (*)(const Options&);
-
-/// The command line, as text. Each command reads the members that it has flags for.
-struct Options {
-  Action action = nullptr;
-  Overrides overrides;
+/// How a command finds a server, or configures a host of its own.
+struct ConnectionOptions {
+  host::Overrides overrides;
   std::string server;
-  bool json = false;
 
-  /// The flags that go into a request as they are, by their names such as "--memory".
-  std::map<std::string, std::string> values;
-  std::map<std::string, std::vector<std::string>> lists;
+  void declare(Flags& flags);
+};
 
-  std::string run;
-  std::vector<std::string> words;    ///< The positional arguments after the run.
-  std::vector<std::string> command;  ///< What follows `--`.
+/// Which local files are copied.
+struct SelectionOptions {
+  std::vector<std::string> exclude;
+  std::vector<std::string> include;
+
+  void declare(Flags& flags);
+};
+
+/// What is copied into a new run.
+struct InputOptions {
+  std::vector<std::string> paths;
+  SelectionOptions selection;
+
+  void declare(Flags& flags);
+};
+
+/// Where the results of a run are saved.
+struct ResultOptions {
+  std::optional<std::string> out;
+  std::optional<std::string> bundle;
+  std::optional<std::string> patch;
+  std::optional<std::string> changes;
+
+  void declare_out(Flags& flags);
+  void declare_bundle(Flags& flags);
+  /// Declares all four.
+  void declare(Flags& flags);
+};
+
+/// The settings of a run that can be changed while it lives.
+struct ChangeableSettings {
+  std::optional<std::string> cpu;
+  std::optional<std::string> memory;
+  std::optional<std::string> deadline;
+  std::vector<std::string> allow;
+
+  void declare(Flags& flags);
+};
+
+/// The limits, grants and labels of a new run.
+struct RunSettings {
+  std::vector<std::string> env;
+  ChangeableSettings changeable;
+  std::vector<std::string> credentials;
+  std::optional<std::string> model;
+  std::optional<std::string> max_tokens;
+  std::optional<std::string> drive;
+  std::vector<std::string> connectors;
+  bool search = false;
+  std::vector<std::string> services;
+  std::vector<std::string> tools;
+  std::optional<std::string> disk;
+  std::optional<std::string> pids;
+  std::optional<std::string> template_name;
+  std::optional<std::string> project;
+  std::optional<std::string> task;
+  std::optional<std::string> agent;
+  std::vector<std::string> labels;
+
+  void declare(Flags& flags);
+};
+
+/// The options of `run`, `agent` and `mcp`, which make a run, work in it and end it.
+struct OwnedRunOptions {
+  InputOptions inputs;
+  RunSettings settings;
+  ResultOptions results;
+  ConnectionOptions connection;
+
+  /// Declares the flags that say what the run starts with: its inputs, its settings and its image.
+  void declare_start(Flags& flags);
+  /// Declares the flags that choose a server, or configure an embedded host.
+  void declare_connection(Flags& flags);
+  /// `connection`, narrowed so that an embedded host loads only the plugins that this run can need.
+  [[nodiscard]] ConnectionOptions connection_for(host::Purpose purpose) const;
+};
+
+/// How a process in a run is started.
+struct ProcessOptions {
+  std::vector<std::string> env;
+  std::optional<std::string> cwd;
+
+  void declare(Flags& flags);
+};
+
+/// How a process in a run is joined to this program's streams.
+struct StreamOptions {
   bool tty = false;
   bool no_stdin = false;
-  bool detach = false;
-  bool follow = false;
-  bool interactive = false;
-  bool deny = false;
-  bool search = false;
-  bool recursive = false;
-  bool all = false;
-  bool dry_run = false;
-  bool quiet = false;
 
-  [[nodiscard]] std::optional<std::string> value(const std::string& flag) const {
-    const auto found = values.find(flag);
-    return found == values.end() ? std::nullopt : std::optional(found->second);
-  }
-  [[nodiscard]] std::vector<std::string> list(const std::string& flag) const {
-    const auto found = lists.find(flag);
-    return found == lists.end() ? std::vector<std::string>() : found->second;
-  }
+  void declare(Flags& flags);
 };
 
-/// Has no action if it printed the help or the version. Throws for a wrong call.
-Options parse_arguments(std::vector<std::string> arguments);
-
-struct FlagHelp {
-  std::vector<std::string> names;  ///< The long one comes last. An argument's has no dashes.
-  std::string value;
-  std::string help;
-};
-
-struct CommandHelp {
-  std::string name;
-  std::string summary;
-  std::vector<FlagHelp> flags;
-};
-
-std::vector<CommandHelp> describe_commands();
-
-int run_command(const Options& options);
-int agent_command(const Options& options);
-int approve_command(const Options& options);
-int exec_command(const Options& options);
-int shell_command(const Options& options);
-int create_command(const Options& options);
-int update_command(const Options& options);
-int end_command(const Options& options);
-int prompt_command(const Options& options);
-int cp_command(const Options& options);
-int forward_command(const Options& options);
-int mcp_command(const Options& options);
-int ls_command(const Options& options);
-int show_command(const Options& options);
-int events_command(const Options& options);
-int project_create_command(const Options& options);
-int project_update_command(const Options& options);
-int project_show_command(const Options& options);
-int project_list_command(const Options& options);
-int project_delete_command(const Options& options);
-int key_create_command(const Options& options);
-int key_list_command(const Options& options);
-int key_revoke_command(const Options& options);
-int pool_list_command(const Options& options);
-int drive_ls_command(const Options& options);
-int drive_get_command(const Options& options);
-int drive_put_command(const Options& options);
-int drive_rm_command(const Options& options);
-int drive_search_command(const Options& options);
-int drive_usage_command(const Options& options);
-int serve_command(const Options& options);
-int plugins_list_command(const Options& options);
-int plugins_new_command(const Options& options);
-int plugins_check_command(const Options& options);
-int completion_command(const Options& options);
-int manual_command(const Options& options);
-int config_check_command(const Options& options);
-int doctor_command(const Options& options);
-int setup_command(const Options& options);
-
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

@@ -1,8 +1,8 @@
 #include "cli/refusals.hpp"
 
-#include "host/input/text.hpp"
+#include "cli/text.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 namespace {
 
 constexpr std::size_t max_refusals_shown = 20;
@@ -58,4 +58,4 @@ std::vector<std::string> describe_refusals(const Client& client, const std::stri
   return lines;
 }
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

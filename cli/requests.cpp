@@ -2,34 +2,34 @@
 
 #include <cstdlib>
 
+#include "cli/text.hpp"
 #include "host/input/rules.hpp"
 #include "host/input/shapes.hpp"
-#include "host/input/text.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 namespace {
 
-// Copies `--name` to `name`, for each that was given.
-Json take(const Options& options, std::initializer_list<std::string> names) {
-  Json object = Json::object();
-  for (const auto& name : names) {
-    const auto text = options.value("--" + name);
-    if (!text) continue;
-    const auto number = name == "pids" || name == "max-tokens" ? whole_number(*text) : std::nullopt;
-    object[name] = number ? Json(*number) : Json(*text);
-  }
-  return object;
+void set_if_given(Json& object, const char* name, const std::optional<std::string>& text) {
+  if (text) object[name] = *text;
 }
 
-Field as_flags(const Json& object) {
+// Text that is no number stays text, so that the check of the value can quote it.
+Json number_or_text(const std::string& text) {
+  const auto number = whole_number(text);
+  return number ? Json(*number) : Json(text);
+}
+
+// Puts `--` before each member's name, so that the host's own checks name the flag in their messages.
+host::Field as_flags(const Json& object) {
   Json flags = Json::object();
   for (const auto& member : object.items()) flags["--" + member.key()] = member.value();
   return {flags, {}};
 }
 
-Json pairs(const Options& options, const std::string& flag) {
+// Turns each K=V that was given to `flag` into a member.
+Json read_pairs(const std::string& flag, const std::vector<std::string>& pairs) {
   Json object = Json::object();
-  for (const auto& pair : options.list(flag)) {
+  for (const auto& pair : pairs) {
     const std::size_t equals = pair.find('=');
     const char* inherited = flag == "--env" ? std::getenv(pair.c_str()) : nullptr;
     if (equals != std::string::npos) {
@@ -44,45 +44,65 @@ Json pairs(const Options& options, const std::string& flag) {
   return object;
 }
 
-}  // namespace
-
-Json update_request(const Options& options) {
-  const Json limits = take(options, {"cpu", "memory", "disk", "pids", "deadline"});
-  read_limits(as_flags(limits), "--");
+// `fixed_limits` are those that only a new run can be given.
+Json limits_and_hosts(const ChangeableSettings& settings, const Json& fixed_limits) {
+  Json limits = Json::object();
+  set_if_given(limits, "cpu", settings.cpu);
+  set_if_given(limits, "memory", settings.memory);
+  limits.update(fixed_limits);
+  set_if_given(limits, "deadline", settings.deadline);
+  host::read_limits(as_flags(limits), "--");
   Json request = Json::object();
   if (!limits.empty()) request["limits"] = limits;
-  if (auto hosts = options.list("--allow"); !hosts.empty()) {
-    if (hosts == std::vector<std::string>{""}) hosts.clear();
-    request["allow"] = hosts;
-    read_rules(as_flags(request)["--allow"]);
+  if (!settings.allow.empty()) {
+    const bool clears = settings.allow == std::vector<std::string>{""};
+    request["allow"] = clears ? Json::array() : Json(settings.allow);
+    host::read_rules(as_flags(request)["--allow"]);
   }
   return request;
 }
 
-Json create_request(const Options& options) {
-  Json request = update_request(options);
-  request.update(take(options, {"template", "project", "task", "agent", "model", "drive"}));
-  request["connectors"] = options.list("--connector");
-  request["search"] = options.search;
-  request["services"] = options.list("--service");
-  read_service_request({request, {}});
-  request["credentials"] = options.list("--credential");
-  if (const auto budget = as_flags(take(options, {"max-tokens"}))["--max-tokens"].integer(0, max_count)) {
-    request["max_tokens"] = *budget;
+}  // namespace
+
+Json update_request(const ChangeableSettings& settings) { return limits_and_hosts(settings, Json::object()); }
+
+Json create_request(const RunSettings& settings) {
+  Json fixed_limits = Json::object();
+  set_if_given(fixed_limits, "disk", settings.disk);
+  if (settings.pids) fixed_limits["pids"] = number_or_text(*settings.pids);
+  Json request = limits_and_hosts(settings.changeable, fixed_limits);
+  set_if_given(request, "template", settings.template_name);
+  set_if_given(request, "project", settings.project);
+  set_if_given(request, "task", settings.task);
+  set_if_given(request, "agent", settings.agent);
+  set_if_given(request, "model", settings.model);
+  set_if_given(request, "drive", settings.drive);
+  request["connectors"] = settings.connectors;
+  request["search"] = settings.search;
+  request["services"] = Json::array();
+  for (const std::string& service : settings.services) host::add_service_flag(request, service);
+  host::read_service_request({request, {}});
+  request["credentials"] = settings.credentials;
+  if (settings.max_tokens) {
+    const host::Field given = as_flags({{"max-tokens", number_or_text(*settings.max_tokens)}});
+    if (const auto budget = given["--max-tokens"].integer(0, host::max_count)) request["max_tokens"] = *budget;
   }
-  request["env"] = pairs(options, "--env");
-  request["tools"] = pairs(options, "--tool");
-  for (const auto& tool : request["tools"].items()) read_tools(as_flags({{"tool " + tool.key(), tool.value()}}));
-  request["labels"] = pairs(options, "--label");
+  request["env"] = read_pairs("--env", settings.env);
+  request["tools"] = read_pairs("--tool", settings.tools);
+  for (const auto& tool : request["tools"].items()) host::read_tools(as_flags({{"tool " + tool.key(), tool.value()}}));
+  request["labels"] = read_pairs("--label", settings.labels);
   return request;
 }
 
-Json process_request(const Options& options, const std::vector<std::string>& argv) {
-  Json request = take(options, {"cwd", "timeout"});
+Json process_request(const ProcessOptions& options, const std::vector<std::string>& argv,
+                     const std::optional<std::string>& timeout) {
+  Json request = Json::object();
+  set_if_given(request, "cwd", options.cwd);
+  set_if_given(request, "timeout", timeout);
   static_cast<void>(as_flags(request)["--timeout"].duration(Duration(1), core::longest_life));
   request["argv"] = argv;
-  request["env"] = pairs(options, "--env");
+  request["env"] = read_pairs("--env", options.env);
   return request;
 }
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

@@ -4,10 +4,11 @@
 #include "core/json.hpp"
 
 /// Request bodies from flags. A wrong value is reported by the name of its flag, before anything starts.
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
-Json create_request(const Options& options);
-Json update_request(const Options& options);
-Json process_request(const Options& options, const std::vector<std::string>& argv);
+Json create_request(const RunSettings& settings);
+Json update_request(const ChangeableSettings& settings);
+Json process_request(const ProcessOptions& options, const std::vector<std::string>& argv,
+                     const std::optional<std::string>& timeout = {});
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

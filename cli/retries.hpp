@@ -7,7 +7,7 @@
 #include <sandmoat/error.hpp>
 #include <sandmoat/types.hpp>
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 /// A proxy in front of the server answered in its place, with 429, 502, 503 or 504.
 class ProxyError : public Error {
@@ -17,10 +17,11 @@ class ProxyError : public Error {
 };
 
 /// How long a step is tried.
-enum class Effort : std::uint8_t {
+enum class RetryPolicy : std::uint8_t {
   brief,  ///< A few seconds, for what a person is waiting on, such as Ctrl-C.
   usual,
-  /// For a call that waits. A proxy may cut it for being quiet any number of times, so long as the server is there.
+  /// For a call that waits for something. A proxy may cut it for being idle, and it is repeated while the server
+  /// answers.
   waiting,
 };
 
@@ -31,7 +32,7 @@ class Retries {
   explicit Retries(std::function<bool(const std::stop_token&)> is_reachable) : is_reachable_(std::move(is_reachable)) {}
 
   /// `step` must be safe to repeat, wherever it broke off. Throws its last error.
-  void run(const std::function<void()>& step, const std::stop_token& stop, Effort effort);
+  void run(const std::function<void()>& step, const std::stop_token& stop, RetryPolicy policy);
   /// The server has answered a call.
   void note_success() { contact_ = Contact::made; }
 
@@ -39,12 +40,12 @@ class Retries {
   enum class Contact : std::uint8_t {
     none_yet,  ///< The address may be wrong, and nothing is at stake, so a failure is reported soon.
     made,
-    lost,  ///< One step has waited in vain, so those that clean up after it do not wait again.
+    lost,  ///< A step has used up its retries, so the steps that clean up after it fail at once.
   };
-  [[nodiscard]] Duration time_allowed(const Error& error, Effort effort) const;
+  [[nodiscard]] Duration time_allowed(const Error& error, RetryPolicy policy) const;
 
   std::function<bool(const std::stop_token&)> is_reachable_;
   std::atomic<Contact> contact_ = Contact::none_yet;
 };
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

@@ -1,24 +1,17 @@
 #include "cli/terminal.hpp"
 
-#include <sys/eventfd.h>
 #include <sys/ioctl.h>
-#include <sys/signalfd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <csignal>
 
-#include "host/input/quantity.hpp"
-#include "host/input/text.hpp"
+#include "cli/text.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 namespace {
 
-using namespace std::chrono_literals;
-
-constexpr std::string_view clear_line = "\r\x1b[K";
-
-std::atomic<bool> pressed_ctrl_c = false;
+constexpr std::size_t max_line = 2 * MiB;
+constexpr int poll_timeout_ms = 200;
 
 std::size_t width_of(std::string_view text) {
   return static_cast<std::size_t>(
@@ -58,72 +51,27 @@ void print_table(const std::vector<std::vector<std::string>>& rows) {
   print(text);
 }
 
-Signals::Signals(const std::vector<int>& numbers, Handler handler) : handler_(std::move(handler)) {
-  sigset_t set{};
-  ::sigemptyset(&set);
-  for (const int number : numbers) ::sigaddset(&set, number);
-  ::pthread_sigmask(SIG_BLOCK, &set, nullptr);
-  signals_.reset(checked(::signalfd(-1, &set, SFD_CLOEXEC), "signalfd"));
-  thread_ = std::jthread([this](const std::stop_token& stop) {
-    const Fd wake(::eventfd(0, EFD_CLOEXEC));
-    const std::stop_callback on_stop(stop, [&] { ::eventfd_write(wake.get(), 1); });
-    std::array<pollfd, 2> events{pollfd{.fd = signals_.get(), .events = POLLIN},
-                                 pollfd{.fd = wake.get(), .events = POLLIN}};
-    while (!stop.stop_requested()) {
-      signalfd_siginfo info{};
-      if (::poll(events.data(), events.size(), -1) <= 0 || events[0].revents == 0) continue;
-      if (::read(signals_.get(), &info, sizeof info) != sizeof info) continue;
-      if (info.ssi_signo == SIGINT && info.ssi_code == SI_KERNEL) pressed_ctrl_c = true;
-      const std::scoped_lock lock(mutex_);
-      handler_(static_cast<int>(info.ssi_signo));
+std::string read_prompt(const std::string& argument) {
+  if (argument != "-") return argument;
+  auto text = read_file("/dev/stdin", max_line);
+  if (!text) checked(-1, "cannot read the prompt from stdin");
+  return text.value_or("");
+}
+
+std::optional<std::string> read_line(const std::function<bool()>& give_up) {
+  std::string line;
+  while (line.size() < max_line) {
+    if (!wait_for(STDIN_FILENO, POLLIN, poll_timeout_ms)) {
+      if (give_up()) return std::nullopt;
+      continue;
     }
-  });
-}
-
-Signals::Handler Signals::exchange(Handler handler) {
-  const std::scoped_lock lock(mutex_);
-  return std::exchange(handler_, std::move(handler));
-}
-
-void pass_on_ctrl_c(int status) {
-  if (!pressed_ctrl_c || status != 128 + SIGINT) return;
-  sigset_t none{};
-  ::sigemptyset(&none);
-  ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
-  static_cast<void>(std::raise(SIGINT));
-}
-
-Progress::Progress(std::string activity) : activity_(std::move(activity)) {
-  if (::isatty(STDERR_FILENO) == 1) thread_ = std::jthread([this](const std::stop_token& stop) { show(stop); });
-}
-
-Progress::~Progress() {
-  thread_ = {};
-  if (shown_) write_all(STDERR_FILENO, clear_line);
-}
-
-void Progress::add(std::uint64_t bytes, std::uint64_t files) {
-  const std::scoped_lock lock(mutex_);
-  bytes_ += bytes;
-  files_ += files;
-}
-
-void Progress::show(const std::stop_token& stop) {
-  const auto began = std::chrono::steady_clock::now();
-  std::condition_variable_any never;
-  std::unique_lock lock(mutex_);
-  while (!never.wait_for(lock, stop, 300ms, [&] { return stop.stop_requested(); })) {
-    const auto taken = std::chrono::floor<std::chrono::seconds>(std::chrono::steady_clock::now() - began);
-    std::string line = "sandmoat: " + printable(activity_) + ", " + format_duration(taken);
-    if (files_ > 0) {
-      line += ", " + std::to_string(files_) + (files_ == 1 ? " file, " : " files, ") +
-              format_size(static_cast<std::int64_t>(bytes_));
-    }
-    // A line that wraps could not be written over.
-    line = line.substr(0, static_cast<std::size_t>(terminal_size().columns) - 1);
-    write_all(STDERR_FILENO, std::string(clear_line) + line.substr(0, line.size() - unfinished_utf8(line)));
-    shown_ = true;
+    // One byte at a time, so that nothing which follows is taken from the next reader.
+    char byte = 0;
+    if (::read(STDIN_FILENO, &byte, 1) != 1) return line.empty() ? std::nullopt : std::optional(line);
+    if (byte == '\n') break;
+    line += byte;
   }
+  return line;
 }
 
 RawMode::RawMode() {
@@ -146,4 +94,4 @@ TerminalSize terminal_size() {
   return {};
 }
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

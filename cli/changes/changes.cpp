@@ -2,13 +2,13 @@
 
 #include "cli/copy/report.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 namespace fs = std::filesystem;
 
-Changes::Changes(const Options& options, std::vector<Input> inputs) : inputs_(std::move(inputs)) {
-  const auto patch = options.value("--patch");
-  const auto folder = options.value("--changes");
+Changes::Changes(const ResultOptions& options, std::vector<Input> inputs) : inputs_(std::move(inputs)) {
+  const auto& patch = options.patch;
+  const auto& folder = options.changes;
   if (!patch && !folder) return;
   if (inputs_.empty()) {
     throw Error(code::invalid, "`--patch` and `--changes` are about what `--in` gives, so they need it");
@@ -26,7 +26,7 @@ Changes::Changes(const Options& options, std::vector<Input> inputs) : inputs_(st
     folder_ = open_local_folder(*folder);
   }
   if (patch) {
-    const auto bundle = options.value("--bundle");
+    const auto& bundle = options.bundle;
     if (bundle && fs::weakly_canonical(fs::absolute(*bundle)) == fs::weakly_canonical(fs::absolute(*patch))) {
       throw Error(code::invalid, "`--patch` and `--bundle` name the same file, so one would replace the other");
     }
@@ -43,7 +43,7 @@ void Changes::take_baseline(const std::stop_token& stop) {
   for (const Input& input : inputs_) {
     SelectedInput entries(input);
     while (const auto entry = entries.next()) {
-      require_going(stop);
+      throw_if_stopped(stop);
       if (entry->kind == tree::Kind::other) {
         withheld_.insert(entry->path);
       } else {
@@ -91,7 +91,7 @@ void Changes::collect(const Client& client, const std::string& run, const std::s
   const Comparison comparison(versions, *scratch_, stop);
   comparison.report();
 
-  // One result that cannot be saved does not cost the other.
+  // If the patch cannot be saved the changed files still are, and the other way round.
   std::vector<std::string> failures;
   const auto attempt = [&](const std::function<void()>& step) {
     try {
@@ -120,7 +120,7 @@ void Changes::save_files(const Versions& versions, const std::map<std::string, c
                          const std::stop_token& stop) const {
   LocalFolder saved(folder_);
   for (const auto& [path, letter] : changes) {
-    require_going(stop);
+    throw_if_stopped(stop);
     if (letter == 'D') continue;
     tree::Entry entry = versions.after.entries().at(path);
     entry.path = versions.shown(path);
@@ -140,4 +140,4 @@ void Changes::close() const {
   if (scratch_) scratch_->remove();
 }
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

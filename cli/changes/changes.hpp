@@ -4,14 +4,14 @@
 #include "cli/changes/result_file.hpp"
 #include "cli/copy.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 /// `--patch` and `--changes`: what a run did to its inputs. They are compared on this side, with a copy that was
 /// taken before they went in. So the sandbox needs no git, and an edit that the caller makes meanwhile is not undone.
 class Changes : public Interface {
  public:
   /// Checks that it can write where the flags say. Without either flag it does nothing.
-  Changes(const Options& options, std::vector<Input> inputs);
+  Changes(const ResultOptions& options, std::vector<Input> inputs);
 
   [[nodiscard]] bool wanted() const { return scratch_.has_value(); }
   /// Copies the inputs as they are now.
@@ -38,4 +38,4 @@ class Changes : public Interface {
   std::set<std::string> withheld_;
 };
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

@@ -2,7 +2,7 @@
 
 #include "cli/copy/report.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 namespace {
 
 namespace fs = std::filesystem;
@@ -102,7 +102,7 @@ std::vector<std::string> describe_new_refs(const Client& client, const std::stri
 
 }  // namespace
 
-Commits::Commits(const Options& options, const std::vector<Input>& inputs) {
+Commits::Commits(const std::optional<std::string>& path, const std::vector<Input>& inputs) {
   // A folder that is no repository yet may become one inside.
   std::vector<std::string> repositories;
   for (const Input& input : inputs) {
@@ -112,7 +112,6 @@ Commits::Commits(const Options& options, const std::vector<Input>& inputs) {
     if (type == fs::file_type::directory) repositories.push_back(git_folder);
     if (type == fs::file_type::not_found && fs::is_directory(input.source)) before_.try_emplace(git_folder);
   }
-  const auto path = options.value("--bundle");
   if (!path) return;
   if (repositories.empty()) {
     for (const auto& [git_folder, refs] : before_) repositories.push_back(git_folder);
@@ -155,10 +154,10 @@ void Commits::collect(const Client& client, const std::string& run, bool files_r
   try {
     uses_lfs = save_bundle(client, run, *bundle_, stop);
   } catch (const Error& error) {
-    require_going(stop);
+    throw_if_stopped(stop);
     say_paths("not returned:", bundled);
     if (!bundled.empty()) throw Error(error.code(), std::string("cannot make the bundle: ") + error.what());
-    // Nothing is lost, but an earlier run's bundle must not pass for this one's.
+    // Nothing is lost, but a bundle that an earlier run left at this path must not be taken for this run's.
     StringReader nothing("");
     bundle_->save(nothing, stop);
   }
@@ -198,4 +197,4 @@ void Commits::close() const {
   if (bundle_) bundle_->report_if_unsaved();
 }
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

@@ -3,14 +3,14 @@
 #include "cli/changes/result_file.hpp"
 #include "cli/copy.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 /// The commits and branches that a run makes in its inputs' repositories. `--bundle` receives those of one
 /// repository, and the others are named.
 class Commits {
  public:
-  /// Checks the flag, and that its file can be written.
-  Commits(const Options& options, const std::vector<Input>& inputs);
+  /// `path` is that of `--bundle`. Checks that it suits the inputs, and that the file can be written.
+  Commits(const std::optional<std::string>& path, const std::vector<Input>& inputs);
 
   [[nodiscard]] bool wanted() const { return bundle_.has_value(); }
   /// Takes the refs of the repositories that were copied in.
@@ -29,4 +29,4 @@ class Commits {
   std::string git_folder_;  // The one that the bundle is about.
 };
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

@@ -2,7 +2,7 @@
 
 #include "cli/copy/report.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 namespace {
 
 // Whether `test` holds for a path or for a folder above it, up to the workspace.
@@ -31,7 +31,7 @@ Comparison::Comparison(const Versions& versions, const Scratch& scratch, const s
   find_tracked();
   find_deletions();
   for (const auto& [path, entry] : after.entries()) {
-    require_going(stop);
+    throw_if_stopped(stop);
     if (after.content_at(path) == nullptr) {
       judge_without_content(entry);
     } else if (versions.before.content_at(path) == nullptr) {
@@ -191,4 +191,4 @@ void Comparison::report() const {
   say_paths("left out of the changes, which hold only files and links:", not_representable_);
 }
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

@@ -4,7 +4,7 @@
 #include "cli/changes/snapshot.hpp"
 #include "cli/copy/input.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 /// The inputs before and after a run. Every path starts at the workspace.
 struct Versions {
@@ -59,4 +59,4 @@ class Comparison {
   std::vector<std::string> not_representable_;
 };
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

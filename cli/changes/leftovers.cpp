@@ -2,7 +2,7 @@
 
 #include "cli/copy/report.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 namespace {
 
 // The paths of what a folder in the workspace holds. There are none if the run deleted or replaced it.
@@ -62,4 +62,4 @@ void name_files_beside(const Client& client, const std::string& run, const std::
       beside);
 }
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

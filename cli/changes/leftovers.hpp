@@ -2,7 +2,7 @@
 
 #include "cli/copy.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 /// Does `look`, which names what a run leaves behind. A failure is only reported, and not even that if the sandbox is
 /// gone, since the run's end says so.
@@ -15,4 +15,4 @@ void name_artifacts(const Client& client, const std::string& run, const std::sto
 void name_files_beside(const Client& client, const std::string& run, const std::vector<Input>& inputs,
                        const std::stop_token& stop);
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

@@ -5,9 +5,9 @@
 #include <sandmoat/digest.hpp>
 
 #include "cli/copy/lfs.hpp"
-#include "host/input/text.hpp"
+#include "cli/text.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 namespace {
 
 namespace fs = std::filesystem;
@@ -168,4 +168,4 @@ Patch make_patch(const Versions& versions, const std::map<std::string, char>& ch
   return patch;
 }
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

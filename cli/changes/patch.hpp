@@ -2,7 +2,7 @@
 
 #include "cli/changes/comparison.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 /// The local folder that a patch is meant for, and the work tree that holds it.
 struct PatchTarget {
@@ -26,4 +26,4 @@ struct Patch {
 Patch make_patch(const Versions& versions, const std::map<std::string, char>& changes,
                  const std::optional<PatchTarget>& target, const Scratch& scratch);
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

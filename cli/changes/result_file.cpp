@@ -7,7 +7,7 @@
 #include "cli/copy/report.hpp"
 #include "protocol/tree/writer.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 namespace {
 
 namespace fs = std::filesystem;
@@ -39,7 +39,7 @@ ResultFile::ResultFile(std::string path) : path_(std::move(path)) {
 void ResultFile::save(Reader& contents, const std::stop_token& stop) {
   if (stream_) {
     for_each_piece(contents, [&](std::string_view piece) {
-      require_going(stop);
+      throw_if_stopped(stop);
       state_ = State::partly_written;
       if (const int failure = write_all(stream_.get(), piece); failure != 0) throw file_error(path_, failure);
     });
@@ -56,7 +56,7 @@ void ResultFile::replace(Reader& contents, const std::stop_token& stop) {
   tree::Writer writer(Fd(checked(::open(target_.parent_path().c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC), path_)));
   writer.begin(entry);
   for_each_piece(contents, [&](std::string_view piece) {
-    require_going(stop);
+    throw_if_stopped(stop);
     writer.write(piece);
   });
   writer.finish();
@@ -70,4 +70,4 @@ void ResultFile::report_if_unsaved() const {
   }
 }
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

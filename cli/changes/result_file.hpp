@@ -7,7 +7,7 @@
 #include <sandmoat/descriptors.hpp>
 #include <sandmoat/types.hpp>
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 /// The file that `--patch` or `--bundle` names. It is replaced whole or not at all, unless it is a pipe or a device.
 class ResultFile {
@@ -31,4 +31,4 @@ class ResultFile {
   std::atomic<State> state_ = State::untouched;
 };
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

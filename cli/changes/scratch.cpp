@@ -5,10 +5,10 @@
 
 #include <sandmoat/descriptors.hpp>
 
+#include "cli/text.hpp"
 #include "host/config/config.hpp"
-#include "host/input/text.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 namespace fs = std::filesystem;
 
@@ -53,7 +53,7 @@ int Scratch::spawn(Call call, std::vector<std::string> environment) const {
   // Git is as strict about names as it is by default anywhere, so that it takes none that `git apply` would refuse.
   call.arguments.insert(call.arguments.begin(), {"git", "-C", call.work_tree, "-c", "core.looseCompression=0", "-c",
                                                  "core.protectHFS=true", "-c", "core.fileMode=true"});
-  environment.insert(environment.end(), {"PATH=" + variable("PATH"), "GIT_DIR=" + (folder_ / "git").native(),
+  environment.insert(environment.end(), {"PATH=" + host::variable("PATH"), "GIT_DIR=" + (folder_ / "git").native(),
                                          "GIT_INDEX_FILE=" + (folder_ / "git" / call.index).native(),
                                          "GIT_WORK_TREE=" + call.work_tree.native()});
   constexpr int writing = O_WRONLY | O_CREAT | O_TRUNC;
@@ -96,9 +96,9 @@ bool Scratch::user_has_set(const std::string& key) const {
   std::vector<std::string> environment;
   for (const char* name :
        {"HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"}) {
-    if (const std::string value = variable(name); !value.empty()) environment.push_back(name + ("=" + value));
+    if (const std::string value = host::variable(name); !value.empty()) environment.push_back(name + ("=" + value));
   }
   return spawn({.arguments = {"config", "--get", key}, .work_tree = folder_}, std::move(environment)) == 0;
 }
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

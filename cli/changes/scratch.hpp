@@ -6,7 +6,7 @@
 
 #include <sandmoat/types.hpp>
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 /// A temporary folder with a git repository of this program's own making. It is the only one that git is started in.
 class Scratch : public Interface {
@@ -42,4 +42,4 @@ class Scratch : public Interface {
 /// Makes or replaces a file, and throws if it cannot.
 void write_scratch_file(const std::filesystem::path& path, std::string_view contents);
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

@@ -4,7 +4,7 @@
 
 #include "cli/copy/git_files.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 namespace {
 
 namespace fs = std::filesystem;
@@ -117,4 +117,4 @@ std::optional<std::set<std::string>> Snapshot::tracked_in(const std::string& wor
   return tracked;
 }
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

@@ -7,7 +7,7 @@
 #include "protocol/tree/entry.hpp"
 #include "protocol/tree/writer.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 /// The inputs at one moment, by their paths in the workspace. Files and links are copied into a local folder. No
 /// `.git` is, so git never finds one there.
@@ -49,4 +49,4 @@ class Snapshot {
   std::size_t index_bytes_ = 0;
 };
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

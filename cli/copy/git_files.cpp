@@ -5,10 +5,10 @@
 #include <sandmoat/descriptors.hpp>
 #include <sandmoat/rules.hpp>
 
-#include "host/input/text.hpp"
+#include "cli/text.hpp"
 #include "protocol/tree/entry.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 namespace {
 
 namespace fs = std::filesystem;
@@ -205,4 +205,4 @@ std::string without_config_credentials(std::string_view config) {
   return without_url_credentials(kept);
 }
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

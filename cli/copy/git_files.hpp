@@ -10,7 +10,7 @@
 
 // Git's own files, read as plain data. A repository's settings can make git run programs, and any repository may
 // have come out of a sandbox, so this program never starts git in one.
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 inline constexpr std::size_t max_index_mebibytes = 256;
 
@@ -62,4 +62,4 @@ std::string without_url_credentials(std::string_view text);
 /// A git configuration file without those, and without the settings that hold or lead to credentials.
 std::string without_config_credentials(std::string_view config);
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

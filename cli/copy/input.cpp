@@ -2,9 +2,9 @@
 
 #include "cli/copy/lfs.hpp"
 #include "cli/copy/report.hpp"
-#include "host/input/text.hpp"
+#include "cli/text.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 namespace {
 
 namespace fs = std::filesystem;
@@ -115,4 +115,4 @@ void SelectedInput::supply(tree::Entry& entry, std::string contents) {
   supplied_offset_ = 0;
 }
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

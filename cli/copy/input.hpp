@@ -6,7 +6,7 @@
 #include "cli/copy/selection.hpp"
 #include "protocol/tree/walker.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 /// A local file or folder, and its path in the workspace, which is empty for a folder that fills the workspace.
 struct Input {
@@ -55,4 +55,4 @@ class SelectedInput : public tree::Source {
   Repositories repositories_;
 };
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

@@ -5,7 +5,7 @@
 // Git LFS keeps a short pointer in the repository for each large file, and a filter turns one into the other. That
 // filter is set up in a user's own configuration, which a sandbox lacks, and its image may have no git-lfs either. So
 // the copy of such a repository gets a filter that needs only a shell. It uses the objects that came with the copy.
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 inline constexpr std::string_view lfs_pointer_start = "version https://git-lfs.github.com/spec/v1\n";
 
@@ -45,4 +45,4 @@ else
 fi
 )sh";
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

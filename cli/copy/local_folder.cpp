@@ -5,7 +5,7 @@
 #include "cli/copy/report.hpp"
 #include "protocol/tree/writer.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 Fd open_local_folder(const std::string& path) {
   const std::string what = "cannot write to " + (path.empty() ? "''" : path);
@@ -49,4 +49,4 @@ void LocalFolder::finish() {
     throw Error(code::conflict, listed(std::to_string(lost_) + " of the files could not be saved", failures_));
 }
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

@@ -3,7 +3,7 @@
 #include "cli/copy/repository_guard.hpp"
 #include "protocol/tree/entry.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 /// Makes the folder if it is missing, and checks that it can be written and is no part of a repository's data.
 Fd open_local_folder(const std::string& path);
@@ -26,4 +26,4 @@ class LocalFolder {
   std::size_t lost_ = 0;
 };
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

@@ -2,10 +2,11 @@
 
 #include <stop_token>
 
+#include "cli/progress.hpp"
 #include "cli/terminal.hpp"
-#include "host/input/text.hpp"
+#include "cli/text.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 /// How many items a message names. It counts the rest.
 inline constexpr std::size_t max_named = 20;
@@ -26,8 +27,8 @@ inline std::string count_of_files(std::size_t count) {
   return std::to_string(count) + (count == 1 ? " file" : " files");
 }
 
-inline void require_going(const std::stop_token& stop) {
+inline void throw_if_stopped(const std::stop_token& stop) {
   if (stop.stop_requested()) throw Error(code::unavailable, "interrupted");
 }
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

@@ -3,7 +3,7 @@
 #include "cli/copy/report.hpp"
 #include "protocol/tree/entry.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 namespace {
 
 namespace fs = std::filesystem;
@@ -68,4 +68,4 @@ bool RepositoryGuard::allows(const std::string& path) {
   return true;
 }
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

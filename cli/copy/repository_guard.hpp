@@ -5,7 +5,7 @@
 
 #include "cli/copy/git_files.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 /// Throws if a local path leads into a repository's data, by whatever name or link.
 void require_outside_git(const std::string& path);
@@ -33,4 +33,4 @@ class RepositoryGuard : public Interface {
   std::vector<std::string> new_repositories_;
 };
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

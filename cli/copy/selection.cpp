@@ -5,10 +5,10 @@
 #include <sandmoat/descriptors.hpp>
 #include <sandmoat/rules.hpp>
 
-#include "host/input/text.hpp"
+#include "cli/text.hpp"
 #include "protocol/tree/entry.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 namespace {
 
 // docs/reference/cli.md shows these lists.
@@ -27,9 +27,9 @@ bool is_among(const std::string& name, std::span<const char* const> globs) {
   return std::ranges::any_of(globs, [&](const char* glob) { return ::fnmatch(glob, name.c_str(), 0) == 0; });
 }
 
-std::vector<std::string> read_globs(const Options& options, const std::string& flag) {
+std::vector<std::string> read_globs(const std::string& flag, const std::vector<std::string>& given) {
   std::vector<std::string> globs;
-  for (std::string glob : options.list(flag)) {
+  for (std::string glob : given) {
     glob.erase(glob.find_last_not_of('/') + 1);
     if (glob.empty()) throw Error(code::invalid, "`" + flag + "` needs a name or a glob");
     if (glob.starts_with("./")) glob.erase(0, 1);
@@ -63,8 +63,8 @@ bool glob_matches(const std::string& glob, const std::string& path, const std::s
 
 }  // namespace
 
-Selection::Selection(const Options& options)
-    : excluded_(read_globs(options, "--exclude")), included_(read_globs(options, "--include")) {}
+Selection::Selection(const SelectionOptions& options)
+    : excluded_(read_globs("--exclude", options.exclude)), included_(read_globs("--include", options.include)) {}
 
 Selection Selection::for_source(const std::filesystem::path& source) const {
   namespace fs = std::filesystem;
@@ -103,4 +103,4 @@ bool is_cache_name(const std::string& name) { return is_among(name, cache_names)
 bool is_dependencies_name(const std::string& name) { return is_among(name, dependencies_names); }
 bool is_generated_marker(const std::string& name) { return name == "pyvenv.cfg" || name == "CACHEDIR.TAG"; }
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

@@ -6,7 +6,7 @@
 
 #include "cli/options.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 /// `--exclude` and `--include`. A glob without a slash matches a name at any depth. One with a slash matches a path,
 /// from its input's folder or from the workspace. A glob that matches a folder covers all that is in it.
@@ -14,7 +14,7 @@ class Selection {
  public:
   Selection() = default;
   /// Throws for a glob that is empty.
-  explicit Selection(const Options& options);
+  explicit Selection(const SelectionOptions& options);
 
   /// The same selection for an input, in which a glob may also start with the input's own path on this machine.
   [[nodiscard]] Selection for_source(const std::filesystem::path& source) const;
@@ -38,4 +38,4 @@ bool is_dependencies_name(const std::string& name);
 /// Whether a file of this name shows that its folder is a virtual environment or a cache.
 bool is_generated_marker(const std::string& name);
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

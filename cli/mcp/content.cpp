@@ -3,9 +3,9 @@
 #include <sandmoat/base64.hpp>
 #include <sandmoat/streams.hpp>
 
-#include "host/input/text.hpp"
+#include "cli/text.hpp"
 
-namespace sandmoat::host::cli::mcp {
+namespace sandmoat::cli::mcp {
 namespace {
 
 // By its first bytes, since a model's API refuses a picture that is not what it is said to be.
@@ -46,4 +46,4 @@ Json file_content(const std::string& path, std::string_view bytes, std::size_t o
                       " more bytes; call read_file with the offset " + std::to_string(next) + "]");
 }
 
-}  // namespace sandmoat::host::cli::mcp
+}  // namespace sandmoat::cli::mcp

@@ -1,18 +1,19 @@
-// `sandmoat mcp`: JSON-RPC on stdin and stdout, a message to a line.
+#include "cli/mcp/server.hpp"
+
 #include <condition_variable>
 #include <deque>
 
 #include "cli/mcp/tools.hpp"
-#include "host/input/text.hpp"
+#include "cli/terminal.hpp"
+#include "cli/text.hpp"
 
-namespace sandmoat::host::cli {
-namespace mcp {
+namespace sandmoat::cli::mcp {
 namespace {
 
 constexpr std::array<std::string_view, 4> protocol_versions{"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"};
 constexpr std::size_t max_message = 8 * MiB;
 constexpr std::size_t max_queued_calls = 100;
-constexpr std::chrono::seconds tending_interval{5};
+constexpr std::chrono::seconds run_check_interval{5};
 constexpr std::chrono::seconds last_calls_limit{30};
 
 constexpr int parse_error = -32700;
@@ -28,7 +29,7 @@ Json member(const Json& object, const char* name) {
 // Tools are called one after another on a thread of their own, so that pings and cancellations are seen meanwhile.
 class Session : public Interface {
  public:
-  explicit Session(Workplace& workplace) : workplace_(workplace), grants_(workplace.grants()) {}
+  explicit Session(ToolSandbox& sandbox) : sandbox_(sandbox), grants_(sandbox.grants()) {}
   ~Session() override {
     cancel([](const Pending& /*any*/) { return true; });
   }
@@ -36,7 +37,7 @@ class Session : public Interface {
   void take(const std::string& line) {
     bool too_deep = false;
     const auto watch_depth = [&](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-      too_deep = too_deep || depth > max_nesting;
+      too_deep = too_deep || depth > host::max_nesting;
       return !too_deep;
     };
     const Json message = Json::parse(line, watch_depth, false);
@@ -113,10 +114,10 @@ class Session : public Interface {
   void work(const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
     while (!stop.stop_requested()) {
-      const bool called = arrival_.wait_for(lock, stop, tending_interval, [&] { return !calls_.empty(); });
+      const bool called = arrival_.wait_for(lock, stop, run_check_interval, [&] { return !calls_.empty(); });
       const Pending* call = called ? &calls_.front() : nullptr;
       lock.unlock();
-      call != nullptr ? perform(*call) : tend();
+      call != nullptr ? perform(*call) : release_if_ended();
       lock.lock();
       if (called) calls_.pop_front();
     }
@@ -124,29 +125,29 @@ class Session : public Interface {
 
   void perform(const Pending& call) {
     if (call.stop.stop_requested()) return;
-    const Json result = call_tool(workplace_, call.tool, call.arguments, call.stop.get_token());
+    const Json result = call_tool(sandbox_, call.tool, call.arguments, call.stop.get_token());
     if (!call.stop.stop_requested()) send(call.id, "result", result);
   }
 
-  void tend() {
+  void release_if_ended() {
     try {
-      workplace_.tend();
+      sandbox_.release_if_ended();
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next call meets it again, and reports it.
     }
   }
 
-  Workplace& workplace_;
+  ToolSandbox& sandbox_;
   std::string grants_;
   std::mutex output_mutex_;
   std::atomic<bool> heard_ = true;
   std::mutex mutex_;
   std::condition_variable_any arrival_;
-  std::deque<Pending> calls_;  // The first is at work.
+  std::deque<Pending> calls_;  // The first is the one that is running.
   std::jthread worker_{[this](const std::stop_token& stop) { work(stop); }};
 };
 
 // Returns when the input has ended and its calls have had their time, when nobody reads the answers, or at `stop`.
-void converse(Session& session, const std::stop_token& stop) {
+void read_requests(Session& session, const std::stop_token& stop) {
   std::string line;
   std::string buffer(64 * KiB, '\0');
   const auto end_line = [&] {
@@ -171,17 +172,10 @@ void converse(Session& session, const std::stop_token& stop) {
 }
 
 }  // namespace
-}  // namespace mcp
 
-int mcp_command(const Options& options) {
-  const Interruption interruption;
-  mcp::Workplace workplace(options, interruption.token());
-  if (::isatty(STDIN_FILENO) != 0) say("waiting for an MCP client on stdin; name this command in an agent's settings");
-  {
-    mcp::Session session(workplace);
-    mcp::converse(session, interruption.token());
-  }
-  return workplace.leave() ? interruption.status().value_or(0) : status_failed;
+void serve_stdio(ToolSandbox& sandbox, const std::stop_token& stop) {
+  Session session(sandbox);
+  read_requests(session, stop);
 }
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli::mcp

@@ -8,12 +8,12 @@
 
 #include "cli/mcp/content.hpp"
 #include "cli/streams.hpp"
+#include "cli/text.hpp"
 #include "host/archive/tar.hpp"
 #include "host/input/both_ends.hpp"
-#include "host/input/text.hpp"
 #include "host/install/install.hpp"
 
-namespace sandmoat::host::cli::mcp {
+namespace sandmoat::cli::mcp {
 namespace {
 
 constexpr std::size_t max_code = 1 * MiB;
@@ -50,26 +50,26 @@ constexpr const char* descriptions = R"json({"tools": [
 ]})json";
 
 // One call of a tool.
-struct Use {
-  Workplace& workplace;
-  const Field& arguments;
+struct ToolCall {
+  ToolSandbox& sandbox;
+  const host::Field& arguments;
   const std::stop_token& stop;
   Json content = Json::array();
   std::vector<std::string> notes;
   bool failed = false;
 
-  std::string run() { return workplace.living_run(notes, stop); }
+  std::string run() { return sandbox.living_run(notes, stop); }
   /// `take` reads the answer, and starts again if that breaks off.
   void get(const std::string& target, const std::function<void(Reader&)>& take) const {
-    const Client& client = workplace.client();
+    const Client& client = sandbox.client();
     client.retry([&] { take(*client.send_once({.method = "GET", .target = target, .stop = stop}).body); }, stop);
   }
   void put(const std::string& target, const std::string& bytes) const {
     const auto send = [&] {
       StringReader body(bytes);
-      static_cast<void>(workplace.client().send_once({"PUT", target, {}, &body, stop}));
+      static_cast<void>(sandbox.client().send_once({"PUT", target, {}, &body, stop}));
     };
-    workplace.client().retry(send, stop);
+    sandbox.client().retry(send, stop);
   }
   [[nodiscard]] std::string file_path() const {
     const std::string given = arguments["path"].required(arguments["path"].text());
@@ -88,35 +88,35 @@ std::vector<std::string> interpreter_of(const std::string& language) {
   return {"sh", "-c", R"(command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0")", R"sh(eval "$(cat)")sh"};
 }
 
-void follow_code(Use& use, const std::string& process, const std::string& text) {
-  const Client& client = use.workplace.client();
+void follow_code(ToolCall& call, const std::string& process, const std::string& text) {
+  const Client& client = call.sandbox.client();
   try {
-    write_process_input(client, process, 0, text, use.stop);
+    write_process_input(client, process, 0, text, call.stop);
     client.call("DELETE", process + "/stdin");
   } catch (const Error& error) {
     if (error.code() != code::conflict) throw;  // Otherwise it has exited, and its output says why.
   }
   const auto output = [&](const char* channel) {
-    return both_ends(*read_process_output(client, process + channel, use.stop), max_shown_output).bytes;
+    return host::both_ends(*read_process_output(client, process + channel, call.stop), max_shown_output).bytes;
   };
   auto errors = std::async(std::launch::async, output, "/stderr");
-  if (const std::string out = output("/stdout"); !out.empty()) use.content.push_back(text_content(out));
-  if (const std::string err = errors.get(); !err.empty()) use.content.push_back(text_content("stderr:\n" + err));
-  const Json status = client.call("GET", process + "?wait=true", {}, use.stop);
+  if (const std::string out = output("/stdout"); !out.empty()) call.content.push_back(text_content(out));
+  if (const std::string err = errors.get(); !err.empty()) call.content.push_back(text_content("stderr:\n" + err));
+  const Json status = client.call("GET", process + "?wait=true", {}, call.stop);
   const int exit_code = status.at("exit_code");
-  use.content.push_back(text_content("exit code: " + std::to_string(exit_code)));
-  use.failed = exit_code != 0;
-  if (status.at("timed_out") == true) use.notes.emplace_back("the code was killed at its `timeout`");
-  std::ranges::move(use.workplace.obstacles(status), std::back_inserter(use.notes));
+  call.content.push_back(text_content("exit code: " + std::to_string(exit_code)));
+  call.failed = exit_code != 0;
+  if (status.at("timed_out") == true) call.notes.emplace_back("the code was killed at its `timeout`");
+  std::ranges::move(call.sandbox.refusals_and_limits(status), std::back_inserter(call.notes));
 }
 
-void run_code(Use& use) {
-  use.arguments.only({"code", "language", "timeout"});
-  const std::string text = use.arguments["code"].required(use.arguments["code"].text(max_code));
-  const auto argv = interpreter_of(use.arguments["language"].choice({"python", "shell", "node"}).value_or("python"));
-  const std::int64_t seconds = use.arguments["timeout"].integer(1, 3600).value_or(120);
-  const Client& client = use.workplace.client();
-  const std::string processes = use.run() + "/processes";
+void run_code(ToolCall& call) {
+  call.arguments.only({"code", "language", "timeout"});
+  const std::string text = call.arguments["code"].required(call.arguments["code"].text(max_code));
+  const auto argv = interpreter_of(call.arguments["language"].choice({"python", "shell", "node"}).value_or("python"));
+  const std::int64_t seconds = call.arguments["timeout"].integer(1, 3600).value_or(120);
+  const Client& client = call.sandbox.client();
+  const std::string processes = call.run() + "/processes";
   const Json started = client.call("POST", processes, {{"argv", argv}, {"timeout", seconds}, {"foreground", true}});
   const std::string process = processes + "/" + started.at("id").get<std::string>();
   const ScopeGuard removal([&] {
@@ -125,93 +125,93 @@ void run_code(Use& use) {
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): its timeout or its run's end stops it.
     }
   });
-  follow_code(use, process, text);
+  follow_code(call, process, text);
 }
 
-void read_one_file(Use& use) {
-  use.arguments.only({"path", "offset"});
-  const std::string path = use.file_path();
-  const auto offset = static_cast<std::size_t>(use.arguments["offset"].integer(0, max_shown_file).value_or(0));
-  const std::string target = use.run() + "/files/" + percent_encode(path, true);
+void read_one_file(ToolCall& call) {
+  call.arguments.only({"path", "offset"});
+  const std::string path = call.file_path();
+  const auto offset = static_cast<std::size_t>(call.arguments["offset"].integer(0, max_shown_file).value_or(0));
+  const std::string target = call.run() + "/files/" + percent_encode(path, true);
   std::string bytes;
   try {
-    use.get(target, [&](Reader& file) { bytes = read_all(&file, max_shown_file / MiB, quote(path)); });
+    call.get(target, [&](Reader& file) { bytes = read_all(&file, max_shown_file / MiB, quote(path)); });
   } catch (const Error& error) {
     if (error.code() != code::conflict) throw;
     throw Error(code::conflict, quote(path) + " is not a plain file; list_files shows what it is, or what it holds");
   }
-  use.content.push_back(file_content(path, bytes, offset));
+  call.content.push_back(file_content(path, bytes, offset));
 }
 
-void write_one_file(Use& use) {
-  use.arguments.only({"path", "content", "encoding"});
-  const std::string path = use.file_path();
-  const Field content = use.arguments["content"];
+void write_one_file(ToolCall& call) {
+  call.arguments.only({"path", "content", "encoding"});
+  const std::string path = call.file_path();
+  const host::Field content = call.arguments["content"];
   std::optional<std::string> bytes = content.required(content.bytes(SIZE_MAX));
-  if (use.arguments["encoding"].choice({"text", "base64"}) == "base64") bytes = from_base64(*bytes);
+  if (call.arguments["encoding"].choice({"text", "base64"}) == "base64") bytes = from_base64(*bytes);
   if (!bytes) content.fail("must be padded base64, as `encoding` says");
   const std::string summary = "wrote " + std::to_string(bytes->size()) + " bytes to /workspace/" + path;
-  use.put(use.run() + "/files/" + percent_encode(path, true), *bytes);
-  use.content.push_back(text_content(summary));
+  call.put(call.run() + "/files/" + percent_encode(path, true), *bytes);
+  call.content.push_back(text_content(summary));
 }
 
-void list_files(Use& use) {
-  use.arguments.only({"path"});
-  const std::string path = in_workspace(use.arguments["path"].text().value_or(""));
-  const std::string target = use.run() + "/files/" + (path.empty() ? "" : percent_encode(path, true) + "/");
-  const Json page = use.workplace.client().call("GET", target + "?limit=" + std::to_string(max_listed_files));
+void list_files(ToolCall& call) {
+  call.arguments.only({"path"});
+  const std::string path = in_workspace(call.arguments["path"].text().value_or(""));
+  const std::string target = call.run() + "/files/" + (path.empty() ? "" : percent_encode(path, true) + "/");
+  const Json page = call.sandbox.client().call("GET", target + "?limit=" + std::to_string(max_listed_files));
   std::string text;
   for (const Json& item : page.at("items")) {
     const std::string type = item.at("type");
     text += printable(item.at("name").get<std::string>());
     text += type == "folder" ? "/\n" : "\t" + (type == "file" ? item.at("size").dump() + " bytes" : type) + "\n";
   }
-  use.content.push_back(text_content(text.empty() ? "the folder is empty" : text));
-  if (!page.at("next").is_null()) use.notes.emplace_back("the folder holds more; list it with run_code");
+  call.content.push_back(text_content(text.empty() ? "the folder is empty" : text));
+  if (!page.at("next").is_null()) call.notes.emplace_back("the folder holds more; list it with run_code");
 }
 
-void show_artifacts(Use& use, Reader& archive) {
-  const auto entries = load_module<TarModule>().unpack(archive, UINT64_MAX);
+void show_artifacts(ToolCall& call, Reader& archive) {
+  const auto entries = host::load_module<host::TarModule>().unpack(archive, UINT64_MAX);
   std::size_t count = 0;
   std::size_t room = max_artifact_bytes;
   while (const auto entry = entries->next()) {
     if (entry->kind == tree::Kind::folder) continue;
     if (++count > max_shown_artifacts) {
-      use.notes.emplace_back("there are more than 50 artifacts; see list_files and read_file");
+      call.notes.emplace_back("there are more than 50 artifacts; see list_files and read_file");
       return;
     }
     const std::string path = "out/" + entry->path;
     if (entry->kind != tree::Kind::file) {
       const bool is_link = entry->kind != tree::Kind::other;
-      use.content.push_back(
+      call.content.push_back(
           text_content(printable(path + " is left out: " + (is_link ? "a link to " : "") + entry->target)));
-      use.failed = use.failed || (!is_link && entry->target != tree::special_file);
+      call.failed = call.failed || (!is_link && entry->target != tree::special_file);
       continue;
     }
     const bool fits = entry->size <= std::min(room, max_shown_file);
-    use.content.push_back(
+    call.content.push_back(
         text_content(printable(path) + ", " + std::to_string(entry->size) + (fits ? " bytes:" : " bytes: left out")));
     if (!fits || entry->size == 0) continue;
     room -= entry->size;
-    use.content.push_back(file_content(path, read_all(entries.get(), max_shown_file / MiB, quote(path))));
+    call.content.push_back(file_content(path, read_all(entries.get(), max_shown_file / MiB, quote(path))));
   }
-  if (count == 0) use.content.push_back(text_content("there is no file in /workspace/out"));
+  if (count == 0) call.content.push_back(text_content("there is no file in /workspace/out"));
 }
 
-void fetch_artifacts(Use& use) {
-  use.arguments.only({});
-  use.get(use.run() + "/artifacts?all=true", [&](Reader& archive) {
-    use.content = Json::array();
-    show_artifacts(use, archive);
+void fetch_artifacts(ToolCall& call) {
+  call.arguments.only({});
+  call.get(call.run() + "/artifacts?all=true", [&](Reader& archive) {
+    call.content = Json::array();
+    show_artifacts(call, archive);
   });
 }
 
-const std::map<std::string, void (*)(Use&)>& tools() {
-  static const std::map<std::string, void (*)(Use&)> all{{"run_code", run_code},
-                                                         {"read_file", read_one_file},
-                                                         {"write_file", write_one_file},
-                                                         {"list_files", list_files},
-                                                         {"get_artifacts", fetch_artifacts}};
+const std::map<std::string, void (*)(ToolCall&)>& tools() {
+  static const std::map<std::string, void (*)(ToolCall&)> all{{"run_code", run_code},
+                                                              {"read_file", read_one_file},
+                                                              {"write_file", write_one_file},
+                                                              {"list_files", list_files},
+                                                              {"get_artifacts", fetch_artifacts}};
   return all;
 }
 
@@ -224,17 +224,17 @@ const Json& tool_descriptions() {
 
 bool is_tool(const std::string& name) { return tools().contains(name); }
 
-Json call_tool(Workplace& workplace, const std::string& name, const Json& arguments, const std::stop_token& stop) {
-  const Field fields(arguments.is_null() ? Json::object() : arguments, {});
-  Use use{workplace, fields, stop};
+Json call_tool(ToolSandbox& sandbox, const std::string& name, const Json& arguments, const std::stop_token& stop) {
+  const host::Field fields(arguments.is_null() ? Json::object() : arguments, {});
+  ToolCall call{sandbox, fields, stop};
   try {
-    tools().at(name)(use);
+    tools().at(name)(call);
   } catch (const std::exception& error) {
-    use.failed = true;
-    use.notes.emplace_back(error.what());
+    call.failed = true;
+    call.notes.emplace_back(error.what());
   }
-  for (const std::string& note : use.notes) use.content.push_back(text_content("sandmoat: " + note));
-  return {{"content", use.content}, {"isError", use.failed}};
+  for (const std::string& note : call.notes) call.content.push_back(text_content("sandmoat: " + note));
+  return {{"content", call.content}, {"isError", call.failed}};
 }
 
-}  // namespace sandmoat::host::cli::mcp
+}  // namespace sandmoat::cli::mcp

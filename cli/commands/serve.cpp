@@ -1,0 +1,40 @@
+#include <csignal>
+#include <semaphore>
+
+#include "cli/commands/list.hpp"
+#include "cli/options.hpp"
+#include "cli/signals.hpp"
+#include "host/server/server.hpp"
+
+namespace sandmoat::cli {
+namespace {
+
+struct ServeCommand : Command {
+  host::Overrides overrides;
+
+  void declare(Flags& flags) override {
+    flags.nonempty("--listen", overrides.listen, "HOST:PORT", "Default: 127.0.0.1:7800. Port 0 takes a free one");
+    declare_config(flags, overrides);
+    declare_host(flags, overrides);
+  }
+
+  [[nodiscard]] int execute() const override {
+    std::counting_semaphore<> woken(0);
+    std::atomic<bool> stopping = false;
+    const Signals signals({SIGINT, SIGTERM, SIGHUP}, [&](int number) {
+      if (number != SIGHUP && stopping.exchange(true)) ::_exit(128 + number);
+      woken.release();
+    });
+    host::run_server(overrides, [&] {
+      woken.acquire();
+      return stopping ? host::ServerCommand::stop : host::ServerCommand::reload;
+    });
+    return 0;
+  }
+};
+
+}  // namespace
+
+CommandEntry serve_command() { return entry_for<ServeCommand>("serve", "Run the host as a server"); }
+
+}  // namespace sandmoat::cli

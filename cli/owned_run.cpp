@@ -1,0 +1,32 @@
+#include "cli/owned_run.hpp"
+
+#include "cli/progress.hpp"
+#include "cli/terminal.hpp"
+
+namespace sandmoat::cli {
+
+OwnedRun::OwnedRun(const Client& client, const Json& request) : client_(client) {
+  const Progress progress("starting the sandbox");
+  record_ = client.call("POST", "/v1/runs", request);
+}
+
+OwnedRun::~OwnedRun() {
+  try {
+    if (!kept_) client_.call("DELETE", run_path(id()));
+  } catch (const std::exception& error) {
+    say(std::string("cannot end the run: ") + error.what());
+  }
+}
+
+void OwnedRun::keep_for_results() {
+  if (client_.is_embedded()) return;
+  try {
+    if (!client_.call("GET", run_path(id()), {}, {}, RetryPolicy::brief).at("end_reason").is_null()) return;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the server is out of reach, and the run may well be alive.
+  }
+  kept_ = true;
+  say("the run is left alive, so that its results are not lost. Fetch them with `sandmoat cp " + id() +
+      ":PATH FOLDER`, and then end it with `sandmoat end " + id() + "`");
+}
+
+}  // namespace sandmoat::cli

@@ -1,0 +1,166 @@
+#include "cli/turns.hpp"
+
+#include <csignal>
+
+#include "cli/records.hpp"
+#include "cli/streams.hpp"
+#include "cli/terminal.hpp"
+#include "cli/text.hpp"
+
+namespace sandmoat::cli {
+namespace {
+
+constexpr std::size_t max_summary = 160;
+
+void write_stderr(const std::string& text) { write_all(STDERR_FILENO, text); }
+
+std::string first_line(std::string_view text) {
+  text = trim(text);
+  std::string_view line = text.substr(0, std::min(text.find('\n'), max_summary));
+  line.remove_suffix(unfinished_utf8(line));
+  return printable(line) + (line.size() < text.size() ? " ..." : "");
+}
+
+// The one argument that says most about a call.
+std::string summary_of(const std::string& input) {
+  const auto shallow = [](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) { return depth < 2; };
+  const Json arguments = Json::parse(input, shallow, false);
+  for (const char* name : {"command", "filePath", "pattern", "url", "description"}) {
+    if (arguments.contains(name) && arguments.at(name).is_string()) return first_line(plain(arguments.at(name)));
+  }
+  return first_line(input);
+}
+
+// The input of a call that waits for approval, as it will run. The event cannot be used, as it has secrets masked.
+std::optional<std::string> waiting_input(const Client& client, const std::string& run, const std::string& id) {
+  const Json items = client.call("GET", run_path(run) + "/approvals").at("items");
+  for (const Json& item : items) {
+    if (item.at("approval") == id) return plain(item.at("input"));
+  }
+  return std::nullopt;
+}
+
+class TurnPrinter {
+ public:
+  TurnPrinter(const Client& client, std::string run, TurnView view, std::stop_source stop)
+      : client_(client), run_(std::move(run)), view_(view), stop_(std::move(stop)) {}
+
+  void take(const Json& event) {
+    const std::string type = event.at("type");
+    const Json& data = event.at("data");
+    if (view_ == TurnView::events) put(event.dump(-1, ' ', true) + "\n");
+    if (view_ == TurnView::work) show(type, data);
+    if (type != "approval.requested") return;
+    try {
+      ask_approval(data);
+    } catch (const Error& error) {
+      // These two errors mean that the approval was answered elsewhere, or that its turn is over.
+      if (error.code() != code::conflict && error.code() != code::run_ended) throw;
+    }
+  }
+
+  [[nodiscard]] bool stdout_closed() const { return stdout_closed_; }
+  void end_line() {
+    if (std::exchange(mid_line_, false)) put("\n");
+  }
+
+ private:
+  // If stdout has no reader any more, this interrupts the turn. The program goes on, to save results and end the run.
+  void put(std::string_view text) {
+    const int failure = stdout_closed_ ? 0 : write_all(STDOUT_FILENO, text);
+    if (failure != 0 && failure != EPIPE) throw file_error("cannot write to stdout", failure);
+    stdout_closed_ = stdout_closed_ || failure != 0;
+    if (stdout_closed_) stop_.request_stop();
+  }
+
+  void show(const std::string& type, const Json& data) {
+    if (type == "message.delta") {
+      const std::string text = plain(data.at("text"));
+      put(printable(text, true));
+      mid_line_ = !text.ends_with('\n');
+      return;
+    }
+    if (type == "tool.started") {
+      show_on_stderr("> " + first_line(plain(data.at("tool"))) + " " + summary_of(plain(data.at("input"))));
+    }
+    if (type == "tool.finished" && data.at("succeeded") == false) {
+      show_on_stderr("  failed: " + first_line(plain(data.at("output"))));
+    }
+    if (type == "notice") show_on_stderr("sandmoat: " + first_line(plain(data.at("text"))));
+  }
+
+  void show_on_stderr(const std::string& line) {
+    end_line();
+    write_stderr(line + "\n");
+  }
+
+  void ask_approval(const Json& request) {
+    const std::string id = request.at("approval");
+    const std::string target = run_path(run_) + "/approvals/" + percent_encode(id);
+    if (::isatty(STDIN_FILENO) != 1) {
+      if (!client_.is_embedded()) {
+        if (request.value("masked", false)) say("a part of this call is masked; see it with: sandmoat approve " + run_);
+        return say("to let this call run: sandmoat approve " + run_ + " " + id);
+      }
+      client_.call("POST", target, {{"decision", "deny"}, {"message", "There is no terminal to ask at."}});
+      return;
+    }
+    const auto input = waiting_input(client_, run_, id);
+    if (!input) return;
+    ::tcflush(STDIN_FILENO, TCIFLUSH);  // What was typed before the question is no answer to it.
+    show_on_stderr("  " + printable(*input));
+    write_stderr("Allow this " + first_line(plain(request.at("tool"))) + " call? [y/N, or say what to do instead] ");
+    const auto line = read_line([&] { return stop_.stop_requested() || !waiting_input(client_, run_, id); });
+    if (!line) write_stderr("\n");
+    if (stop_.stop_requested()) return;
+    const std::string answer(trim(line.value_or("")));
+    const std::string word = lower(answer);
+    const bool yes = word == "y" || word == "yes";
+    client_.call("POST", target,
+                 {{"decision", yes ? "allow" : "deny"},
+                  {"message", yes || word == "n" || word == "no" ? "" : printable(answer.substr(0, 1000))}});
+  }
+
+  const Client& client_;
+  std::string run_;
+  TurnView view_;
+  std::stop_source stop_;
+  bool stdout_closed_ = false;
+  bool mid_line_ = false;
+};
+
+}  // namespace
+
+FollowedTurn follow_turn(const Client& client, const std::string& run, const std::string& turn, TurnView view,
+                         const std::stop_token& stop) {
+  std::stop_source stopping;
+  const std::stop_callback on_signal(stop, [&] { stopping.request_stop(); });
+  const std::stop_callback on_stop(stopping.get_token(), [&] {
+    try {
+      client.call("POST", run_path(run) + "/interrupt", {{"turn", turn}});
+    } catch (const Error& error) {
+      say(error.what());
+    }
+  });
+  TurnPrinter printer(client, run, view, stopping);
+  follow_events(client, run, run_path(run) + "/events?turn=" + turn, [&](const Json& event) {
+    printer.take(event);
+    return event.at("type") != "turn.completed";
+  });
+  Json record = client.call("GET", run_path(run) + "/turns/" + turn);
+  // An agent's answer lacks a last line feed, so add one. A script, which has an exit code, is shown exactly.
+  if (record.at("exit_code").is_null()) printer.end_line();
+  return {record, printer.stdout_closed()};
+}
+
+int report_turn(const FollowedTurn& followed) {
+  if (followed.stdout_closed) return 128 + SIGPIPE;
+  const Json& turn = followed.turn;
+  if (turn.at("truncated") == true) say("the turn's output was too long to keep in full");
+  if (turn.at("status") == "succeeded") return 0;
+  say("the turn " + std::string(turn.at("status") == "failed" ? "failed" : "was interrupted") +
+      (turn.at("error").is_null() ? "" : ": " + plain(turn.at("error"))));
+  return turn.at("exit_code").is_number() && turn.at("exit_code") != 0 ? turn.at("exit_code").get<int>() : 1;
+}
+
+}  // namespace sandmoat::cli
