@@ -4,21 +4,23 @@
 
 #include "cli/terminal.hpp"
 #include "host/rest/api.hpp"
+#include "host/server/front.hpp"
 
 namespace sandmoat::host::cli {
 
 struct EmbeddedHost::Parts {
   explicit Parts(const Config& config) : engine(config) {}
   Engine engine;
-  Api api{engine};
-  Caller caller{"uid:" + std::to_string(::getuid())};
+  Front front{engine};
+  Api api{front.api_parts()};
+  RequestHandler handler = std::bind_front(&Api::handle_as, &api, Caller{"uid:" + std::to_string(::getuid())});
 };
 
 EmbeddedHost::EmbeddedHost(const Config& config) : parts_(std::make_unique<Parts>(config)) {}
 
 EmbeddedHost::~EmbeddedHost() = default;
 
-HttpResponse EmbeddedHost::handle(const HttpRequest& request) { return parts_->api.handle_as(parts_->caller, request); }
+HttpResponse EmbeddedHost::handle(const HttpRequest& request) { return call_blocking(parts_->handler, request); }
 
 void EmbeddedHost::recover_runs() { parts_->engine.settle(); }
 

@@ -1,5 +1,7 @@
 #include "host/async/body.hpp"
 
+#include <algorithm>
+
 #include <sandmoat/streams.hpp>
 
 #include "host/async/wait.hpp"
@@ -36,10 +38,12 @@ class ReaderBody : public Body {
   explicit ReaderBody(std::shared_ptr<Reader> reader) : reader_(std::move(reader)) {}
 
   Task<std::string> next() override {
-    // A reader that fills its pieces gets larger ones, so that a download changes threads less often.
+    // A reader that fills its pieces gets larger ones, so that a download changes threads less often, and one
+    // of small files does not clear a large buffer for each.
     std::string piece(piece_size_, '\0');
     piece.resize(reader_->read(piece));
-    if (piece.size() == piece_size_) piece_size_ = std::min<std::size_t>(4 * piece_size_, 256 * KiB);
+    piece_size_ =
+        std::clamp<std::size_t>(piece.size() == piece_size_ ? 4 * piece_size_ : piece.size() + 1, 4 * KiB, 256 * KiB);
     co_return piece;
   }
 
@@ -63,8 +67,12 @@ class StreamDuplex : public Duplex {
 
 }  // namespace
 
+std::unique_ptr<Stream> blocking_stream(const std::shared_ptr<Duplex>& duplex) {
+  return std::make_unique<BlockingStream>(duplex);
+}
+
 std::unique_ptr<Reader> blocking_reader(std::shared_ptr<Body> body) {
-  if (const auto duplex = std::dynamic_pointer_cast<Duplex>(body)) return std::make_unique<BlockingStream>(duplex);
+  if (const auto duplex = std::dynamic_pointer_cast<Duplex>(body)) return blocking_stream(duplex);
   return std::make_unique<BlockingReader>(std::move(body));
 }
 

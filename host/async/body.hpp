@@ -24,6 +24,7 @@ class Duplex : public Body {
 
 /// For code that has a thread to block. It is a `Stream` if the body is a `Duplex`.
 std::unique_ptr<Reader> blocking_reader(std::shared_ptr<Body> body);
+std::unique_ptr<Stream> blocking_stream(const std::shared_ptr<Duplex>& duplex);
 
 /// Reads on whichever thread awaits it, so it is for a `Lane` or for `block_on`. It is a `Duplex` if the reader is a
 /// `Stream`.

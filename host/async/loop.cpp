@@ -16,9 +16,11 @@ namespace asio = boost::asio;
 
 class AsioLoop : public Loop {
  public:
+  explicit AsioLoop(bool dedicated) : dedicated_(dedicated) {}
   // A thread that has just posted the last step may not have left `post` yet.
   ~AsioLoop() override { const std::scoped_lock lock(posting_); }
 
+  [[nodiscard]] bool is_dedicated() const override { return dedicated_; }
   void run_one() override { context_.run_one(); }
   asio::io_context& context() override { return context_; }
 
@@ -75,6 +77,7 @@ class AsioLoop : public Loop {
     std::shared_ptr<std::function<void()>> callback;  // Emptied when its wait is given up.
   };
 
+  bool dedicated_;
   asio::io_context context_{1};
   asio::executor_work_guard<Executor> keep_running_{context_.get_executor()};
   std::mutex posting_;
@@ -84,6 +87,6 @@ class AsioLoop : public Loop {
 
 }  // namespace
 
-std::unique_ptr<Loop> make_loop() { return std::make_unique<AsioLoop>(); }
+std::unique_ptr<Loop> make_loop(bool dedicated) { return std::make_unique<AsioLoop>(dedicated); }
 
 }  // namespace sandmoat::host

@@ -20,6 +20,6 @@ class Loop : public Scheduler {
   virtual boost::asio::io_context& context() = 0;
 };
 
-std::unique_ptr<Loop> make_loop();
+std::unique_ptr<Loop> make_loop(bool dedicated = false);
 
 }  // namespace sandmoat::host

@@ -18,6 +18,8 @@ class Scheduler : public Interface {
  public:
   /// Runs `step` later, never inside this call. It must not throw.
   virtual void post(std::function<void()> step) = 0;
+  /// Whether one task has the thread to itself, as under `block_on`.
+  [[nodiscard]] virtual bool is_dedicated() const { return false; }
 
   // These two call `notify` at most once, on the thread of an event loop, and never after their result is destroyed.
   // It may only wake a task. `fd` must stay open until then, and is made non-blocking.

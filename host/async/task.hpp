@@ -133,7 +133,15 @@ Task<T> run_on(Scheduler* other, Task<T> task) {
   co_return co_await task;
 }
 
-/// A task that only calls `function`, as `run_on` needs for a call that blocks.
+/// Runs a task that may block on `lane`, unless the caller has a thread to itself already.
+template <class T>
+Task<T> offload(Scheduler* lane, Task<T> task) {
+  const Scheduler* here = co_await ThisScheduler();
+  if (here != lane && !here->is_dedicated()) co_await SwitchTo(lane);
+  co_return co_await task;
+}
+
+/// A task that only calls `function`, as `offload` needs for a call that blocks.
 template <class Function>
 Task<std::invoke_result_t<Function&>> as_task(Function function) {
   co_return function();

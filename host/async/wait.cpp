@@ -135,7 +135,7 @@ Task<> when_all(std::vector<Task<>> tasks) {
 void block_on(Task<> task) {
   // A task may call blocking code that comes here again, so each level has a loop of its own.
   thread_local std::vector<std::unique_ptr<Loop>> spare_loops;
-  if (spare_loops.empty()) spare_loops.push_back(make_loop());
+  if (spare_loops.empty()) spare_loops.push_back(make_loop(true));
   std::unique_ptr<Loop> loop = std::move(spare_loops.back());
   spare_loops.pop_back();
 

@@ -1,34 +1,12 @@
 #include "host/async/workers.hpp"
 
+#include <algorithm>
 #include <future>
 
 #include "host/async/wait.hpp"
 
 namespace sandmoat::host {
 namespace {
-
-constexpr std::int64_t max_threads(Pool pool) {
-  switch (pool) {
-    case Pool::followers:
-      return 4;
-    case Pool::urgent:
-    case Pool::timers:
-      return 16;
-    case Pool::requests:
-    case Pool::commands:
-    case Pool::records:
-      return 32;
-    case Pool::halts:
-    case Pool::removals:
-      return 64;
-    case Pool::transfers:
-    case Pool::starts:
-      return 256;
-    case Pool::turns:
-      return 1024;
-  }
-  return 0;
-}
 
 std::exception_ptr failure_of(const std::function<void()>& job) {
   try {
@@ -48,6 +26,31 @@ Task<> repeat(Duration interval, Scheduler* lane, std::function<void()> job, std
 }
 
 }  // namespace
+
+std::int64_t max_threads(Pool pool) {
+  switch (pool) {
+    case Pool::followers:
+      // One event can wake thousands of followers, and their project must not take every core for that.
+      return std::clamp(std::thread::hardware_concurrency(), 2U, 16U);
+    case Pool::timers:
+      return 16;
+    case Pool::reads:
+    case Pool::writes:
+    case Pool::commands:
+    case Pool::records:
+      return 32;
+    case Pool::urgent:
+    case Pool::halts:
+    case Pool::removals:
+      return 64;
+    case Pool::transfers:
+    case Pool::starts:
+      return 256;
+    case Pool::turns:
+      return 4096;
+  }
+  return 0;
+}
 
 Workers::Workers(std::function<void(const std::exception_ptr&)> on_error) : on_error_(std::move(on_error)) {
   for (int pool = 0; pool <= static_cast<int>(Pool::timers); ++pool) {

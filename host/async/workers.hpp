@@ -12,9 +12,10 @@
 namespace sandmoat::host {
 
 /// The pools of threads. Work that can be stuck on one thing, such as the store, has a pool apart from work that must
-/// go on meanwhile. workers.cpp has their sizes.
+/// go on meanwhile.
 enum class Pool : std::uint8_t {
-  requests,   ///< Callers' requests, between their waits.
+  reads,      ///< Callers' requests that only read, between their waits.
+  writes,     ///< Callers' other requests.
   urgent,     ///< Requests that stop something, or ask whether the server is alive.
   followers,  ///< Reads of the store for streams of events.
   transfers,  ///< Calls that pull their bytes, such as an upload of an archive or a call to a service.
@@ -26,6 +27,8 @@ enum class Pool : std::uint8_t {
   removals,   ///< Deleting sandboxes.
   timers,     ///< What `Workers::every` repeats.
 };
+
+std::int64_t max_threads(Pool pool);
 
 /// One project's share of one pool, as a place for tasks to run. They may block there.
 class Lane : public Scheduler {

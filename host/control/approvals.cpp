@@ -1,20 +1,12 @@
 #include "host/control/approvals.hpp"
 
 #include <sandmoat/random.hpp>
+#include <sandmoat/time.hpp>
 
 #include "core/grants.hpp"
-#include "host/input/text.hpp"
-#include "host/server/telemetry.hpp"
 #include "protocol/wire/mask.hpp"
 
 namespace sandmoat::host {
-
-Json resolution(const std::string& id, bool allowed, const char* reason, const std::string& message) {
-  return {{"approval", id},
-          {"decision", allowed ? "allow" : "deny"},
-          {"reason", reason},
-          {"message", message.empty() ? Json() : Json(message)}};
-}
 
 Permission Approvals::decide(const std::string& turn, const ToolCall& call, const std::stop_token& interrupt) {
   if (interrupt.stop_requested()) return {.interrupted = true};
@@ -36,24 +28,22 @@ Permission Approvals::decide(const std::string& turn, const ToolCall& call, cons
 Permission Approvals::ask(const std::string& turn, const ToolCall& call, const std::stop_token& interrupt) {
   const Duration limit = policy_->approval_timeout;
   const std::string id = random_name("ask-");
-  const Json data{{"approval", id},
-                  {"call", call.id.substr(0, 256)},
-                  {"tool", call.tool.substr(0, 256)},
-                  {"input", call.input},
-                  {"expires_at", format_time(system_now() + limit)}};
-  Json stored = data;
-  stored["input"] = wire::masked(call.input);
-  const bool masked = stored["input"] != data["input"];
-  stored["masked"] = masked;
+  const ApprovalRequested asked{id, call.id.substr(0, 256), call.tool.substr(0, 256), call.input, system_now() + limit};
+  ApprovalRequested stored = asked;
+  stored.input = wire::masked(call.input);
+  stored.masked = stored.input != asked.input;
   std::unique_lock lock(mutex_);
-  if (!run_.defer(core::Note("approval.requested", stored, "agent", turn).from_sandbox())) {
+  if (!run_.defer(note_of(stored, "agent", turn))) {
     return {.message = "This call needs approval, which cannot be asked for now."};
   }
-  const Request& request = requests_[id] = {.turn = turn, .data = data, .seen_whole = !masked};
+  Request& request = requests_[id];
+  request.shown = {asked, turn};
+  request.seen_whole = !stored.masked;
   if (!answered_.wait_for(lock, interrupt, limit, [&] { return request.outcome.has_value(); })) {
     const Permission denial{.message = "This call needs approval, and nobody gave it in time.",
                             .interrupted = interrupt.stop_requested()};
-    resolve(id, denial.interrupted ? "interrupted" : "timeout", denial, "", core::host_actor);
+    using Reason = ApprovalResolved::Reason;
+    resolve({id, false, denial.interrupted ? Reason::interrupted : Reason::timeout}, denial, core::host_actor);
   }
   Permission outcome = request.outcome.value_or(Permission());
   const auto ticket = request.ticket;
@@ -64,19 +54,16 @@ Permission Approvals::ask(const std::string& turn, const ToolCall& call, const s
 }
 
 // The mutex is held. A denial takes effect at once, and `ask` holds an allowed call until its record is stored.
-Json Approvals::resolve(const std::string& id, const char* reason, const Permission& outcome,
-                        const std::string& message, const std::string& actor) {
-  Request& request = requests_.at(id);
-  Json data = resolution(id, outcome.allowed, reason, message);
-  request.ticket = run_.defer({"approval.resolved", data, actor, request.turn});
+void Approvals::resolve(const ApprovalResolved& resolution, const Permission& outcome, const std::string& actor) {
+  Request& request = requests_.at(resolution.approval);
+  request.ticket = run_.defer(note_of(resolution, actor, request.shown.turn));
   if (!request.ticket && outcome.allowed) throw Error(code::unavailable, "the store cannot take the approval now");
   request.outcome = outcome;
   answered_.notify_all();
-  return data;
 }
 
-std::optional<Json> Approvals::answer(const std::string& id, bool allow, const std::string& message,
-                                      const std::string& actor) {
+std::optional<ApprovalResolved> Approvals::answer(const std::string& id, bool allow, const std::string& message,
+                                                  const std::string& actor) {
   std::unique_lock lock(mutex_);
   if (!requests_.contains(id) || requests_.at(id).outcome) return std::nullopt;
   if (allow && !requests_.at(id).seen_whole) {
@@ -84,19 +71,20 @@ std::optional<Json> Approvals::answer(const std::string& id, bool allow, const s
   }
   const Permission outcome{
       allow, allow ? "" : "The user refused this call." + (message.empty() ? "" : " They said: " + message)};
-  Json resolved = resolve(id, "answered", outcome, message, actor);
+  ApprovalResolved resolved{id, allow, ApprovalResolved::Reason::answered, message};
+  resolve(resolved, outcome, actor);
   const auto ticket = requests_.at(id).ticket;
   lock.unlock();
   run_.journal.await_stored(ticket, core::record_wait);
   return resolved;
 }
 
-Json Approvals::waiting() {
+std::vector<WaitingApproval> Approvals::waiting() {
   const std::scoped_lock lock(mutex_);
-  Json items = Json::array();
+  std::vector<WaitingApproval> items;
   for (auto& [id, request] : requests_) {
     request.seen_whole = true;
-    if (!request.outcome) items.emplace_back(request.data)["turn"] = request.turn;
+    if (!request.outcome) items.push_back(request.shown);
   }
   return items;
 }

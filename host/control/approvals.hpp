@@ -6,13 +6,10 @@
 
 #include <sandmoat/harness.hpp>
 
-#include "core/json.hpp"
 #include "host/control/context.hpp"
+#include "host/control/turn_calls.hpp"
 
 namespace sandmoat::host {
-
-/// The `data` of an `approval.resolved`.
-Json resolution(const std::string& id, bool allowed, const char* reason, const std::string& message);
 
 /// Decides a run's tool calls by its policy, and holds those that need an answer. Each `approval.requested` is
 /// followed by exactly one `approval.resolved`, and nothing is allowed that could not be recorded.
@@ -25,21 +22,20 @@ class Approvals {
 
   Permission decide(const std::string& turn, const ToolCall& call, const std::stop_token& interrupt);
   /// Returns the approval as it is resolved. Empty if it is not waiting.
-  std::optional<Json> answer(const std::string& id, bool allow, const std::string& message, const std::string& actor);
-  Json waiting();
+  std::optional<ApprovalResolved> answer(const std::string& id, bool allow, const std::string& message,
+                                         const std::string& actor);
+  std::vector<WaitingApproval> waiting();
 
  private:
   struct Request {
-    std::string turn;
-    Json data;
+    WaitingApproval shown;
     std::optional<Permission> outcome;
     core::Journal::Ticket ticket;  // Of its `approval.resolved`.
     bool seen_whole = false;       // Nobody may approve a call of which only a masked form was given out.
   };
 
   Permission ask(const std::string& turn, const ToolCall& call, const std::stop_token& interrupt);
-  Json resolve(const std::string& id, const char* reason, const Permission& outcome, const std::string& message,
-               const std::string& actor);
+  void resolve(const ApprovalResolved& resolution, const Permission& outcome, const std::string& actor);
 
   const RunContext& run_;
   core::ToolPolicy tools_;

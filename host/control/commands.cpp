@@ -1,138 +1,131 @@
 #include "host/control/commands.hpp"
 
 #include <csignal>
+#include <map>
 
 #include <sandmoat/time.hpp>
-
-#include "core/json.hpp"
 
 namespace sandmoat::host {
 namespace {
 
-// Long enough to hear that a command had exited in time.
+// An adopted command gets at least this long, which is enough to hear that it had exited in time.
 constexpr std::chrono::seconds least_timeout{1};
 // The guest keeps each timeout too, in case this host is suspended. It acts this much later.
 constexpr std::chrono::milliseconds guest_timeout_delay{250};
 
-core::Note started(ProcessId process, const Launch& launch) {
-  Json env = Json::array();
-  for (const auto& [name, value] : launch.command.env) env.push_back(name);
-  return {"command.started",
-          {{"process", process_name(process)},
-           {"argv", wire::abridged(launch.command.argv)},
-           {"env", env},
-           {"terminal", launch.command.rows > 0},
-           {"foreground", launch.foreground},
-           {"timeout", launch.timeout ? thousandths(launch.timeout->count()) : Json()}},
-          launch.actor};
-}
-
-core::Note failed(ProcessId process, const std::exception& error) {
-  return {"command.finished",
-          {{"process", process_name(process)}, {"exit_code", nullptr}, {"timed_out", false}, {"error", error.what()}}};
+CommandStarted start_of(ProcessId process, const Launch& launch) {
+  CommandStarted started{.process = process,
+                         .argv = wire::abridged(launch.command.argv),
+                         .terminal = launch.command.rows > 0,
+                         .foreground = launch.foreground,
+                         .timeout = launch.timeout};
+  for (const auto& [name, value] : launch.command.env) started.env.push_back(name);
+  return started;
 }
 
 }  // namespace
 
-wire::Process Commands::launch(const Launch& launch) {
+wire::Process Commands::launch(const Launch& launch, const std::string& actor) {
   const ProcessId process = run_.guest.next_id();
   {
     const std::scoped_lock lock(mutex_);
     if (closed_) throw Error(code::run_ended, "the run has ended");
-    // The guest has the same limit, but each watcher is a thread of the host's.
+    // The guest has the same limit, but the host cannot trust it to keep it.
     if (watched_.size() >= wire::max_processes) throw Error(code::limit_reached, "the run has 256 commands running");
     watched_.insert(process);
   }
   try {
+    core::Note started = note_of(start_of(process, launch), actor);
     if (launch.foreground) {
-      run_.runs.begin_work(run_.id, started(process, launch));
+      run_.runs.begin_work(run_.id, std::move(started));
     } else {
-      run_.record(started(process, launch));
+      run_.record(std::move(started));
     }
-  } catch (const std::exception&) {
+  } catch (...) {
     unwatch(process);
     throw;
   }
+  wire::Process report;
   try {
     const Duration guest_timeout = launch.timeout ? *launch.timeout + guest_timeout_delay : Duration();
-    wire::Process report = run_.guest.start(process, launch.command, guest_timeout);
-    run_.workers.post(Pool::turns, run_.project,
-                      [this, process, watched = Launch{.foreground = launch.foreground, .timeout = launch.timeout}] {
-                        watch(process, watched);
-                      });
-    return report;
+    report = run_.guest.start(process, launch.command, guest_timeout);
   } catch (const std::exception& error) {
-    finish(process, launch, failed(process, error));
+    block_on(finish({.process = process, .error = error.what()}, launch.foreground));
     throw;
   }
+  run_.workers.spawn(Pool::commands, run_.project, watch(process, launch.foreground, launch.timeout));
+  return report;
 }
 
 void Commands::adopt(RunStore& store) {
-  std::map<ProcessId, Launch> open;
-  EventQuery query{.run = run_.id, .types = {"command.started", "command.finished"}, .limit = 1000};
-  for (auto page = store.events(query).events; !page.empty(); page = store.events(query).events) {
-    for (const Event& event : page) {
-      query.after = event.seq;
-      const Json data = Json::parse(event.data);
-      const ProcessId process = std::stoull(data.at("process").get<std::string>().substr(1));
-      run_.guest.number_after(process);
-      if (event.type == "command.finished") {
-        open.erase(process);
-        continue;
-      }
-      Launch& launch = open[process] = {};
-      if (const Json timeout = data.value("timeout", Json()); timeout.is_number()) {
-        const Time due = event.time + Duration(std::llround(timeout.get<double>() * 1000));
-        launch.timeout = std::max<Duration>(due - system_now(), least_timeout);
-      }
-    }
-  }
-  const std::scoped_lock lock(mutex_);
-  for (const auto& entry : open) {
-    watched_.insert(entry.first);
-    run_.workers.post(Pool::turns, run_.project, [this, entry] { watch(entry.first, entry.second); });
+  std::map<ProcessId, std::optional<Duration>> timeouts;  // Of the commands that have no end.
+  for_each_event(store, {.run = run_.id, .types = {CommandStarted::type, CommandFinished::type}, .limit = 1000},
+                 [&](const Event& event) {
+                   if (const auto finished = data_if<CommandFinished>(event)) timeouts.erase(finished->process);
+                   const auto started = data_if<CommandStarted>(event);
+                   if (!started) return;
+                   run_.guest.number_after(started->process);
+                   std::optional<Duration>& left = timeouts[started->process];
+                   if (started->timeout) {
+                     left = std::max<Duration>(event.time + *started->timeout - system_now(), least_timeout);
+                   }
+                 });
+  for (const auto& [process, timeout] : timeouts) {
+    if (const std::scoped_lock lock(mutex_); !watched_.insert(process).second) continue;
+    run_.workers.spawn(Pool::commands, run_.project, watch(process, false, timeout));
   }
 }
 
-void Commands::watch(ProcessId process, const Launch& launch) {
-  std::optional<core::Note> note;
+Task<> Commands::watch(ProcessId process, bool foreground, std::optional<Duration> timeout) {
+  CommandFinished end;
   try {
-    auto report = run_.guest.wait_for(process, launch.timeout.value_or(Link::forever), {});
-    const bool late = !report || (launch.timeout && report->timed_out);
-    if (late) {
-      const std::scoped_lock lock(mutex_);
-      if (timed_out_.size() == wire::max_processes) timed_out_.erase(timed_out_.begin());
-      timed_out_.insert(process);
-    }
-    if (!report) {
-      run_.guest.signal(process, SIGKILL);
-      report = run_.guest.final_report(process, {});
-    }
-    const Json data{{"process", process_name(process)}, {"exit_code", report->status.exit_code}, {"timed_out", late}};
-    note = core::Note("command.finished", data).from_sandbox();
+    end = co_await await_end(process, timeout);
   } catch (const std::exception& error) {
-    if (left_) return unwatch(process);
-    note = failed(process, error);
+    if (left_) co_return unwatch(process);
+    end.process = process;
+    end.error = error.what();
   }
-  finish(process, launch, *note);
+  co_await finish(std::move(end), foreground);
 }
 
-void Commands::finish(ProcessId process, const Launch& launch, const core::Note& note) {
-  run_.finish_work(note, launch.foreground);
-  unwatch(process);
+Task<CommandFinished> Commands::await_end(ProcessId process, std::optional<Duration> timeout) {
+  std::optional<wire::Process> report = co_await run_.guest.await_exit(process, timeout.value_or(forever), {});
+  CommandFinished end;
+  end.process = process;
+  end.timed_out = !report || (timeout && report->timed_out);
+  if (end.timed_out) {
+    const std::scoped_lock lock(mutex_);
+    if (timed_out_.size() == wire::max_processes) timed_out_.erase(timed_out_.begin());
+    timed_out_.insert(process);
+  }
+  if (!report) {
+    run_.guest.signal(process, SIGKILL);
+    report = co_await run_.guest.final_report(process, {});
+  }
+  end.exit_code = report->status.exit_code;
+  co_return end;
+}
+
+Task<> Commands::finish(CommandFinished end, bool foreground) {
+  core::Note note = note_of(end);
+  co_await run_.finish_work(std::move(note), foreground);
+  unwatch(end.process);
 }
 
 void Commands::unwatch(ProcessId process) {
   const std::scoped_lock lock(mutex_);
   watched_.erase(process);
-  changed_.notify_all();
+  unwatched_.notify_all();
 }
 
-wire::Process Commands::wait(ProcessId process, const std::stop_token& stop, Duration record_limit) {
-  wire::Process report = run_.guest.final_report(process, stop);
-  std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, stop, record_limit, [&] { return !watched_.contains(process); });
-  return report;
+Task<wire::Process> Commands::wait(ProcessId process, std::stop_token stop, Duration record_limit) {
+  wire::Process report = co_await run_.guest.final_report(process, stop);
+  const std::function<bool()> is_recorded = [this, process] {
+    const std::scoped_lock lock(mutex_);
+    return !watched_.contains(process);
+  };
+  co_await unwatched_.wait_until(is_recorded, record_limit, stop);
+  co_return report;
 }
 
 bool Commands::timed_out(ProcessId process) {
@@ -141,9 +134,11 @@ bool Commands::timed_out(ProcessId process) {
 }
 
 void Commands::close() {
-  std::unique_lock lock(mutex_);
-  closed_ = true;
-  changed_.wait(lock, [this] { return watched_.empty(); });
+  block_on(unwatched_.wait_until([this] {
+    const std::scoped_lock lock(mutex_);
+    closed_ = true;
+    return watched_.empty();
+  }));
 }
 
 }  // namespace sandmoat::host

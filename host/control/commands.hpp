@@ -1,33 +1,23 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
-#include <map>
 #include <mutex>
 #include <optional>
 #include <set>
 
 #include "host/control/context.hpp"
+#include "host/control/launch.hpp"
 
 namespace sandmoat::host {
 
-struct Launch {
-  Command command;
-  bool foreground = false;  ///< The run is `running` for as long as it does.
-  std::optional<Duration> timeout;
-  std::string actor;
-};
-
-inline std::string process_name(ProcessId id) { return "p" + std::to_string(id); }
-
-/// The commands that callers start in one run. Each is recorded, and watched until it exits or times out.
+/// The commands that callers start in one run. Each is recorded, and a task watches it until it exits or times out.
 class Commands {
  public:
   explicit Commands(RunContext run) : run_(std::move(run)) {}
 
-  wire::Process launch(const Launch& launch);
-  /// Returns when the process has exited and that is on record, or the record has taken `record_limit`.
-  wire::Process wait(ProcessId process, const std::stop_token& stop, Duration record_limit = core::longest_life);
+  wire::Process launch(const Launch& launch, const std::string& actor);
+  /// Ends when the process has exited and that is on record, or the record has taken `record_limit`.
+  Task<wire::Process> wait(ProcessId process, std::stop_token stop, Duration record_limit = forever);
   [[nodiscard]] bool timed_out(ProcessId process);
   /// Watches the commands whose end the host before this one did not see. They no longer keep the run `running`.
   void adopt(RunStore& store);
@@ -37,13 +27,14 @@ class Commands {
   void close();
 
  private:
-  void watch(ProcessId process, const Launch& launch);
-  void finish(ProcessId process, const Launch& launch, const core::Note& note);
+  Task<> watch(ProcessId process, bool foreground, std::optional<Duration> timeout);
+  Task<CommandFinished> await_end(ProcessId process, std::optional<Duration> timeout);
+  Task<> finish(CommandFinished end, bool foreground);
   void unwatch(ProcessId process);
 
   RunContext run_;
   std::mutex mutex_;
-  std::condition_variable_any changed_;
+  Condition unwatched_;
   bool closed_ = false;
   std::atomic<bool> left_ = false;
   std::set<ProcessId> watched_;

@@ -5,28 +5,12 @@
 #include <mutex>
 #include <optional>
 
+#include <sandmoat/fair_share.hpp>
 #include <sandmoat/harness.hpp>
 
 #include "host/control/approvals.hpp"
 
 namespace sandmoat::host {
-
-/// What a turn has said so far. That is its text, if it is cut off before its harness gives an answer.
-class TextSoFar {
- public:
-  void add_delta(std::string_view text);
-  /// A message repeats the deltas since the one before it, and the next delta starts another.
-  void add_message(std::string_view text);
-  /// The latest message, whole or not. Of a long one, it is the end.
-  [[nodiscard]] std::string text() const;
-
- private:
-  std::string text_;
-  bool whole_ = false;
-};
-
-/// The `turn.completed` of a turn. The text and the error must be within the limit of an event.
-core::Note turn_completed(const std::string& turn, const TurnResult& result, bool truncated);
 
 /// The prompts of one run, delivered to its harness in order. A turn's events are its only record, and each
 /// `turn.queued` is followed by exactly one `turn.completed`.
@@ -34,9 +18,10 @@ class Turns {
  public:
   static constexpr std::size_t max_queued = 100;
 
-  Turns(RunContext run, const core::Run& record, const core::CurrentPolicy& policy,
+  /// A harness blocks a thread for the whole of a turn. `threads` counts those of all runs.
+  Turns(RunContext run, const core::Run& record, const core::CurrentPolicy& policy, FairShare& threads,
         std::unique_ptr<HarnessSession> session)
-      : run_(std::move(run)), approvals_(run_, record, policy), session_(std::move(session)) {}
+      : run_(std::move(run)), approvals_(run_, record, policy), threads_(threads), session_(std::move(session)) {}
 
   /// Returns the turn's id once the prompt is stored.
   std::string submit(std::string prompt, const std::string& actor);
@@ -58,12 +43,14 @@ class Turns {
 
   RunContext run_;
   Approvals approvals_;
+  FairShare& threads_;
   std::unique_ptr<HarnessSession> session_;
   std::mutex submitting_;  // Keeps the queue in the order of its events. It is taken before `mutex_`.
   std::mutex mutex_;       // Never held across a call to the store.
   std::condition_variable emptied_;
   bool stopped_ = false;
-  std::deque<Turn> queue_;  // The front one is at work.
+  std::deque<Turn> queue_;            // The front one is at work.
+  std::weak_ptr<ScopeGuard> thread_;  // Its place in `threads_`, which lasts while the queue is being worked on.
 };
 
 }  // namespace sandmoat::host

@@ -70,20 +70,19 @@ void Workloads::attach(const core::Run& run) {
 }
 
 void Workloads::resume(const core::Run& run) {
-  Orphans(parts_.store, parts_.journal, run).close_turns();
+  close_orphaned_turns(parts_.store, parts_.journal, run);
   require(run.sandbox)->commands->adopt(parts_.store);
 }
 
 void Workloads::close_orphans(const core::Run& run) {
-  const Orphans orphans(parts_.store, parts_.journal, run);
-  orphans.close_commands();
-  orphans.close_turns();
+  close_orphaned_commands(parts_.store, parts_.journal, run);
+  close_orphaned_turns(parts_.store, parts_.journal, run);
 }
 
 void Workloads::put_to_work(Workload& workload, const core::Run& run) {
   const RunContext context{run.project, run.id, *workload.guest, parts_.runs, parts_.journal, parts_.workers};
   workload.commands = std::make_unique<Commands>(context);
-  workload.turns = std::make_unique<Turns>(context, run, parts_.policy, std::move(workload.session));
+  workload.turns = std::make_unique<Turns>(context, run, parts_.policy, turn_threads_, std::move(workload.session));
 }
 
 void Workloads::keep(const std::string& sandbox, std::shared_ptr<Workload> workload) {

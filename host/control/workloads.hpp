@@ -72,6 +72,7 @@ class Workloads : public core::Workloads {
   void keep(const std::string& sandbox, std::shared_ptr<Workload> workload);
 
   Parts parts_;
+  FairShare turn_threads_{max_threads(Pool::turns)};
   std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Workload>> workloads_;
 };

@@ -11,27 +11,46 @@ struct BothEnds {
   bool truncated = false;
 };
 
-/// Reads all of `output`, and returns at most `limit` bytes of it. Of a longer output it keeps the start and the end,
-/// where an error usually is, with a line between them that says how much is missing.
-inline BothEnds both_ends(Reader& output, std::size_t limit) {
-  const std::size_t head = limit / 2;
-  std::string kept;
-  std::uint64_t total = 0;
-  const auto shorten_to = [&](std::size_t size) { kept.erase(head, kept.size() - size); };
-  for_each_piece(output, [&](std::string_view piece) {
-    total += piece.size();
-    // Shortening moves the end, so it waits until there is a good deal to drop.
-    if (kept.append(piece).size() > limit + head) shorten_to(limit);
-  });
-  if (total <= limit) return {std::move(kept), false};
+/// Keeps at most `limit` bytes of an output. Of a longer one it keeps the start and the end, where an error usually is,
+/// with a line between them that says how much is missing.
+class BothEndsBuffer {
+ public:
+  explicit BothEndsBuffer(std::size_t limit) : limit_(limit), head_(limit / 2) {}
 
-  const auto mark_for = [](std::uint64_t missing) { return "\n[" + std::to_string(missing) + " bytes left out]\n"; };
-  // The mark takes room too, which can add a digit to its own number.
-  std::string mark;
-  for (int pass = 0; pass < 3; ++pass) mark = mark_for(total - limit + mark.size());
-  shorten_to(limit - mark.size());
-  kept.insert(head, mark);
-  return {std::move(kept), true};
+  [[nodiscard]] std::size_t size() const { return kept_.size(); }
+
+  void add(std::string_view piece) {
+    total_ += piece.size();
+    // Shortening moves the end, so it waits until there is a good deal to drop.
+    if (kept_.append(piece).size() > limit_ + head_) shorten_to(limit_);
+  }
+
+  BothEnds finish() && {
+    if (total_ <= limit_) return {std::move(kept_), false};
+    // The mark takes room too, which can add a digit to its own number.
+    std::string mark;
+    for (int pass = 0; pass < 3; ++pass) {
+      mark = "\n[" + std::to_string(total_ - limit_ + mark.size()) + " bytes left out]\n";
+    }
+    shorten_to(limit_ - mark.size());
+    kept_.insert(head_, mark);
+    return {std::move(kept_), true};
+  }
+
+ private:
+  void shorten_to(std::size_t size) { kept_.erase(head_, kept_.size() - size); }
+
+  std::size_t limit_;
+  std::size_t head_;
+  std::string kept_;
+  std::uint64_t total_ = 0;
+};
+
+/// Reads all of `output`.
+inline BothEnds both_ends(Reader& output, std::size_t limit) {
+  BothEndsBuffer buffer(limit);
+  for_each_piece(output, [&](std::string_view piece) { buffer.add(piece); });
+  return std::move(buffer).finish();
 }
 
 }  // namespace sandmoat::host

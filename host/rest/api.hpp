@@ -1,54 +1,44 @@
 #pragma once
 
-#include <atomic>
-#include <mutex>
-#include <set>
-
-#include <sandmoat/http_helpers.hpp>
+#include <sandmoat/fair_share.hpp>
 
 #include "host/rest/idempotency.hpp"
 
 namespace sandmoat::host {
 
-/// Who makes a request.
-struct Caller {
-  std::string actor;
-  std::string project;  ///< Empty for an administrator.
-
-  [[nodiscard]] bool is_admin() const { return project.empty(); }
-  [[nodiscard]] bool sees(const std::string& other) const { return is_admin() || project == other; }
-};
-
-struct Call;
-struct Route;
-
 /// The HTTP API, apart from any socket. The server puts it on the network, and an embedded command calls it directly.
+/// Each of the three ways in is a `RequestHandler`.
 class Api {
  public:
   /// With `has_peers`, a call for another replica's run is passed on to that one.
-  explicit Api(Engine& engine, bool has_peers = false) : engine_(engine), has_peers_(has_peers) {}
+  explicit Api(const ApiParts& parts, bool has_peers = false);
 
-  void set_admin_keys(const std::vector<std::string>& keys);
-
-  /// Answers a request from the network, which must carry a key. Never throws.
-  HttpResponse handle(const HttpRequest& request);
+  /// Answers a request from the network, which must carry a key.
+  Task<Response> handle(Request request);
   /// The same for one that another replica has passed on, which is not passed on again.
-  HttpResponse handle_from_peer(const HttpRequest& request);
+  Task<Response> handle_from_peer(Request request);
   /// Answers a request of this process's own.
-  HttpResponse handle_as(const Caller& caller, const HttpRequest& request);
+  Task<Response> handle_as(Caller caller, Request request);
 
  private:
-  HttpResponse answer(const HttpRequest& request, const Caller* known, bool passed_on);
-  HttpResponse dispatch(const HttpRequest& request, const Caller* known, bool passed_on, const Route*& matched);
-  Caller authenticate(const HttpRequest& request);
-  HttpResponse perform(const Route& route, Call& call, bool passed_on);
+  enum class Origin : std::uint8_t { network, peer, this_process };
+  struct Exchange;
 
-  Engine& engine_;
+  // A request passes through these in order.
+  Task<Response> answer(Request request, Origin origin, Caller caller);
+  Task<Response> schedule(Exchange* exchange);
+  Task<Response> admit(Exchange* exchange);
+  Task<Response> guard(Exchange* exchange);
+  Task<Response> perform(Exchange* exchange);
+
+  [[nodiscard]] std::string share_of(const Caller& caller, const RouteMatch& match) const;
+  ScopeGuard take_place(const Route& route, const std::string& share);
+
+  ApiParts parts_;
   bool has_peers_;
-  Idempotency idempotency_{engine_};
-  std::mutex mutex_;
-  std::set<std::string> admin_hashes_;
-  std::atomic<int> waiting_ = 0;
+  Idempotency idempotency_{parts_};
+  FairShare descriptors_;
+  MemoryBudget request_bodies_{256 * MiB};
 };
 
 }  // namespace sandmoat::host

@@ -10,20 +10,20 @@ constexpr const char* console_policy =
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; base-uri 'none'; "
     "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 
-HttpResponse installed_file(const std::string& name, const char* type) {
+Response installed_file(const std::string& name, const char* type) {
   auto text = read_file(helper_dir() + "/console/" + name, 1 * MiB);
   if (!text) throw Error(code::not_found, "the console has no file " + quote(name));
-  return text_response(std::move(*text), type);
+  return plain_response(std::move(*text), type);
 }
 
-HttpResponse console_page(const Call& /*call*/) {
-  HttpResponse response = installed_file("index.html", "text/html; charset=utf-8");
+Response console_page(const Call& /*call*/) {
+  Response response = installed_file("index.html", "text/html; charset=utf-8");
   response.headers["content-security-policy"] = console_policy;
   response.headers["cross-origin-opener-policy"] = "same-origin";
   return response;
 }
 
-HttpResponse console_file(const Call& call) {
+Response console_file(const Call& call) {
   constexpr std::array<std::pair<std::string_view, const char*>, 3> types{
       {{".js", "text/javascript; charset=utf-8"}, {".css", "text/css; charset=utf-8"}, {".svg", "image/svg+xml"}}};
   const std::string& name = call.params.at("file");
@@ -39,8 +39,8 @@ HttpResponse console_file(const Call& call) {
 
 std::vector<Route> console_routes() {
   return {
-      {"GET", "/", console_page, {}, Route::page},
-      {"GET", "/console/{file}", console_file},
+      {"GET", "/", console_page, {}, {.access = Access::anyone, .urgent = true, .sets_policy = true}},
+      {"GET", "/console/{file}", console_file, {}, {.access = Access::anyone, .urgent = true}},
   };
 }
 

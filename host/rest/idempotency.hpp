@@ -7,9 +7,7 @@
 #include <set>
 #include <string>
 
-#include <sandmoat/http_helpers.hpp>
-
-#include "host/server/engine.hpp"
+#include "host/rest/stored_answer.hpp"
 
 namespace sandmoat::host {
 
@@ -20,31 +18,43 @@ class Idempotency {
  public:
   static constexpr std::chrono::hours lifetime{24};
 
-  explicit Idempotency(Engine& engine) : engine_(engine) {}
+  explicit Idempotency(const ApiParts& parts) : parts_(parts) {}
 
-  struct Request {
-    std::string scope;  ///< The project, or empty for the making of one.
-    std::string key;
-    std::string fingerprint;  ///< Of the route and the body.
-    /// It makes a run. That can be taken up again after a crash, as the run's id is chosen with the receipt.
-    bool creates_run = false;
-    std::stop_token stop;
-    bool in_memory = false;  ///< It must not wait for the store. This host remembers the latest such answers.
-  };
-  /// Calls `perform` with the id for a new run, or waits for the first request with this key and repeats its answer.
-  HttpResponse once(const Request& request, const std::function<HttpResponse(const std::string& run)>& perform);
+  /// It is given the id for a run, if the call makes one.
+  using Perform = std::function<Task<Response>(const std::string& new_run)>;
+  /// Calls `perform`, or waits for the first request with this key and repeats its answer. The call's body must have
+  /// been read.
+  Task<Response> once(const Route* route, const Call* call, Perform perform);
 
  private:
-  HttpResponse carry_out(const std::string& key, const Receipt& pending, const std::function<HttpResponse()>& perform);
-  HttpResponse repeat(const std::string& key, const Receipt& receipt);
-  HttpResponse once_in_memory(const std::string& key, const std::string& id, const std::string& fingerprint,
-                              const std::function<HttpResponse()>& perform);
+  struct Attempt {
+    const Route* route = nullptr;
+    const Call* call = nullptr;
+    Perform perform;
+    std::string project;
+    std::string key;
+    std::string id;           // Of its receipt.
+    std::string fingerprint;  // Of the target and the body.
+  };
+  struct Remembered {
+    std::string id;
+    std::string fingerprint;
+    StoredAnswer answer;
+  };
 
-  Engine& engine_;
+  Task<Response> once_in_store(const Attempt* attempt);
+  Task<Response> carry_out(const Attempt* attempt, Receipt pending, Json state);
+  void store_answer(const Attempt& attempt, const Receipt& pending, Json state, const StoredAnswer& answer);
+  StoredAnswer stored_answer(const Attempt& attempt, const Receipt& receipt, const Json& state);
+  Task<Response> once_in_memory(const Attempt* attempt);
+  Task<Response> repeat(const Attempt* attempt, StoredAnswer answer);
+
+  const ApiParts& parts_;
   std::mutex mutex_;
   std::set<std::string> in_flight_;
-  std::deque<Receipt> in_memory_;
-  std::map<std::string, std::pair<Time, std::string>> secret_bodies_;  // Answers that hold a key are never stored.
+  Condition landed_;
+  std::deque<Remembered> in_memory_;  // The latest answers of the routes that must not wait for the store.
+  std::map<std::string, std::pair<Time, std::string>> secret_bodies_;  // Answers that hold a secret are never stored.
 };
 
 }  // namespace sandmoat::host

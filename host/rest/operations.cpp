@@ -4,39 +4,35 @@
 namespace sandmoat::host {
 namespace {
 
-HttpResponse healthz(const Call& /*call*/) { return json_response({{"status", "ok"}}); }
+Response healthz(const Call& /*call*/) { return json_response({{"status", "ok"}}); }
 
 // Anyone may ask, so the cause goes to the log alone.
-HttpResponse readyz(const Call& call) {
-  if (!call.engine.readiness().is_ready()) throw Error(code::unavailable, "the store cannot be used");
-  return healthz(call);
+Task<Response> readyz(const Call* call) {
+  const bool ready = co_await call->parts.operations.is_ready();
+  if (!ready) throw Error(code::unavailable, "the store cannot be used");
+  co_return healthz(*call);
 }
 
-HttpResponse metrics(const Call& call) {
-  auto counts = call.engine.runs().census();
-  for (const std::string_view name : core::state_names) {
-    const auto state = core::state_named(name);
-    if (!state || state == core::State::deleted) continue;
-    call.engine.telemetry().set("runs", {{"state", std::string(name)}}, static_cast<double>(counts[*state]));
-  }
-  return text_response(call.engine.telemetry().metrics(), "text/plain; version=0.0.4; charset=utf-8");
+Response metrics(const Call& call) {
+  return plain_response(call.parts.operations.metrics(call.admin().census()),
+                        "text/plain; version=0.0.4; charset=utf-8");
 }
 
-HttpResponse openapi(const Call& /*call*/) {
+Response openapi(const Call& /*call*/) {
   const std::string path = helper_dir() + "/openapi.json";
   auto document = read_file(path, 16 * MiB);
   if (!document) throw Error(code::internal, "the API's description is not installed");
-  return text_response(std::move(*document), "application/json");
+  return plain_response(std::move(*document), "application/json");
 }
 
 }  // namespace
 
 std::vector<Route> operation_routes() {
   return {
-      {"GET", "/healthz", healthz},
-      {"GET", "/readyz", readyz},
-      {"GET", "/metrics", metrics, {}, Route::admin},
-      {"GET", "/openapi.json", openapi},
+      {"GET", "/healthz", healthz, {}, {.access = Access::anyone, .urgent = true}},
+      {"GET", "/readyz", readyz, {}, {.access = Access::anyone, .urgent = true}},
+      {"GET", "/metrics", metrics, {}, {.access = Access::admin_key, .urgent = true}},
+      {"GET", "/openapi.json", openapi, {}, {.access = Access::anyone, .urgent = true}},
   };
 }
 

@@ -7,21 +7,50 @@ namespace {
 
 constexpr Duration halt_limit = std::chrono::seconds(2);
 
-class OutputReader : public PieceReader {
+class OutputBody : public Body {
  public:
-  explicit OutputReader(std::unique_ptr<Link> link) : link_(std::move(link)) {}
+  explicit OutputBody(std::unique_ptr<Link> link) : link_(std::move(link)) {}
 
- protected:
-  std::string next_piece() override {
-    wire::Frame frame = link_->receive();
-    if (frame.type == wire::Type::done) return "";
+  Task<std::string> next() override {
+    wire::Frame frame = co_await link_->async_receive();
+    if (frame.type == wire::Type::done) co_return "";
     if (frame.type != wire::Type::data || frame.payload.empty()) throw wire::malformed();
-    return std::move(frame.payload);
+    co_return std::move(frame.payload);
   }
 
  private:
   std::unique_ptr<Link> link_;
 };
+
+class PortConnection : public Duplex {
+ public:
+  explicit PortConnection(std::unique_ptr<Link> link) : link_(std::move(link)) {}
+
+  Task<std::string> next() override { return link_->async_read_raw(); }
+  Task<> write(std::string bytes) override { return link_->async_write_raw(std::move(bytes)); }
+  Task<> close_write() override { co_return link_->close_write(); }
+
+ private:
+  std::unique_ptr<Link> link_;
+};
+
+Task<> send_entry(Link* link, tree::Entry entry, Body* contents) {
+  const wire::Entry message{std::move(entry)};
+  co_await link->async_send(wire::frame(message));
+  while (contents != nullptr && message.entry.kind == tree::Kind::file) {
+    const std::string piece = co_await contents->next();
+    if (piece.empty()) break;
+    for (std::size_t sent = 0; sent < piece.size(); sent += wire::chunk_size) {
+      co_await link->async_send(wire::frame(wire::Type::data, std::string_view(piece).substr(sent, wire::chunk_size)));
+    }
+  }
+}
+
+Task<> finish_upload(Link* link) {
+  co_await link->async_send(wire::frame(wire::Type::done, ""));
+  const wire::Frame answer = co_await link->async_receive();
+  wire::decode<wire::Done>(answer);
+}
 
 class TreeReader : public tree::Source {
  public:
@@ -171,50 +200,54 @@ wire::Process GuestClient::report(ProcessId process) {
   return about(process, call<wire::Process>(wire::Inspect{process}));
 }
 
-wire::Process GuestClient::final_report(ProcessId process, const std::stop_token& stop) {
-  auto status = wait_for(process, Link::forever, stop);
-  if (!status) throw wire::malformed();
-  return std::move(*status);
+Task<wire::Process> GuestClient::final_report(ProcessId process, std::stop_token stop) {
+  std::optional<wire::Process> last = co_await await_exit(process, forever, std::move(stop));
+  if (!last) throw wire::malformed();
+  co_return std::move(*last);
 }
 
-std::optional<wire::Process> GuestClient::wait_for(ProcessId process, Duration limit, const std::stop_token& stop) {
+Task<std::optional<wire::Process>> GuestClient::await_exit(ProcessId process, Duration limit, std::stop_token stop) {
   const auto link = open(stop);
   link->send(wire::Inspect{process, true});
-  if (!link->has_news(limit)) return std::nullopt;
-  return about(process, link->expect<wire::Process>());
+  const bool exited = co_await link->await_news(limit);
+  if (!exited) co_return std::nullopt;
+  const wire::Frame answer = co_await link->async_receive();
+  co_return about(process, wire::decode<wire::Process>(answer));
 }
 
-std::unique_ptr<Reader> GuestClient::output(const wire::Read& request, const std::stop_token& stop) {
+std::unique_ptr<Body> GuestClient::open_output(const wire::Read& request, const std::stop_token& stop) {
   auto link = open(stop);
   link->send(request);
   link->expect<wire::Done>();
-  if (request.follow) link->set_timeout(Link::forever);
-  return std::make_unique<OutputReader>(std::move(link));
+  if (request.follow) link->set_timeout(forever);
+  return std::make_unique<OutputBody>(std::move(link));
 }
 
-bool GuestClient::write_input_at(ProcessId process, std::uint64_t offset, std::string_view bytes,
-                                 const std::stop_token& stop) {
+Task<bool> GuestClient::write_input_at(ProcessId process, std::uint64_t offset, std::string_view bytes,
+                                       std::stop_token stop) {
   const auto link = open(stop);
-  link->set_timeout(Link::forever);
+  link->set_timeout(forever);
   try {
     for (std::size_t sent = 0; sent < bytes.size(); sent += wire::chunk_size) {
       const std::uint64_t place = offset == wire::Input::at_the_end ? offset : offset + sent;
-      link->send(wire::Input{process, std::string(bytes.substr(sent, wire::chunk_size)), place});
-      link->expect<wire::Done>();
+      const wire::Input input{process, std::string(bytes.substr(sent, wire::chunk_size)), place};
+      co_await link->async_send(wire::frame(input));
+      const wire::Frame answer = co_await link->async_receive();
+      wire::decode<wire::Done>(answer);
     }
-    return true;
   } catch (const Error& error) {
-    if (error.code() == code::conflict) return false;
+    if (error.code() == code::conflict) co_return false;
     throw;
   }
+  co_return true;
 }
 
-std::unique_ptr<Stream> GuestClient::dial(std::uint16_t port, const std::stop_token& stop) {
+std::unique_ptr<Duplex> GuestClient::open_port(std::uint16_t port, const std::stop_token& stop) {
   auto link = open(stop);
   link->send(wire::Dial{port});
   link->expect<wire::Done>();
-  link->set_timeout(Link::forever);
-  return link;
+  link->set_timeout(forever);
+  return std::make_unique<PortConnection>(std::move(link));
 }
 
 std::unique_ptr<tree::Source> GuestClient::get(const wire::Get& request, const std::stop_token& stop) {
@@ -223,17 +256,19 @@ std::unique_ptr<tree::Source> GuestClient::get(const wire::Get& request, const s
   return std::make_unique<TreeReader>(std::move(link), request);
 }
 
-void GuestClient::put(const std::string& folder, tree::Source& entries) {
+Task<> GuestClient::put(std::string folder, tree::Source* entries) {
   const auto link = open();
   link->send(wire::Put{folder});
-  while (const auto entry = entries.next()) {
-    link->send(wire::Entry{*entry});
-    if (entry->kind == tree::Kind::file) {
-      for_each_piece(entries, [&](std::string_view bytes) { link->send_data(bytes); });
-    }
-  }
-  link->send(wire::Done{});
-  link->expect<wire::Done>();
+  const std::unique_ptr<Body> contents = body_of(borrowed<Reader>(*entries));
+  while (auto entry = entries->next()) co_await send_entry(link.get(), std::move(*entry), contents.get());
+  co_await finish_upload(link.get());
+}
+
+Task<> GuestClient::put_one(tree::Entry entry, Body* contents) {
+  const auto link = open();
+  link->send(wire::Put{});
+  co_await send_entry(link.get(), std::move(entry), contents);
+  co_await finish_upload(link.get());
 }
 
 }  // namespace sandmoat::host

@@ -8,12 +8,15 @@
 #include <sandmoat/guest.hpp>
 #include <sandmoat/runtime.hpp>
 
+#include "host/async/body.hpp"
+#include "host/async/wait.hpp"
 #include "host/sandbox/link.hpp"
 #include "host/sandbox/listings.hpp"
 
 namespace sandmoat::host {
 
-/// The host's side of the guest protocol, for one sandbox.
+/// The host's side of the guest protocol, for one sandbox. What the guest answers at once is a call that blocks, and
+/// what depends on the agent's code or on a client is a `Task`.
 class GuestClient : public Guest {
  public:
   /// `timeout` is how long the guest may take over what does not depend on the agent's code.
@@ -32,6 +35,8 @@ class GuestClient : public Guest {
   void halt(bool for_good);
   /// Breaks every call that is under way, and fails those to come.
   void release() { released_.request_stop(); }
+  /// Fires with `release`.
+  [[nodiscard]] std::stop_token released() const { return released_.get_token(); }
   wire::Health health();
   /// By its last sign of life.
   [[nodiscard]] std::optional<Usage> usage() const;
@@ -46,23 +51,23 @@ class GuestClient : public Guest {
   std::vector<ProcessStatus> list() override;
   ProcessStatus inspect(ProcessId process) override { return report(process).status; }
   ProcessStatus wait(ProcessId process, const std::stop_token& stop) override {
-    return final_report(process, stop).status;
+    return block_on(final_report(process, stop)).status;
   }
   /// These say more than the SDK's `ProcessStatus` can.
   std::vector<wire::Process> reports();
   wire::Process report(ProcessId process);
-  wire::Process final_report(ProcessId process, const std::stop_token& stop);
+  Task<wire::Process> final_report(ProcessId process, std::stop_token stop);
   /// Empty if it still runs after `limit`.
-  std::optional<wire::Process> wait_for(ProcessId process, Duration limit, const std::stop_token& stop);
+  Task<std::optional<wire::Process>> await_exit(ProcessId process, Duration limit, std::stop_token stop);
   std::unique_ptr<Reader> output(ProcessId process, Channel channel, std::uint64_t offset,
                                  const std::stop_token& stop) override {
-    return output({process, channel, offset, true}, stop);
+    return blocking_reader(open_output({process, channel, offset, true}, stop));
   }
-  std::unique_ptr<Reader> output(const wire::Read& request, const std::stop_token& stop);
+  std::unique_ptr<Body> open_output(const wire::Read& request, const std::stop_token& stop);
   bool write_input(ProcessId process, std::string_view bytes, const std::stop_token& stop) override {
-    return write_input_at(process, wire::Input::at_the_end, bytes, stop);
+    return block_on(write_input_at(process, wire::Input::at_the_end, bytes, stop));
   }
-  bool write_input_at(ProcessId process, std::uint64_t offset, std::string_view bytes, const std::stop_token& stop);
+  Task<bool> write_input_at(ProcessId process, std::uint64_t offset, std::string_view bytes, std::stop_token stop);
   void close_input(ProcessId process) override { call(wire::CloseInput{process}); }
   void close_output(ProcessId process, Channel channel) { call(wire::CloseOutput{process, channel}); }
   void signal(ProcessId process, int number) override {
@@ -72,11 +77,17 @@ class GuestClient : public Guest {
     call(wire::Resize{process, rows, columns});
   }
   void forget(ProcessId process) override { call(wire::Forget{process}); }
-  std::unique_ptr<Stream> dial(std::uint16_t port, const std::stop_token& stop) override;
+  std::unique_ptr<Stream> dial(std::uint16_t port, const std::stop_token& stop) override {
+    return blocking_stream(open_port(port, stop));
+  }
+  std::unique_ptr<Duplex> open_port(std::uint16_t port, const std::stop_token& stop);
 
   /// The entries are checked: each path stays within the tree, and the whole within `request`'s limit.
   std::unique_ptr<tree::Source> get(const wire::Get& request, const std::stop_token& stop);
-  void put(const std::string& folder, tree::Source& entries);
+  /// Reads `entries` on the thread that awaits it.
+  Task<> put(std::string folder, tree::Source* entries);
+  /// `contents` may be null.
+  Task<> put_one(tree::Entry entry, Body* contents);
   void remove(const std::string& path) { call(wire::Remove{path}); }
   OpenListings& listings() { return listings_; }
 

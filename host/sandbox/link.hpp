@@ -6,16 +6,15 @@
 
 #include <sandmoat/descriptors.hpp>
 
+#include "host/async/task.hpp"
 #include "protocol/wire/protocol.hpp"
 
 namespace sandmoat::host {
 
 /// One connection to a guest. Whatever arrives is bounded before it is stored, and no wait outlasts its stop tokens.
-class Link : public Stream {
+/// The methods that return a `Task` wait without a thread, and the others block.
+class Link {
  public:
-  /// For a request whose answer depends on the agent's code, such as a process's exit.
-  static constexpr Duration forever{-1};
-
   /// `released` fires when the sandbox is let go, `cancelled` when this caller gives up.
   Link(Fd socket, Duration timeout, const std::stop_token& released, const std::stop_token& cancelled);
 
@@ -25,7 +24,6 @@ class Link : public Stream {
   void send(const Message& message) {
     send_frame(wire::frame(message));
   }
-  void send_data(std::string_view bytes);
   /// Throws the guest's `Failure` as an `Error`.
   wire::Frame receive();
   template <class Message>
@@ -35,10 +33,14 @@ class Link : public Stream {
   /// Waits up to `limit` for the guest to say something, or to hang up.
   [[nodiscard]] bool has_news(Duration limit) const;
 
+  Task<> async_send(std::string frame);
+  Task<wire::Frame> async_receive();
+  [[nodiscard]] Task<bool> await_news(Duration limit) const;
+
   // The raw bytes, for a connection that has become a tunnel.
-  std::size_t read(std::span<char> buffer) override;
-  void write(std::string_view bytes) override;
-  void close_write() override { ::shutdown(socket_.get(), SHUT_WR); }
+  Task<std::string> async_read_raw();
+  Task<> async_write_raw(std::string bytes);
+  void close_write() { ::shutdown(socket_.get(), SHUT_WR); }
 
  private:
   struct HangUp {
@@ -46,9 +48,15 @@ class Link : public Stream {
     void operator()() const { ::shutdown(socket, SHUT_RDWR); }
   };
   void send_frame(std::string_view frame);
-  bool try_write(std::string_view bytes);
-  void fill(std::span<char> buffer);
-  void await(short events) const;
+  // These never wait. They give nothing if they would have had to.
+  std::optional<std::size_t> try_read(std::span<char> buffer);
+  std::optional<std::string> try_read_piece();
+  std::optional<wire::Frame> try_receive();
+  /// Takes what it writes from the front of `bytes`. Returns whether the guest took it all, or hung up first.
+  std::optional<bool> try_write(std::string_view& bytes);
+  void block_until(short events) const;
+  [[nodiscard]] Task<> wait_until(Direction wanted) const;
+  Task<bool> write_all(std::string_view bytes);
   [[nodiscard]] Error broken() const;
 
   Fd socket_;
@@ -57,6 +65,10 @@ class Link : public Stream {
   std::stop_token cancelled_;
   std::stop_callback<HangUp> on_release_;
   std::stop_callback<HangUp> on_cancel_;
+  // The frame that is arriving.
+  std::array<char, wire::header_size> header_{};
+  std::optional<wire::Frame> frame_;  // Empty until the header is whole.
+  std::size_t filled_ = 0;            // Of the header, and then of the payload.
 };
 
 }  // namespace sandmoat::host

@@ -55,9 +55,9 @@ Engine::Engine(const Config& config, const std::string& peer_address)
   store_->runs().join(id());
   if (!config.policy.embedded) store_->runs().publish(id(), peer_address);
   runtime_->start(*this);
-  watch_ = store_->watch([this](const std::string& /*project*/, const std::string& run, bool changed) {
+  watch_ = store_->watch([this](const std::string& project, const std::string& run, bool changed) {
     if (changed) callers_.refresh(run);
-    hub_.publish(run);
+    hub_.publish(project, run);
   });
   workers_.post(Pool::removals, "", [this] { runs_.reconcile(); });
   timers_.push_back(workers_.every(50ms, [this] { runs_.tick(); }));
@@ -142,7 +142,7 @@ void Engine::renew_trust() {
 }
 
 void Engine::observe(const Event& event) {
-  hub_.publish(event.run);
+  hub_.publish(event.project, event.run);
   if (event.type == "state") {
     const Json data = Json::parse(event.data);
     if (data.at("state") == "revoked") telemetry().count("runs_ended", {{"reason", data.value("end_reason", "")}});

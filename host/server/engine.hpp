@@ -14,7 +14,6 @@
 #include "host/control/event_hub.hpp"
 #include "host/control/workloads.hpp"
 #include "host/server/exits.hpp"
-#include "host/server/readiness.hpp"
 #include "host/server/services.hpp"
 #include "host/server/tasks.hpp"
 #include "host/server/telemetry.hpp"
@@ -71,7 +70,8 @@ class Engine : private RuntimeListener {
   Workers& workers() { return workers_; }
   Runtime& runtime() { return *runtime_; }
   Store& store() { return *store_; }
-  Readiness& readiness() { return readiness_; }
+  Host& host() { return host_; }
+  [[nodiscard]] const core::CurrentPolicy& current_policy() const { return policy_; }
   core::Runs& runs() { return runs_; }
   core::Projects& projects() { return projects_; }
   core::Pool& pool() { return pool_; }
@@ -95,7 +95,6 @@ class Engine : private RuntimeListener {
 
   PluginHost host_;
   std::unique_ptr<Store> store_;
-  Readiness readiness_{*store_, host_};
   std::unique_ptr<Runtime> runtime_;
   bool durable_;
   RunningServices services_;

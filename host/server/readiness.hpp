@@ -7,6 +7,8 @@
 
 #include <sandmoat/store.hpp>
 
+#include "host/async/wait.hpp"
+
 namespace sandmoat::host {
 
 /// Says whether the store can keep a record now. Anyone may ask, and each check is a write. So callers share the
@@ -16,17 +18,16 @@ class Readiness {
   Readiness(Store& store, Host& host) : store_(store), host_(host) {}
 
   /// The outcome of a check that begins after this call, or false if the store takes too long.
-  bool is_ready() {
-    std::unique_lock lock(mutex_);
-    if (!checker_.joinable()) checker_ = std::jthread([this](const std::stop_token& stop) { check_when_asked(stop); });
-    const std::uint64_t awaited = wanted_ = begun_ + 1;
-    changed_.notify_all();
-    // A check that is under way may have used up the time already.
-    const auto give_up_at = (begun_ > finished_ ? began_at_ : Steady::now()) + timeout;
-    if (!changed_.wait_until(lock, give_up_at, [&] { return finished_ >= awaited; })) {
-      set_failure("the store has taken no write for 2 seconds");
-    }
-    return failure_.empty();
+  Task<bool> is_ready() {
+    const Wanted wanted = ask_for_check();
+    const std::function<bool()> has_finished = [this, check = wanted.check] {
+      const std::scoped_lock lock(mutex_);
+      return finished_ >= check;
+    };
+    const bool in_time = co_await checked_.wait_until(has_finished, wanted.time_left);
+    const std::scoped_lock lock(mutex_);
+    if (!in_time) set_failure("the store has taken no write for 2 seconds");
+    co_return failure_.empty();
   }
 
  private:
@@ -34,9 +35,23 @@ class Readiness {
   static constexpr std::chrono::seconds timeout{2};
   static constexpr std::chrono::milliseconds least_interval{100};
 
+  struct Wanted {
+    std::uint64_t check;
+    Duration time_left;
+  };
+  Wanted ask_for_check() {
+    const std::scoped_lock lock(mutex_);
+    if (!checker_.joinable()) checker_ = std::jthread([this](const std::stop_token& stop) { check_when_asked(stop); });
+    wanted_ = begun_ + 1;
+    asked_.notify_all();
+    // A check that is under way may have used up the time already.
+    const auto used = begun_ > finished_ ? Steady::now() - began_at_ : Steady::duration();
+    return {wanted_, timeout - std::chrono::floor<Duration>(used)};
+  }
+
   void check_when_asked(const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
-    while (changed_.wait(lock, stop, [this] { return wanted_ > begun_; }) && !stop.stop_requested()) {
+    while (asked_.wait(lock, stop, [this] { return wanted_ > begun_; }) && !stop.stop_requested()) {
       ++begun_;
       began_at_ = Steady::now();
       lock.unlock();
@@ -44,8 +59,8 @@ class Readiness {
       lock.lock();
       ++finished_;
       set_failure(failure);
-      changed_.notify_all();
-      changed_.wait_for(lock, stop, least_interval, [] { return false; });
+      checked_.notify_all();
+      asked_.wait_for(lock, stop, least_interval, [] { return false; });
     }
   }
 
@@ -74,7 +89,8 @@ class Readiness {
   Store& store_;
   Host& host_;
   std::mutex mutex_;
-  std::condition_variable_any changed_;
+  std::condition_variable_any asked_;
+  Condition checked_;
   // Checks are numbered from 1.
   std::uint64_t wanted_ = 0;
   std::uint64_t begun_ = 0;

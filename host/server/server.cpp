@@ -10,6 +10,7 @@
 #include "host/net/http.hpp"
 #include "host/rest/api.hpp"
 #include "host/rest/peers.hpp"
+#include "host/server/front.hpp"
 #include "host/server/service_manager.hpp"
 
 namespace sandmoat::host {
@@ -73,12 +74,13 @@ std::jthread retry_revocations(Engine& engine) {
   });
 }
 
-void reload(const Overrides& overrides, const Config& running, Engine& engine, Api& api, ApiCertificate& certificate) {
+void reload(const Overrides& overrides, const Config& running, Engine& engine, Front& front,
+            ApiCertificate& certificate) {
   try {
     const Config config = load_config(overrides, Role::server);
     const auto keys = admin_keys(config, running.state_dir);
     engine.reload(config);
-    api.set_admin_keys(keys);
+    front.set_admin_keys(keys);
     certificate.update(config);
     if (const auto keys_left = needing_restart(running, config); !keys_left.empty()) {
       engine.telemetry().log(LogLevel::warning, "the changes to " + join(keys_left, ", ") + " need a restart");
@@ -110,17 +112,21 @@ void run_server(const Overrides& overrides, const std::function<ServerCommand()>
   }
   Engine engine(config, config.peer_address ? Endpoint{config.peer_address->host, peer_listener->port()}.text() : "");
   require_boundaries(engine);
-  Api api(engine, peer_listener != nullptr);
+  Front front(engine);
+  Api api(front.api_parts(), peer_listener != nullptr);
   const auto peers = std::move(peer_listener);  // It calls the API, so it must be destroyed first.
   ApiCertificate certificate;
   certificate.update(config);
   const auto server = http.listen(config.listen.host, config.listen.port, config.connection_timeout,
                                   config.tls ? Credentials([&] { return certificate.get(); }) : nullptr);
-  api.set_admin_keys(admin_keys(config, config.state_dir));
-  server->start([&api](const HttpRequest& request) { return api.handle(request); });
+  front.set_admin_keys(admin_keys(config, config.state_dir));
+  server->start(
+      [&api](const HttpRequest& request) { return call_blocking(std::bind_front(&Api::handle, &api), request); });
   if (peers) {
     peer_credentials = [&engine] { return engine.authority().server(peer_name(engine.id())); };
-    peers->start([&api](const HttpRequest& request) { return api.handle_from_peer(request); });
+    peers->start([&api](const HttpRequest& request) {
+      return call_blocking(std::bind_front(&Api::handle_from_peer, &api), request);
+    });
   }
 
   const std::string url = local_url(config, server->port());
@@ -140,7 +146,7 @@ void run_server(const Overrides& overrides, const std::function<ServerCommand()>
   while (true) {
     const std::jthread fetching = fetch_images(engine);
     if (next_command() == ServerCommand::stop) break;
-    reload(overrides, config, engine, api, certificate);
+    reload(overrides, config, engine, front, certificate);
   }
   engine.telemetry().log(LogLevel::info, "stopping");
   announcement.reset();

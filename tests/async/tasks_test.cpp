@@ -35,7 +35,7 @@ Task<std::pair<std::thread::id, std::thread::id>> threads_around(Scheduler* othe
 
 TEST(Task, ComesBackFromAnotherScheduler) {
   Workers workers = strict_workers();
-  Lane lane = workers.lane(Pool::requests, "red");
+  Lane lane = workers.lane(Pool::reads, "red");
   for (int round = 0; round < 500; ++round) {
     const auto [there, back] = block_on(threads_around(&lane));
     ASSERT_NE(there, std::this_thread::get_id());

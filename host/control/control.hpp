@@ -1,0 +1,41 @@
+#pragma once
+
+#include "core/admission.hpp"
+#include "core/pool.hpp"
+#include "host/control/project_handle.hpp"
+#include "host/control/run_handle.hpp"
+
+/// What a caller can do, whichever API it speaks. A front end parses a request, calls this layer, and presents the
+/// result. The calls may block briefly, so it makes them on a `Lane`. One that may wait for long is a `Task`.
+namespace sandmoat::host {
+
+/// The way in. It checks the caller's project before it gives out a handle, and only a handle leads further.
+/// What is another project's looks like what does not exist.
+class Control {
+ public:
+  explicit Control(ControlParts& parts) : parts_(parts) {}
+
+  [[nodiscard]] RunHandle run(const Caller& caller, const std::string& id) const;
+  [[nodiscard]] ProjectHandle project(const Caller& caller, const std::string& id) const;
+  /// Throws `forbidden` unless the caller is an administrator.
+  [[nodiscard]] Administration administration(const Caller& caller) const;
+
+  /// Admits and stores the run, which then starts in the background. A request with the `id` of an earlier one gives
+  /// that one's run. One that names no project is for the caller's own.
+  [[nodiscard]] std::pair<RunHandle, core::Run> create_run(const Caller& caller, core::RunRequest request) const;
+
+  // In these two, only an administrator may leave the project out of the query.
+  [[nodiscard]] Page<core::Run> runs(const Caller& caller, RunQuery query) const;
+  [[nodiscard]] EventFeed events(const Caller& caller, EventQuery query) const;
+
+  [[nodiscard]] Page<core::Project> projects(const Caller& caller, const PageRequest& page) const;
+  [[nodiscard]] Page<core::Pool::Status> pools(const Caller& caller, const PageRequest& page) const;
+
+  /// Whose share of the host a call about this run takes. Empty unless this host drives it. It does not block.
+  [[nodiscard]] std::string project_of_driven(const std::string& run) const;
+
+ private:
+  ControlParts& parts_;
+};
+
+}  // namespace sandmoat::host

@@ -1,0 +1,210 @@
+#include "host/control/files.hpp"
+
+#include "host/control/parts.hpp"
+#include "host/input/quantity.hpp"
+#include "host/input/text.hpp"
+
+namespace sandmoat::host {
+namespace {
+
+constexpr std::size_t max_skipped_names = 20;
+constexpr std::size_t max_written_events = 20;
+
+std::string kind_of(const tree::Entry& entry) {
+  if (entry.kind == tree::Kind::other) return printable(entry.target.substr(0, 200));
+  if (entry.kind == tree::Kind::file) return "a file";
+  return entry.kind == tree::Kind::folder ? "a folder" : "a link";
+}
+
+tree::Entry root_of(tree::Source& entries) {
+  auto root = entries.next();
+  if (!root) throw wire::malformed();
+  return std::move(*root);
+}
+
+// A file or folder on its way out. It keeps the run from being idle meanwhile.
+class Outgoing : public tree::Source {
+ public:
+  Outgoing(const ReadableSandbox& sandbox, const std::string& path, const std::stop_token& stop)
+      : sandbox_(sandbox), entries_(sandbox->guest().get({path, false, disk_limit(sandbox)}, stop)) {}
+
+  std::optional<tree::Entry> next() override { return entries_->next(); }
+  std::size_t read(std::span<char> buffer) override { return entries_->read(buffer); }
+
+ private:
+  ReadableSandbox sandbox_;
+  std::unique_ptr<tree::Source> entries_;
+};
+
+// The part of a tree that may leave the sandbox, as `TreeRequest` says.
+class Export : public tree::Source {
+ public:
+  Export(const ReadableSandbox& sandbox, TreeRequest request, const std::stop_token& stop)
+      : sandbox_(sandbox),
+        request_(std::move(request)),
+        entries_(sandbox, request_.path, stop),
+        root_(root_of(entries_)) {
+    if (!request_.name.empty() && !is_sent(*root_)) {
+      throw Error(code::conflict, quote(request_.path) + " cannot be copied: " + kind_of(*root_));
+    }
+    sandbox->record_after(FilesRead{request_.path});
+  }
+
+  std::optional<tree::Entry> next() override {
+    while (auto entry = root_ ? std::exchange(root_, std::nullopt) : entries_.next()) {
+      const bool nameless = entry->path.empty() && request_.name.empty();
+      if (nameless && entry->kind == tree::Kind::folder) continue;
+      if (nameless || !is_sent(*entry)) {
+        note_skipped(*entry);
+        if (!request_.all) continue;
+        entry->target = kind_of(*entry);
+        entry->kind = tree::Kind::other;
+        entry->size = 0;
+      }
+      entry->path = tree::join(request_.name, entry->path);
+      return entry;
+    }
+    if (skipped_.count > 0) sandbox_->parts.runs.try_record(sandbox_->run.id, note_of(skipped_));
+    return std::nullopt;
+  }
+
+  std::size_t read(std::span<char> buffer) override { return entries_.read(buffer); }
+
+ private:
+  [[nodiscard]] bool is_sent(const tree::Entry& entry) const {
+    return entry.kind == tree::Kind::file || entry.kind == tree::Kind::folder ||
+           (request_.all && entry.kind == tree::Kind::link && !entry.target.empty());
+  }
+
+  void note_skipped(const tree::Entry& entry) {
+    if (tree::is_unreadable(entry)) ++skipped_.unreadable;
+    if (++skipped_.count <= max_skipped_names) {
+      skipped_.files.push_back({tree::join(request_.path, entry.path), kind_of(entry)});
+    }
+  }
+
+  ReadableSandbox sandbox_;
+  TreeRequest request_;
+  Outgoing entries_;
+  std::optional<tree::Entry> root_;
+  FilesSkipped skipped_;
+};
+
+class EmptyTree : public tree::Source {
+ public:
+  std::optional<tree::Entry> next() override { return std::nullopt; }
+  std::size_t read(std::span<char> /*buffer*/) override { return 0; }
+};
+
+// A tree that is written into the workspace itself. Each of its top paths gets an event before it is written. If
+// there are too many, one event for the whole workspace stands for the rest.
+class RecordedUpload : public tree::Source {
+ public:
+  RecordedUpload(const WorkingSandbox& sandbox, tree::Source& entries) : sandbox_(sandbox), entries_(entries) {}
+
+  std::optional<tree::Entry> next() override {
+    auto entry = entries_.next();
+    if (entry && std::ranges::none_of(tops_, [&](const std::string& top) { return tree::within(entry->path, top); })) {
+      tops_.push_back(tops_.size() < max_written_events ? entry->path : "");
+      sandbox_->record_before(FilesWritten{tops_.back()});
+    }
+    return entry;
+  }
+  std::size_t read(std::span<char> buffer) override { return entries_.read(buffer); }
+
+ private:
+  const WorkingSandbox& sandbox_;
+  tree::Source& entries_;
+  std::vector<std::string> tops_;
+};
+
+Task<> name_limit_if_full(std::uint64_t limit, Task<> upload) {
+  try {
+    co_await upload;
+  } catch (const Error& error) {
+    if (error.code() != code::no_space) throw;
+    throw Error(error.code(), std::string(error.what()) + "; the run's `disk` limit is " +
+                                  format_size(static_cast<std::int64_t>(limit)));
+  }
+}
+
+Listing open_listing(GuestClient& guest, const std::string& path) {
+  // It may outlive this call, so it does not stop with it.
+  Listing listing{.path = path, .entries = guest.get({path, true}, {})};
+  if (const tree::Entry root = root_of(*listing.entries); root.kind != tree::Kind::folder) {
+    throw Error(code::conflict, quote(path) + " cannot be listed: " + kind_of(root));
+  }
+  listing.current = listing.entries->next();
+  return listing;
+}
+
+}  // namespace
+
+std::uint64_t disk_limit(const ReadableSandbox& sandbox) {
+  const Resources& resources = sandbox->run.resources;
+  return static_cast<std::uint64_t>(resources.disk.value_or(resources.memory));
+}
+
+Page<tree::Entry> list_folder(const ReadableSandbox& sandbox, const std::string& path, const PageRequest& page) {
+  GuestClient& guest = sandbox->guest();
+  auto kept = guest.listings().take(path, page.cursor);
+  Listing listing = kept ? std::move(*kept) : open_listing(guest, path);
+  Page<tree::Entry> found;
+  for (; listing.current; ++listing.index) {
+    if (listing.index - page.cursor == page.limit) {
+      found.next = listing.index;
+      guest.listings().keep(std::move(listing));
+      break;
+    }
+    if (listing.index >= page.cursor) found.items.push_back(*listing.current);
+    listing.current = listing.entries->next();
+  }
+  return found;
+}
+
+Download read_file_in(const ReadableSandbox& sandbox, const std::string& path, const std::stop_token& stop) {
+  auto file = std::make_unique<Outgoing>(sandbox, path, stop);
+  const tree::Entry entry = root_of(*file);
+  if (entry.kind != tree::Kind::file) {
+    const char* hint = entry.kind == tree::Kind::folder ? "; add a slash to list it" : "";
+    throw Error(code::conflict, quote(path) + " cannot be read: " + kind_of(entry) + hint);
+  }
+  sandbox->record_after(FilesRead{path});
+  return {std::move(file), entry.size};
+}
+
+std::unique_ptr<tree::Source> read_tree(const ReadableSandbox& sandbox, const TreeRequest& request,
+                                        const std::stop_token& stop) {
+  return std::make_unique<Export>(sandbox, request, stop);
+}
+
+std::unique_ptr<tree::Source> read_artifacts(const ReadableSandbox& sandbox, bool all, const std::stop_token& stop) {
+  try {
+    return read_tree(sandbox, {.path = "out", .all = all}, stop);
+  } catch (const Error& error) {
+    if (error.code() != code::not_found) throw;
+    return std::make_unique<EmptyTree>();
+  }
+}
+
+Task<> write_entry(WorkingSandbox sandbox, tree::Entry entry, Body* contents) {
+  sandbox->record_before(FilesWritten{entry.path});
+  co_await name_limit_if_full(disk_limit(sandbox), sandbox->guest().put_one(std::move(entry), contents));
+}
+
+Task<> write_tree(WorkingSandbox sandbox, std::string folder, tree::Source* entries) {
+  RecordedUpload recorded(sandbox, *entries);
+  if (folder.empty()) {
+    entries = &recorded;
+  } else {
+    sandbox->record_before(FilesWritten{folder});
+  }
+  co_await name_limit_if_full(disk_limit(sandbox), sandbox->guest().put(folder, entries));
+}
+
+void delete_path(const WorkingSandbox& sandbox, const std::string& path) {
+  sandbox->record_before(FilesDeleted{path});
+  sandbox->guest().remove(path);
+}
+
+}  // namespace sandmoat::host

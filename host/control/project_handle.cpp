@@ -1,0 +1,110 @@
+#include "host/control/project_handle.hpp"
+
+#include "host/control/parts.hpp"
+
+namespace sandmoat::host {
+namespace {
+
+// Only what a change adds is checked, since a template that is listed already may have left the configuration.
+void require_templates(const core::Policy& policy, const core::Project& project, const core::Project& before) {
+  if (!project.ceiling) return;
+  for (const std::string& name : project.ceiling->templates) {
+    if (!before.ceiling || std::ranges::count(before.ceiling->templates, name) == 0) core::find_template(policy, name);
+  }
+}
+
+// The next project of this name would get what was left.
+void require_no_data(const core::Services& services, const std::string& project, const std::string& subject,
+                     const char* advice) {
+  const auto holder = std::ranges::find_if(services, [&](const auto& one) { return one.second->holds_data(project); });
+  if (holder == services.end()) return;
+  throw Error(code::conflict, subject + " '" + project + "' still has data in /" + holder->first + "; " + advice);
+}
+
+}  // namespace
+
+core::Project ProjectHandle::get() const { return parts_.projects.require(id_); }
+
+Page<UsableTemplate> ProjectHandle::templates(const PageRequest& page) const {
+  const core::Project project = get();
+  const auto policy = parts_.policy.get();
+  std::vector<UsableTemplate> usable;
+  for (const auto& [name, base] : policy->templates) {
+    if (core::may_use(project, name)) usable.push_back({name, base.harness});
+  }
+  return page_of(usable, page);
+}
+
+HttpResponse ProjectHandle::call_drive(const HttpRequest& request) const {
+  const core::Project project = get();
+  const auto drive = parts_.services.find(core::drive_route);
+  if (drive == parts_.services.end()) {
+    throw Error(code::unsupported, "this host has no drive: add \"drive\" to `plugins.services`");
+  }
+  const bool reads = request.method == "GET" || request.method == "HEAD";
+  const DriveGrant grant{reads ? DriveGrant::Access::read : DriveGrant::Access::write};
+  if (!caller_.is_admin()) core::require_servable({.drive = grant}, project, *parts_.policy.get());
+
+  const auto record = [&](const std::string& action, const std::string& refusal) {
+    if (reads || !refusal.empty()) return;
+    core::Note note = note_of(DriveChanged{action}, caller_.actor);
+    note.event.cleanup = request.method == "DELETE";
+    try {
+      parts_.journal.append(project.id, "", note);
+    } catch (const Error& error) {
+      // A deletion is how a full disk gets room again, so it goes first and is recorded afterwards.
+      if (request.method != "DELETE" || error.code() != code::no_space) throw;
+      parts_.journal.defer(project.id, "", note);
+    }
+  };
+  return drive->second->serve({project.id, "", {.drive = grant}, project.quota.drive, record}, request);
+}
+
+void Administration::create_project(const core::Project& project) const {
+  require_templates(*parts_.policy.get(), project, {});
+  // A project that was taken out of the configuration was never made to empty its drive.
+  if (!parts_.projects.find(project.id) && (!parts_.projects.own_runs({.project = project.id, .limit = 1}).empty() ||
+                                            !parts_.store.projects().keys(project.id).empty())) {
+    require_no_data(parts_.services, project.id, "an earlier project",
+                    "declare it in the configuration again to remove that");
+  }
+  parts_.projects.create(project, actor_);
+}
+
+core::Project Administration::update_project(const std::string& id,
+                                             const std::function<void(core::Project&)>& change) const {
+  const auto checked_change = [&](core::Project& project) {
+    const core::Project before = project;
+    change(project);
+    require_templates(*parts_.policy.get(), project, before);
+  };
+  return parts_.projects.update(id, checked_change, actor_);
+}
+
+void Administration::delete_project(const std::string& id) const {
+  const core::Project project = parts_.projects.require(id);
+  if (!project.declared && id != core::default_name) {
+    require_no_data(parts_.services, id, "the project", "remove that first");
+  }
+  parts_.projects.remove(id, actor_);
+}
+
+core::Projects::NewKey Administration::create_key(const std::string& project, const std::string& name,
+                                                  std::optional<Time> expires_at) const {
+  return parts_.projects.create_key(project, name, expires_at, actor_);
+}
+
+Page<KeyRecord> Administration::keys(const std::string& project, const PageRequest& page) const {
+  // A project that was taken out of the configuration may have left keys, which can still be listed and revoked.
+  const auto all = parts_.store.projects().keys(project);
+  if (all.empty()) parts_.projects.require(project);
+  return page_of(all, page);
+}
+
+void Administration::revoke_key(const std::string& project, const std::string& id) const {
+  parts_.projects.revocations().revoke(project, id, actor_);
+}
+
+std::map<core::State, std::int64_t> Administration::census() const { return parts_.runs.census(); }
+
+}  // namespace sandmoat::host

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <map>
+
+#include "core/projects.hpp"
+#include "host/control/caller.hpp"
+#include "host/control/page.hpp"
+
+namespace sandmoat::host {
+
+struct ControlParts;
+class Control;
+
+struct UsableTemplate {
+  std::string name;
+  std::string harness;
+};
+
+/// A project that the caller may see. Only `Control` makes one. If it does not exist, the calls throw `not_found`.
+class ProjectHandle {
+ public:
+  [[nodiscard]] core::Project get() const;
+  /// Those that its ceiling lets it use.
+  [[nodiscard]] Page<UsableTemplate> templates(const PageRequest& page) const;
+  /// Has the drive's service answer as it would a sandbox with the whole drive. It blocks for as long as that takes.
+  [[nodiscard]] HttpResponse call_drive(const HttpRequest& request) const;
+
+ private:
+  friend Control;
+  ProjectHandle(ControlParts& parts, Caller caller, std::string id)
+      : parts_(parts), caller_(std::move(caller)), id_(std::move(id)) {}
+
+  ControlParts& parts_;
+  Caller caller_;
+  std::string id_;
+};
+
+/// What only an administrator may do. Only `Control` makes one.
+class Administration {
+ public:
+  void create_project(const core::Project& project) const;
+  /// `change` may be called again if another caller changed the project meanwhile.
+  [[nodiscard]] core::Project update_project(const std::string& id,
+                                             const std::function<void(core::Project&)>& change) const;
+  /// Refused while it has runs, or data in a service.
+  void delete_project(const std::string& id) const;
+
+  [[nodiscard]] core::Projects::NewKey create_key(const std::string& project, const std::string& name,
+                                                  std::optional<Time> expires_at) const;
+  [[nodiscard]] Page<KeyRecord> keys(const std::string& project, const PageRequest& page) const;
+  void revoke_key(const std::string& project, const std::string& id) const;
+
+  /// How many of this host's runs and pooled sandboxes are in each state. It does not block.
+  [[nodiscard]] std::map<core::State, std::int64_t> census() const;
+
+ private:
+  friend Control;
+  Administration(ControlParts& parts, std::string actor) : parts_(parts), actor_(std::move(actor)) {}
+
+  ControlParts& parts_;
+  std::string actor_;
+};
+
+}  // namespace sandmoat::host

@@ -1,0 +1,68 @@
+#pragma once
+
+#include "core/admission.hpp"
+#include "host/control/event_feed.hpp"
+#include "host/control/sandbox_handle.hpp"
+#include "host/control/turn_calls.hpp"
+
+namespace sandmoat::host {
+
+class Control;
+
+/// Which replica drives a run.
+struct Driver {
+  enum class Place : std::uint8_t {
+    here,  ///< Or nowhere that a call could be passed to, so that this host gives the best answer that there is.
+    peer,
+    changing,  ///< Its host has died, and another is about to take it over.
+  };
+  Place place = Place::here;
+  // For a peer.
+  std::string host;
+  std::string address;
+  std::string authority;  ///< The certificate of the CA that vouches for replicas, as PEM.
+};
+
+/// A run that the caller may use, whichever replica drives it. Only `Control` makes one. For an administrator the run
+/// may not exist, and its calls then throw `not_found`. A handle must outlive the tasks that it returns.
+class RunHandle {
+ public:
+  [[nodiscard]] const std::string& id() const { return id_; }
+  [[nodiscard]] std::string project() const;
+  [[nodiscard]] Driver driver() const;
+
+  /// With what it has used until now.
+  [[nodiscard]] core::Run get() const;
+  /// Throws the cause if the run ended instead of starting.
+  [[nodiscard]] Task<core::Run> await_started() const;
+  [[nodiscard]] core::Run update(const core::Change& change) const;
+  /// It waits only briefly for the store.
+  [[nodiscard]] core::Run end() const;
+
+  /// Throws unless the run takes work.
+  [[nodiscard]] WorkingSandbox working() const;
+  /// The same for reading, which goes on after a deadline until the sandbox is deleted.
+  [[nodiscard]] ReadableSandbox readable() const;
+  /// If a call failed with `error` because the run ended, this says why the run did. Otherwise it is `error`.
+  [[nodiscard]] Task<Error> explain(Error error) const;
+
+  [[nodiscard]] EventFeed events(EventQuery query) const;
+  [[nodiscard]] TurnRecord turn(const std::string& id) const;
+  /// Ends when the turn is over, or `stop` fires.
+  [[nodiscard]] Task<TurnRecord> await_turn(std::string id, std::stop_token stop) const;
+  [[nodiscard]] std::vector<WaitingApproval> approvals() const;
+
+ private:
+  friend Control;
+  RunHandle(ControlParts& parts, std::string actor, std::string id)
+      : parts_(&parts), actor_(std::move(actor)), id_(std::move(id)) {}
+
+  [[nodiscard]] core::Run stored() const;
+  [[nodiscard]] bool disk_is_full(const core::Run& run) const;
+
+  ControlParts* parts_;
+  std::string actor_;
+  std::string id_;
+};
+
+}  // namespace sandmoat::host
