@@ -130,8 +130,10 @@ class Inspector {
   }
 
   void check_cgroups() {
+    // A part that fails its checksum is an error, and no reason to go on without a cgroup.
+    const std::string scope_program = host_.part("sandmoat-scope");
     try {
-      const CgroupPaths parent = prepare_parent(host_.part("sandmoat-scope"));
+      const CgroupPaths parent = prepare_parent(scope_program);
       report("cgroups", Verdict::ok, (parent.unified ? "v2, beneath " : "v1, beneath ") + parent.memory);
       machine_.cgroup = parent;
     } catch (const Error& error) {

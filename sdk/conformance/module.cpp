@@ -9,6 +9,16 @@
 namespace sandmoat::conformance {
 namespace {
 
+// NOLINTNEXTLINE(misc-no-recursion): a descriptor's tables are constants, of a fixed depth.
+void require_described(std::span<const Setting> settings) {
+  std::set<std::string> names;
+  for (const Setting& setting : settings) {
+    require(names.insert(setting.name).second, std::string(setting.name) + " is declared twice");
+    require(*setting.help != '\0', std::string(setting.name) + " has no help");
+    require_described(setting.members);
+  }
+}
+
 void examine(Examiner& examiner) {
   const Descriptor& about = examiner.descriptor();
   const std::map<std::string, void (*)(Examiner&)> suites{{Runtime::kind, examine_runtime},
@@ -18,11 +28,7 @@ void examine(Examiner& examiner) {
                                                           {Service::kind, examine_service}};
   const bool described = examiner.promise("its descriptor has a known kind, and settings with names and help", [&] {
     require(suites.contains(about.kind), std::string("there is no kind '") + about.kind + "'");
-    std::set<std::string> names;
-    for (const Setting& setting : about.settings) {
-      require(names.insert(setting.name).second, std::string(setting.name) + " is declared twice");
-      require(*setting.help != '\0', std::string(setting.name) + " has no help");
-    }
+    require_described(about.settings);
   });
   if (!described) return;
   const bool made = examiner.promise("it can be made and destroyed again and again", [&] {

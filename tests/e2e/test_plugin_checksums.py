@@ -2,9 +2,10 @@
 
 import hashlib
 import shutil
+import subprocess
 
 import pytest
-from support import BUILD, FIXTURES, PROGRAM, Sandmoat, eventually
+from support import BUILD, FIXTURES, PROGRAM, ROOT, Sandmoat, eventually
 
 KINDS = {"egress-proxy": "egress", "local-runtime": "runtime", "harness-opencode": "harness"}
 ASK = "curl -s -o /dev/null -w '%{http_code}' $SANDMOAT_GATEWAY/nothing || true"
@@ -100,3 +101,16 @@ def test_a_binary_from_other_headers_of_the_same_version_is_refused(sandmoat):
     sandmoat.configure(f'plugins.harness = "{FIXTURES}/other_headers.so"')
     message = sandmoat.fails("config", "check")
     assert "SDK headers whose digest is 0123456789abcdef" in message and "Rebuild it" in message
+
+
+def test_the_digest_follows_a_layout_and_not_a_comment(tmp_path):
+    def digest(text):
+        (tmp_path / "a.hpp").write_text(text)
+        script = ROOT / "sdk/cmake/write-digest.cmake"
+        subprocess.run(["cmake", "-DOUTPUT=out", "-DHEADERS=a.hpp", "-P", script], cwd=tmp_path, check=True)
+        return (tmp_path / "out").read_text()
+
+    first = digest("struct A {\n  int a;  ///< One.\n  int b;\n};\n")
+    assert digest("/// New.\nstruct A {\n  int a;  ///< Another; [with] signs.\n\n  int b;\n};\n") == first
+    assert digest("struct A {\n  int b;  ///< One.\n  int a;\n};\n") != first
+    assert digest("struct A {\n  int a;  ///< One.\n  long b;\n};\n") != first
