@@ -235,12 +235,12 @@ int attach_to_living_run(const ConnectionOptions& connection, const std::string&
   const Client client(connection, Reach::server);
   const Json record = client.call("GET", run_path(run));
   if (!record.at("end_reason").is_null()) return report_ending(record);
-  return report_process(client, run, record.at("usage").at("limits_reached"), [&] {
-    Json process = attach(client, run, request, options, interruption);
+  return unless_run_ends(client, run, [&] {
+    const Json process = attach(client, run, request, options, interruption);
     if (process.contains("unfinished")) {
       say("still running after the command, with output that is not shown: " + left_running(process));
     }
-    return process;
+    return report_process(client, run, record.at("usage").at("limits_reached"), process);
   });
 }
 

@@ -17,6 +17,9 @@ class OneShotRun {
   /// `work` calls this first.
   void copy_inputs(const Client& client, const std::string& run);
 
+  /// Has `perform` name the limits that the run reached, once it has ended the run.
+  void report_limits_at_end() { reports_limits_ = true; }
+
   [[nodiscard]] bool wants_results() const { return output_ || changes_.wanted() || commits_.wanted(); }
 
   Json request;
@@ -31,6 +34,7 @@ class OneShotRun {
   Changes changes_;
   Commits commits_;
   bool copied_ = false;
+  bool reports_limits_ = false;
   ExitGuard exit_guard_;
 };
 

@@ -10,11 +10,13 @@ OwnedRun::OwnedRun(const Client& client, const Json& request) : client_(client) 
   record_ = client.call("POST", "/v1/runs", request);
 }
 
-OwnedRun::~OwnedRun() {
+std::optional<Json> OwnedRun::end() {
+  if (!std::exchange(owned_, false)) return std::nullopt;
   try {
-    if (!kept_) client_.call("DELETE", run_path(id()));
+    return std::optional<Json>(std::in_place, client_.call("DELETE", run_path(id())));
   } catch (const std::exception& error) {
     say(std::string("cannot end the run: ") + error.what());
+    return std::nullopt;
   }
 }
 
@@ -24,7 +26,7 @@ void OwnedRun::keep_for_results() {
     if (!client_.call("GET", run_path(id()), {}, {}, RetryPolicy::brief).at("end_reason").is_null()) return;
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the server is out of reach, and the run may well be alive.
   }
-  kept_ = true;
+  owned_ = false;
   say("the run is left alive, so that its results are not lost. Fetch them with `sandmoat cp " + id() +
       ":PATH FOLDER`, and then end it with `sandmoat end " + id() + "`");
 }

@@ -8,12 +8,15 @@ namespace sandmoat::cli {
 class OwnedRun : public Interface {
  public:
   OwnedRun(const Client& client, const Json& request);
-  ~OwnedRun() override;
+  ~OwnedRun() override { end(); }
 
   [[nodiscard]] std::string id() const { return record_.at("id"); }
   [[nodiscard]] std::string harness() const { return record_.at("harness"); }
+  /// Ends the run, and returns its last record. Returns nothing if it is kept or already ended, or if that failed.
+  std::optional<Json> end();
+  /// Leaves the run alive, and returns its first record.
   const Json& keep() {
-    kept_ = true;
+    owned_ = false;
     return record_;
   }
   /// Leaves a server's run alive, since its results could not be saved, and says how to get them.
@@ -22,7 +25,7 @@ class OwnedRun : public Interface {
  private:
   const Client& client_;
   Json record_;
-  bool kept_ = false;
+  bool owned_ = true;
 };
 
 }  // namespace sandmoat::cli

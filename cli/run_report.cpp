@@ -63,11 +63,9 @@ Json await_ending(const Client& client, const std::string& id) {
   return run;
 }
 
-int report_process(const Client& client, const std::string& id, const Json& earlier,
-                   const std::function<Json()>& work) {
-  Json process;
+int unless_run_ends(const Client& client, const std::string& id, const std::function<int()>& work) {
   try {
-    process = work();
+    return work();
   } catch (const Error& error) {
     if (error.code() != code::run_ended && error.code() != code::sandbox_failed && error.code() != code::unavailable) {
       throw;
@@ -76,6 +74,9 @@ int report_process(const Client& client, const std::string& id, const Json& earl
     if (run.at("end_reason").is_null()) throw;
     return report_ending(run);
   }
+}
+
+int report_process(const Client& client, const std::string& id, const Json& earlier, const Json& process) {
   if (process.at("timed_out") == true) {
     say("the command passed its timeout; raise it with --timeout");
     return status_deadline;

@@ -19,8 +19,11 @@ int report_ending(const Json& run);
 /// break a moment before the run has ended, and Kubernetes takes seconds to give the reason.
 Json await_ending(const Client& client, const std::string& id);
 
-/// Does `work`, which returns the record of a finished process, and returns the exit status. Names the limits that
-/// the process ran into. `earlier` are those that the run had reached before.
-int report_process(const Client& client, const std::string& id, const Json& earlier, const std::function<Json()>& work);
+/// Does `work`, which returns an exit status. If it fails because the run has ended, reports that ending instead.
+int unless_run_ends(const Client& client, const std::string& id, const std::function<int()>& work);
+
+/// Returns the exit status for a finished process, and names the limits that it ran into. `earlier` are those that the
+/// run had reached before.
+int report_process(const Client& client, const std::string& id, const Json& earlier, const Json& process);
 
 }  // namespace sandmoat::cli

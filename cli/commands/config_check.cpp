@@ -1,6 +1,5 @@
 #include "cli/commands/list.hpp"
 #include "cli/options.hpp"
-#include "cli/plugins_in_use.hpp"
 #include "cli/records.hpp"
 #include "cli/terminal.hpp"
 #include "cli/text.hpp"
@@ -68,7 +67,7 @@ struct ConfigCheckCommand : Command {
   [[nodiscard]] int execute() const override {
     host::Config config = host::load_config(overrides, host::Role::server);
     std::vector<std::string> plugins;
-    for (const auto& plugin : plugins_in_use(config)) plugins.push_back(plugin.name());
+    for (const auto* instance : config.instances()) plugins.push_back(instance->plugin.name());
     std::vector<std::string> templates;
     host::PluginHost plugin_host(config);
     const auto runtime = config.runtime.create<Runtime>(plugin_host);

@@ -100,7 +100,7 @@ struct PluginsCheckCommand : Command {
   host::Overrides given;
 
   void declare(Flags& flags) override {
-    flags.argument("LIBRARY", library, "Its path, or a bundled plugin's name");
+    flags.argument("LIBRARY", library, "Its path, or the name of a bundled plugin or of an instance");
     declare_json(flags, json);
     declare_config_file(flags, given);
     declare_host(flags, given);

@@ -48,10 +48,8 @@ struct PluginsNewCommand : Command {
     if (std::ranges::count(taken, name) > 0)
       throw Error(code::conflict, "the name " + name + " is taken; choose another");
 
-    std::map<std::string, std::string> files{{"CMakeLists.txt", from_template("CMakeLists.txt", name)},
-                                             {"plugin.cpp", from_template(kind + ".cpp", name)}};
-    if (files["plugin.cpp"].find("bundled.hpp") != std::string::npos)
-      files["bundled.hpp"] = from_template("bundled.hpp", name);
+    const std::map<std::string, std::string> files{{"CMakeLists.txt", from_template("CMakeLists.txt", name)},
+                                                   {"plugin.cpp", from_template(kind + ".cpp", name)}};
     const std::string folder = "./" + name;
     checked(::mkdir(folder.c_str(), 0777), folder);
     for (const auto& [file, text] : files) {

@@ -7,6 +7,10 @@
 namespace sandmoat::cli {
 namespace {
 
+bool is_plain_success(const Json& process) {
+  return process.at("exit_code") == 0 && process.at("timed_out") == false && !process.contains("limits_reached");
+}
+
 struct RunCommand : Command {
   OwnedRunOptions options;
   StreamOptions streams;
@@ -25,10 +29,16 @@ struct RunCommand : Command {
     const Client client(options.connection_for(host::Purpose::command), Reach::embedded);
     return one_shot.perform(client, [&](const std::string& run) {
       Json process = Json::object();
-      const int status = report_process(client, run, Json::array(), [&] {
+      const int status = unless_run_ends(client, run, [&] {
         one_shot.copy_inputs(client, run);
         process = attach(client, run, {{"argv", command}}, streams, one_shot.interruption);
-        return process;
+        // After a plain success, the record that comes with the run's end has all that is left to report, which saves
+        // a call. A run with results needs that call, because it is left alive if they cannot be saved.
+        if (client.is_embedded() && is_plain_success(process) && !one_shot.wants_results()) {
+          one_shot.report_limits_at_end();
+          return 0;
+        }
+        return report_process(client, run, Json::array(), process);
       });
       // `unfinished` means that a process, such as a filter, was still working on the command's output. Other
       // background jobs may be meant to be killed, so they are named only if results are saved.

@@ -105,3 +105,12 @@ def test_each_forwarder_passes_on_every_method_of_its_interface():
         declared = re.findall(r"virtual [^(]*?(\w+)\(", interfaces[name][1])
         forwarded = re.findall(r"inner_(?:->|\.)(\w+)\(", forwarders[f"Forwarding{name}"][1])
         assert sorted(forwarded) == sorted(declared), name
+
+
+def test_the_commands_show_each_layer(sandmoat):
+    sandmoat.configure(f'plugins.services = ["outer"]\nplugin.outer = {{ use = "{SERVICE}", wraps = "{SHOW}" }}')
+    items = {item["name"]: item for item in sandmoat.json("plugins", "list")["items"]}
+    assert (items["outer"]["use"], items["outer"]["wraps"]) == ("service-wrapper", "service-settings")
+    assert items["service-settings"]["in_use"] and items["service-settings"]["settings"][0]["type"] == "tables"
+    assert "; an instance of service-wrapper; wraps service-settings" in sandmoat("plugins", "list").out
+    assert sandmoat.json("config", "check")["plugins"][-2:] == ["outer", "service-settings"]
