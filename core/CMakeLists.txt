@@ -1,4 +1,4 @@
-sandmoat_sources(sources .)
+sandmoat_sources(sources . runs)
 add_library(sandmoat_core STATIC ${sources})
 sandmoat_optimise_at(-O1 sandmoat_core)
 target_include_directories(sandmoat_core PUBLIC ${PROJECT_SOURCE_DIR})

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include <sandmoat/types.hpp>
@@ -14,6 +15,10 @@ namespace sandmoat::core::document {
 /// Specialised for each struct as `static void of(auto& value, auto&& member)`, calling `member(name, value.x)`.
 template <class T>
 struct Members;
+
+/// Specialised for each enum with `all`, the names of its values in order. An unknown name leaves the default.
+template <class T>
+struct Names;
 
 template <>
 struct Members<Limits> {
@@ -40,6 +45,9 @@ template <class T>
 concept Described = requires { sizeof(Members<T>); };
 
 template <class T>
+concept Named = requires { sizeof(Names<T>); };
+
+template <class T>
 inline constexpr bool is_optional = false;
 template <class T>
 inline constexpr bool is_optional<std::optional<T>> = true;
@@ -55,6 +63,8 @@ Json write(const T& value) {
     return value.count();
   } else if constexpr (std::is_same_v<T, Time>) {
     return value.time_since_epoch().count();
+  } else if constexpr (Named<T>) {
+    return Names<T>::all.at(static_cast<std::size_t>(value));
   } else if constexpr (Described<T>) {
     Json object = Json::object();
     Members<T>::of(value, [&](const char* name, const auto& member) { object[name] = write(member); });
@@ -74,6 +84,9 @@ void read(const Json& stored, T& value) {
     if (!stored.is_null()) read(stored, value.emplace());
   } else if constexpr (std::is_same_v<T, Duration> || std::is_same_v<T, Time>) {
     value = T(Duration(stored.get<std::int64_t>()));
+  } else if constexpr (Named<T>) {
+    const auto found = std::ranges::find(Names<T>::all, stored.get<std::string>());
+    if (found != Names<T>::all.end()) value = static_cast<T>(found - Names<T>::all.begin());
   } else if constexpr (Described<T>) {
     Members<T>::of(value, [&](const char* name, auto& member) {
       if (const auto found = stored.find(name); found != stored.end()) read(*found, member);

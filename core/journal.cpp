@@ -1,5 +1,9 @@
 #include "core/journal.hpp"
 
+#include <atomic>
+
+#include <sandmoat/random.hpp>
+
 #include "core/json.hpp"
 #include "core/ports.hpp"
 
@@ -9,17 +13,26 @@ namespace {
 constexpr std::chrono::milliseconds backlog_retry_interval{250};
 constexpr std::size_t events_per_flush = 500;
 
+// The ids of one process grow and have one length, so that the store adds each beside the last in its index.
+std::string new_event_id() {
+  static const std::string prefix = random_name("");
+  static std::atomic<std::uint64_t> next = 1'000'000'000'000;
+  return prefix + std::to_string(next++);
+}
+
 }  // namespace
 
 Note::Note(std::string type, const Json& data, std::string actor, std::string turn)
     : Note(encoded(std::move(type), to_text(data), std::move(actor), std::move(turn))) {}
 
 Note Note::encoded(std::string type, std::string data, std::string actor, std::string turn) {
-  return Note(Event{.type = std::move(type),
-                    .turn = std::move(turn),
-                    .actor = std::move(actor),
-                    .origin = "host",
-                    .data = std::move(data)});
+  Note note(Event{.type = std::move(type),
+                  .turn = std::move(turn),
+                  .actor = std::move(actor),
+                  .origin = "host",
+                  .data = std::move(data)});
+  note.event.id = new_event_id();
+  return note;
 }
 
 Note&& Note::from_sandbox() && {

@@ -21,7 +21,8 @@ namespace sandmoat::core {
 
 class Executor;
 
-/// Something that happened, before the journal gives it a time and a number.
+/// Something that happened, before the journal gives it a time and a number. The store keeps a note once, however
+/// often it or a copy of it is written. So a write whose reply was lost is repeated with the same note.
 struct Note {
   Note(std::string type, const nlohmann::ordered_json& data, std::string actor = host_actor, std::string turn = "");
   /// For `data` that is JSON text already.

@@ -3,7 +3,10 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
+
+#include <sandmoat/plugin.hpp>
 
 namespace sandmoat::core {
 
@@ -65,6 +68,31 @@ constexpr std::optional<State> state_named(std::string_view name) {
   }
   return std::nullopt;
 }
+
+/// The state of one run or pooled sandbox. It reads as a `State`, but cannot be assigned one: it starts in one of the
+/// two first states, and then moves only along the rows of the table.
+class RunState {
+ public:
+  /// For a run whose sandbox is made on demand.
+  constexpr RunState() = default;
+  static constexpr RunState pooled() { return RunState(State::pooled); }
+  /// For a state that was read from the store, or has been written to it.
+  static constexpr RunState as_stored(State state) { return RunState(state); }
+
+  /// Throws if the table has no such row.
+  [[nodiscard]] RunState after(Step step, bool identity) const {
+    const auto next = next_state(state_, step, identity);
+    if (!next) throw Error(code::internal, "a run cannot leave " + std::string(name_of(state_)) + " that way");
+    return RunState(*next);
+  }
+
+  constexpr operator State() const { return state_; }
+
+ private:
+  constexpr explicit RunState(State state) : state_(state) {}
+
+  State state_ = State::on_demand;
+};
 
 constexpr bool takes_work(State state) {
   return state == State::ready || state == State::running || state == State::idle;

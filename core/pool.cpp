@@ -3,8 +3,8 @@
 #include <sandmoat/random.hpp>
 
 #include "core/admission.hpp"
+#include "core/events.hpp"
 #include "core/grants.hpp"
-#include "core/json.hpp"
 
 namespace sandmoat::core {
 namespace {
@@ -14,6 +14,8 @@ constexpr std::chrono::seconds longest_backoff{60};
 constexpr std::chrono::seconds proving_time{10};
 // Filling must leave the machine to the runs that are starting.
 constexpr std::int64_t max_filling = 4;
+
+RunState after_removal() { return RunState::pooled().after(Step::remove, false); }
 
 }  // namespace
 
@@ -52,12 +54,12 @@ void Pool::tick() {
   const std::scoped_lock lock(mutex_);
   const auto policy = parts_.policy.get();
   const bool in_use = policy->pool.size > 0 || !groups_.empty() || !members_.empty();
-  // Projects change in the store without a word, so the plan is also made anew every second.
+  // Nothing announces that a project has changed in the store, so the plan is also made anew every second.
   if (!in_use || plan_posted_) return;
   if (policy == planned_ && parts_.host.now() < plan_at_) return restock();
   plan_posted_ = true;
   parts_.executor.post(Job::record, "", [this] {
-    parts_.attempt("the pool", [this] { plan(); });
+    attempt(parts_.host, "the pool", [this] { plan(); });
     const std::scoped_lock planned(mutex_);
     plan_posted_ = false;
     plan_at_ = parts_.host.now() + std::chrono::seconds(1);
@@ -77,7 +79,7 @@ void Pool::plan() {
   const auto policy = parts_.policy.get();
   std::map<Key, Group> groups;
   for (const auto& id : policy->pool.size > 0 ? policy->pool.projects : std::vector<std::string>()) {
-    const auto project = projects_.find(id);
+    const auto project = parts_.projects.find(id);
     for (const auto& [name, base] : policy->templates) {
       if (project && !may_use(*project, name)) continue;
       Group& group = groups[{id, name}] = {.size = policy->pool.size};
@@ -97,9 +99,7 @@ void Pool::plan() {
   if (stopping_) return;
   for (auto& [key, group] : groups) {
     const Group& before = groups_[key];
-    if (group.built_from.empty() && group.error != before.error) {
-      parts_.host.log(LogLevel::warning, "the pool of " + key.first + "/" + key.second + ": " + group.error);
-    }
+    if (group.built_from.empty() && group.error != before.error) warn(key, group.error);
     if (group.built_from.empty() || before.built_from != group.built_from ||
         before.spec.resources != group.spec.resources) {
       continue;
@@ -164,8 +164,7 @@ void Pool::restock() {
 void Pool::fill(const std::string& name, const Key& key, const Policy& policy, const Group& wanted,
                 const std::stop_token& stop) {
   std::string gateway;
-  std::string failure;
-  try {
+  const auto failure = error_from([&] {
     const Template& base = find_template(policy, key.second);
     SandboxSpec spec = wanted.spec;
     spec.name = name;
@@ -174,16 +173,12 @@ void Pool::fill(const std::string& name, const Key& key, const Policy& policy, c
     const Sandbox sandbox = parts_.runtime.create(spec, stop);
     gateway = sandbox.gateway;
     parts_.workloads.warm(sandbox, base, wanted.models, true, stop);
-    note(key, name, State::pooled, "");
-  } catch (const std::exception& error) {
-    failure = std::string("it did not start: ") + error.what();
-  } catch (...) {
-    failure = std::string("it did not start: ") + unknown_exception().what();
-  }
+    note(key, name, RunState::pooled(), "");
+  });
   const std::scoped_lock lock(mutex_);
   const auto member = members_.find(name);
-  if (!failure.empty() || stop.stop_requested()) {
-    back_off(member->second, failure.empty() ? "it did not start in time" : failure);
+  if (failure || stop.stop_requested()) {
+    back_off(member->second, failure ? std::string("it did not start: ") + failure->what() : "it did not start in time");
     discard(member, group_of(member->second) != nullptr ? "start_failed" : "not_wanted");
     return;
   }
@@ -211,16 +206,20 @@ void Pool::back_off(const Member& member, const std::string& error) {
   group.error = error;
   if (now < group.retry_at) return;  // Sandboxes that fail together count once.
   group.retry_at = now + std::min<Duration>(std::chrono::seconds(1 << std::min(group.failures++, 6)), longest_backoff);
-  parts_.host.log(LogLevel::warning, "the pool of " + member.key.first + "/" + member.key.second + ": " + error);
+  warn(member.key, error);
+}
+
+void Pool::warn(const Key& key, const std::string& error) {
+  parts_.host.log(LogLevel::warning, "the pool of " + key.first + "/" + key.second + ": " + error);
 }
 
 // If removing it fails, it is no longer the pool's, and so `reconcile` tries again.
 Pool::Members::iterator Pool::discard(Members::iterator member, const std::string& reason) {
   parts_.executor.post(
       Job::removal, member->second.key.first, [this, name = member->first, key = member->second.key, reason] {
-        parts_.attempt(name, [&] {
-          parts_.destroy(name);
-          note(key, name, next_state(State::pooled, Step::remove, false).value_or(State::deleted), reason);
+        attempt(parts_.host, name, [&] {
+          parts_.sandboxes.destroy(name);
+          note(key, name, after_removal(), reason);
           parts_.store.runs().unreserve({name});
         });
       });
@@ -228,17 +227,15 @@ Pool::Members::iterator Pool::discard(Members::iterator member, const std::strin
 }
 
 void Pool::note_orphan(const Reservation& reservation) {
-  note({reservation.project, reservation.template_name}, reservation.sandbox, State::deleted, end_reason::host_lost);
+  note({reservation.project, reservation.template_name}, reservation.sandbox, after_removal(), end_reason::host_lost);
 }
 
-void Pool::note(const Key& key, const std::string& name, State state, const std::string& reason) {
-  Json data{{"sandbox", name}, {"template", key.second}, {"state", name_of(state)}};
-  if (!reason.empty()) data["reason"] = reason;
-  parts_.journal.append(key.first, "", {"pool.state", data});
+void Pool::note(const Key& key, const std::string& name, RunState state, const std::string& reason) {
+  parts_.journal.append(key.first, "", note_of(PoolStateEntered{name, key.second, state, reason}));
 }
 
 std::vector<Pool::Status> Pool::status() {
-  parts_.attempt("the pool", [this] { plan(); });
+  attempt(parts_.host, "the pool", [this] { plan(); });
   const std::scoped_lock lock(mutex_);
   std::vector<Status> all;
   for (const auto& [key, group] : groups_) {

@@ -8,13 +8,26 @@
 #include <vector>
 
 #include "core/projects.hpp"
+#include "core/sandboxes.hpp"
 
 namespace sandmoat::core {
 
 /// This host's warm sandboxes. Each is reserved in the store before it is made, so no crash can leak one.
 class Pool {
  public:
-  Pool(const Parts& parts, Projects& projects) : parts_(parts), projects_(projects) {}
+  struct Parts {
+    std::string host_id;
+    Host& host;
+    Runtime& runtime;
+    Store& store;
+    Journal& journal;
+    Workloads& workloads;
+    Executor& executor;
+    const CurrentPolicy& policy;
+    const Sandboxes& sandboxes;
+    Projects& projects;
+  };
+  explicit Pool(Parts parts) : parts_(std::move(parts)) {}
 
   struct Warm {
     std::string name;
@@ -24,7 +37,7 @@ class Pool {
   /// A ready sandbox of the template `built_from`, whose limits can be changed to the run's at once. Nobody else gets
   /// it. It stays the pool's until `hand_over` or `put_back`.
   std::optional<Warm> take(const Run& run, const std::string& built_from);
-  /// The run that names it has been stored, or may have been.
+  /// Forgets a taken sandbox, because the run that names it has been stored, or may have been.
   void hand_over(const std::string& name);
   void put_back(const std::string& name);
   [[nodiscard]] bool owns(const std::string& name);
@@ -35,7 +48,7 @@ class Pool {
   /// Empties the pool for good.
   void shutdown();
 
-  /// For a pooled sandbox that a dead host left, and that has been removed.
+  /// Records that a pooled sandbox which a dead host left has been removed.
   void note_orphan(const Reservation& reservation);
 
   struct Status {
@@ -83,10 +96,10 @@ class Pool {
 
   void fill(const std::string& name, const Key& key, const Policy& policy, const Group& wanted,
             const std::stop_token& stop);
-  void note(const Key& key, const std::string& name, State state, const std::string& reason);
+  void note(const Key& key, const std::string& name, RunState state, const std::string& reason);
+  void warn(const Key& key, const std::string& error);
 
-  const Parts& parts_;
-  Projects& projects_;
+  Parts parts_;
   std::mutex planning_;  // Taken before `mutex_`.
   std::mutex mutex_;
   bool plan_posted_ = false;

@@ -6,52 +6,18 @@
 #include <stop_token>
 #include <string>
 
+#include "core/failures.hpp"
 #include "core/journal.hpp"
 #include "core/policy.hpp"
 
 /// What the core needs from the program around it. It starts no thread and reads no clock of its own.
 namespace sandmoat::core {
 
-/// Nothing handles it, so a simulation can throw it to kill a host at any step.
-struct Crash {};
-
-/// Within `catch (...)`: what stands in for anything that a plugin throws and that is no `std::exception`.
-inline Error unknown_exception() {
-  try {
-    throw;
-  } catch (const Crash&) {
-    throw;
-  } catch (...) {
-    return {code::internal, "a plugin threw something that is not an exception"};
-  }
-}
-
-/// What `step` throws, if anything.
-inline std::optional<Error> error_from(const std::function<void()>& step) {
-  try {
-    step();
-    return std::nullopt;
-  } catch (const Error& error) {
-    return error;
-  } catch (const std::exception& error) {
-    return Error(code::internal, error.what());
-  } catch (...) {
-    return unknown_exception();
-  }
-}
-
-/// Whether a store that threw this may yet take the same write: it is down, slow or full.
-inline bool is_transient(const Error& error) {
-  return error.code() == code::unavailable || error.code() == code::no_space;
-}
-
 /// The longest that the answer to a stop, such as an end or an interrupt, waits for its record. The stop itself does
 /// not.
 inline constexpr Duration record_wait = std::chrono::milliseconds(700);
 /// The longest that a write waits for an earlier write of the same run.
 inline constexpr Duration write_queue_timeout = std::chrono::seconds(60);
-
-inline Error store_is_stalled() { return {code::unavailable, "the store has not answered an earlier write"}; }
 
 /// The kinds of background work. A kind that is stuck, as on the store, must hold up no other kind. No job waits for
 /// another job of its own kind to start, so each kind can have a bounded number of threads.
@@ -114,39 +80,17 @@ class Workloads : public Interface {
   virtual void leave(const std::string& sandbox) = 0;
 };
 
-/// All that the parts of the core work with.
+/// What the broker, the gate and the projects work with.
 struct Parts {
-  std::string host_id;
   Host& host;
   Runtime& runtime;
   Store& store;
   Journal& journal;
-  Workloads& workloads;
   Executor& executor;
   const CurrentPolicy& policy;
 
-  /// False, with the cause in the log, if `step` throws.
-  bool attempt(const std::string& subject, const std::function<void()>& step,
-               LogLevel level = LogLevel::warning) const {
-    const auto error = error_from(step);
-    if (error) host.log(level, subject + ": " + error->what());
-    return !error;
-  }
-
-  [[nodiscard]] std::optional<Usage> usage(const std::string& sandbox) const {
-    const auto measured = runtime.usage(sandbox);
-    return measured ? measured : workloads.reported_usage(sandbox);
-  }
-
-  /// Has the runtime kill the run's commands at `deadline` even if this host is suspended then.
-  void set_deadline(const std::string& sandbox, Time deadline) const {
-    if (auto* keeper = offered_by<DeadlineKeeper>(runtime)) keeper->set_deadline(sandbox, deadline);
-  }
-
-  /// Removes a sandbox that has no identity, or has lost it.
-  void destroy(const std::string& sandbox) const {
-    workloads.release(sandbox);
-    runtime.remove(sandbox);
+  bool attempt(const std::string& subject, const std::function<void()>& step) const {
+    return core::attempt(host, subject, step);
   }
 };
 

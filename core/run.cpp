@@ -30,6 +30,11 @@ struct document::Members<Usage> {
 };
 
 template <>
+struct document::Names<Source> {
+  static constexpr auto all = source_names;
+};
+
+template <>
 struct document::Members<Ending> {
   static void of(auto& ending, const auto& member) {
     member("reason", ending.reason);
@@ -97,7 +102,8 @@ RunRecord to_record(const Run& run) {
 Run from_record(const RunRecord& record) {
   Run run{.id = record.id, .project = record.project, .host = record.host, .tokens = record.tokens};
   // A later release on the same store may know a state that this one does not.
-  run.state = state_named(record.state).value_or(record.finished ? State::deleted : State::running);
+  const State unknown = record.finished ? State::deleted : State::running;
+  run.state = RunState::as_stored(state_named(record.state).value_or(unknown));
   document::read(Json::parse(record.document), run);
   return run;
 }

@@ -35,6 +35,12 @@ struct Ending {
   std::string actor = host_actor;
 };
 
+/// Where a run's sandbox came from.
+enum class Source : std::uint8_t { on_demand, pool };
+
+inline constexpr std::array<std::string_view, 2> source_names{"on_demand", "pool"};
+constexpr std::string_view name_of(Source source) { return source_names.at(static_cast<std::size_t>(source)); }
+
 /// The record of one run. It holds the names of the run's variables, and never their values.
 struct Run {
   std::string id;
@@ -63,8 +69,8 @@ struct Run {
   std::optional<Time> latest_expiry;  ///< The platform stops its sandbox soon after this, which cannot be put off.
 
   std::string host;
-  State state = State::on_demand;
-  std::string source;
+  RunState state;
+  Source source = Source::on_demand;
   std::string sandbox;
   std::string address;
   std::string key_hash;

@@ -18,7 +18,7 @@ Json present(const core::Run& run) {
       {"id", run.id},
       {"project", run.project},
       {"state", core::name_of(run.state)},
-      {"source", run.source},
+      {"source", core::name_of(run.source)},
       {"task", or_null(run.task)},
       {"agent", or_null(run.agent)},
       {"template", run.template_name},
@@ -69,18 +69,6 @@ Json present_connectors(const core::Policy& policy) {
                         {"tools", connector.tools ? Json(*connector.tools) : Json()}};
   }
   return connectors;
-}
-
-Json present(const Event& event) {
-  return {{"seq", event.seq},
-          {"time", format_time(event.time)},
-          {"type", event.type},
-          {"project", or_null(event.project)},
-          {"run", or_null(event.run)},
-          {"turn", or_null(event.turn)},
-          {"actor", event.actor},
-          {"origin", event.origin},
-          {"data", Json::parse(event.data)}};
 }
 
 }  // namespace sandmoat::host

@@ -7,7 +7,6 @@
 namespace sandmoat::host {
 
 Json present(const core::Run& run);
-Json present(const Event& event);
 Json present(const core::Project& project);
 /// The `[connectors.NAME]` tables, without their secrets.
 Json present_connectors(const core::Policy& policy);

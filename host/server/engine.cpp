@@ -1,11 +1,7 @@
 #include "host/server/engine.hpp"
 
-#include <sandmoat/random.hpp>
-
-#include "core/json.hpp"
 #include "host/config/state_folder.hpp"
 #include "host/install/install.hpp"
-#include "host/rest/present.hpp"
 
 namespace sandmoat::host {
 namespace {
@@ -46,7 +42,6 @@ Engine::Engine(const Config& config, const std::string& peer_address)
       journal_(store_->runs(), host_, tasks_, [this](const Event& event) { observe(event); }),
       workloads_({std::bind_front(&Engine::connect, this), host_, store_->runs(), harnesses_, runs_, journal_, workers_,
                   policy_, config.guest_timeout}),
-      parts_{random_name("host-"), host_, *runtime_, *store_, journal_, workloads_, tasks_, policy_},
       exits_(config, host_, gate_, broker_) {
   if (host_.sandboxes_are_remote()) links_ = load_module<IdentityModule>().link_guests(authority());
   policy_.set({.identity = config.policy.identity});
@@ -63,7 +58,8 @@ Engine::Engine(const Config& config, const std::string& peer_address)
   timers_.push_back(workers_.every(50ms, [this] { runs_.tick(); }));
   timers_.push_back(
       workers_.every(config.guest_timeout / Workloads::pulses_per_timeout, [this] { workloads_.pulse(); }));
-  timers_.push_back(workers_.every(1s, [this] { parts_.attempt("saving usage", [this] { runs_.save_usage(); }); }));
+  timers_.push_back(
+      workers_.every(1s, [this] { core::attempt(host_, "saving usage", [this] { runs_.save_usage(); }); }));
   timers_.push_back(workers_.every(10s, [this] {
     gate_.catch_up();
     runs_.reconcile();
@@ -143,11 +139,7 @@ void Engine::renew_trust() {
 
 void Engine::observe(const Event& event) {
   hub_.publish(event.project, event.run);
-  if (event.type == "state") {
-    const Json data = Json::parse(event.data);
-    if (data.at("state") == "revoked") telemetry().count("runs_ended", {{"reason", data.value("end_reason", "")}});
-  }
-  if (telemetry().logs(LogLevel::info)) telemetry().log_event(present(event));
+  telemetry().log_event(event);
 }
 
 }  // namespace sandmoat::host

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <set>
 
+#include <sandmoat/random.hpp>
 #include <sandmoat/scope_guard.hpp>
 #include <sandmoat/time.hpp>
 
@@ -60,7 +61,7 @@ class Engine : private RuntimeListener {
   /// Takes the policy of `config`. Throws, and changes nothing, if they cannot be honoured.
   void reload(const Config& config);
   [[nodiscard]] std::shared_ptr<const core::Policy> policy() const { return policy_.get(); }
-  [[nodiscard]] const std::string& id() const { return parts_.host_id; }
+  [[nodiscard]] const std::string& id() const { return id_; }
   /// Ends every run, and waits until they are gone.
   void stop();
   /// Waits for what is under way, such as the clearing of a dead host's runs.
@@ -81,7 +82,7 @@ class Engine : private RuntimeListener {
   EventHub& hub() { return hub_; }
   /// As `Exits::control`.
   Authority& authority() { return exits_.control(); }
-  std::optional<Usage> usage(const std::string& sandbox) { return parts_.usage(sandbox); }
+  std::optional<Usage> usage(const std::string& sandbox) { return sandboxes_.usage(sandbox); }
 
  private:
   void lost(const Loss& loss) override;
@@ -93,6 +94,7 @@ class Engine : private RuntimeListener {
   void observe(const Event& event);
   void renew_trust();
 
+  std::string id_ = random_name("host-");
   PluginHost host_;
   std::unique_ptr<Store> store_;
   std::unique_ptr<Runtime> runtime_;
@@ -108,14 +110,16 @@ class Engine : private RuntimeListener {
   Tasks tasks_{workers_};
   core::Journal journal_;
   Workloads workloads_;
-  core::Parts parts_;
+  core::Sandboxes sandboxes_{*runtime_, workloads_};
+  core::Parts parts_{host_, *runtime_, *store_, journal_, tasks_, policy_};
   core::Projects projects_{parts_};
   core::Broker broker_{parts_};
   core::Callers callers_{parts_, [this](const std::string& run) { exits_.revoked(run); },
                          [this](const std::string& run) { exits_.changed(run); }};
   core::Gate gate_{parts_, callers_, projects_, services()};
-  core::Pool pool_{parts_, projects_};
-  core::Runs runs_{parts_, projects_, broker_, callers_, pool_};
+  core::Pool pool_{{id_, host_, *runtime_, *store_, journal_, workloads_, tasks_, policy_, sandboxes_, projects_}};
+  core::Runs runs_{{id_, host_, *runtime_, *store_, journal_, workloads_, tasks_, policy_, sandboxes_, projects_,
+                    broker_, callers_, pool_}};
   Exits exits_;
   std::unique_ptr<GuestLinks> links_;  // Null unless sandboxes are remote.
   std::vector<ScopeGuard> timers_;

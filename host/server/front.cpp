@@ -21,7 +21,8 @@ Front::Front(Engine& engine)
              .usage = [&engine](const std::string& sandbox) { return engine.usage(sandbox); },
              .observe_start =
                  [&engine](const core::Run& run, double seconds) {
-                   engine.telemetry().observe_seconds("run_start_seconds", {{"source", run.source}}, seconds);
+                   engine.telemetry().observe_seconds("run_start_seconds",
+                                                      {{"source", std::string(core::name_of(run.source))}}, seconds);
                  }} {
   polling_ = engine.workers().every(std::chrono::seconds(1), [this] {
     // Followers wait while the store is down, and get what they have missed when it is back.

@@ -2,7 +2,7 @@
 
 #include <sandmoat/pause.hpp>
 
-#include "core/json.hpp"
+#include "core/events.hpp"
 #include "core/retention.hpp"
 #include "host/config/state_folder.hpp"
 #include "host/input/text.hpp"
@@ -92,7 +92,7 @@ void reload(const Overrides& overrides, const Config& running, Engine& engine, F
   // The store is written last, so that a reload can withdraw a key even while the store is failing.
   try {
     core::settle_retention(engine.store(), *engine.policy());
-    engine.journal().append("", "", {"config.reloaded", Json::object()});
+    engine.journal().append("", "", core::note_of(core::ConfigReloaded{}));
   } catch (const std::exception& error) {
     engine.telemetry().log(LogLevel::error,
                            std::string("the new configuration is in force, unrecorded: ") + error.what());

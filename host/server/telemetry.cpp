@@ -8,13 +8,37 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
+#include "core/events.hpp"
 #include "core/json.hpp"
 #include "host/input/text.hpp"
 
 namespace sandmoat::host {
 namespace {
 
-constexpr std::array<std::string_view, 4> level_names{"debug", "info", "warning", "error"};
+// spdlog writes the time and the level, and `%v` is the rest of the line. Its names for the levels are ours.
+constexpr const char* text_pattern = "%Y-%m-%dT%T.%eZ %l %v";
+constexpr const char* json_pattern = R"({"time":"%Y-%m-%dT%T.%eZ","level":"%l",%v})";
+
+spdlog::level::level_enum spdlog_level(LogLevel level) {
+  constexpr std::array levels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn, spdlog::level::err};
+  return levels.at(static_cast<std::size_t>(level));
+}
+
+std::string text_payload(std::string_view message, const Json& fields) {
+  std::string payload(message);
+  for (const auto& field : fields.items()) {
+    if (!field.value().is_null()) payload += " " + field.key() + "=" + to_text(field.value());
+  }
+  return printable(payload);
+}
+
+// The members of an object, in ASCII, without the braces that the pattern has.
+std::string json_payload(std::string_view message, const Json& fields) {
+  Json members{{"message", message}};
+  members.update(fields);
+  const std::string object = members.dump(-1, ' ', true, Json::error_handler_t::replace);
+  return object.substr(1, object.size() - 2);
+}
 
 // The members of events that hold what a caller or an agent wrote. A log has more readers than a project's events do.
 constexpr std::array contents_of_events{"action", "argv", "input", "message", "output", "prompt", "text"};
@@ -40,41 +64,36 @@ struct Telemetry::Backends {
 };
 
 Telemetry::Telemetry(const std::string& level, const std::string& format)
-    : level_(static_cast<LogLevel>(std::ranges::find(level_names, level) - level_names.begin())),
-      json_(format == "json"),
-      backends_(std::make_unique<Backends>()) {
-  backends_->logger.set_pattern("%v");
+    : format_(format == "json" ? Format::json : Format::text), backends_(std::make_unique<Backends>()) {
+  backends_->logger.set_level(spdlog::level::from_str(level));
+  backends_->logger.set_pattern(format_ == Format::json ? json_pattern : text_pattern, spdlog::pattern_time_type::utc);
 }
 
 Telemetry::~Telemetry() = default;
 
+bool Telemetry::logs(LogLevel level) const { return backends_->logger.should_log(spdlog_level(level)); }
+
 void Telemetry::log(LogLevel level, std::string_view message) { log(level, message, Json::object()); }
 
 void Telemetry::log(LogLevel level, std::string_view message, const Json& fields) {
-  if (!logs(level)) return;
-  const std::string time = format_time(system_now());
-  const std::string name(level_names.at(static_cast<std::size_t>(level)));
-  std::string line;
-  if (json_) {
-    Json record{{"time", time}, {"level", name}, {"message", message}};
-    record.update(fields);
-    line = record.dump(-1, ' ', true, Json::error_handler_t::replace);
-  } else {
-    line = time + " " + name + " " + std::string(message);
-    for (const auto& field : fields.items()) {
-      if (field.key() != "time" && !field.value().is_null()) line += " " + field.key() + "=" + to_text(field.value());
-    }
-    line = printable(line);
-  }
-  backends_->logger.log(spdlog::level::critical, spdlog::string_view_t(line));
+  if (logs(level)) write(level, system_now(), message, fields);
 }
 
-void Telemetry::log_event(Json event) {
-  const LogLevel level = event.at("type") == "message.delta" ? LogLevel::debug : LogLevel::info;
+void Telemetry::log_event(const Event& event) {
+  const LogLevel level = event.type == "message.delta" ? LogLevel::debug : LogLevel::info;
+  if (!logs(level)) return;
+  Json fields = core::event_as_json(event);
   if (!logs(LogLevel::debug)) {
-    for (const char* name : contents_of_events) event.at("data").erase(name);
+    for (const char* name : contents_of_events) fields.at("data").erase(name);
   }
-  log(level, "event", event);
+  // A line of JSON is the event itself, and so has the event's time. Lines of text keep the order of their times.
+  fields.erase("time");
+  write(level, format_ == Format::json ? event.time : system_now(), "event", fields);
+}
+
+void Telemetry::write(LogLevel level, Time time, std::string_view message, const Json& fields) {
+  const std::string payload = format_ == Format::json ? json_payload(message, fields) : text_payload(message, fields);
+  backends_->logger.log(time, {}, spdlog_level(level), payload);
 }
 
 void Telemetry::count(const std::string& name, const Labels& labels, double amount) {

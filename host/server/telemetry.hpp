@@ -6,6 +6,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include <sandmoat/plugin.hpp>
+#include <sandmoat/store.hpp>
 #include <sandmoat/time.hpp>
 
 namespace sandmoat::host {
@@ -16,12 +17,12 @@ class Telemetry : public Interface {
   Telemetry(const std::string& level, const std::string& format);
   ~Telemetry() override;
 
-  [[nodiscard]] bool logs(LogLevel level) const { return level >= level_; }
+  [[nodiscard]] bool logs(LogLevel level) const;
   void log(LogLevel level, std::string_view message);
   /// `fields` is an object, whose members become part of the line.
   void log(LogLevel level, std::string_view message, const nlohmann::ordered_json& fields);
-  /// Takes an event as the API shows it. Only the level `debug` logs its arguments, prompts and other text.
-  void log_event(nlohmann::ordered_json event);
+  /// Logs a stored event as the API shows it. Only the level `debug` logs its arguments, prompts and other text.
+  void log_event(const Event& event);
 
   void count(const std::string& name, const Labels& labels, double amount = 1);
   void set(const std::string& name, const Labels& labels, double value);
@@ -30,8 +31,11 @@ class Telemetry : public Interface {
 
  private:
   struct Backends;
-  LogLevel level_;
-  bool json_;
+  enum class Format : std::uint8_t { text, json };
+
+  void write(LogLevel level, Time time, std::string_view message, const nlohmann::ordered_json& fields);
+
+  Format format_;
   std::unique_ptr<Backends> backends_;
 };
 

@@ -25,7 +25,7 @@ class Pooling : public testing::TestWithParam<bool> {
     const std::string name = pooled().sandbox.name;
     const std::string id = node.start_run(request);
     EXPECT_EQ(world.query("SELECT data ->> 'check' FROM events WHERE type = 'claim.rejected'").at(0).text(0), check);
-    EXPECT_EQ(world.run(id).source, "on_demand");
+    EXPECT_EQ(world.run(id).source, Source::on_demand);
     EXPECT_EQ(world.run(id).state, State::ready);
     EXPECT_THAT(world.states(id).at(0) + " " + world.states(id).at(1), "bound on_demand");
     EXPECT_FALSE(world.boxes.contains(name));
@@ -58,7 +58,7 @@ TEST_P(Pooling, AClaimTakesAWarmSandboxAndThePoolRefills) {
                                          : std::vector<std::string>({"bound", "ready"}));
   EXPECT_EQ(world.boxes.at(name).sandbox.labels.at("task"), "t");
   EXPECT_EQ(world.boxes.at(name).resources.memory, 1 * GiB);
-  EXPECT_EQ(world.run(node.start_run()).source, "on_demand");
+  EXPECT_EQ(world.run(node.start_run()).source, Source::on_demand);
   node.runs.end(id, {end_reason::requested});
   world.pass();
   EXPECT_FALSE(world.boxes.contains(name));
@@ -107,8 +107,8 @@ TEST_P(Pooling, ALossJustAfterTheChecksEndsTheRunAtOnce) {
 
 TEST_P(Pooling, ARunThatItCannotServeLeavesItAlone) {
   node.projects.create({.id = "red"}, "admin");
-  EXPECT_EQ(world.run(node.start_run({.limits = {.pids = 7}})).source, "on_demand");
-  EXPECT_EQ(world.run(node.start_run({.project = "red"})).source, "on_demand");
+  EXPECT_EQ(world.run(node.start_run({.limits = {.pids = 7}})).source, Source::on_demand);
+  EXPECT_EQ(world.run(node.start_run({.project = "red"})).source, Source::on_demand);
   node.projects.update(default_name, [](Project& project) { project.quota.runs = 1; }, "admin");
   EXPECT_THAT(test::failure_of([&] { node.start_run(); }), testing::StartsWith("over_quota"));
   EXPECT_EQ(node.pool.status().at(0).ready, 1);
@@ -153,7 +153,7 @@ TEST_P(Pooling, AClaimGetsTheNewTemplateWhileDeletionIsStalled) {
     const core::Run at_once = world.run(node.start_run());
     world.pass();
     const core::Run later = world.run(node.start_run());
-    EXPECT_EQ(later.source, "pool");
+    EXPECT_EQ(later.source, Source::pool);
     EXPECT_FALSE(stale.contains(at_once.sandbox));
     EXPECT_FALSE(stale.contains(later.sandbox));
   }

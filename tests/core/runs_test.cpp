@@ -303,7 +303,7 @@ TEST(Recovery, ASandboxThatCanNeverBeTakenOverIsEndedWithTheCause) {
     if (point == "attach") throw Error(code::sandbox_failed, "it has another key");
   };
   world.pass();
-  world.pass(Runs::takeover_timeout - 1s);
+  world.pass(takeover_timeout - 1s);
   EXPECT_FALSE(world.run(id).ending);
   world.pass(1s);
   EXPECT_THAT(world.run(id).ending.value_or(Ending()).detail, testing::EndsWith("it has another key"));
@@ -317,7 +317,7 @@ TEST(Recovery, AHostThatWasTakenForDeadTouchesItsOldRunsNoMore) {
   Node& first = world.add_node();
   Node& second = world.add_node();
   const std::string id = first.start_run({.limits = {.deadline = 1min}});
-  world.query("UPDATE runs SET host = '" + second.parts.host_id + "' RETURNING id");
+  world.query("UPDATE runs SET host = '" + second.host_id + "' RETURNING id");
   second.runs.reconcile();
   while (second.run_task()) {
   }
@@ -337,7 +337,7 @@ TEST(Recovery, AnEmbeddedHostLeavesOrphansToAServerAndItsOwnRunEndsWithIt) {
   Node& dying = world.add_node();
   Node& server = world.add_node();
   Node& embedded = world.add_node();
-  server.store.runs().publish(server.parts.host_id, "");
+  server.store.runs().publish(server.host_id, "");
   const std::string orphan = dying.start_run();
   world.kill(dying);
 

@@ -72,9 +72,7 @@ class Simulation : public Interface {
   void run() {
     for (int step = 0; step < 50; ++step) {
       Node& node = any_node();
-      try {
-        act(node);
-      } catch (const Crash&) {
+      if (world_.crashes([&] { act(node); })) {
         depth_ = 0;
         world_.kill(node);
         world_.add_node();
@@ -109,7 +107,7 @@ class Simulation : public Interface {
   void disturb(const std::string& point, bool open) {
     if (point == "write done") check_store();
     if (world_.stalled) return;
-    if (depth_ == 0 && one_in(150)) throw Crash();
+    if (depth_ == 0 && one_in(150)) world_.crash();
     if (one_in(40)) throw Error(code::unavailable, point + " failed");
     if (depth_ == 0 && (point == "read" || point == "write") && one_in(60)) return stall_the_store();
     if (!open || depth_ >= 2 || !one_in(4)) return;
@@ -200,10 +198,14 @@ class Simulation : public Interface {
       } else if (pick == 20) {
         world_.set([&](Policy& policy) { policy.templates.at(default_name).image = std::to_string(below(2)); });
       } else if (Box* box = any_box()) {
-        pick == 21 ? lose(*box) : call_gateway(node, *box);
+        if (pick == 21) {
+          lose(*box);
+        } else {
+          call_gateway(node, *box);
+        }
       }
     } catch (const Error& error) {
-      EXPECT_NE(error.code(), code::internal) << error.what();
+      EXPECT_TRUE(world_.crashed || error.code() != code::internal) << error.what();
     }
   }
 
@@ -289,15 +291,10 @@ TEST(Recovery, AHostKilledAfterAnyStepLeavesEachSandboxOwnedOrRemoved) {
         policy.pool = {1, {default_name}};
       });
       Node& node = world.add_node();
-      world.at = [left = std::make_shared<int>(step)](const std::string& /*point*/, bool /*open*/) {
-        if ((*left)-- == 0) throw Crash();
+      world.at = [&world, left = std::make_shared<int>(step)](const std::string& /*point*/, bool /*open*/) {
+        if ((*left)-- == 0) world.crash();
       };
-      try {
-        live_a_life(world, node);
-        crashed = false;
-      } catch (const Crash&) {
-        crashed = true;
-      }
+      crashed = world.crashes([&] { live_a_life(world, node); });
       world.kill(node);
       world.fail_once("nothing");
       world.set([](Policy& policy) { policy.pool.size = 0; });

@@ -13,12 +13,12 @@ class SharedDatabase : public sql::Database {
   explicit SharedDatabase(World& world) : world_(world) {}
 
   void read(const Work& work) override {
-    world_.at("read", false);
+    world_.reach("read", false);
     world_.reach_store();
     work(*world_.connection);
   }
   void write(const Work& work) override {
-    world_.at("write", false);
+    world_.reach("write", false);
     world_.reach_store();
     world_.connection->execute("BEGIN");
     try {
@@ -28,7 +28,7 @@ class SharedDatabase : public sql::Database {
       throw;
     }
     world_.connection->execute("COMMIT");
-    world_.at("write done", false);
+    world_.reach("write done", false);
   }
   [[nodiscard]] std::string serial_type() const override { return "INTEGER PRIMARY KEY AUTOINCREMENT"; }
   bool has_table(sql::Connection& connection, const std::string& name) override {
@@ -36,7 +36,7 @@ class SharedDatabase : public sql::Database {
   }
   void join(const std::string& /*host*/) override {}
   bool is_alive(const std::string& host) override {
-    return std::ranges::any_of(world_.nodes, [&](const auto& node) { return node->parts.host_id == host; });
+    return std::ranges::any_of(world_.nodes, [&](const auto& node) { return node->host_id == host; });
   }
 
  private:
@@ -51,6 +51,7 @@ World::World() {
   static std::once_flag registered;
   std::call_once(registered, [] {
     ::sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);  // It would put one lock around the allocations of every thread.
+    work();  // The first note of a process draws random bytes, which must not come out of a seeded schedule.
   });
   connection = std::make_unique<sqlite::SqliteConnection>(":memory:");
   policy.set({.templates = {{default_name, {}}}});
@@ -65,9 +66,29 @@ Node& World::add_node() {
   return node;
 }
 
+void World::reach(const std::string& point, bool open) {
+  if (crashed) throw Crash();
+  at(point, open);
+}
+
+void World::crash() {
+  crashed = true;
+  throw Crash();
+}
+
+bool World::crashes(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (...) {
+    if (!crashed) throw;
+  }
+  return crashed;
+}
+
 void World::kill(Node& node) {
+  crashed = false;
   for (auto& [name, box] : boxes) {
-    if (!durable && box.host == node.parts.host_id) box.sandbox.running = false;
+    if (!durable && box.host == node.host_id) box.sandbox.running = false;
   }
   std::erase_if(nodes, [&](const auto& other) { return other.get() == &node; });
 }
@@ -143,9 +164,7 @@ void World::reach_store() {
 }
 
 Node::Node(World& in, const std::string& name)
-    : world(in),
-      store(std::make_unique<SharedDatabase>(in)),
-      parts{name, *this, *this, store, journal, *this, *this, in.policy} {}
+    : world(in), host_id(name), store(std::make_unique<SharedDatabase>(in)) {}
 
 std::string Node::start_run(const RunRequest& request) {
   std::string id = runs.create(request).id;
@@ -184,6 +203,7 @@ bool Node::run_task(std::size_t index) {
   const std::function<void()> task = std::move(*at);
   tasks.erase(at);
   task();
+  if (world.crashed) throw Crash();
   return true;
 }
 
@@ -196,45 +216,45 @@ Box& Node::living(const std::string& name, const std::stop_token& stop) {
 }
 
 Sandbox Node::create(const SandboxSpec& spec, const std::stop_token& stop) {
-  world.at("create", true);
+  world.reach("create", true);
   EXPECT_FALSE(world.boxes.contains(spec.name));
-  Box& box = world.add_box(spec.name, spec.project, parts.host_id);
+  Box& box = world.add_box(spec.name, spec.project, host_id);
   box.resources = spec.resources;
   box.sandbox.has_sidecar = spec.sidecar.has_value();
   if (spec.sidecar && !spec.sidecar->bootstrap.empty()) deliver(spec.name, spec.sidecar->bootstrap, stop);
-  world.at("create done", true);
+  world.reach("create done", true);
   return living(spec.name, stop).sandbox;
 }
 
 std::vector<std::string> Node::list() {
-  world.at("list", true);
+  world.reach("list", true);
   std::vector<std::string> names;
   names.reserve(world.boxes.size());
   for (const auto& [name, box] : world.boxes) names.push_back(name);
-  world.at("list done", true);
+  world.reach("list done", true);
   return names;
 }
 
 std::optional<Sandbox> Node::inspect(const std::string& name) {
-  world.at("inspect", true);
+  world.reach("inspect", true);
   const auto found = world.boxes.find(name);
   return found == world.boxes.end() ? std::nullopt : std::optional(found->second.sandbox);
 }
 
 std::optional<TokenReview> Node::review(const std::string& token) {
-  world.at("review", true);
+  world.reach("review", true);
   const auto found = world.tokens.find(token);
   return found == world.tokens.end() ? std::nullopt : std::optional(found->second);
 }
 
 void Node::assign(const std::string& name, const Labels& labels, std::optional<Time> /*hard_deadline*/) {
-  world.at("label", true);
+  world.reach("label", true);
   living(name, {}).sandbox.labels = labels;
-  world.at("label done", true);
+  world.reach("label done", true);
 }
 
 void Node::resize(const std::string& name, const Resources& resources) {
-  world.at("resize", false);
+  world.reach("resize", false);
   living(name, {}).resources = resources;
 }
 
@@ -244,39 +264,39 @@ std::optional<Usage> Node::usage(const std::string& name) {
 }
 
 void Node::remove(const std::string& name) {
-  world.at("remove", true);
+  world.reach("remove", true);
   EXPECT_THAT(world.query("SELECT id FROM runs WHERE ended_at = 0 AND document ->> 'sandbox' = '" + name +
                           "' UNION ALL " + "SELECT run FROM epochs WHERE state = 'live' AND sandbox = '" + name + "'"),
               testing::IsEmpty())
       << name << " is removed before it is revoked";
   world.boxes.erase(name);
-  world.at("remove done", true);
+  world.reach("remove done", true);
 }
 
 void Node::warm(const Sandbox& sandbox, const Template& base, const std::vector<Model>& /*models*/, bool /*pooled*/,
                 const std::stop_token& stop) {
-  world.at("warm", true);
+  world.reach("warm", true);
   living(sandbox.name, stop).built_from = base;
 }
 
 void Node::check(const std::string& sandbox, const std::stop_token& stop) {
-  world.at("check", true);
+  world.reach("check", true);
   living(sandbox, stop);
 }
 
 // The sidecar's part. It may reach any host's broker.
 void Node::deliver(const std::string& sandbox, const std::string& bootstrap, const std::stop_token& stop) {
-  world.at("deliver", true);
+  world.reach("deliver", true);
   const Box box = living(sandbox, stop);
   const Lease lease =
       world.nodes.back()->broker.attest({sandbox, bootstrap, World::token_of(box), box.sandbox.address});
   living(sandbox, {}).capability = lease.capability;
-  world.at("deliver done", true);
+  world.reach("deliver done", true);
 }
 
 Workloads::Bound Node::bind(const Run& run, const Environment& /*env*/, const std::string& key,
                             const std::stop_token& stop) {
-  world.at("bind", true);
+  world.reach("bind", true);
   Box& box = living(run.sandbox, stop);
   EXPECT_EQ(box.run, "") << run.sandbox << " is given to a second run";
   if (world.policy->identity.enabled) {
@@ -287,19 +307,19 @@ Workloads::Bound Node::bind(const Run& run, const Environment& /*env*/, const st
   }
   box.run = run.id;
   box.key = key;
-  world.at("bind done", true);
+  world.reach("bind done", true);
   return {};
 }
 
 void Node::attach(const Run& run) {
-  world.at("attach", true);
+  world.reach("attach", true);
   living(run.sandbox, {});
 }
 
 void Node::resume(const Run& run) { store.runs().events({.run = run.id, .limit = 1}); }
 
 void Node::halt(const std::string& sandbox, bool /*readable*/) {
-  world.at("halt", true);
+  world.reach("halt", true);
   living(sandbox, {}).halted = true;
 }
 

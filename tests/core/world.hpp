@@ -31,6 +31,9 @@ struct Box {
 /// A note for `begin_work` and `record_finish`.
 Note work();
 
+/// Unwinds the stack of a host that has crashed. See `World::crash`.
+struct Crash {};
+
 class Node;
 
 struct World {
@@ -57,6 +60,13 @@ struct World {
   /// Called before and after each effect on the store or the platform, with names such as "remove" and "remove done".
   /// It may throw, and where `open` says that the core holds no lock, it may call the core.
   std::function<void(const std::string& point, bool open)> at = [](const std::string& /*point*/, bool /*open*/) {};
+  /// Calls `at`, unless the host has crashed.
+  void reach(const std::string& point, bool open);
+  /// For `at`: the host that is acting dies at this point. The core may catch what this throws, as it would anything
+  /// from a plugin. But until the test calls `kill`, all that the host then tries throws again and has no effect.
+  [[noreturn]] void crash();
+  /// Runs `action`, and returns whether the host crashed during it.
+  bool crashes(const std::function<void()>& action);
   /// Makes the next call of `point` fail.
   void fail_once(const std::string& point);
 
@@ -69,6 +79,7 @@ struct World {
 
   std::deque<std::function<void()>> stall_steps;
   bool stalled = false;
+  bool crashed = false;
   Time time{std::chrono::days(20'000)};
   bool durable = false;
   CurrentPolicy policy;
@@ -95,8 +106,8 @@ class Node : public Host, public Runtime, public Workloads, public Executor {
   [[nodiscard]] std::string helper_dir() const override { return ""; }
   [[nodiscard]] bool accepted(const std::string& /*mode*/) const override { return false; }
   [[nodiscard]] bool sandboxes_are_remote() const override { return false; }
-  void post(Job /*job*/, const std::string& /*project*/, std::function<void()> task) override {
-    tasks.push_back(std::move(task));
+  void post(Job job, const std::string& /*project*/, std::function<void()> task) override {
+    if (!stuck.contains(job)) tasks.push_back(std::move(task));
   }
   bool wait(std::unique_lock<std::mutex>& lock, std::condition_variable_any& condition, Duration limit,
             const std::function<bool()>& done, const std::stop_token& stop) override;
@@ -132,20 +143,24 @@ class Node : public Host, public Runtime, public Workloads, public Executor {
   std::optional<Usage> reported_usage(const std::string& /*sandbox*/) override { return std::nullopt; }
 
   World& world;
+  std::string host_id;
   std::deque<std::function<void()>> tasks;
+  std::set<Job> stuck;  ///< Jobs of these kinds never get a thread.
   std::vector<std::string> denied;
   std::vector<std::string> changed;
   sql::SqlStore store;
   Journal journal{store.runs(), *this, *this, [](const Event& /*event*/) {}};
-  Parts parts;
+  Sandboxes sandboxes{*this, *this};
+  Parts parts{*this, *this, store, journal, *this, world.policy};
   Projects projects{parts};
   Broker broker{parts};
   Callers callers{parts, [this](const std::string& run) { denied.push_back(run); },
                   [this](const std::string& run) { changed.push_back(run); }};
   Services services;
   Gate gate{parts, callers, projects, services};
-  Pool pool{parts, projects};
-  Runs runs{parts, projects, broker, callers, pool};
+  Pool pool{{host_id, *this, *this, store, journal, *this, *this, world.policy, sandboxes, projects}};
+  Runs runs{
+      {host_id, *this, *this, store, journal, *this, *this, world.policy, sandboxes, projects, broker, callers, pool}};
 
  private:
   Box& living(const std::string& name, const std::stop_token& stop);

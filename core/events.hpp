@@ -1,0 +1,93 @@
+#pragma once
+
+#include <string_view>
+#include <variant>
+
+#include <sandmoat/egress.hpp>
+
+#include "core/admission.hpp"
+#include "core/journal.hpp"
+
+/// The events that the core writes. docs/reference/events.md lists them, and events.cpp has their stored form.
+namespace sandmoat::core {
+
+struct StateEntered {
+  static constexpr std::string_view type = "state";
+  State state;
+  std::string end_reason;  ///< Empty until the run is revoked.
+};
+
+struct RunUpdated {
+  static constexpr std::string_view type = "run.updated";
+  Change change;
+};
+
+struct RunTakenOver {
+  static constexpr std::string_view type = "run.taken_over";
+};
+
+/// The checks that a pooled sandbox must pass before a run gets it.
+enum class ClaimCheck : std::uint8_t { alive, limits, harness, identity };
+
+struct ClaimRejected {
+  static constexpr std::string_view type = "claim.rejected";
+  std::string sandbox;
+  ClaimCheck check;
+  std::string detail;
+};
+
+struct PoolStateEntered {
+  static constexpr std::string_view type = "pool.state";
+  std::string sandbox;
+  std::string template_name;
+  State state;
+  std::string reason;  ///< Why it was deleted, if it was.
+};
+
+struct ProjectDeleted {
+  static constexpr std::string_view type = "project.deleted";
+  std::string id;
+};
+
+struct KeyCreated {
+  static constexpr std::string_view type = "key.created";
+  std::string id;
+  std::string name;
+};
+
+struct KeyRevoked {
+  static constexpr std::string_view type = "key.revoked";
+  std::string id;
+};
+
+struct EgressAllowed {
+  static constexpr std::string_view type = "egress.allowed";
+  Decision decision;
+};
+
+struct EgressDenied {
+  static constexpr std::string_view type = "egress.denied";
+  Decision decision;
+};
+
+struct TokensSpent {
+  static constexpr std::string_view type = "usage";
+  Spending spending;
+};
+
+struct ConfigReloaded {
+  static constexpr std::string_view type = "config.reloaded";
+};
+
+using CoreEvent = std::variant<StateEntered, RunUpdated, RunTakenOver, ClaimRejected, PoolStateEntered, ProjectDeleted,
+                               KeyCreated, KeyRevoked, EgressAllowed, EgressDenied, TokensSpent, ConfigReloaded>;
+
+Note note_of(const CoreEvent& event, std::string actor = host_actor);
+
+/// The note that a run has entered the state that it is in.
+Note state_note(const Run& run, std::string actor);
+
+/// A stored event of any type, as the API and the log show it.
+nlohmann::ordered_json event_as_json(const Event& event);
+
+}  // namespace sandmoat::core

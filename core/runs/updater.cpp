@@ -1,0 +1,76 @@
+#include "core/runs/updater.hpp"
+
+#include "core/events.hpp"
+#include "core/grants.hpp"
+
+namespace sandmoat::core {
+
+Run Updater::update(const DrivenRun::Ptr& driven, const Change& change, const std::string& actor) const {
+  RunWriter run(parts_.writing, driven);
+  const Time now = parts_.clock.now();
+  run.require_working(now);
+  const Run before = run.record();
+  Project project;
+  Run after;
+  run.unlocked([&] {
+    const auto found = parts_.projects.find(before.project);
+    if (!found) throw Error(code::forbidden, "the run's project no longer exists, so it cannot be changed");
+    parts_.projects.require_not_replaced(before.project, before.id);
+    project = *found;
+    after = amend(before, change.limits, project, *parts_.policy.get(), parts_.runtime, now);
+    if (change.allow) {
+      std::vector<Rule> held = before.allow;
+      held.insert(held.end(), before.template_allow.begin(), before.template_allow.end());
+      require_allowed(*change.allow, project, held);
+      after.allow = *change.allow;
+    }
+  });
+  if (after.resources != before.resources) resize(run, project, after.resources, now);
+  save_with_deadline(run, after, note_of(RunUpdated{change}, actor));
+  if (change.allow) parts_.callers.refresh(before.id);
+  run->last_used = now;
+  return after;
+}
+
+// Quotas count the record, so it must always cover what the sandbox has. It grows before the sandbox does, and shrinks
+// after.
+void Updater::resize(RunWriter& run, const Project& project, const Resources& wanted, Time now) const {
+  const Run before = run.record();
+  Run widest = before;
+  widest.resources.cpu_millis = std::max(before.resources.cpu_millis, wanted.cpu_millis);
+  widest.resources.memory = std::max(before.resources.memory, wanted.memory);
+  run.save(widest, {}, within_quota(project, widest, before.resources, now));
+  try {
+    run.unlocked([&] {
+      parts_.runtime.set_allowance(project.id, allowance_of(project, *parts_.policy.get()));
+      parts_.runtime.resize(before.sandbox, wanted);
+    });
+  } catch (const std::exception&) {
+    run.set_resources(before.resources);
+    run.save(before);
+    throw;
+  }
+  // Even if the next write fails, no later one may store the widest figures again.
+  run.set_resources(wanted);
+}
+
+void Updater::save_with_deadline(RunWriter& run, const Run& after, Note note) const {
+  const Time old_deadline = run.record().expires_at;
+  const auto tell_runtime = [&](Time deadline) {
+    run.unlocked([&] { parts_.sandboxes.set_deadline(after.sandbox, deadline); });
+  };
+  // While the store decides, the runtime keeps the later of the two deadlines.
+  tell_runtime(std::max(old_deadline, after.expires_at));
+  try {
+    if (!run.record().ending) run.save(after, {std::move(note)});
+    // The run may have ended while the store was busy, as at its old deadline. The caller must not count on a new one.
+    if (run.record().ending) throw cannot_work(run.record());
+  } catch (const std::exception&) {
+    run.set_deadline(old_deadline);
+    tell_runtime(old_deadline);
+    throw;
+  }
+  tell_runtime(after.expires_at);
+}
+
+}  // namespace sandmoat::core

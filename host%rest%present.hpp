@@ -1,0 +1,1 @@
+/tmp/w/owners/host%rest%present.hpp

@@ -1,0 +1,1 @@
+/tmp/w/owners/host%server%front.cpp
