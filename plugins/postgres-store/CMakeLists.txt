@@ -1,2 +1,3 @@
-sandmoat_add_plugin(postgres-store address.cpp connection.cpp database.cpp leases.cpp listener.cpp pool.cpp store.cpp)
-target_link_libraries(postgres-store PRIVATE sandmoat_sql PostgreSQL::PostgreSQL Threads::Threads)
+sandmoat_add_plugin(postgres-store address.cpp connection.cpp database.cpp leases.cpp notifications.cpp poco_result.cpp
+                    pool.cpp store.cpp watchdog.cpp)
+target_link_libraries(postgres-store PRIVATE sandmoat_sql Poco::DataPostgreSQL PostgreSQL::PostgreSQL Threads::Threads)

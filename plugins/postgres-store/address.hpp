@@ -2,18 +2,31 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
-#include <sandmoat/types.hpp>
+#include <sandmoat/fd.hpp>
 
 namespace sandmoat::postgres {
 
-/// A server, from a URL or a connection string as libpq reads them. No error shows any of that, since it may hold a
-/// password.
-struct Address {
-  Address(const std::string& given, Duration longest_statement);
+/// A connection string in the form that Poco takes. It is valid while it lives, as it may name its open `files`.
+struct ConnectionString {
+  std::string text;
+  std::vector<Fd> files;
+};
 
-  std::map<std::string, std::string> options;
-  Duration timeout;
+/// Where a server is, from a URL or a connection string as libpq reads them. No error shows any of that, since it may
+/// hold a password.
+class Address {
+ public:
+  explicit Address(const std::string& given);
+
+  [[nodiscard]] ConnectionString for_poco() const;
+  /// It is set once a connection is made, since it may have spaces.
+  [[nodiscard]] const std::string& application_name() const { return application_name_; }
+
+ private:
+  std::map<std::string, std::string> options_;
+  std::string application_name_;
 };
 
 }  // namespace sandmoat::postgres

@@ -2,113 +2,113 @@
 
 #include <algorithm>
 
-#include <sandmoat/descriptors.hpp>
+#include <Poco/Data/PostgreSQL/Connector.h>
+#include <Poco/Data/PostgreSQL/SessionHandle.h>
+#include <Poco/Data/Session.h>
 
 namespace sandmoat::postgres {
 namespace {
 
-using Result = std::unique_ptr<PGresult, decltype(&::PQclear)>;
+using OwnedHandle = std::unique_ptr<PGconn, decltype(&::PQfinish)>;
 
-constexpr Oid bigint_type = 20;
-constexpr Oid text_type = 25;
-constexpr std::string_view read_only_state = "25006";
+constexpr std::size_t max_prepared_statements = 128;
 // The server's own timeout comes first, as it says more and keeps the connection.
 constexpr std::chrono::seconds grace{2};
 
-Error explained(std::string cause, std::string_view state = "") {
-  if (state == "22021") return {code::invalid, "text must be UTF-8"};
+// A code of SQLSTATE.
+namespace state {
+constexpr std::string_view not_utf8 = "22021";
+constexpr std::string_view read_only = "25006";
+constexpr std::string_view disk_full = "53100";
+}  // namespace state
+
+Error store_error(std::string cause, bool disk_full = false) {
   std::ranges::replace_if(cause, [](char c) { return c == '\n' || c == '\t'; }, ' ');
   cause.erase(std::min<std::size_t>(cause.find_last_not_of(' ') + 1, 500));
-  return {state == "53100" ? code::no_space : code::unavailable, "cannot use the PostgreSQL store: " + cause};
+  return {disk_full ? code::no_space : code::unavailable, "cannot use the PostgreSQL store: " + cause};
 }
 
-std::vector<sql::Row> rows_of(const PGresult* result) {
-  std::vector<sql::Row> rows(static_cast<std::size_t>(::PQntuples(result)));
-  for (int number = 0; sql::Row & row : rows) {
-    for (int column = 0; column < ::PQnfields(result); ++column) {
-      row.columns.emplace_back(::PQgetvalue(result, number, column));
-    }
-    ++number;
+// Poco gives the SQLSTATE only within its message, behind the server's own text.
+std::string state_in(const std::string& message) {
+  constexpr std::string_view label = " State: ";
+  const std::size_t found = message.find(label, message.find("\n Severity: "));
+  return found == std::string::npos ? "" : message.substr(found + label.size(), 5);
+}
+
+// Poco 1.11 leaks libpq's handle whenever it fails to connect. So during an outage, libpq is asked directly until it
+// gets through.
+Poco::Data::Session connect(Server& server) {
+  const ConnectionString target = server.address.for_poco();
+  if (server.unreachable) {
+    const OwnedHandle probe(::PQconnectdb(target.text.c_str()), ::PQfinish);
+    if (::PQstatus(probe.get()) != CONNECTION_OK) throw store_error(::PQerrorMessage(probe.get()));
+    server.unreachable = false;
   }
-  return rows;
+  try {
+    return {Poco::Data::PostgreSQL::Connector().createSession(target.text)};
+  } catch (const Poco::Exception& failure) {
+    server.unreachable = true;
+    throw store_error(failure.message());
+  }
 }
 
 }  // namespace
 
-PostgresConnection::PostgresConnection(const Address& address) : timeout_(address.timeout) {
-  std::vector<const char*> keys;
-  std::vector<const char*> values;
-  for (const auto& [key, value] : address.options) {
-    keys.push_back(key.c_str());
-    values.push_back(value.c_str());
-  }
-  keys.push_back(nullptr);
-  values.push_back(nullptr);
-  handle_.reset(::PQconnectdbParams(keys.data(), values.data(), 0));
-  if (::PQstatus(handle()) != CONNECTION_OK || ::PQsetnonblocking(handle(), 1) != 0) {
-    throw explained(::PQerrorMessage(handle()));
-  }
+PostgresConnection::PostgresConnection(Server& server, bool plan_each_time)
+    : PocoConnection(connect(server), max_prepared_statements),
+      timeout_(server.timeout),
+      watch_(server.watchdog, ::PQsocket(handle())) {
   ::PQsetNoticeProcessor(handle(), [](void* /*context*/, const char* /*notice*/) {}, nullptr);
   // A host that is cut off in the middle of a write must not keep the others from writing. And whatever the server's
-  // default, each statement must see what was written before the lock was taken.
-  PostgresConnection::run(
-      sql::Query("SELECT set_config('idle_in_transaction_session_timeout', '5000', false),"
-                 " set_config('default_transaction_isolation', 'read committed', false),"
-                 " set_config('statement_timeout', ?, false)",
-                 {std::to_string(timeout_.count())}));
-}
-
-void PostgresConnection::send(const sql::Query& query) {
-  std::vector<std::string> numbers;
-  numbers.reserve(query.values().size());
-  std::vector<const char*> values;
-  std::vector<Oid> types;
-  for (const sql::Value& value : query.values()) {
-    const auto* text = std::get_if<std::string>(&value);
-    types.push_back(text != nullptr ? text_type : bigint_type);
-    if (text == nullptr) text = &numbers.emplace_back(std::to_string(std::get<std::int64_t>(value)));
-    values.push_back(text->c_str());
-  }
-  const int count = static_cast<int>(values.size());
-  if (::PQsendQueryParams(handle(), query.sql().c_str(), count, types.data(), values.data(), nullptr, nullptr, 0) ==
-      0) {
-    throw explained(::PQerrorMessage(handle()));
+  // default, each statement must see what was written before the locks were taken.
+  const sql::Query configure(
+      "SELECT set_config('idle_in_transaction_session_timeout', '5000', false),"
+      " set_config('default_transaction_isolation', 'read committed', false),"
+      " set_config('statement_timeout', ?, false), set_config('application_name', ?, false),"
+      " set_config('plan_cache_mode', ?, false)",
+      {std::to_string(timeout_.count()), server.address.application_name(),
+       plan_each_time ? "force_custom_plan" : "auto"});
+  try {
+    PostgresConnection::run(configure);
+  } catch (...) {
+    disconnect();
+    throw;
   }
 }
 
-void PostgresConnection::await_result(std::chrono::steady_clock::time_point end) {
-  for (int unsent = 0; (unsent = ::PQflush(handle())) != 0 || ::PQisBusy(handle()) != 0;) {
-    if (unsent < 0) throw explained(::PQerrorMessage(handle()));
-    const auto left = std::chrono::duration_cast<Duration>(end - std::chrono::steady_clock::now()).count();
-    const short events = unsent > 0 ? POLLIN | POLLOUT : POLLIN;
-    silent_ = !wait_for(::PQsocket(handle()), events, static_cast<int>(std::max<std::int64_t>(left, 0)));
-    if (silent_) throw explained("it did not answer in time");
-    if (::PQconsumeInput(handle()) == 0) throw explained(::PQerrorMessage(handle()));
-  }
+PostgresConnection::~PostgresConnection() { disconnect(); }
+
+// Poco 1.11 frees libpq's handle only if the connection is still good. What it leaves is freed once it has gone.
+void PostgresConnection::disconnect() {
+  watch_.arm(grace);
+  session().close();
+  const OwnedHandle left(handle(), ::PQfinish);
+  close();
+}
+
+PGconn* PostgresConnection::handle() {
+  return *Poco::AnyCast<Poco::Data::PostgreSQL::SessionHandle*>(session().getProperty("handle"));
 }
 
 sql::Connection::Outcome PostgresConnection::run(const sql::Query& query) {
-  const auto end = std::chrono::steady_clock::now() + timeout_ + grace;
-  const auto next = [&] {
-    await_result(end);
-    return Result(::PQgetResult(handle()), ::PQclear);
-  };
-  send(query);
-  const Result result = next();
-  while (next()) {
-  }
-  const ExecStatusType status = ::PQresultStatus(result.get());
-  if (status != PGRES_COMMAND_OK && status != PGRES_TUPLES_OK) {
-    const char* cause = ::PQresultErrorField(result.get(), PG_DIAG_MESSAGE_PRIMARY);
-    const char* state = ::PQresultErrorField(result.get(), PG_DIAG_SQLSTATE);
-    if (state != nullptr && state == read_only_state) read_only_ = true;
-    throw explained(cause != nullptr ? cause : ::PQerrorMessage(handle()), state != nullptr ? state : "");
-  }
-  return {rows_of(result.get()), std::strtoull(::PQcmdTuples(result.get()), nullptr, 10)};
+  watch_.arm(timeout_ + grace);
+  const ScopeGuard disarm([this] { watch_.disarm(); });
+  return PocoConnection::run(query);
 }
 
-bool PostgresConnection::tidy() {
-  if (read_only_) return false;  // A new connection may reach a server that takes writes.
+// Poco's own message is not shown, since it may hold the whole connection string.
+Error PostgresConnection::explain(const Poco::Exception& failure) {
+  if (watch_.fired()) return store_error("it did not answer in time");
+  const std::string sql_state = state_in(failure.message());
+  if (sql_state == state::not_utf8) return {code::invalid, "text must be UTF-8"};
+  if (sql_state == state::read_only) read_only_ = true;
+  // The lines after the first may quote the values of a row.
+  const std::string cause = ::PQerrorMessage(handle());
+  return store_error(cause.empty() ? failure.name() : cause.substr(0, cause.find('\n')), sql_state == state::disk_full);
+}
+
+bool PostgresConnection::reset() {
+  if (read_only_ || watch_.fired()) return false;  // A new connection may reach a server that takes writes.
   try {
     const PGTransactionStatusType status = ::PQtransactionStatus(handle());
     if (status == PQTRANS_INTRANS || status == PQTRANS_INERROR) execute("ROLLBACK");

@@ -3,30 +3,42 @@
 #include <libpq-fe.h>
 
 #include "address.hpp"
-#include "sql/sql.hpp"
+#include "poco_result.hpp"
+#include "sql/poco_connection.hpp"
+#include "watchdog.hpp"
 
 namespace sandmoat::postgres {
 
-/// It never waits for much longer than the address's timeout, even for a server that is frozen. A failure is
-/// `unavailable` or `no_space`, with libpq's own words for the cause, or `invalid` for text that is not UTF-8.
-class PostgresConnection : public sql::Connection {
- public:
-  explicit PostgresConnection(const Address& address);
+/// What all connections to one server share.
+struct Server {
+  Address address;
+  Duration timeout;
+  Watchdog watchdog;
+  std::atomic<bool> unreachable = false;  ///< The last attempt to connect failed.
+};
 
-  [[nodiscard]] PGconn* handle() const { return handle_.get(); }
+/// It never waits for much longer than the server's timeout, even if that is frozen. A failure is `unavailable` or
+/// `no_space`, with libpq's own words for the cause, or `invalid` for text that is not UTF-8.
+class PostgresConnection : public sql::PocoConnection {
+ public:
+  /// `plan_each_time` is for queries whose best index depends on their values.
+  explicit PostgresConnection(Server& server, bool plan_each_time = false);
+  ~PostgresConnection() override;
+
+  [[nodiscard]] PGconn* handle();
   /// Rolls back what is open. Returns false if the connection is of no more use.
-  bool tidy();
+  bool reset();
   /// Whether the server left a statement unanswered.
-  [[nodiscard]] bool went_silent() const { return silent_; }
+  [[nodiscard]] bool timed_out() const { return watch_.fired(); }
 
  private:
   Outcome run(const sql::Query& query) override;
-  void send(const sql::Query& query);
-  void await_result(std::chrono::steady_clock::time_point end);
+  Error explain(const Poco::Exception& failure) override;
+  void free_result(Poco::Data::StatementImpl& statement) override { postgres::free_result(statement); }
+  void disconnect();
 
-  std::unique_ptr<PGconn, decltype(&::PQfinish)> handle_{nullptr, ::PQfinish};
   Duration timeout_;
-  bool silent_ = false;
+  Watchdog::Watch watch_;
   bool read_only_ = false;
 };
 

@@ -11,7 +11,7 @@ constexpr int renewals_per_lease = 5;
 
 void Leases::renew() {
   const sql::Query query(
-      "INSERT INTO hosts (id, expires_at) VALUES (?, now() + ? * INTERVAL '1 millisecond')"
+      "INSERT INTO hosts (id, expires_at) VALUES (?, now() + CAST(? AS BIGINT) * INTERVAL '1 millisecond')"
       " ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at",
       {id_, length_.count()});
   pool_.use([&](sql::Connection& connection) { connection.execute(query); });
@@ -27,7 +27,8 @@ void Leases::join(const std::string& id) {
   });
   renew();
   renewer_ = std::jthread([this](const std::stop_token& stop) {
-    for (bool failing = false; pause(length_ / renewals_per_lease, stop);) {
+    bool failing = false;
+    while (pause(length_ / renewals_per_lease, stop)) {
       try {
         renew();
         failing = false;

@@ -14,7 +14,7 @@ class Leases : public Interface {
   static constexpr const char* table = "CREATE TABLE hosts (id TEXT PRIMARY KEY, expires_at TIMESTAMPTZ NOT NULL)";
 
   /// It has connections of its own, so that a busy host does not lose its lease.
-  Leases(const Address& address, Duration length, Host& host) : pool_(address), length_(length), host_(host) {}
+  Leases(Server& server, Duration length, Host& host) : pool_(server), length_(length), host_(host) {}
   /// Gives the lease up, so that others need not wait for it.
   ~Leases() override;
 

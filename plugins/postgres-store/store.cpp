@@ -10,8 +10,9 @@ std::unique_ptr<Plugin> open_store(Host& host, const Settings& settings) {
   if (lease < std::chrono::seconds(1) || lease > std::chrono::minutes(10)) {
     throw Error(code::invalid, "`plugin.postgres-store.lease` must be from 1s to 10m");
   }
-  Address address(settings.get<std::string>("url").value_or(""), sql::timeout_in(settings, "postgres-store"));
-  return std::make_unique<sql::SqlStore>(std::make_unique<PostgresDatabase>(std::move(address), lease, host));
+  const Duration timeout = sql::timeout_in(settings, "postgres-store");
+  Address address(settings.get<std::string>("url").value_or(""));
+  return std::make_unique<sql::SqlStore>(std::make_unique<PostgresDatabase>(std::move(address), timeout, lease, host));
 }
 
 constexpr std::array settings{

@@ -28,11 +28,11 @@ class SqlEpochStore : public EpochStore {
         " WHERE bootstrap_hash = ? AND state = 'pending'"
         " AND NOT EXISTS (SELECT 1 FROM epochs WHERE state = 'live' AND address = ?)",
         {stored(live.expires_at), live.uid, live.address, live.token_hash, live.bootstrap_hash, live.address});
-    return database_.change(query) == 1;
+    return database_.change(query, {.locks = {"address " + live.address}}) == 1;
   }
 
   bool renew(const std::string& token_hash, const std::string& address, Time now, Time until) override {
-    // Any sandbox can ask, so a wrong token must not take the write lock.
+    // Any sandbox can ask, so a wrong token must not cause a write.
     const auto live = live_at(address);
     if (!live || live->token_hash != token_hash) return false;
     const Query query("UPDATE epochs SET expires_at = ? WHERE bootstrap_hash = ? AND state = 'live' AND expires_at > ?",

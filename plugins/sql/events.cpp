@@ -15,10 +15,19 @@ struct SeqRange {
   std::int64_t through = 0;
 };
 
-std::int64_t last_seq(Database& database) {
-  return database
-      .select(Query("SELECT COALESCE(MAX(seq), 0) FROM events"), [](const Row& row) { return row.integer(0); })
-      .at(0);
+// Returns the `seq` and `id` of each event that it stored, in their order.
+std::vector<Row> insert_rows(Connection& connection, std::span<const Event> events, const Query* condition) {
+  Query insert("INSERT INTO events (time, type, project, run, turn, actor, origin, host, data, id) ");
+  std::string before = condition != nullptr ? "SELECT * FROM (VALUES " : "VALUES ";
+  for (const Event& event : events) {
+    insert.add(std::exchange(before, ", ") + "(CAST(? AS BIGINT), ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+               {stored(event.time), event.type, event.project, event.run, event.turn, event.actor, event.origin,
+                event.host, event.data, event.id});
+  }
+  if (condition != nullptr) insert.add(") AS given WHERE (SELECT ").add(*condition).add(")");
+  auto rows = connection.select(insert.add(" ON CONFLICT (id) WHERE id <> '' DO NOTHING RETURNING seq, id"));
+  std::ranges::sort(rows, {}, [](const Row& row) { return row.integer(0); });
+  return rows;
 }
 
 void add_times(Query& select, const std::string& column, const EventQuery& query) {
@@ -50,15 +59,16 @@ SeqRange narrow_by_time(Database& database, const EventQuery& query, SeqRange ra
 
 // Adds the query's conditions. SQLite has no statistics from which to choose an index, so only the columns of the best
 // one are named plainly: `|| ''` and `+ 0` keep a planner off the others. `<> ''` lets it use a partial index.
-void add_conditions(Query& select, const EventQuery& query) {
+void add_conditions(Query& select, const Database& database, const EventQuery& query) {
   const bool by_run = !query.run.empty();
   const bool by_host = !by_run && !query.host.empty();
   select.add_equal("run", query.run).add_equal("turn", query.turn);
   if (!query.turn.empty()) select.add(" AND turn <> ''");
   select.add_equal(by_run ? "project || ''" : "project", query.project);
+  if (!query.project.empty() && !by_run && !by_host && query.types.empty()) select.add(" AND project <> ''");
   select.add_equal(by_host ? "host" : "host || ''", query.host);
   if (by_host) select.add(" AND host <> ''");
-  select.add_in(by_run || by_host ? "type || ''" : "type", query.types);
+  select.add_in(by_run || by_host ? "type || ''" : database.bytewise("type"), query.types);
   add_times(select, "time + 0", query);
 }
 
@@ -74,7 +84,7 @@ std::vector<Match> find_matches(Database& database, const EventQuery& query, Seq
   Query select("SELECT seq, time, type, project, run, turn, actor, origin, host, CASE WHEN " + size +
                    " <= CAST(? AS BIGINT) THEN data ELSE '' END, " + size + " FROM events WHERE seq > ? AND seq <= ?",
                {query.max_bytes / count, range.after, range.through});
-  add_conditions(select, query);
+  add_conditions(select, database, query);
   return database.select(select.add(" ORDER BY seq LIMIT ?", {count}), [](const Row& row) {
     return Match{{row.integer(0), row.time(1), row.text(2), row.text(3), row.text(4), row.text(5), row.text(6),
                   row.text(7), row.text(8), row.text(9)},
@@ -95,21 +105,37 @@ bool complete(Database& database, Match& match) {
 
 bool insert_events(Connection& connection, std::span<Event> events) {
   bool is_new = true;
-  for (Event& event : events) {
-    auto rows = connection.select(
-        Query("INSERT INTO events (time, type, project, run, turn, actor, origin, host, data, id)"
-              " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) WHERE id <> '' DO NOTHING RETURNING seq",
-              {stored(event.time), event.type, event.project, event.run, event.turn, event.actor, event.origin,
-               event.host, event.data, event.id}));
-    is_new = !rows.empty();
-    if (!is_new) rows = connection.select(Query("SELECT seq FROM events WHERE id = ? AND id <> ''", {event.id}));
-    event.seq = rows.at(0).integer(0);
+  while (!events.empty()) {
+    const auto batch = events.first(std::min(events.size(), events_per_statement));
+    events = events.subspan(batch.size());
+    const std::vector<Row> rows = insert_rows(connection, batch, nullptr);
+    auto row = rows.begin();
+    for (Event& event : batch) {
+      is_new = row != rows.end() && row->text(1) == event.id;
+      if (is_new) {
+        event.seq = (row++)->integer(0);
+      } else {
+        const Query earlier("SELECT seq FROM events WHERE id = ? AND id <> ''", {event.id});
+        event.seq = connection.select(earlier).at(0).integer(0);
+      }
+    }
   }
   return is_new;
 }
 
+bool insert_events_if(Connection& connection, std::span<Event> events, const Query& condition) {
+  const std::vector<Row> rows = insert_rows(connection, events, &condition);
+  if (rows.size() != events.size()) return false;
+  for (std::size_t i = 0; i < rows.size(); ++i) events[i].seq = rows[i].integer(0);
+  return true;
+}
+
+void announce_events(Database& database, std::span<const Event> events) {
+  for (const Event& event : events) database.announce({event.project, event.run}, event.changes_run);
+}
+
 EventPage read_events(Database& database, const EventQuery& query) {
-  const std::int64_t settled = last_seq(database);
+  const std::int64_t settled = database.settled_seq(query);
   SeqRange range{query.after, settled};
   if (query.run.empty()) range = narrow_by_time(database, query, range);
   EventPage page;
@@ -135,7 +161,7 @@ EventPage read_events(Database& database, const EventQuery& query) {
 }
 
 News read_news(Database& database, std::optional<std::int64_t> after) {
-  News news{.cursor = std::max(after.value_or(0), last_seq(database))};
+  News news{.cursor = std::max(after.value_or(0), database.settled_seq_now())};
   if (after) {
     // `|| ''` keeps a planner from reading a whole index for the sake of its order.
     news.sources =

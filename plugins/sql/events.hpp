@@ -10,6 +10,16 @@ namespace sandmoat::sql {
 /// Stores the events and sets their `seq`. Returns false if the last of them was stored already.
 bool insert_events(Connection& connection, std::span<Event> events);
 
+/// The most events that one statement stores.
+inline constexpr std::size_t events_per_statement = 32;
+
+/// Stores up to `events_per_statement` events with one statement, if `condition` holds. That is SQL, and is tested once
+/// before any event is numbered. Returns true, with each `seq` set, only if all of the events were stored now.
+bool insert_events_if(Connection& connection, std::span<Event> events, const Query& condition);
+
+/// Tells the database's watchers of events that have been committed.
+void announce_events(Database& database, std::span<const Event> events);
+
 /// As `RunStore::events`.
 EventPage read_events(Database& database, const EventQuery& query);
 

@@ -6,6 +6,7 @@ namespace sandmoat::sql {
 
 std::vector<Migration> schema(const Database& database) {
   const std::string serial = database.serial_type();
+  const std::string type = database.bytewise("type");
   std::vector<Migration> migrations{
       {.statements =
            {
@@ -70,9 +71,9 @@ std::vector<Migration> schema(const Database& database) {
            {
                "ALTER TABLE events ADD COLUMN id TEXT NOT NULL DEFAULT ''",
                "CREATE UNIQUE INDEX events_by_id ON events (id) WHERE id <> ''",
-               "CREATE INDEX events_by_project ON events (project, seq)",
-               "CREATE INDEX events_by_type ON events (type, seq)",
-               "CREATE INDEX events_by_project_type ON events (project, type, seq)",
+               "CREATE INDEX events_by_project ON events (project, seq) WHERE project <> ''",
+               "CREATE INDEX events_by_type ON events (" + type + ", seq)",
+               "CREATE INDEX events_by_project_type ON events (project, " + type + ", seq)",
                "CREATE INDEX events_by_host ON events (host, seq) WHERE host <> ''",
                "CREATE INDEX events_by_project_host ON events (project, host, seq) WHERE host <> ''",
                "CREATE INDEX events_by_time ON events (time, seq)",
@@ -112,7 +113,7 @@ void migrate(Database& database, std::span<const Migration> migrations) {
   database.read([&](Connection& connection) { format = stored_format(connection); });
   if (format >= known) return;
 
-  database.write_with({Urgency::cleanup}, [&](Connection& connection) {
+  database.write_alone([&](Connection& connection) {
     format = stored_format(connection);  // Another host may have held the lock first.
     if (format >= known) return;
     connection.execute(

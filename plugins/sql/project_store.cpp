@@ -41,10 +41,10 @@ class SqlProjectStore : public ProjectStore {
 
   bool swap(const ProjectRecord& project, const std::string& expected, std::span<Event> events) override {
     const bool deletes = project.document.empty();
-    return write_if(deletes && !expected.empty() ? revoking : granting, [&](Connection& connection) {
+    const Urgency urgency = deletes && !expected.empty() ? Urgency::revocation : Urgency::ordinary;
+    return change_project(project.id, urgency, events, [&](Connection& connection) {
       if (!take(connection, "projects", project.id, expected)) return false;
       insert_events(connection, events);
-      if (!events.empty()) database_.announce(connection, {events.front().project, ""}, false);
       if (deletes) {
         connection.execute(Query("DELETE FROM api_keys WHERE project = ?", {project.id}));
         move_start(connection, project.id);
@@ -70,7 +70,7 @@ class SqlProjectStore : public ProjectStore {
   std::int64_t count(const std::vector<std::string>& except) override {
     Query select("SELECT (SELECT COUNT(*) FROM projects)");
     if (!except.empty()) select.add(" - (SELECT COUNT(*) FROM projects WHERE 1 = 1").add_in("id", except).add(")");
-    return database_.select(select, [](const Row& row) { return row.integer(0); }).at(0);
+    return database_.number(select);
   }
 
   ProjectStart start_of(const std::string& project) override {
@@ -83,12 +83,12 @@ class SqlProjectStore : public ProjectStore {
     const Query query(
         "INSERT INTO api_keys (id, project, name, hash, created_at, expires_at) VALUES (?, ?, ?, ?, ?, ?)",
         {key.id, key.project, key.name, key.hash, stored(key.created_at), stored(key.expires_at)});
-    change_key(granting, query, events);
+    change_key(key.project, Urgency::ordinary, query, events);
   }
 
   bool remove_key(const std::string& project, const std::string& id, std::span<Event> events) override {
     const Query query("DELETE FROM api_keys WHERE project = ? AND id = ?", {project, id});
-    return change_key(revoking, query, events);
+    return change_key(project, Urgency::revocation, query, events);
   }
 
   std::optional<KeyRecord> find_key(const std::string& hash) override { return first(keys_where("hash = ?", hash)); }
@@ -97,7 +97,9 @@ class SqlProjectStore : public ProjectStore {
   }
 
   bool swap_receipt(const Receipt& receipt, const std::string& expected) override {
-    return write_if({}, [&](Connection& connection) {
+    WriteOptions options{.locks = {"receipt " + receipt.id}};
+    if (!receipt.answer.empty()) options.locks.insert("answers " + receipt.project);
+    return write_if(options, [&](Connection& connection) {
       if (!take(connection, "receipts", receipt.id, expected)) return false;
       connection.execute(Query("DELETE FROM answers WHERE receipt = ?", {receipt.id}));
       if (receipt.document.empty()) return true;
@@ -120,21 +122,24 @@ class SqlProjectStore : public ProjectStore {
   }
 
  private:
-  // A power cut must never bring back a key, a project or a wider ceiling.
-  static constexpr WriteOptions granting{.sync = true};
-  static constexpr WriteOptions revoking{.urgency = Urgency::revocation, .sync = true};
-
   bool write_if(const WriteOptions& options, const std::function<bool(Connection&)>& work) {
     bool written = false;
     database_.write_with(options, [&](Connection& connection) { written = work(connection); });
     return written;
   }
 
-  bool change_key(const WriteOptions& options, const Query& query, std::span<Event> events) {
-    return write_if(options, [&](Connection& connection) {
+  // It waits for the disk, since a power cut must never bring back a key, a project or a wider ceiling.
+  bool change_project(const std::string& project, Urgency urgency, std::span<Event> events,
+                      const std::function<bool(Connection&)>& work) {
+    if (!write_if(WriteOptions{.urgency = urgency, .sync = true}.in_project(project, events), work)) return false;
+    announce_events(database_, events);
+    return true;
+  }
+
+  bool change_key(const std::string& project, Urgency urgency, const Query& query, std::span<Event> events) {
+    return change_project(project, urgency, events, [&](Connection& connection) {
       if (connection.execute(query) != 1) return false;
       insert_events(connection, events);
-      if (!events.empty()) database_.announce(connection, {events.front().project, ""}, false);
       return true;
     });
   }

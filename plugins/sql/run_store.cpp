@@ -17,8 +17,9 @@ bool is_cleanup(const Event& event) {
           event.data.find(R"("action":"delete /)") != std::string::npos);
 }
 
-WriteOptions options_for(std::span<const Event> events) {
-  return {std::ranges::any_of(events, is_cleanup) ? Urgency::cleanup : Urgency::ordinary};
+WriteOptions options_for(const std::string& project, std::span<const Event> events) {
+  const Urgency urgency = std::ranges::any_of(events, is_cleanup) ? Urgency::cleanup : Urgency::ordinary;
+  return WriteOptions{urgency}.in_project(project, events);
 }
 
 void admit(Connection& connection, const RunRecord& run, const Admission& admission) {
@@ -48,13 +49,13 @@ class SqlRunStore : public RunStore {
     const auto dead = dead_among("SELECT DISTINCT host FROM runs WHERE finished = 0", host);
     return !dead.empty() &&
            database_.change(Query("UPDATE runs SET host = ? WHERE finished = 0", {host}).add_in("host", dead),
-                            {Urgency::cleanup}) > 0;
+                            {.urgency = Urgency::cleanup, .locks = {"adoption"}}) > 0;
   }
 
   void publish(const std::string& host, const std::string& address) override {
     const auto dead = dead_among("SELECT host FROM host_addresses", host);
     // A server must be able to start on a full disk, since it takes one to end runs.
-    database_.write_with({Urgency::cleanup}, [&](Connection& connection) {
+    database_.write_with({.urgency = Urgency::cleanup, .locks = {"addresses"}}, [&](Connection& connection) {
       if (!dead.empty()) connection.execute(Query("DELETE FROM host_addresses WHERE 1 = 1").add_in("host", dead));
       connection.execute(Query("INSERT INTO host_addresses (host, address) VALUES (?, ?) ON CONFLICT (host) DO NOTHING",
                                {host, address}));
@@ -72,7 +73,7 @@ class SqlRunStore : public RunStore {
   }
 
   void insert(const RunRecord& run, std::span<Event> events, const Admission& admission) override {
-    database_.write([&](Connection& connection) {
+    database_.write_with(WriteOptions().in_project(run.project, events), [&](Connection& connection) {
       admit(connection, run, admission);
       connection.execute(Query(
           "INSERT INTO runs (id, project, host, state, finished, cpu_millis, memory, created_at, ended_at, document)"
@@ -87,6 +88,7 @@ class SqlRunStore : public RunStore {
       }
       insert_events(connection, events);
     });
+    announce_events(database_, events);
   }
 
   bool update(const RunRecord& run, std::span<Event> events, const Admission& admission) override {
@@ -94,18 +96,20 @@ class SqlRunStore : public RunStore {
                 {run.state, run.cpu_millis, run.memory, stored(run.ended_at), run.document});
     if (run.finished) query.add(", finished = 1");  // Naming the column at all would rewrite its index.
     query.add(" WHERE id = ? AND host = ?", {run.id, run.host});
+    WriteOptions options = options_for(run.project, events);
+    if (run.ended_at) options.urgency = Urgency::cleanup;
     bool ours = false;
-    database_.write_with(run.ended_at ? WriteOptions{Urgency::cleanup} : options_for(events),
-                         [&](Connection& connection) {
-                           admit(connection, run, admission);
-                           ours = connection.execute(query) == 1;
-                           if (!ours) return;
-                           insert_events(connection, events);
-                           database_.announce(connection, {run.project, run.id},
-                                              run.ended_at || std::ranges::any_of(events, &Event::changes_run) ||
-                                                  std::ranges::count(events, "run.updated", &Event::type) > 0);
-                         });
-    return ours;
+    database_.write_with(options, [&](Connection& connection) {
+      admit(connection, run, admission);
+      ours = connection.execute(query) == 1;
+      if (ours) insert_events(connection, events);
+    });
+    if (!ours) return false;
+    announce_events(database_, events);
+    // Those who follow the run also wait for it to be finished, which need not have an event.
+    if (run.ended_at || run.finished || std::ranges::count(events, "run.updated", &Event::type) > 0)
+      database_.announce({run.project, run.id}, true);
+    return true;
   }
 
   std::optional<RunRecord> find(const std::string& id) override {
@@ -132,10 +136,12 @@ class SqlRunStore : public RunStore {
   }
 
   void append(std::span<Event> events) override {
-    database_.write_with(options_for(events), [&](Connection& connection) {
-      insert_events(connection, events);
-      if (!events.empty()) database_.announce(connection, {events.front().project, events.front().run}, false);
-    });
+    if (events.empty()) return;
+    const WriteOptions options = options_for(events.front().project, events);
+    if (!database_.try_append(options, events)) {
+      database_.write_with(options, [&](Connection& connection) { insert_events(connection, events); });
+    }
+    announce_events(database_, events);
   }
 
   EventPage events(const EventQuery& query) override { return read_events(database_, query); }
@@ -143,14 +149,15 @@ class SqlRunStore : public RunStore {
 
   void spend(const std::string& project, const std::string& run, Time day, const Tokens& tokens,
              std::span<Event> events) override {
-    database_.write([&](Connection& connection) {
+    database_.write_with(WriteOptions().in_project(project, events), [&](Connection& connection) {
       if (!insert_events(connection, events)) return;
       connection.execute(
           Query("UPDATE runs SET input_tokens = input_tokens + ?, output_tokens = output_tokens + ? WHERE id = ?",
                 {tokens.input, tokens.output, run}));
       // A run may be counted late, when its project's name has passed to another.
       connection.execute(
-          Query("INSERT INTO daily_tokens (project, day, tokens) SELECT ?, ?, ? WHERE NOT EXISTS (SELECT 1 FROM runs"
+          Query("INSERT INTO daily_tokens (project, day, tokens) SELECT ?, CAST(? AS BIGINT), CAST(? AS BIGINT) WHERE "
+                "NOT EXISTS (SELECT 1 FROM runs"
                 " JOIN project_starts USING (project) WHERE id = ? AND position <= run_position)"
                 " ON CONFLICT (project, day) DO UPDATE SET tokens = daily_tokens.tokens + excluded.tokens",
                 {project, stored(day), tokens.total(), run}));
@@ -158,6 +165,7 @@ class SqlRunStore : public RunStore {
       connection.execute(Query("DELETE FROM daily_tokens WHERE project = ? AND day < ?",
                                {project, stored(day - std::chrono::days(1))}));
     });
+    announce_events(database_, events);
   }
 
   std::int64_t spent(const std::string& project, Time day) override {

@@ -5,11 +5,7 @@
 namespace sandmoat::sql {
 
 Query& Query::add(const std::string& sql, std::vector<Value> values) {
-  // PostgreSQL takes only $n. SQLite numbers those by first appearance, which is the same while they count up.
-  std::size_t number = values_.size();
-  for (const char character : sql) {
-    sql_ += character == '?' ? "$" + std::to_string(++number) : std::string(1, character);
-  }
+  sql_ += sql;
   for (Value& value : values) {
     // Both databases would cut the text there without a word.
     if (const auto* text = std::get_if<std::string>(&value); text != nullptr && text->find('\0') != std::string::npos) {
@@ -18,6 +14,20 @@ Query& Query::add(const std::string& sql, std::vector<Value> values) {
     values_.push_back(std::move(value));
   }
   return *this;
+}
+
+Query& Query::add(const Query& part) { return add(part.sql_, part.values_); }
+
+// PostgreSQL takes only $n. SQLite numbers those by first appearance, which is the same while they count up.
+std::string Query::sql() const {
+  std::string numbered;
+  std::size_t done = 0;
+  for (std::size_t number = 1; number <= values_.size(); ++number) {
+    const std::size_t mark = sql_.find('?', done);
+    numbered.append(sql_, done, mark - done).append("$" + std::to_string(number));
+    done = mark + 1;
+  }
+  return numbered.append(sql_, done);
 }
 
 Query& Query::add_in(const std::string& column, const std::vector<std::string>& options) {
@@ -33,6 +43,19 @@ Query& Query::add_not_in(const std::string& column, const std::vector<std::strin
 
 Query& Query::add_equal(const std::string& column, const std::string& value) {
   return value.empty() ? *this : add(" AND " + column + " = ?", {value});
+}
+
+WriteOptions WriteOptions::in_project(const std::string& project, std::span<const Event> events) const {
+  WriteOptions options = *this;
+  options.locks.insert("project " + project);
+  for (const Event& event : events) options.locks.insert("project " + event.project);
+  options.has_events = !events.empty();
+  return options;
+}
+
+// This holds for a database whose writes never overlap.
+std::int64_t Database::settled_seq(const EventQuery& /*query*/) {
+  return number(Query("SELECT COALESCE(MAX(seq), 0) FROM events"));
 }
 
 Duration timeout_in(const Settings& settings, const std::string& plugin) {

@@ -4,6 +4,8 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -35,6 +37,8 @@ class Query {
   /// Each `?` in `sql` stands for the next of `values`.
   explicit Query(const std::string& sql, std::vector<Value> values = {}) { add(sql, std::move(values)); }
   Query& add(const std::string& sql, std::vector<Value> values = {});
+  /// Adds a query that has been made apart from this one.
+  Query& add(const Query& part);
   /// Adds "`column` IN (...)" behind AND, unless there are no `options`.
   Query& add_in(const std::string& column, const std::vector<std::string>& options);
   /// The same with NOT IN.
@@ -42,7 +46,8 @@ class Query {
   /// Adds "`column` = ..." behind AND, unless `value` is empty.
   Query& add_equal(const std::string& column, const std::string& value);
 
-  [[nodiscard]] const std::string& sql() const { return sql_; }
+  /// With its parameters written as $1, $2 and so on.
+  [[nodiscard]] std::string sql() const;
   [[nodiscard]] const std::vector<Value>& values() const { return values_; }
 
  private:
@@ -81,6 +86,13 @@ enum class Urgency : std::uint8_t {
 struct WriteOptions {
   Urgency urgency = Urgency::ordinary;
   bool sync = false;  ///< The commit waits for the disk, whatever the database's settings say.
+  /// Two writes that name the same lock do not overlap. A database may also keep all writes apart.
+  std::set<std::string> locks;
+  bool has_events = false;
+
+  /// The same for a write that stores `events`, and changes what belongs to `project`. It locks that project and those
+  /// of the events, so that each project's events are committed in the order of their `seq`.
+  [[nodiscard]] WriteOptions in_project(const std::string& project, std::span<const Event> events) const;
 };
 
 /// What differs between databases.
@@ -89,9 +101,23 @@ class Database : public Interface {
   using Work = std::function<void(Connection&)>;
 
   virtual void read(const Work& work) = 0;
-  /// Runs `work` in a transaction that no other write overlaps, and rolls it back if anything throws.
-  virtual void write(const Work& work) = 0;
+  /// Runs `work` in a transaction, and rolls it back if anything throws. Each statement sees what was committed before
+  /// the write had its locks. Throws `unavailable` if the store's format has moved out of this release's reach.
   virtual void write_with(const WriteOptions& /*options*/, const Work& work) { write(work); }
+  virtual void write(const Work& work) = 0;
+  /// Runs a migration, which no other write overlaps.
+  virtual void write_alone(const Work& work) { write_with({Urgency::cleanup}, work); }
+  /// A faster way to store events, if there is one. After false, the caller must store them with `write_with`.
+  virtual bool try_append(const WriteOptions& /*options*/, std::span<Event> /*events*/) { return false; }
+  /// A `seq` up to which the events that `query` can match are all committed, so that no more will appear.
+  virtual std::int64_t settled_seq(const EventQuery& query);
+  /// The same for all events. It does not wait for the writes in flight.
+  virtual std::int64_t settled_seq_now() { return settled_seq({}); }
+
+  /// The newest format that this release knows. It is 0 until the store has been migrated.
+  [[nodiscard]] std::int64_t known_format() const { return known_format_; }
+  void set_known_format(std::int64_t format) { known_format_ = format; }
+
   /// The column type of a primary key that counts up and is never reused.
   [[nodiscard]] virtual std::string serial_type() const = 0;
   /// The statements that only this database needs, in the migration to `format`.
@@ -100,13 +126,13 @@ class Database : public Interface {
   [[nodiscard]] virtual std::string byte_length(const std::string& column) const {
     return "length(CAST(" + column + " AS BLOB))";
   }
-  /// An expression that sorts a text column by its bytes.
+  /// An expression by which a text column is compared byte by byte.
   [[nodiscard]] virtual std::string bytewise(const std::string& column) const { return column; }
   virtual bool has_table(Connection& connection, const std::string& name) = 0;
   virtual void join(const std::string& host) = 0;
   virtual bool is_alive(const std::string& host) = 0;
-  /// Has those who watch told of a source's new events when this transaction commits.
-  virtual void announce(Connection& /*connection*/, const EventSource& /*source*/, bool /*changed*/) {}
+  /// Tells those who watch of a source's new events, which have been committed. It does not block.
+  virtual void announce(const EventSource& /*source*/, bool /*changed*/) {}
   /// As `Store::watch`.
   virtual ScopeGuard watch(Store::Watcher /*watcher*/) { return {}; }
 
@@ -119,12 +145,19 @@ class Database : public Interface {
     });
     return found;
   }
+  /// One query that gives one number.
+  std::int64_t number(const Query& query) {
+    return select(query, [](const Row& row) { return row.integer(0); }).at(0);
+  }
   /// One statement. Returns how many rows it changed.
   std::size_t change(const Query& query, const WriteOptions& options = {}) {
     std::size_t changed = 0;
     write_with(options, [&](Connection& connection) { changed = connection.execute(query); });
     return changed;
   }
+
+ private:
+  std::int64_t known_format_ = 0;
 };
 
 template <class T>

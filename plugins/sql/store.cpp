@@ -12,15 +12,10 @@ SqlStore::SqlStore(std::unique_ptr<Database> database, const std::vector<Migrati
   std::vector<Migration> migrations = schema(*database_);
   migrations.insert(migrations.end(), later.begin(), later.end());
   migrate(*database_, migrations);
-  format_ = std::ssize(migrations);
+  database_->set_known_format(std::ssize(migrations));
 }
 
-void SqlStore::check() {
-  database_->write([&](Connection& connection) {
-    require_readable(connection, format_);
-    connection.execute("UPDATE write_checks SET count = count + 1");
-  });
-}
+void SqlStore::check() { database_->change(Query("UPDATE write_checks SET count = count + 1")); }
 
 std::string SqlStore::id() {
   const Query select("SELECT id FROM store");
@@ -28,7 +23,8 @@ std::string SqlStore::id() {
   if (const auto made = read()) return *made;
   std::random_device random;
   const std::string fresh = "store-" + std::to_string(random()) + "-" + std::to_string(random());
-  database_->change(Query("INSERT INTO store (id) SELECT ? WHERE NOT EXISTS (SELECT 1 FROM store)", {fresh}));
+  database_->change(Query("INSERT INTO store (id) SELECT ? WHERE NOT EXISTS (SELECT 1 FROM store)", {fresh}),
+                    {.locks = {"id"}});
   return read().value_or(fresh);
 }
 
@@ -44,7 +40,7 @@ void SqlStore::prune(Time before, Time now) {
   auto runs = database_->select(due, [](const Row& row) { return row.text(0); });
   if (runs.empty()) return;
   std::erase(runs, "");
-  database_->write([&](Connection& connection) {
+  database_->write_with({.locks = {"prune"}}, [&](Connection& connection) {
     connection.execute(Query("DELETE FROM receipts WHERE expires_at <= ?", {stored(now)}));
     connection.execute(Query("DELETE FROM answers WHERE expires_at <= ?", {stored(now)}));
     connection.execute(

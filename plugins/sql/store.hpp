@@ -23,7 +23,6 @@ class SqlStore : public Store {
 
  private:
   std::unique_ptr<Database> database_;
-  std::int64_t format_ = 0;
   std::unique_ptr<RunStore> runs_;
   std::unique_ptr<EpochStore> epochs_;
   std::unique_ptr<ProjectStore> projects_;

@@ -6,12 +6,19 @@
 
 #include <sqlite3.h>
 
+#include "sql/migrations.hpp"
+
 namespace sandmoat::sqlite {
 namespace {
 
 using std::chrono::steady_clock;
 
 constexpr off_t setup_byte = 0;
+constexpr int max_readers = 8;
+// A short command reads fewer times than this, and opening a second connection would take it longer than all its reads.
+constexpr std::int64_t reads_on_writer = 100;
+// For this long after the files were seen to be in place, a read does not look again.
+constexpr Duration in_place_for{10};
 
 flock lock_at(off_t byte, short type) { return {.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1}; }
 
@@ -40,39 +47,41 @@ SqliteDatabase::SqliteDatabase(std::string path, bool sync, Duration timeout)
   files_.remember(path_);
 }
 
-void SqliteDatabase::open(Line& line) const {
+void SqliteDatabase::open(Session& session) const {
   auto connection = std::make_unique<SqliteConnection>(path_);
   sqlite3* handle = connection->handle();
-  ::sqlite3_busy_handler(handle, retry_when_busy, &line.give_up_at);
+  ::sqlite3_busy_handler(handle, retry_when_busy, &session.give_up_at);
   // A checkpoint waits for the disk twice, which would double the time of a short `sandmoat run`. So the log stays
   // when the last host leaves, and is kept short instead, since the next host has to read all of it.
   ::sqlite3_db_config(handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);
   ::sqlite3_wal_autocheckpoint(handle, 256);
-  connection->execute("PRAGMA synchronous = NORMAL");
-  line.file = ::sqlite3_db_filename(handle, "main");
-  line.connection = std::move(connection);
+  session.file = ::sqlite3_db_filename(handle, "main");
+  session.connection = std::move(connection);
 }
 
-void SqliteDatabase::set_sync(Line& line, bool sync) {
-  if (sync == line.syncs) return;
-  line.connection->execute(sync ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
-  line.syncs = sync;
+void SqliteDatabase::set_sync(Session& session, bool sync) {
+  if (session.syncs == sync) return;
+  session.connection->execute(sync ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
+  session.syncs = sync;
 }
 
 // The newest records are only in the log, which we still have open. They are saved into the database, unless another
 // process has begun a new log.
-void SqliteDatabase::save_lost_log(const Line& line, const std::vector<std::string>& lost) {
-  const std::string log = line.file + "-wal";
-  if (line.connection && std::ranges::find(lost, log) != lost.end() && size_of(log) == 0) {
-    ::sqlite3_wal_checkpoint_v2(line.connection->handle(), "main", SQLITE_CHECKPOINT_TRUNCATE, nullptr, nullptr);
+void SqliteDatabase::save_lost_log(const Session& session, const std::vector<std::string>& lost) {
+  const std::string log = session.file + "-wal";
+  if (session.connection && std::ranges::find(lost, log) != lost.end() && size_of(log) == 0) {
+    ::sqlite3_wal_checkpoint_v2(session.connection->handle(), "main", SQLITE_CHECKPOINT_TRUNCATE, nullptr, nullptr);
   }
 }
 
 SqliteDatabase::~SqliteDatabase() { save_lost_log(writer_, files_.lost()); }
 
-void SqliteDatabase::require_in_place(Line& line) {
+void SqliteDatabase::require_in_place(Session& session, Duration trusted) {
+  const auto now = steady_clock::now();
+  if (now < in_place_at_.load() + trusted) return;
+  in_place_at_ = steady_clock::time_point::min();
   if (const auto lost = files_.lost(); !lost.empty()) {
-    save_lost_log(line, lost);
+    save_lost_log(session, lost);
     throw Error(code::unavailable, lost.front() + " was deleted or replaced while it was in use; restart sandmoat");
   }
   // A database shrinks only if it is vacuumed, or if something is copied over it. A new connection has no cached pages
@@ -80,24 +89,25 @@ void SqliteDatabase::require_in_place(Line& line) {
   const off_t known = known_size_;
   const off_t size = size_of(path_);
   if (size < known) {
-    Line fresh{.give_up_at = line.give_up_at};
+    Session fresh{.give_up_at = session.give_up_at};
     if (size > 0) open(fresh);
     if (size == 0 || fresh.connection->select(sql::Query("PRAGMA quick_check(1)")).at(0).text(0) != "ok") {
       throw Error(code::unavailable, "it was overwritten while it was in use; stop sandmoat, and restore a backup");
     }
   }
   known_size_ = size;
+  in_place_at_ = now;
 }
 
 // The time in the queue counts, or behind a stuck lock each caller would wait for the timeouts of all before it.
-void SqliteDatabase::use(Line& line, steady_clock::time_point since, const Work& work) {
-  line.give_up_at = since + timeout_;
+void SqliteDatabase::use(Session& session, steady_clock::time_point since, const Work& work) {
+  session.give_up_at = since + timeout_;
   try {
-    require_in_place(line);
-    if (!line.connection) open(line);
-    work(*line.connection);
+    require_in_place(session, in_place_for);
+    if (!session.connection) open(session);
+    work(*session.connection);
     // From its first use of the log, a connection keeps others from removing these two in the ordinary way.
-    if (files_.remember(line.file + "-wal")) files_.remember(line.file + "-shm");
+    if (files_.remember(session.file + "-wal")) files_.remember(session.file + "-shm");
   } catch (const Error& error) {
     if (error.code() != code::unavailable && error.code() != code::no_space) throw;
     if (is_full(path_)) throw Error(code::no_space, "cannot write the store " + path_ + ": the disk is full");
@@ -105,17 +115,37 @@ void SqliteDatabase::use(Line& line, steady_clock::time_point since, const Work&
   }
 }
 
-// A write may be waiting for another process. Readers do not wait with it, but most hosts never need their connection.
+std::unique_ptr<SqliteDatabase::Session> SqliteDatabase::take_reader(steady_clock::time_point give_up_at) {
+  std::unique_lock lock(readers_mutex_);
+  if (!reader_freed_.wait_until(lock, give_up_at, [this] { return busy_readers_ < max_readers; })) {
+    throw Error(code::unavailable, "the store " + path_ + " is too slow to take more work");
+  }
+  ++busy_readers_;
+  if (idle_readers_.empty()) return std::make_unique<Session>();
+  auto reader = std::move(idle_readers_.back());
+  idle_readers_.pop_back();
+  return reader;
+}
+
+// Reads have connections of their own, so that a read waits for no write, and no write for a read.
 void SqliteDatabase::read(const Work& work) {
   const auto since = steady_clock::now();
-  if (const std::unique_lock guard(writer_.mutex, std::try_to_lock); guard) return use(writer_, since, work);
-  const std::scoped_lock guard(reader_.mutex);
-  use(reader_, since, work);
+  if (reads_++ < reads_on_writer) {
+    if (const std::unique_lock guard(writer_mutex_, std::try_to_lock); guard) return use(writer_, since, work);
+  }
+  auto reader = take_reader(since + timeout_);
+  const ScopeGuard give_back([&] {
+    const std::scoped_lock lock(readers_mutex_);
+    idle_readers_.push_back(std::move(reader));
+    --busy_readers_;
+    reader_freed_.notify_one();
+  });
+  use(*reader, since, work);
 }
 
 // Not before the first write, so that a store which is refused stays untouched. Two hosts that switch a new file at
 // once would deadlock, which SQLite reports without waiting.
-void SqliteDatabase::log_ahead(sql::Connection& connection) {
+void SqliteDatabase::enable_wal(sql::Connection& connection) {
   const flock take = lock_at(setup_byte, F_WRLCK);
   for (int tries = 0; ::fcntl(locks_.get(), F_OFD_SETLK, &take) < 0; ++tries) {
     if (errno != EAGAIN) throw Error(code::unavailable, errno_text(errno));
@@ -127,18 +157,20 @@ void SqliteDatabase::log_ahead(sql::Connection& connection) {
   };
   const std::unique_ptr<const Fd, decltype(release)> held(&locks_, release);
   connection.execute("PRAGMA journal_mode = WAL");
-  logging_ahead_ = true;
+  wal_enabled_ = true;
 }
 
 void SqliteDatabase::write_with(const sql::WriteOptions& options, const Work& work) {
   const auto since = steady_clock::now();
-  const std::scoped_lock guard(writer_.mutex);
+  const std::scoped_lock guard(writer_mutex_);
   use(writer_, since, [&](sql::Connection& connection) {
-    if (!logging_ahead_) log_ahead(connection);
+    require_in_place(writer_, {});
+    if (!wal_enabled_) enable_wal(connection);
     set_sync(writer_, sync_ || options.sync);
     connection.execute("BEGIN IMMEDIATE");
     try {
       require_room(writer_.file + "-wal", options.urgency);
+      if (known_format() > 0) sql::require_readable(connection, known_format());
       work(connection);
       connection.execute("COMMIT");
     } catch (...) {
@@ -146,7 +178,7 @@ void SqliteDatabase::write_with(const sql::WriteOptions& options, const Work& wo
       ::sqlite3_exec(writer_.connection->handle(), "ROLLBACK", nullptr, nullptr, nullptr);
       throw;
     }
-    require_in_place(writer_);  // The files may have gone while this write waited.
+    require_in_place(writer_, in_place_for);  // The files may have gone while this write waited.
   });
 }
 

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include <sandmoat/descriptors.hpp>
 
@@ -27,23 +29,26 @@ class SqliteDatabase : public sql::Database {
   bool is_alive(const std::string& host) override;
 
  private:
-  /// A connection, for one caller at a time.
-  struct Line {
-    std::mutex mutex;
+  using Steady = std::chrono::steady_clock;
+
+  /// A connection, which is opened at its first use, and its state. One caller uses it at a time.
+  struct Session {
     std::unique_ptr<SqliteConnection> connection;
-    std::chrono::steady_clock::time_point give_up_at;
-    std::string file;  ///< The database's path with links resolved, beside which SQLite keeps its other files.
-    bool syncs = false;
+    Steady::time_point give_up_at;
+    std::string file;           ///< The database's path with links resolved, beside which SQLite keeps its other files.
+    std::optional<bool> syncs;  ///< Empty until its first write.
   };
 
-  /// Runs `work` on a line that the caller has held or waited for `since`. An `Error` then names the file.
-  void use(Line& line, std::chrono::steady_clock::time_point since, const Work& work);
-  void open(Line& line) const;
-  static void set_sync(Line& line, bool sync);
-  static void save_lost_log(const Line& line, const std::vector<std::string>& lost);
-  /// Throws if the files that this host has open are no longer the store.
-  void require_in_place(Line& line);
-  void log_ahead(sql::Connection& connection);
+  /// Runs `work` for a caller who has been waiting `since` then. An `Error` that it throws names the file.
+  void use(Session& session, Steady::time_point since, const Work& work);
+  std::unique_ptr<Session> take_reader(Steady::time_point give_up_at);
+  void open(Session& session) const;
+  static void set_sync(Session& session, bool sync);
+  static void save_lost_log(const Session& session, const std::vector<std::string>& lost);
+  /// Throws if the files that this host has open are no longer the store, unless they were found in place within the
+  /// last `trusted`.
+  void require_in_place(Session& session, Duration trusted);
+  void enable_wal(sql::Connection& connection);
 
   std::string path_;
   bool sync_;
@@ -51,9 +56,17 @@ class SqliteDatabase : public sql::Database {
   Fd locks_;
   OpenFiles files_;
   std::atomic<off_t> known_size_ = 0;
-  Line writer_;
-  Line reader_;
-  bool logging_ahead_ = false;
+  std::atomic<Steady::time_point> in_place_at_ = Steady::time_point::min();
+
+  std::mutex writer_mutex_;
+  Session writer_;
+  bool wal_enabled_ = false;
+
+  std::atomic<std::int64_t> reads_ = 0;
+  std::mutex readers_mutex_;
+  std::condition_variable reader_freed_;
+  int busy_readers_ = 0;
+  std::vector<std::unique_ptr<Session>> idle_readers_;
 };
 
 }  // namespace sandmoat::sqlite

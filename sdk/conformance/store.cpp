@@ -129,6 +129,72 @@ void examine_runs(Examiner& examiner, RunStore& runs) {
   });
 }
 
+void examine_events(Examiner& examiner, RunStore& runs) {
+  examiner.promise("a page of events is bounded in number and in bytes, and says whether there are more", [&] {
+    const RunRecord run = new_run(unique("check"));
+    auto events = new_events(run, 300);
+    events[2].data = '"' + std::string(100'000, 'x') + '"';
+    runs.append(events);
+    const EventPage few = runs.events({.run = run.id, .limit = 2});
+    require(few.events.size() == 2 && few.more && few.cursor == events[1].seq, "a page that is full is wrong");
+    const EventPage light = runs.events({.run = run.id, .max_bytes = 1000});
+    require(light.events.size() == 2 && light.more && light.cursor == events[1].seq, "`max_bytes` did not end a page");
+    const EventPage heavy = runs.events({.run = run.id, .after = light.cursor, .max_bytes = 1000});
+    require(heavy.events.size() == 1 && heavy.events[0].data == events[2].data, "a large event did not come alone");
+    const EventPage all = runs.events({.run = run.id, .limit = 300});
+    require(all.events.size() == 300 && !all.more && all.cursor >= events.back().seq, "the last page is wrong");
+    const EventPage none = runs.events({.project = run.project, .types = {"another"}});
+    require(none.events.empty() && !none.more && none.cursor >= events.back().seq, "the cursor passed no event");
+  });
+  examiner.promise("the followers of all events and of the news miss nothing that projects write at once", [&] {
+    const std::string type = unique("check");
+    constexpr std::size_t expected = std::size_t{crowd - 1} * 20;
+    std::int64_t news_cursor = runs.news(std::nullopt).cursor;
+    EventQuery query{.types = {type}, .after = news_cursor, .limit = 7};
+    std::size_t seen = 0;
+    std::set<std::string> sources;
+    const auto read_on = [&] {
+      const EventPage page = runs.events(query);
+      query.after = page.cursor;
+      seen += page.events.size();
+      const News news = runs.news(news_cursor);
+      news_cursor = news.cursor;
+      for (const EventSource& source : news.sources) sources.insert(source.run);
+      return seen >= expected && sources.size() >= expected;
+    };
+    at_once(crowd, [&](int i) {
+      const std::string project = unique("check");
+      for (int round = 0; i > 0 && round < 20; ++round) {
+        auto events = new_events(new_run(project));
+        events[0].type = type;
+        if (round % 2 == 0) events[0].id = unique("event");
+        runs.append(events);
+      }
+      return i > 0 || eventually(read_on);
+    });
+    require(seen == expected && sources.size() == expected, "they saw " + std::to_string(seen) + " and " +
+                                                                std::to_string(sources.size()) + " of " +
+                                                                std::to_string(expected));
+  });
+  examiner.promise("a write that is repeated stores its events once, and counts its tokens once", [&] {
+    const RunRecord run = add_run(runs, new_run(unique("check")));
+    auto events = new_events(run, 4);
+    for (Event& event : events) event.id = unique("event");
+    runs.append(std::span(events).first(1));
+    const std::int64_t first_seq = std::exchange(events[0].seq, 0);
+    for (int i = 0; i < 2; ++i) runs.append(std::span(events).first(3));
+    require(events[0].seq == first_seq && events[2].seq > events[1].seq, "a repeated event did not get its own `seq`");
+    at_once(crowd, [&](int) {
+      auto copy = events;
+      runs.spend(run.project, run.id, then, {2, 3}, copy);
+      return true;
+    });
+    require(runs.events({.run = run.id}).events.size() == 5, "an event was not stored exactly once");
+    require(runs.spent(run.project, then) == 5 && present(runs.find(run.id), "the run").tokens.total() == 5,
+            "the tokens were not counted exactly once");
+  });
+}
+
 void examine_epochs(Examiner& examiner, Store& store) {
   EpochStore& epochs = store.epochs();
   // Opens one, and returns it as it would be once live.
@@ -220,6 +286,33 @@ void examine_projects(Examiner& examiner, ProjectStore& projects) {
     const int won = at_once(crowd, [&](int i) { return projects.swap_receipt({id, numbered(i), then + 1h}, ""); });
     require(won == 1 && projects.find_receipt(id), std::to_string(won) + " succeeded");
   });
+  examiner.promise("a project's oldest answers make room for its newer ones, and their receipts stay", [&] {
+    const auto add = [&](const std::string& project, std::int64_t size) {
+      const Receipt receipt{unique("check"), "{}", then + 1h, project, std::string(std::size_t(size), 'x')};
+      require(projects.swap_receipt(receipt, ""), "a receipt was refused");
+      return receipt.id;
+    };
+    const auto kept = [&](const std::string& id) {
+      return std::ssize(present(projects.find_receipt(id), "a receipt").answer);
+    };
+    const std::string project = unique("check");
+    const std::array ids{add(unique("check"), 1), add(project, 2), add(project, 3),
+                         add(project, Receipt::max_answer_bytes - 3)};
+    require(kept(ids[0]) == 1, "another project's answer was dropped");
+    require(kept(ids[1]) == 0, "the oldest answer was not dropped");
+    require(kept(ids[2]) == 3, "an answer was dropped though there was room");
+    require(projects.swap_receipt({.id = ids[3]}, "{}") && !projects.find_receipt(ids[3]), "a receipt stayed");
+  });
+  examiner.promise("projects are counted, and listed in pages by the bytes of their ids", [&] {
+    const std::string stem = "0-" + unique("check");  // It sorts before the others.
+    const std::array ids{stem + "-z", stem + "a", stem + "b", stem + "c"};
+    const std::int64_t before = projects.count({});
+    for (const std::string& id : ids) require(projects.swap({id, "{}"}, "", {}), "a project was refused");
+    require(projects.count({ids[1], "never"}) == before + 3, "the count is wrong");
+    const auto page = projects.list({.except = {ids[1]}, .offset = 1, .limit = 2});
+    require(page.size() == 2 && page[0].id == ids[2] && page[1].id == ids[3], "the page is wrong");
+    for (const std::string& id : ids) require(projects.swap({id, ""}, "{}", {}), "a project was not deleted");
+  });
 }
 
 void examine_retention(Examiner& examiner, Store& store) {
@@ -291,6 +384,7 @@ void examine_store(Examiner& examiner) {
     throw Error(code::conflict, "this store is in use, and the check would take its runs over; give it an empty one");
   }
   examine_runs(examiner, store->runs());
+  examine_events(examiner, store->runs());
   examine_epochs(examiner, *store);
   examine_projects(examiner, store->projects());
   examine_retention(examiner, *store);

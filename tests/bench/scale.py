@@ -63,7 +63,7 @@ def multiply(store: Path) -> None:
                 "id": "'old-' || n",
                 "created_at": f"created_at - ({OLD_RUNS} - n) * 25000",
             },
-            "events": {"seq": "NULL", "run": "'old-' || n"},
+            "events": {"seq": "NULL", "id": "''", "run": "'old-' || n"},
             "epochs": {"bootstrap_hash": "n", "run": "'old-' || n", "address": "n"},
             "run_labels": {"run": "'old-' || n", "run_position": "n + 100"},
         }

@@ -1,4 +1,5 @@
 #include <future>
+#include <random>
 
 #include <sqlite3.h>
 
@@ -60,32 +61,97 @@ TEST_F(Sqlite, EventsAreFoundByHostAndTime) {
   EXPECT_THAT(store.runs.events({.since = at(2), .until = at(3)}).events, ElementsAre(is(1)));
 }
 
-TEST_F(Sqlite, FindingATurnDoesNotReadItsRunsOtherEvents) {
-  struct Counting : SqliteDatabase {
-    using SqliteDatabase::SqliteDatabase;
-    void read(const Work& work) override {
-      SqliteDatabase::read([&](sql::Connection& connection) {
-        work(connection);
-        sqlite3* handle = static_cast<SqliteConnection&>(connection).handle();
-        for (sqlite3_stmt* one = nullptr; (one = ::sqlite3_next_stmt(handle, one)) != nullptr;) {
-          steps += ::sqlite3_stmt_status(one, SQLITE_STMTSTATUS_VM_STEP, 1);
-        }
-      });
-    }
-    int steps = 0;
+// Counts the steps that SQLite's virtual machine takes for reads.
+struct CountingDatabase : SqliteDatabase {
+  explicit CountingDatabase(const std::string& path) : SqliteDatabase(path, false, std::chrono::seconds(30)) {}
+  void read(const Work& work) override {
+    SqliteDatabase::read([&](sql::Connection& connection) {
+      sqlite3* handle = static_cast<SqliteConnection&>(connection).handle();
+      const auto count = [](void* total) {
+        ++*static_cast<int*>(total);
+        return 0;
+      };
+      ::sqlite3_progress_handler(handle, 1, count, &steps);
+      const ScopeGuard stop([&] { ::sqlite3_progress_handler(handle, 0, nullptr, nullptr); });
+      work(connection);
+    });
+  }
+  int steps = 0;
+};
+
+TEST_F(Sqlite, NoQueryOfTheAuditTrailReadsTheEventsThatItDoesNotWant) {
+  auto owned = std::make_unique<CountingDatabase>(path);
+  CountingDatabase& database = *owned;
+  sql::SqlStore store(std::move(owned));
+  const auto at = [](int milliseconds) { return Time(Duration(milliseconds)); };
+  const auto add_common_events = [&](std::int64_t time) {
+    database.change(
+        sql::Query("WITH RECURSIVE counter(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter WHERE n < 10000)"
+                   " INSERT INTO events (time, type, project, run, turn, actor, origin, host, data)"
+                   " SELECT ?, 'common', 'busy', 'one', 'long', '', '', 'common.test', '{}' FROM counter",
+                   {time}));
   };
-  auto database = std::make_unique<Counting>(path, false, std::chrono::seconds(30));
-  int& steps = database->steps;
-  sql::SqlStore store(std::move(database));
-  std::vector events(5000, Event{.type = "message.delta", .run = "one", .turn = "earlier"});
-  events.push_back({.type = "turn.queued", .run = "one", .turn = "last"});
-  store.runs().append(events);
-  store.runs().find("one");
-  steps = 0;
-  EXPECT_EQ(
-      store.runs().events({.run = "one", .turn = "last", .types = {"turn.queued", "turn.completed"}}).events.size(), 1);
-  EXPECT_EQ(store.runs().events({.run = "one", .turn = "last"}).events.size(), 1);
-  EXPECT_LT(steps, 500);
+  add_common_events(1);
+  std::array rare{
+      Event{.time = at(2), .type = "rare", .project = "busy", .run = "one", .turn = "short", .host = "rare.test"},
+      Event{.time = at(2), .type = "common", .project = "quiet", .run = "two", .host = "common.test"}};
+  store.runs().append(rare);
+  add_common_events(3);
+
+  const std::vector<EventQuery> queries{{.run = "one", .turn = "short"},
+                                        {.run = "one", .turn = "short", .types = {"rare", "common"}},
+                                        {.run = "two", .types = {"common"}},
+                                        {.project = "quiet"},
+                                        {.project = "quiet", .types = {"common"}},
+                                        {.project = "busy", .types = {"rare", "other"}},
+                                        {.project = "quiet", .host = "common.test"},
+                                        {.project = "busy", .host = "rare.test"},
+                                        {.host = "rare.test", .types = {"rare", "common"}},
+                                        {.types = {"rare"}},
+                                        {.types = {"rare", "common"}, .limit = 1},
+                                        {.project = "busy", .since = at(2), .until = at(3)},
+                                        {.since = at(2), .until = at(3), .limit = 1}};
+  for (int number = 0; const EventQuery& query : queries) {
+    database.steps = 0;
+    EXPECT_EQ(store.runs().events(query).events.size(), 1) << "query " << number;
+    EXPECT_THAT(database.steps, testing::AllOf(testing::Gt(0), testing::Lt(1000))) << "query " << number;
+    ++number;
+  }
+  const std::int64_t cursor = store.runs().news(std::nullopt).cursor;
+  database.steps = 0;
+  EXPECT_THAT(store.runs().news(cursor - 1).sources, ElementsAre(EventSource{"busy", "one"}));
+  EXPECT_LT(database.steps, 1000);
+}
+
+TEST_F(Sqlite, PagesWithinTwoTimesHaveEveryEventThoughTheClocksDisagree) {
+  Opened store(path);
+  std::mt19937 dice(1);
+  std::vector<Event> events(20'000);
+  for (std::int64_t i = 0; Event & event : events) event.time = Time(Duration(++i + std::int64_t(dice() % 3000)));
+  store.runs.append(events);
+  EventQuery query{.since = Time(Duration(8000)), .until = Time(Duration(17'000)), .limit = 1000};
+  std::erase_if(events, [&](const Event& event) { return event.time < query.since || event.time >= query.until; });
+  std::vector<Event> found;
+  for (bool more = true; more;) {
+    EventPage page = store.runs.events(query);
+    std::ranges::move(page.events, std::back_inserter(found));
+    query.after = page.cursor;
+    more = page.more;
+  }
+  EXPECT_TRUE(std::ranges::equal(found, events, {}, &Event::seq, &Event::seq));
+}
+
+TEST_F(Sqlite, ASlowReadHoldsUpNeitherAWriteNorAnotherRead) {
+  auto owned = std::make_unique<SqliteDatabase>(path, false, std::chrono::seconds(30));
+  SqliteDatabase& database = *owned;
+  sql::SqlStore store(std::move(owned));
+  for (int i = 0; i < 100; ++i) store.runs().find("one");  // The first reads may borrow the writer's connection.
+  database.read([&](sql::Connection& /*outer*/) {
+    database.read([&](sql::Connection& /*inner*/) {
+      store.runs().insert(run("one"), {}, {});
+      EXPECT_TRUE(store.runs().find("one"));
+    });
+  });
 }
 
 TEST_F(Sqlite, AWriteIsAllOrNothing) {
