@@ -67,7 +67,7 @@ void PostgresDatabase::write_alone(const Work& work) {
   });
 }
 
-void PostgresDatabase::write_with(const sql::WriteOptions& options, const Work& work) {
+void PostgresDatabase::write(const sql::WriteOptions& options, const Work& work) {
   const auto begin = [&](sql::Connection& connection) {
     connection.execute("BEGIN");
     // Every write takes its locks in the order of their names, so that two cannot wait for each other.

@@ -19,8 +19,7 @@ class PostgresDatabase : public sql::Database {
       : host_(host), server_{std::move(address), timeout}, leases_(server_, lease, host) {}
 
   void read(const Work& work) override { readers_.use(work); }
-  void write(const Work& work) override { write_with({}, work); }
-  void write_with(const sql::WriteOptions& options, const Work& work) override;
+  void write(const sql::WriteOptions& options, const Work& work) override;
   void write_alone(const Work& work) override;
   bool try_append(const sql::WriteOptions& options, std::span<Event> events) override;
   std::int64_t settled_seq(const EventQuery& query) override;

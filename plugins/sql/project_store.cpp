@@ -124,7 +124,7 @@ class SqlProjectStore : public ProjectStore {
  private:
   bool write_if(const WriteOptions& options, const std::function<bool(Connection&)>& work) {
     bool written = false;
-    database_.write_with(options, [&](Connection& connection) { written = work(connection); });
+    database_.write(options, [&](Connection& connection) { written = work(connection); });
     return written;
   }
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 
 #include "sql/events.hpp"
 #include "sql/store.hpp"
@@ -9,16 +8,8 @@ namespace {
 
 std::string first_text(const Row& row) { return row.text(0); }
 
-// Whether an event says that work is being stopped or has ended, or that a file on the drive is being deleted.
-bool is_cleanup(const Event& event) {
-  constexpr std::array types{"command.signalled", "command.finished", "turn.interrupt_requested", "turn.completed"};
-  return event.cleanup || std::ranges::find(types, event.type) != types.end() ||
-         ((event.type == "drive.changed" || event.type == "egress.allowed") &&
-          event.data.find(R"("action":"delete /)") != std::string::npos);
-}
-
 WriteOptions options_for(const std::string& project, std::span<const Event> events) {
-  const Urgency urgency = std::ranges::any_of(events, is_cleanup) ? Urgency::cleanup : Urgency::ordinary;
+  const Urgency urgency = std::ranges::any_of(events, &Event::cleanup) ? Urgency::cleanup : Urgency::ordinary;
   return WriteOptions{urgency}.in_project(project, events);
 }
 
@@ -55,7 +46,7 @@ class SqlRunStore : public RunStore {
   void publish(const std::string& host, const std::string& address) override {
     const auto dead = dead_among("SELECT host FROM host_addresses", host);
     // A server must be able to start on a full disk, since it takes one to end runs.
-    database_.write_with({.urgency = Urgency::cleanup, .locks = {"addresses"}}, [&](Connection& connection) {
+    database_.write({.urgency = Urgency::cleanup, .locks = {"addresses"}}, [&](Connection& connection) {
       if (!dead.empty()) connection.execute(Query("DELETE FROM host_addresses WHERE 1 = 1").add_in("host", dead));
       connection.execute(Query("INSERT INTO host_addresses (host, address) VALUES (?, ?) ON CONFLICT (host) DO NOTHING",
                                {host, address}));
@@ -73,7 +64,7 @@ class SqlRunStore : public RunStore {
   }
 
   void insert(const RunRecord& run, std::span<Event> events, const Admission& admission) override {
-    database_.write_with(WriteOptions().in_project(run.project, events), [&](Connection& connection) {
+    database_.write(WriteOptions().in_project(run.project, events), [&](Connection& connection) {
       admit(connection, run, admission);
       connection.execute(Query(
           "INSERT INTO runs (id, project, host, state, finished, cpu_millis, memory, created_at, ended_at, document)"
@@ -99,7 +90,7 @@ class SqlRunStore : public RunStore {
     WriteOptions options = options_for(run.project, events);
     if (run.ended_at) options.urgency = Urgency::cleanup;
     bool ours = false;
-    database_.write_with(options, [&](Connection& connection) {
+    database_.write(options, [&](Connection& connection) {
       admit(connection, run, admission);
       ours = connection.execute(query) == 1;
       if (ours) insert_events(connection, events);
@@ -107,8 +98,7 @@ class SqlRunStore : public RunStore {
     if (!ours) return false;
     announce_events(database_, events);
     // Those who follow the run also wait for it to be finished, which need not have an event.
-    if (run.ended_at || run.finished || std::ranges::count(events, "run.updated", &Event::type) > 0)
-      database_.announce({run.project, run.id}, true);
+    if (run.ended_at || run.finished) database_.announce({run.project, run.id}, true);
     return true;
   }
 
@@ -139,7 +129,7 @@ class SqlRunStore : public RunStore {
     if (events.empty()) return;
     const WriteOptions options = options_for(events.front().project, events);
     if (!database_.try_append(options, events)) {
-      database_.write_with(options, [&](Connection& connection) { insert_events(connection, events); });
+      database_.write(options, [&](Connection& connection) { insert_events(connection, events); });
     }
     announce_events(database_, events);
   }
@@ -149,7 +139,7 @@ class SqlRunStore : public RunStore {
 
   void spend(const std::string& project, const std::string& run, Time day, const Tokens& tokens,
              std::span<Event> events) override {
-    database_.write_with(WriteOptions().in_project(project, events), [&](Connection& connection) {
+    database_.write(WriteOptions().in_project(project, events), [&](Connection& connection) {
       if (!insert_events(connection, events)) return;
       connection.execute(
           Query("UPDATE runs SET input_tokens = input_tokens + ?, output_tokens = output_tokens + ? WHERE id = ?",
@@ -180,7 +170,7 @@ class SqlRunStore : public RunStore {
 
   void unreserve(const std::vector<std::string>& sandboxes) override {
     if (sandboxes.empty()) return;
-    database_.write_with({Urgency::cleanup}, [&](Connection& connection) {
+    database_.write({Urgency::cleanup}, [&](Connection& connection) {
       for (const auto& name : sandboxes) {
         connection.execute(Query("DELETE FROM reservations WHERE sandbox = ?", {name}));
       }

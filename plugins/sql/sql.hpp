@@ -103,11 +103,10 @@ class Database : public Interface {
   virtual void read(const Work& work) = 0;
   /// Runs `work` in a transaction, and rolls it back if anything throws. Each statement sees what was committed before
   /// the write had its locks. Throws `unavailable` if the store's format has moved out of this release's reach.
-  virtual void write_with(const WriteOptions& /*options*/, const Work& work) { write(work); }
-  virtual void write(const Work& work) = 0;
+  virtual void write(const WriteOptions& options, const Work& work) = 0;
   /// Runs a migration, which no other write overlaps.
-  virtual void write_alone(const Work& work) { write_with({Urgency::cleanup}, work); }
-  /// A faster way to store events, if there is one. After false, the caller must store them with `write_with`.
+  virtual void write_alone(const Work& work) { write({Urgency::cleanup}, work); }
+  /// A faster way to store events, if there is one. After false, the caller must store them with `write`.
   virtual bool try_append(const WriteOptions& /*options*/, std::span<Event> /*events*/) { return false; }
   /// A `seq` up to which the events that `query` can match are all committed, so that no more will appear.
   virtual std::int64_t settled_seq(const EventQuery& query);
@@ -152,7 +151,7 @@ class Database : public Interface {
   /// One statement. Returns how many rows it changed.
   std::size_t change(const Query& query, const WriteOptions& options = {}) {
     std::size_t changed = 0;
-    write_with(options, [&](Connection& connection) { changed = connection.execute(query); });
+    write(options, [&](Connection& connection) { changed = connection.execute(query); });
     return changed;
   }
 

@@ -40,7 +40,7 @@ void SqlStore::prune(Time before, Time now) {
   auto runs = database_->select(due, [](const Row& row) { return row.text(0); });
   if (runs.empty()) return;
   std::erase(runs, "");
-  database_->write_with({.locks = {"prune"}}, [&](Connection& connection) {
+  database_->write({.locks = {"prune"}}, [&](Connection& connection) {
     connection.execute(Query("DELETE FROM receipts WHERE expires_at <= ?", {stored(now)}));
     connection.execute(Query("DELETE FROM answers WHERE expires_at <= ?", {stored(now)}));
     connection.execute(

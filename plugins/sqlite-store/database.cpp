@@ -160,7 +160,7 @@ void SqliteDatabase::enable_wal(sql::Connection& connection) {
   wal_enabled_ = true;
 }
 
-void SqliteDatabase::write_with(const sql::WriteOptions& options, const Work& work) {
+void SqliteDatabase::write(const sql::WriteOptions& options, const Work& work) {
   const auto since = steady_clock::now();
   const std::scoped_lock guard(writer_mutex_);
   use(writer_, since, [&](sql::Connection& connection) {

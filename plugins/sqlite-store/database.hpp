@@ -21,8 +21,7 @@ class SqliteDatabase : public sql::Database {
   ~SqliteDatabase() override;
 
   void read(const Work& work) override;
-  void write(const Work& work) override { write_with({}, work); }
-  void write_with(const sql::WriteOptions& options, const Work& work) override;
+  void write(const sql::WriteOptions& options, const Work& work) override;
   [[nodiscard]] std::string serial_type() const override { return "INTEGER PRIMARY KEY AUTOINCREMENT"; }
   bool has_table(sql::Connection& connection, const std::string& name) override;
   void join(const std::string& host) override;

@@ -17,7 +17,7 @@ class SharedDatabase : public sql::Database {
     world_.reach_store();
     work(*world_.connection);
   }
-  void write(const Work& work) override {
+  void write(const sql::WriteOptions& /*options*/, const Work& work) override {
     world_.reach("write", false);
     world_.reach_store();
     world_.connection->execute("BEGIN");
