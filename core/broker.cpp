@@ -88,4 +88,10 @@ Lease Broker::renew(const std::string& capability, const std::string& source) {
   return {capability, length};
 }
 
+std::string Broker::project_of(const std::string& source, const std::string& bootstrap) {
+  std::optional<Epoch> epoch = parts_.store.epochs().live_at(source);
+  if (!epoch && !bootstrap.empty()) epoch = parts_.store.epochs().find(sha256_hex(bootstrap));
+  return epoch ? epoch->project : "";
+}
+
 }  // namespace sandmoat::core

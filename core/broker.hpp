@@ -29,6 +29,9 @@ class Broker {
   std::string open(const Run& run);
   Lease attest(const Proof& proof);
   Lease renew(const std::string& capability, const std::string& source);
+  /// Whose share of the broker a request counts against, or empty if that is unknown. It proves nothing, and only
+  /// reads.
+  std::string project_of(const std::string& source, const std::string& bootstrap);
 
  private:
   const Parts& parts_;

@@ -36,7 +36,8 @@ std::optional<Identity> Callers::identify(const std::string& address, const std:
     next_sweep_ = asked + std::chrono::minutes(1);
   }
   if (!identity || denied_.contains(identity->run) || parts_.host.now() >= identity->valid_until) return std::nullopt;
-  if (refreshes == refreshes_) cache_[entry] = *identity;  // Or it may hold grants that were replaced meanwhile.
+  // Do not cache this answer if some run's grants changed while we were reading from the store: it may be out of date.
+  if (refreshes == refreshes_) cache_[entry] = *identity;
   return identity;
 }
 

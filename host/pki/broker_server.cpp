@@ -1,12 +1,14 @@
+#include <atomic>
+#include <future>
 #include <map>
 #include <thread>
 #include <utility>
 
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/redirect_error.hpp>
 #include <boost/asio/ssl.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/thread_pool.hpp>
 #include <boost/asio/use_awaitable.hpp>
 #include <boost/asio/write.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
@@ -14,6 +16,7 @@
 #include <boost/beast/http/read.hpp>
 
 #include <sandmoat/runtime.hpp>
+#include <sandmoat/worker_pool.hpp>
 
 #include "host/pki/identity.hpp"
 
@@ -25,9 +28,10 @@ namespace asio = boost::asio;
 namespace http = boost::beast::http;
 using asio::use_awaitable;
 
-// A sidecar needs one. The agent's code can use up its own sandbox's, which only costs that sandbox its lease.
+// A sidecar needs one connection. The agent's code can take both, but then only its own sandbox loses its lease.
 constexpr int max_connections_per_sandbox = 2;
-constexpr std::size_t handler_threads = 8;
+constexpr std::int64_t lookup_threads = 8;
+constexpr std::int64_t answer_threads = 16;
 constexpr std::uint32_t max_header = 16 * KiB;
 constexpr std::chrono::seconds exchange_limit{10};
 
@@ -46,12 +50,11 @@ std::string reply(const char* status, const std::string& line) {
 
 class Server : public BrokerServer {
  public:
-  Server(Authority& authority, Handler handler) : authority_(authority), handler_(std::move(handler)) {}
+  Server(Authority& authority, Handlers handlers) : authority_(authority), handlers_(std::move(handlers)) {}
   ~Server() override {
+    stopping_ = true;
     loop_.stop();
     thread_.join();
-    handlers_.stop();
-    handlers_.join();
   }
 
   void accept(Fd fd, const std::string& address) override {
@@ -77,13 +80,27 @@ class Server : public BrokerServer {
     return *context_;
   }
 
-  asio::awaitable<std::string> answer(HttpRequest request, std::string address) {
+  // Runs `work` within the owner's share of `pool`, and returns or throws what it does.
+  asio::awaitable<std::string> offload(WorkerPool* pool, std::string owner, std::function<std::string()> work) {
+    asio::steady_timer finished(loop_, asio::steady_timer::time_point::max());
+    std::packaged_task<std::string()> task(std::move(work));
+    pool->post(owner, [&] {
+      if (stopping_) return;
+      task();
+      asio::post(loop_, [&] { finished.cancel(); });
+    });
+    boost::system::error_code cancelled;
+    co_await finished.async_wait(asio::redirect_error(use_awaitable, cancelled));
+    co_return task.get_future().get();
+  }
+
+  std::string answer(const HttpRequest& request, const std::string& address) const {
     try {
-      co_return reply("200 OK", handler_(request, address));
+      return reply("200 OK", handlers_.answer(request, address));
     } catch (const Error& error) {
-      if (error.code() == code::forbidden) co_return reply("403 Forbidden", error.what());
+      if (error.code() == code::forbidden) return reply("403 Forbidden", error.what());
     }
-    co_return reply("503 Service Unavailable", "try again");
+    return reply("503 Service Unavailable", "try again");
   }
 
   asio::awaitable<void> serve(Fd fd, std::string address) {
@@ -103,23 +120,28 @@ class Server : public BrokerServer {
     for (const char* name : {"authorization", "sandmoat-sandbox", "sandmoat-bootstrap"}) {
       request.headers[name] = std::string(parser.get()[name]);
     }
-    const std::string text = co_await asio::co_spawn(handlers_, answer(std::move(request), address), use_awaitable);
+    const std::string project =
+        co_await offload(&lookup_pool_, address, [&] { return handlers_.project_of(request, address); });
+    const std::string text = co_await offload(&answer_pool_, project, [&] { return answer(request, address); });
     co_await asio::async_write(connection->stream, asio::buffer(text), use_awaitable);
   }
 
   Authority& authority_;
-  Handler handler_;
+  Handlers handlers_;
+  std::atomic<bool> stopping_ = false;
   KeyPair pair_;
   std::unique_ptr<asio::ssl::context> context_;
   std::map<std::string, int> open_;
   asio::io_context loop_{1};
-  asio::thread_pool handlers_{handler_threads};
+  // Their jobs use the frames of the loop's coroutines, so they are destroyed before it.
+  WorkerPool lookup_pool_{lookup_threads};  // Only reads the store, so it goes on while answers wait to write.
+  WorkerPool answer_pool_{answer_threads};
   asio::executor_work_guard<asio::io_context::executor_type> work_{loop_.get_executor()};
   std::thread thread_{[this] { loop_.run(); }};
 };
 
-std::unique_ptr<BrokerServer> serve_broker(Authority& authority, BrokerServer::Handler handler) {
-  return std::make_unique<Server>(authority, std::move(handler));
+std::unique_ptr<BrokerServer> serve_broker(Authority& authority, BrokerServer::Handlers handlers) {
+  return std::make_unique<Server>(authority, std::move(handlers));
 }
 
 }  // namespace

@@ -23,13 +23,18 @@ class Authority : public Issuer {
 /// The broker's TLS server. Any code in a sandbox can reach it.
 class BrokerServer : public Interface {
  public:
-  /// Gets a request's path and headers and its source address. Returns one line, or throws.
+  /// Gets a request's path and headers and its source address. It may block, and may throw.
   using Handler = std::function<std::string(const HttpRequest& request, const std::string& source)>;
+  struct Handlers {
+    Handler project_of;  ///< Returns the project whose share of the threads `answer` runs on.
+    Handler answer;      ///< Returns the one line of the reply.
+  };
   /// Does not block.
   virtual void accept(Fd connection, const std::string& address) = 0;
 };
 
-/// The key that one guest must show: the first that it does, or the one that an earlier host saw.
+/// The TLS key that a guest must present. It is fixed by the guest's first connection, to this server or an earlier
+/// one.
 struct GuestKey {
   std::mutex mutex;
   std::string hash;
@@ -52,7 +57,7 @@ struct IdentityModule {
   /// The `configured` CA, or else the host's own in the file `path`, which is made if it is missing.
   std::unique_ptr<Authority> (*open_authority)(const std::optional<KeyPair>& configured, const std::string& path,
                                                const Clock& clock);
-  std::unique_ptr<BrokerServer> (*serve_broker)(Authority& authority, BrokerServer::Handler handler);
+  std::unique_ptr<BrokerServer> (*serve_broker)(Authority& authority, BrokerServer::Handlers handlers);
   std::unique_ptr<GuestLinks> (*link_guests)(Authority& authority);
 };
 

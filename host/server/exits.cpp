@@ -59,7 +59,15 @@ Exits::Exits(const Config& config, Host& host, Gatekeeper& gatekeeper, core::Bro
     throw Error(code::invalid, "`ca.control` and `ca.interception` must be two different CAs");
   }
   if (!identity) return;
-  broker_ = module.serve_broker(*control_, [&broker, &host](const HttpRequest& request, const std::string& source) {
+  BrokerServer::Handlers handlers;
+  handlers.project_of = [&broker](const HttpRequest& request, const std::string& source) {
+    try {
+      return broker.project_of(source, request.headers.at("sandmoat-bootstrap"));
+    } catch (const Error&) {
+      return std::string();  // If the store is down, the answer itself fails, and that is what gets logged.
+    }
+  };
+  handlers.answer = [&broker, &host](const HttpRequest& request, const std::string& source) {
     try {
       std::string line = answer(broker, request, source);
       host.count("broker_requests", {{"result", "granted"}}, 1);
@@ -73,7 +81,8 @@ Exits::Exits(const Config& config, Host& host, Gatekeeper& gatekeeper, core::Bro
                "the broker, to " + source + ": " + error.what());
       throw;
     }
-  });
+  };
+  broker_ = module.serve_broker(*control_, std::move(handlers));
 }
 
 void Exits::connected(Exit exit, Fd connection, const std::string& address) {

@@ -1,14 +1,12 @@
 #include "async.hpp"
 
-#include <thread>
-
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/post.hpp>
 
 namespace sandmoat::egress {
 
-Io::Io(Blocking blocking) : pipe(make_pipe()), run_blocking(std::move(blocking)) {
-  ::fcntl(pipe.first.get(), F_SETPIPE_SZ, 2 * scratch_size);  // A smaller one is only slower.
+Io::Io() : pipe(make_pipe()) {
+  ::fcntl(pipe.first.get(), F_SETPIPE_SZ, 2 * scratch_size);  // If this fails, the pipe still works, only slower.
 }
 
 void Io::spawn(Task<> task, std::function<void(const std::exception_ptr&)> done) {
@@ -24,7 +22,7 @@ bool Io::is_overdue() {
   return false;
 }
 
-// Whoever is woken goes to the back of the thread's own queue, behind all that became ready meanwhile.
+// A coroutine that is woken here goes to the back of the event loop's queue, so other sandboxes' ready work runs first.
 Task<> FairQueue::wait() {
   Condition turn(io_);
   waiting_.push_back(&turn);
@@ -37,18 +35,10 @@ Task<> FairQueue::wait() {
   if (!waiting_.empty()) waiting_.front()->notify();
 }
 
-Task<> Io::offload(std::function<void()> work) { return offload_to(&run_blocking, std::move(work)); }
-
-Task<> Io::offload_alone(std::function<void()> work) {
-  std::jthread thread;
-  const Blocking start = [&](std::function<void()> whole) { thread = std::jthread(std::move(whole)); };
-  co_await offload_to(&start, std::move(work));
-}
-
-Task<> Io::offload_to(const Blocking* other_thread, std::function<void()> work) {
+Task<> Io::offload(WorkerPool* pool, std::string project, std::function<void()> work) {
   Condition finished(*this);
   std::exception_ptr failure;
-  (*other_thread)([&] {
+  pool->post(project, [&] {
     try {
       work();
     } catch (...) {

@@ -14,6 +14,7 @@
 #include <sandmoat/descriptors.hpp>
 #include <sandmoat/scope_guard.hpp>
 #include <sandmoat/types.hpp>
+#include <sandmoat/worker_pool.hpp>
 
 /// All of one sandbox's connections run on one thread, so nothing here needs a lock.
 namespace sandmoat::egress {
@@ -33,15 +34,12 @@ inline auto noting(boost::system::error_code& failure) {
 struct Io {
   static constexpr std::size_t scratch_size = 128 * KiB;
 
-  using Blocking = std::function<void(std::function<void()>)>;  ///< Runs a function on another thread.
-  explicit Io(Blocking blocking);
+  Io();
 
   /// Starts `task`, and calls `done` with what it threw, if anything.
   void spawn(Task<> task, std::function<void(const std::exception_ptr&)> done);
-  /// Runs `work` on another thread, and throws what it throws.
-  Task<> offload(std::function<void()> work);
-  /// The same on a thread of its own, for work that may take hours.
-  Task<> offload_alone(std::function<void()> work);
+  /// Runs `work` within the project's share of `pool`, and throws what it throws.
+  Task<> offload(WorkerPool* pool, std::string project, std::function<void()> work);
   Task<> sleep(Duration length);
   /// Runs both, and returns when both have ended. If either throws, it calls `abort`, and throws that in the end.
   Task<> together(Task<> one, Task<> other, std::function<void()> abort);
@@ -52,11 +50,8 @@ struct Io {
   asio::io_context context{1};
   std::string scratch = std::string(scratch_size, '\0');
   std::pair<Fd, Fd> pipe;  ///< Empty whenever no connection is using it.
-  Blocking run_blocking;
 
  private:
-  Task<> offload_to(const Blocking* other_thread, std::function<void()> work);
-
   std::optional<std::chrono::steady_clock::time_point> round_began_;
 };
 

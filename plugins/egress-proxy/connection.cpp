@@ -11,11 +11,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration stranger_limit = 15s;  // For the first request's head.
-constexpr Duration head_limit = 60s;      // For a later one, or a TLS handshake.
+constexpr Duration first_head_limit = 15s;  // For the first request's head.
+constexpr Duration head_limit = 60s;        // For a later one, or a TLS handshake.
 // Many clients read no answer until they have sent their whole request.
 constexpr Duration linger_limit = 30s;
-constexpr Duration unwelcome_limit = 2s;  // For a connection that has no identity, or is one too many.
+constexpr Duration refusal_limit = 2s;  // For a connection that has no identity, or is one too many.
 
 constexpr Duration last_answer_limit = 3s;
 constexpr Duration probe_interval = 1s;
@@ -49,15 +49,16 @@ Task<> send_down(Channel* upstream, Channel* client, MaskedFrames* frames) {
 
 }  // namespace
 
-Connection::Connection(Shared& parts, Source& source, Fd socket, bool surplus)
+Connection::Connection(Shared& parts, Source& source, Fd socket, Admission admission, std::optional<ScopeGuard> share)
     : shared(parts),
-      client(parts.io, source.line(), std::move(socket), ""),
+      client(parts.io, source.queue(), std::move(socket), ""),
       source_(source),
-      surplus_(surplus),
+      admission_(admission),
+      share_(std::move(share)),
       last_active_(parts.now()) {}
 
 Task<> Connection::serve() {
-  limit_client(surplus_ ? unwelcome_limit : stranger_limit);
+  limit_client(is_admitted() ? first_head_limit : refusal_limit);
   co_await read_preamble();
   while (true) {
     Exchange exchange;
@@ -81,8 +82,8 @@ Task<> Connection::serve() {
       break;
     }
     limit_client(head_limit);
-    // A request that has come already would be served without any wait.
-    if (source_.line().must_wait()) co_await source_.line().wait();
+    // A pipelined request needs no read, so without this wait one sandbox could keep the thread.
+    if (source_.queue().must_wait()) co_await source_.queue().wait();
   }
   // To close with bytes unread would reset the connection, and the answer could be lost.
   linger();
@@ -104,14 +105,30 @@ Task<> Connection::read_preamble() {
 }
 
 Task<> Connection::identify(const Message* request) {
-  // A tool that goes round the relay may show the key itself.
+  // A tool that connects directly, and not through the guest's relay, may send the run's key in a header.
   const std::string_view shown =
       request->value(request->target.starts_with('/') ? "authorization" : "proxy-authorization");
   if (!tenant && key_.empty() && shown.starts_with("Bearer ")) key_ = shown.substr(7, max_preamble);
   auto caller = co_await source_.identify(key_);
   client.require_open();
   if (!caller || (tenant && caller != tenant)) throw Error(code::forbidden, "this sandbox has no live identity");
+  if (!tenant && share_) {
+    // The share was taken before the project was known for sure, so it is now charged to the right one.
+    share_.reset();
+    share_ = shared.resources.connections.try_take(caller->identity.project, 1);
+    if (!share_) admission_ = Admission::over_project_share;
+  }
   tenant = std::move(caller);
+}
+
+void Connection::require_admitted() const {
+  if (admission_ == Admission::over_sandbox_limit) {
+    throw Error(code::limit_reached, "this sandbox has " + std::to_string(shared.setup.limits.connections) +
+                                         " connections open, which is all that `max_connections` permits");
+  }
+  if (admission_ == Admission::over_project_share) {
+    throw Error(code::limit_reached, "this project is using its whole share of the gateway's `shared_connections`");
+  }
 }
 
 Task<> Connection::handle(Exchange* exchange) {
@@ -122,10 +139,7 @@ Task<> Connection::handle(Exchange* exchange) {
   const Target& target = exchange->target;
   exchange->decision = {
       .to = target.to, .method = std::string(request.method), .path = target.path.substr(0, max_recorded_path)};
-  if (surplus_) {
-    throw Error(code::limit_reached, "this sandbox has " + std::to_string(shared.setup.limits.connections) +
-                                         " connections open, which is all that `max_connections` permits");
-  }
+  require_admitted();
   exchange->keep_alive = request.keep_alive && !request.http10;
   judged_ = exchange;
   if (target.kind == Target::Kind::outside) {
@@ -149,7 +163,8 @@ Task<> Connection::describe_run(Exchange* exchange) {
   if (exchange->request.method != "GET") throw Error(code::method_not_allowed, "/run takes GET");
   const Identity caller = tenant->identity;
   std::optional<std::int64_t> left;
-  if (!caller.grants.models.empty()) co_await tenant->ask([&] { left = shared.setup.gatekeeper.tokens_left(caller); });
+  if (!caller.grants.models.empty())
+    co_await tenant->use_store([&] { left = shared.setup.gatekeeper.tokens_left(caller); });
   ++shared.results["run"];
   Answer made = describe(caller, left);
   co_await answer(exchange, std::move(made));
@@ -284,7 +299,7 @@ void Connection::limit_client(std::optional<Duration> limit) {
   client_deadline_ = limit ? shared.now() + *limit : Time::max();
 }
 
-void Connection::linger() { limit_client(tenant && !surplus_ ? linger_limit : unwelcome_limit); }
+void Connection::linger() { limit_client(tenant && is_admitted() ? linger_limit : refusal_limit); }
 
 void Connection::limit_upstream(std::optional<Duration> limit) {
   upstream_deadline_ = limit ? shared.now() + *limit : Time::max();
@@ -292,7 +307,7 @@ void Connection::limit_upstream(std::optional<Duration> limit) {
 
 Channel& Connection::attach(Fd socket, std::string peer, Duration limit) {
   client.require_open();
-  upstream = std::make_unique<Channel>(shared.io, source_.line(), std::move(socket), std::move(peer));
+  upstream = std::make_unique<Channel>(shared.io, source_.queue(), std::move(socket), std::move(peer));
   limit_upstream(limit);
   return *upstream;
 }

@@ -15,26 +15,30 @@ struct Exchange {
   std::unique_ptr<Model> model;
   bool recorded = false;
   bool answered = false;  ///< The answer has begun, so a failure can only cut it short.
-  bool chunked = false;   ///< The answer is.
+  bool chunked = false;   ///< The answer is sent in chunks.
   bool keep_alive = false;
 };
+
+/// A connection that is over a limit is only told so, and then closed.
+enum class Admission : std::uint8_t { admitted, over_sandbox_limit, over_project_share };
 
 /// One connection from a sandbox, and the one to a server that it is using. The routes that it leads to are below.
 class Connection : public Interface {
  public:
-  /// A `surplus` connection is only told that the sandbox has too many.
-  Connection(Shared& parts, Source& source, Fd socket, bool surplus);
+  /// `share` is its place in `Resources::connections`, if it needs one.
+  Connection(Shared& parts, Source& source, Fd socket, Admission admission, std::optional<ScopeGuard> share);
 
   Task<> serve();
+  [[nodiscard]] bool is_admitted() const { return admission_ == Admission::admitted; }
   /// Whether the run's grants, as they are now, permit what it is doing.
   [[nodiscard]] bool is_permitted() const;
   void sweep(Time now);
-  /// A model's answer is still read to its end, for the usage.
+  /// Closes both sides, except that a model's answer is still read to its end, so that its tokens are counted.
   void close();
   /// The same, but that answer gets only a few more seconds.
   void stop();
 
-  /// Closes the one to the sandbox after `limit`, however busy it is. Without a limit, only idleness does.
+  /// Closes the sandbox's side after `limit`, however busy it is. Without a limit, only idleness does.
   void limit_client(std::optional<Duration> limit);
   /// Limits how long the client may go on sending, now that its last answer is on the way.
   void linger();
@@ -66,13 +70,15 @@ class Connection : public Interface {
   Task<> read_preamble();
   Task<> handle(Exchange* exchange);
   Task<> identify(const Message* request);
+  void require_admitted() const;
   Task<> refuse(Exchange* exchange, Error error);
   Task<> open_tunnel(Exchange* exchange);
   Task<> describe_run(Exchange* exchange);
 
   Source& source_;
   std::string key_;
-  bool surplus_;
+  Admission admission_;
+  std::optional<ScopeGuard> share_;
   const Exchange* judged_ = nullptr;
   std::unique_ptr<Target> tunnel_;
   bool opaque_ = false;  // The tunnel's requests cannot be seen.

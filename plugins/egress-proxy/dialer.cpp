@@ -14,7 +14,7 @@ using namespace std::chrono_literals;
 constexpr Duration connect_limit = 10s;  // For each address.
 constexpr Duration step_limit = 30s;     // For a lookup, a proxy's answer or a TLS handshake.
 constexpr std::size_t max_addresses = 64;
-constexpr long max_lookup_threads = 64;
+constexpr int max_lookup_threads = 64;  // For each run.
 
 constexpr char failure_mark = '!';
 
@@ -37,8 +37,22 @@ void look_up(const std::string& name, const Fd& out) {
   ::send(out.get(), lines.data(), lines.size(), MSG_NOSIGNAL);
 }
 
-// A lookup cannot be cancelled, and whoever owns the name decides how long it takes. So each has a thread of its own,
-// for which nothing waits, and its answer is read as a server's is.
+// Counts one more lookup thread against the run's limit and its project's share, until the result is destroyed.
+ScopeGuard reserve_lookup_thread(const Connection& connection) {
+  const auto of_run = connection.tenant->lookup_threads;
+  const auto of_gateway = connection.shared.resources.name_lookups;
+  if (*of_run >= max_lookup_threads) throw Error(code::limit_reached, "this sandbox has too many lookups under way");
+  auto share = of_gateway->try_take(connection.tenant->identity.project, 1);
+  if (!share) throw Error(code::limit_reached, "this project has too many lookups under way");
+  ++*of_run;
+  return ScopeGuard([of_run, of_gateway, held = std::make_shared<ScopeGuard>(std::move(*share))] {
+    held->reset();
+    --*of_run;
+  });
+}
+
+// A lookup cannot be cancelled, and whoever owns the name decides how long it takes. A pool would have to wait for it
+// when the server stops, so it runs on a detached thread, and sends its answer through a socket.
 Task<std::vector<Address>> resolve(Connection* connection, std::string host, const Pin* pin) {
   std::vector<Address> found;
   if (pin != nullptr && !pin->bits) found.push_back(Address::parse(pin->address));
@@ -46,14 +60,11 @@ Task<std::vector<Address>> resolve(Connection* connection, std::string host, con
   if (!found.empty()) co_return found;
 
   const auto permit = co_await connection->tenant->lookups.acquire();
-  const std::shared_ptr<int> busy = connection->tenant->lookup_threads;
-  if (busy.use_count() > max_lookup_threads) {
-    throw Error(code::limit_reached, "this sandbox has too many lookups under way");
-  }
+  ScopeGuard thread_place = reserve_lookup_thread(*connection);
   auto ends = socket_pair(SOCK_STREAM);
   Channel& answer = connection->attach(std::move(ends.first), "the resolver, for " + host + ",", step_limit);
 
-  std::thread([host, busy, out = std::move(ends.second)] { look_up(host, out); }).detach();
+  std::thread([host, place = std::move(thread_place), out = std::move(ends.second)] { look_up(host, out); }).detach();
   for (bool more = true; more;) more = co_await answer.fill();
   if (answer.pending().starts_with(failure_mark)) {
     throw Error(reason::bad_gateway,
@@ -116,7 +127,7 @@ Task<bool> dial(Connection* connection, Destination destination, bool may_reuse)
   connection->upstream = may_reuse ? connection->tenant->take_spare(connection->upstream_key) : nullptr;
   if (connection->upstream) co_return true;
 
-  if (destination.tls && !shared.tls.prepared()) co_await connection->tenant->ask([&] { shared.tls.prepare(); });
+  if (destination.tls && !shared.tls.prepared()) co_await connection->tenant->compute([&] { shared.tls.prepare(); });
   std::vector<Address> addresses;
   if (!way.by_name) {
     addresses = co_await resolve(connection, destination.to.host, way.pin);

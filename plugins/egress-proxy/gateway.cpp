@@ -1,8 +1,8 @@
-// The gateway's threads. Each sandbox belongs to one event loop, and what blocks runs on a pool that all share.
+// The gateway's threads. Each sandbox belongs to one event loop, and work that blocks runs on the pools in
+// resources.hpp.
 #include <thread>
 
 #include <boost/asio/post.hpp>
-#include <boost/asio/thread_pool.hpp>
 
 #include "source.hpp"
 
@@ -10,13 +10,11 @@ namespace sandmoat::egress {
 namespace {
 
 constexpr unsigned max_loops = 8;
-constexpr std::size_t blocking_threads = 16;
 constexpr std::chrono::milliseconds sweep_interval{50};
 
 class Loop : public Interface {
  public:
-  Loop(const Setup& setup, TlsClient& tls, Io::Blocking blocking)
-      : io_(std::move(blocking)), shared_{setup, tls, io_} {}
+  Loop(const Setup& setup, TlsClient& tls, Resources& resources) : shared_{setup, tls, resources, io_} {}
 
   void accept(Fd socket, const std::string& address) {
     asio::post(io_.context, [this, socket = std::move(socket), address]() mutable {
@@ -27,9 +25,9 @@ class Loop : public Interface {
     });
   }
 
-  void tell(std::function<void(Source&)> news) {
-    asio::post(io_.context, [this, news = std::move(news)] {
-      for (const auto& [address, source] : sources_) news(*source);
+  void for_each_source(std::function<void(Source&)> action) {
+    asio::post(io_.context, [this, action = std::move(action)] {
+      for (const auto& [address, source] : sources_) action(*source);
     });
   }
 
@@ -45,7 +43,7 @@ class Loop : public Interface {
   }
 
  private:
-  // One timer stands for all time limits, so that no read or write pays for one.
+  // One periodic timer enforces every time limit, so that no read or write has to set a timer of its own.
   void sweep_later() {
     timer_.expires_after(shared_.stopping ? std::chrono::milliseconds(1) : sweep_interval);
     timer_.async_wait([this](const boost::system::error_code& /*cancelled*/) {
@@ -80,25 +78,21 @@ class Loop : public Interface {
 
 class Loops : public Gateway {
  public:
-  explicit Loops(const Setup& setup) : setup_(setup), tls_(setup.network.authorities) {}
+  explicit Loops(const Setup& setup) : setup_(setup), tls_(setup.network.authorities), resources_(setup.limits) {}
   ~Loops() override {
     for (const auto& [index, loop] : loops_) loop->stop();
-    pool_.join();
   }
 
   void accept(Fd connection, const std::string& address) override {
     const std::size_t index = std::hash<std::string>()(address) % count_;
-    if (!loops_.contains(index)) {
-      const auto blocking = [this](std::function<void()> work) { asio::post(pool_, std::move(work)); };
-      loops_.emplace(index, std::make_unique<Loop>(setup_, tls_, blocking));
-    }
+    if (!loops_.contains(index)) loops_.emplace(index, std::make_unique<Loop>(setup_, tls_, resources_));
     loops_.at(index)->accept(std::move(connection), address);
   }
   void revoked(const std::string& run) override {
-    for (const auto& [index, loop] : loops_) loop->tell([run](Source& source) { source.revoked(run); });
+    for (const auto& [index, loop] : loops_) loop->for_each_source([run](Source& source) { source.revoked(run); });
   }
   void changed(const std::string& run) override {
-    for (const auto& [index, loop] : loops_) loop->tell([run](Source& source) { source.changed(run); });
+    for (const auto& [index, loop] : loops_) loop->for_each_source([run](Source& source) { source.changed(run); });
   }
 
  private:
@@ -106,7 +100,9 @@ class Loops : public Gateway {
   TlsClient tls_;
   std::size_t count_ = std::clamp(std::thread::hardware_concurrency(), 1U, max_loops);
   std::map<std::size_t, std::unique_ptr<Loop>> loops_;
-  asio::thread_pool pool_{blocking_threads};
+  // It is destroyed first, because a worker may still be inside its last call to a loop. Every connection has ended by
+  // then.
+  Resources resources_;
 };
 
 std::unique_ptr<Gateway> start(const Setup& setup) { return std::make_unique<Loops>(setup); }

@@ -6,9 +6,9 @@
 
 namespace sandmoat::egress {
 
-/// For each sandbox.
 struct Limits {
-  std::size_t connections = 256;
+  std::size_t connections = 256;        ///< For each sandbox.
+  std::int64_t shared_connections = 0;  ///< For all sandboxes together.
   std::size_t header = 32 * KiB;
   Duration idle = std::chrono::minutes(15);
 };

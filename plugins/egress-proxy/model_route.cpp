@@ -11,11 +11,14 @@ namespace {
 constexpr std::size_t max_body = 32 * MiB;
 constexpr std::size_t small_body = 1 * MiB;  // A run holds only one larger body at a time.
 constexpr std::size_t max_error = 1 * MiB;
-// A client that does not read must not hold the answer up until the provider gives up, and never sends its figures.
+// A client that stops reading is dropped after this long. Otherwise the provider would time out before it had sent the
+// token counts, which come last.
 constexpr std::chrono::seconds stall_limit{30};
-constexpr Duration budget_interval{50};
+constexpr Duration retry_interval{50};
 // A provider that hangs up this soon, with no answer, has done no work.
 constexpr std::chrono::seconds free_failure{1};
+
+Error body_too_large() { return {code::too_large, "a request to a model can have at most 32MiB"}; }
 
 Task<std::string> read_body(Channel* channel, Message* message, std::size_t limit, Error too_long) {
   std::string body;
@@ -54,25 +57,33 @@ class ModelCall : public Interface {
  private:
   Task<ModelRequest> prepare() {
     Message& request = exchange_.request;
-    const Error too_long(code::too_large, "a request to a model can have at most 32MiB");
-    if (request.length > max_body) throw Error(too_long);
     co_await connection_.invite_body(&request);
-    const std::string body = co_await read_body(&connection_.client, &request, max_body, too_long);
+    const std::string body = co_await read_body(&connection_.client, &request, max_body, body_too_large());
     ModelRequest prepared;
-    co_await tenant_.ask([&] { prepared = prepare_model_request(model_, endpoint_, body); });
+    co_await tenant_.compute([&] { prepared = prepare_model_request(model_, endpoint_, body); });
     co_return prepared;
   }
 
-  // The calls that it waits for may be another run's, on another thread, so it asks again and again.
+  // This and `reserve` poll, because the calls that they wait for may belong to another run, on another thread.
+  Task<ScopeGuard> reserve_memory(std::int64_t bytes) {
+    while (true) {
+      connection_.client.require_open();
+      if (auto memory = connection_.shared.resources.model_bodies.try_take(caller_.project, bytes)) {
+        co_return std::move(*memory);
+      }
+      co_await connection_.shared.io.sleep(retry_interval);
+    }
+  }
+
   Task<> reserve(std::int64_t tokens) {
-    const auto first_in_line = co_await tenant_.budget_line.acquire();
+    const auto first_in_line = co_await tenant_.budget_queue.acquire();
 
     while (true) {
       connection_.client.require_open();
-      co_await tenant_.ask(
+      co_await tenant_.use_store(
           [&] { reserved_ = connection_.shared.setup.gatekeeper.reserve(caller_, tokens) ? tokens : 0; });
       if (reserved_ > 0) co_return;
-      co_await connection_.shared.io.sleep(budget_interval);
+      co_await connection_.shared.io.sleep(retry_interval);
     }
   }
 
@@ -82,10 +93,11 @@ class ModelCall : public Interface {
 
   Task<> send() {
     const Message& request = exchange_.request;
-    Semaphore::Permit room;
-    if (request.length > small_body || request.framing == Message::Framing::chunked) {
-      room = co_await tenant_.large_body.acquire();
-    }
+    if (request.length > max_body) throw body_too_large();
+    const std::size_t largest = request.framing == Message::Framing::chunked ? max_body : request.length;
+    Semaphore::Permit large_body;
+    if (largest > small_body) large_body = co_await tenant_.large_body.acquire();
+    const ScopeGuard memory = co_await reserve_memory(static_cast<std::int64_t>(largest));
     const ModelRequest prepared = co_await prepare();
     co_await reserve(prepared.most_tokens);
 
@@ -169,7 +181,7 @@ class ModelCall : public Interface {
     if (meter_ && !std::exchange(settled_, true)) {
       Spending spending = meter_->spending();
       spending.model = model_.name;
-      co_await tenant_.ask([&] { connection_.shared.setup.gatekeeper.spend(caller_, spending); });
+      co_await tenant_.use_store([&] { connection_.shared.setup.gatekeeper.spend(caller_, spending); });
     }
     connection_.metering = false;
     unreserve();
@@ -183,7 +195,7 @@ class ModelCall : public Interface {
   Target endpoint_;
   std::vector<std::string> secrets_;  // Those that the provider could repeat.
   std::int64_t reserved_ = 0;
-  std::unique_ptr<Meter> meter_;  // From when the provider has the whole request.
+  std::unique_ptr<Meter> meter_;  // Null until the provider has the whole request.
   bool settled_ = false;
   Time sent_at_;
 };

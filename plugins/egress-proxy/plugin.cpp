@@ -1,4 +1,7 @@
-// The gateway is loaded with the first connection. Most short runs make none, and are spared loading OpenSSL.
+// This small plugin loads the gateway itself when the first connection arrives. Most short runs make no connection, and
+// so never pay for loading OpenSSL.
+#include <sys/resource.h>
+
 #include <mutex>
 
 #include "gateway.hpp"
@@ -15,6 +18,14 @@ std::int64_t setting(const Settings& settings, const std::string& name, std::int
   return value;
 }
 
+// A connection can take two descriptors, one for each side. This leaves a third of them to the rest of the
+// server.
+std::int64_t default_shared_connections() {
+  rlimit files{};
+  ::getrlimit(RLIMIT_NOFILE, &files);
+  return static_cast<std::int64_t>(std::min<rlim_t>(files.rlim_cur / 3, 65'536));
+}
+
 class EgressProxy : public Egress {
  public:
   EgressProxy(Host& host, const Settings& settings) : host_(host) {
@@ -23,6 +34,8 @@ class EgressProxy : public Egress {
       return static_cast<std::size_t>(setting(settings, name, static_cast<std::int64_t>(fallback), least, most, range));
     };
     limits_.connections = size("max_connections", limits_.connections, 1, 65'536, "1 to 65536");
+    limits_.shared_connections =
+        setting(settings, "shared_connections", default_shared_connections(), 1, 1'000'000, "1 to 1000000");
     limits_.header = size("max_header", limits_.header, 1 * KiB, 1 * MiB, "1KiB to 1MiB");
     limits_.idle = Duration(setting(settings, "idle_timeout", limits_.idle.count(), 1000, 172'800'000, "1s to 48h"));
   }
@@ -66,6 +79,9 @@ class EgressProxy : public Egress {
 
 constexpr std::array settings{
     Setting{"max_connections", SettingType::integer, "Open connections, for each sandbox. Default: 256."},
+    Setting{"shared_connections", SettingType::integer,
+            "Open connections that projects share, beyond each sandbox's first 16. Default: a third of the limit on "
+            "open files, up to 65536."},
     Setting{"max_header", SettingType::size, "A request's line and headers. Default: 32KiB."},
     Setting{"idle_timeout", SettingType::duration, "Closes a stream or tunnel that carries nothing. Default: 15m."},
 };

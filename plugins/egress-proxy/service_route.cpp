@@ -1,18 +1,16 @@
-// A request to a service. Services block, so each call has a thread, which comes back to the loop for every read and
-// write.
+// A request to a service. Services block, so each call runs on a worker thread, which hands every read and write back
+// to the event loop.
 #include <future>
 
 #include <boost/asio/post.hpp>
 
-#include <sandmoat/scope_guard.hpp>
-
 #include "connection.hpp"
+#include "judge/reasons.hpp"
 #include "judge/service.hpp"
 
 namespace sandmoat::egress {
 namespace {
 
-constexpr int max_threads = 1024;
 constexpr std::size_t max_action = 1024;
 
 // Both ends of one call. Its public methods are for the service's thread, and the coroutines run on the loop.
@@ -101,16 +99,18 @@ class Serving : public Reader {
 }  // namespace
 
 Task<> call_service(Connection* connection, Exchange* exchange) {
-  static std::atomic<int> threads = 0;
   const auto permit = co_await connection->tenant->service_calls.acquire();
   connection->client.require_open();
-  const ScopeGuard counted([] { --threads; });
-  if (++threads > max_threads) throw Error(code::limit_reached, "the host is serving 1024 calls to services");
 
   const Identity caller = connection->tenant->identity;
   const HttpRequest request = service_request(exchange->request, exchange->target, connection->closed.get_token());
   Serving serving(*connection, *exchange);
-  co_await connection->shared.io.offload_alone([&] { serving.run(caller, request); });
+  Shared& shared = connection->shared;
+  co_await shared.io.offload(&shared.resources.service_pool, caller.project, [&] {
+    // The run may have ended, or its client may have left, while this call waited for a thread.
+    if (request.stop.stop_requested()) throw Error(reason::disconnected, "the connection was closed");
+    serving.run(caller, request);
+  });
 }
 
 }  // namespace sandmoat::egress

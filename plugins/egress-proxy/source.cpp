@@ -7,13 +7,16 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// So many connections beyond the limit are told of it. Any more are dropped.
-constexpr std::size_t max_surplus = 32;
-// An identity is asked for again halfway through its life. If it runs out all the same, its connections are closed this
-// long after that is seen, so that a host which was suspended has time to ask.
+// A sandbox can always have this many connections, however many the other sandboxes have.
+constexpr std::size_t guaranteed_connections = 16;
+// This many connections over a limit are kept for long enough to be told why. Any more are closed at once.
+constexpr std::ptrdiff_t max_refused = 32;
+// An identity is renewed halfway through its life. If it expires anyway, its connections get this much longer, so that
+// a server which has just woken from being suspended has time to renew it.
 constexpr Duration recheck_limit = 250ms;
 constexpr Duration spare_life = 30s;
-// No shorter than the audit's minute, or a run could get round the audit by pausing.
+// An idle run is forgotten after this long. If it were under the audit's minute, a run could reset its count of events
+// by pausing.
 constexpr Duration tenant_life = 60s;
 
 Task<> without_result(Task<std::shared_ptr<Tenant>> lookup) { co_await std::move(lookup); }
@@ -21,22 +24,31 @@ Task<> without_result(Task<std::shared_ptr<Tenant>> lookup) { co_await std::move
 }  // namespace
 
 Source::Source(Shared& shared, std::string address)
-    : shared_(shared), address_(std::move(address)), line_(shared.io), looked_(shared.io) {}
+    : shared_(shared), address_(std::move(address)), queue_(shared.io), looked_(shared.io) {}
 Source::~Source() = default;
 
 void Source::accept(Fd socket) {
-  const std::size_t limit = shared_.setup.limits.connections;
-  if (connections_.size() >= limit + max_surplus) {
+  const bool within_own_limit = connections_.size() < shared_.setup.limits.connections;
+  std::optional<ScopeGuard> share;
+  Admission admission = within_own_limit ? Admission::admitted : Admission::over_sandbox_limit;
+  if (within_own_limit && connections_.size() >= guaranteed_connections) {
+    share = shared_.resources.connections.try_take(project(), 1);
+    if (!share) admission = Admission::over_project_share;
+  }
+  const auto is_refused = [](const auto& other) { return !other->is_admitted(); };
+  if (admission != Admission::admitted && std::ranges::count_if(connections_, is_refused) >= max_refused) {
     ++shared_.results["dropped"];
     return;
   }
-  auto connection = std::make_unique<Connection>(shared_, *this, std::move(socket), connections_.size() >= limit);
+  auto connection = std::make_unique<Connection>(shared_, *this, std::move(socket), admission, std::move(share));
   const auto entry = connections_.insert(connections_.end(), std::move(connection));
   shared_.io.spawn((*entry)->serve(), [self = shared_from_this(), entry](const std::exception_ptr& failure) {
     self->shared_.log_unexpected(failure);
     self->connections_.erase(entry);
   });
 }
+
+std::string Source::project() const { return tenant_ ? tenant_->identity.project : ""; }
 
 bool Source::knows(const std::string& key) const {
   return tenant_ && !stale_ && (tenant_->identity.attested || key == key_) &&
@@ -53,9 +65,10 @@ Task<std::shared_ptr<Tenant>> Source::identify(std::string key) {
 Task<std::shared_ptr<Tenant>> Source::look_up(std::string key) {
   Identity found;
   do {
-    news_.clear();
-    co_await shared_.io.offload([&] { found = shared_.setup.gatekeeper.identify(address_, key).value_or(Identity()); });
-  } while (std::ranges::find(news_, found.run) != news_.end());
+    outdated_runs_.clear();
+    co_await shared_.io.offload(&shared_.resources.identity_pool, project(),
+                                [&] { found = shared_.setup.gatekeeper.identify(address_, key).value_or(Identity()); });
+  } while (std::ranges::find(outdated_runs_, found.run) != outdated_runs_.end());
   looking_ = false;
   looked_.notify();
   if (found.run.empty() || stopped_) {
@@ -104,12 +117,12 @@ void Source::dismiss() {
 }
 
 void Source::revoked(const std::string& run) {
-  if (looking_) news_.push_back(run);
+  if (looking_) outdated_runs_.push_back(run);
   if (tenant_ && tenant_->identity.run == run) dismiss();
 }
 
 void Source::changed(const std::string& run) {
-  if (looking_) news_.push_back(run);
+  if (looking_) outdated_runs_.push_back(run);
   if (!tenant_ || tenant_->identity.run != run) return;
   stale_ = true;
   refresh();
@@ -125,8 +138,9 @@ bool Source::sweep(Time now) {
     if (in_use) last_used_ = now;
     if (!in_use || now < tenant_->identity.valid_until) {
       overdue_since_ = Time::max();
-    } else if (overdue_since_ = std::min(overdue_since_, now); now >= overdue_since_ + recheck_limit) {
-      close_connections();
+    } else {
+      overdue_since_ = std::min(overdue_since_, now);
+      if (now >= overdue_since_ + recheck_limit) close_connections();
     }
     if (tenant_->audit.summary_is_due(now)) tenant_->summarise();
     tenant_->drop_spares(now - spare_life);

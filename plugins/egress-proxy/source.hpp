@@ -23,11 +23,12 @@ class Source : public std::enable_shared_from_this<Source> {
   /// Enforces every time limit. False when there is nothing left to keep.
   bool sweep(Time now);
   void stop();
-  FairQueue& line() { return line_; }
+  FairQueue& queue() { return queue_; }
 
  private:
   [[nodiscard]] bool knows(const std::string& key) const;
   Task<std::shared_ptr<Tenant>> look_up(std::string key);  // The caller has set `looking_`.
+  [[nodiscard]] std::string project() const;               // Empty until the sandbox has been identified.
   void take(Identity identity, const std::string& key);
   void refresh();
   void close_connections();
@@ -35,7 +36,7 @@ class Source : public std::enable_shared_from_this<Source> {
 
   Shared& shared_;
   std::string address_;
-  FairQueue line_;
+  FairQueue queue_;
   std::list<std::unique_ptr<Connection>> connections_;
   std::shared_ptr<Tenant> tenant_;
   std::string key_;
@@ -45,11 +46,10 @@ class Source : public std::enable_shared_from_this<Source> {
   Time refresh_at_;
   Time overdue_since_ = Time::max();
 
-  // There is one lookup at a time.
+  // The gatekeeper is asked about this address by one lookup at a time.
   bool looking_ = false;
-
   Condition looked_;
-  std::vector<std::string> news_;  // The runs that were revoked or changed during it.
+  std::vector<std::string> outdated_runs_;  // Revoked or changed during the lookup, which must then be repeated.
 };
 
 }  // namespace sandmoat::egress

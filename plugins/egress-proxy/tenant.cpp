@@ -12,7 +12,7 @@ constexpr std::size_t max_service_calls = 16;
 constexpr std::size_t max_spares = 32;
 constexpr std::size_t max_certificates = 32;
 constexpr std::chrono::hours certificate_use{1};
-// A run's last summary has no later one to join, so it is tried for about a minute.
+// A summary that cannot be stored is merged into the next. A run's last has no next, so it is retried for a minute.
 constexpr int last_summary_tries = 30;
 constexpr std::chrono::seconds last_summary_pause{2};
 
@@ -40,20 +40,20 @@ Tenant::Tenant(Shared& shared, Identity who)
       lookups(shared.io, max_lookups),
       model_calls(shared.io, max_model_calls),
       large_body(shared.io, 1),
-      budget_line(shared.io, 1),
+      budget_queue(shared.io, 1),
       service_calls(shared.io, max_service_calls),
       shared_(shared),
       threads_(shared.io, threads_per_tenant) {}
 
-Task<> Tenant::ask(std::function<void()> work) {
+Task<> Tenant::offload(WorkerPool* pool, std::function<void()> work) {
   const auto permit = co_await threads_.acquire();
   try {
-    co_await shared_.io.offload(std::move(work));
+    co_await shared_.io.offload(pool, identity.project, std::move(work));
   } catch (const std::exception& error) {
     const auto* known = dynamic_cast<const Error*>(&error);
     if (known != nullptr && is_refusal(*known) && known->code() != code::no_space && known->code() != code::internal)
       throw;
-    // The cause is for the operator.
+    // The cause goes to the log only, because it may describe the server to the sandbox.
     shared_.setup.host.log(LogLevel::warning, "the gateway, for " + identity.run + ": " + error.what());
     throw cannot_decide();
   }
@@ -63,7 +63,8 @@ Task<bool> Tenant::store(std::vector<Decision> decisions) {
   const Identity caller = identity;
   const auto permit = co_await threads_.acquire();
   try {
-    co_await shared_.io.offload([&] { shared_.setup.gatekeeper.record(caller, decisions); });
+    co_await shared_.io.offload(&shared_.resources.store_pool, caller.project,
+                                [&] { shared_.setup.gatekeeper.record(caller, decisions); });
     store_has_failed_ = false;
   } catch (const std::exception& error) {
     // A sandbox could fill the log by asking again, so only the first failure in a row is an error there.
@@ -74,7 +75,8 @@ Task<bool> Tenant::store(std::vector<Decision> decisions) {
 }
 
 Task<> Tenant::record_before(Decision decision) {
-  // A count is as good as an event only while there is reason to think that it will be stored.
+  // In a flood, a request may go on once it is counted for a later summary. That is not enough if the store is failing
+  // or the run has ended, because the summary might then never be stored.
   if (!store_has_failed_ && !dismissed_ && !audit.stands_alone(decision, shared_.now())) co_return;
   const bool stored = co_await store(std::vector(1, decision));
   if (!stored) throw cannot_decide();
@@ -125,7 +127,7 @@ Task<TlsContext> Tenant::certificate_for(std::string host) {
     co_return kept->second.first;
   }
   TlsContext context;
-  co_await ask([&] { context = server_context(shared_.setup.issuer.server(host)); });
+  co_await compute([&] { context = server_context(shared_.setup.issuer.server(host)); });
   if (certificates_.size() >= max_certificates) certificates_.clear();
   certificates_[host] = {context, now + certificate_use};
   co_return context;

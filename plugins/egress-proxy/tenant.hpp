@@ -1,11 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <list>
 #include <map>
 
 #include "channel.hpp"
 #include "gateway.hpp"
 #include "judge/audit.hpp"
+#include "resources.hpp"
 
 namespace sandmoat::egress {
 
@@ -13,6 +15,7 @@ namespace sandmoat::egress {
 struct Shared {
   const Setup& setup;
   TlsClient& tls;
+  Resources& resources;
   Io& io;
   std::map<std::string, double> results;  ///< Requests that the metrics do not have yet.
   bool stopping = false;
@@ -27,8 +30,10 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
  public:
   Tenant(Shared& shared, Identity who);
 
-  /// As `Io::offload`, but a run gets only two threads. What is not a refusal becomes `unavailable`.
-  Task<> ask(std::function<void()> work);
+  /// These run `work` on another thread: the first for work that may wait for the store, and the second for work that
+  /// only computes. A run has two such threads at a time. Any failure that is not a refusal becomes `unavailable`.
+  Task<> use_store(std::function<void()> work) { return offload(&shared_.resources.store_pool, std::move(work)); }
+  Task<> compute(std::function<void()> work) { return offload(&shared_.resources.compute_pool, std::move(work)); }
   /// For a request that is about to go on. Returns once the decision is stored, or counted as part of a flood, and
   /// throws `unavailable` if the store has failed.
   Task<> record_before(Decision decision);
@@ -45,14 +50,14 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
   void keep_spare(std::string key, std::unique_ptr<Channel> channel);
   void drop_spares(Time kept_before);
 
-  Identity identity;  ///< It is replaced as it runs out, so no reference into it may outlast a wait.
+  Identity identity;  ///< Each renewal replaces it, so keep no reference into it across a `co_await`.
   Audit audit;
   Semaphore lookups;
-  /// Each lookup's thread holds a reference, also once nothing waits for it any more.
-  std::shared_ptr<int> lookup_threads = std::make_shared<int>();
+  /// How many threads are looking up names for this run, counting those whose answer nobody waits for any more.
+  std::shared_ptr<std::atomic<int>> lookup_threads = std::make_shared<std::atomic<int>>();
   Semaphore model_calls;
   Semaphore large_body;
-  Semaphore budget_line;
+  Semaphore budget_queue;
   Semaphore service_calls;
 
  private:
@@ -62,13 +67,14 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
     Time since;
   };
 
+  Task<> offload(WorkerPool* pool, std::function<void()> work);
   /// False, and logged, if the store fails.
   Task<bool> store(std::vector<Decision> decisions);
   Task<> store_summary(std::vector<Decision> summary);
 
   Shared& shared_;
   Semaphore threads_;
-  bool store_has_failed_ = false;  // At the last try.
+  bool store_has_failed_ = false;  // The latest attempt to store a decision failed.
   bool dismissed_ = false;
   std::list<Spare> spares_;  // Newest first.
   std::map<std::string, std::pair<TlsContext, Time>> certificates_;

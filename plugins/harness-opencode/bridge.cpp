@@ -1,15 +1,11 @@
 #include "bridge.hpp"
 
-#include <sandmoat/pause.hpp>
-
-#include "watchdog.hpp"
-
 namespace sandmoat::opencode {
 namespace {
 
 constexpr std::string_view marker = "@sandmoat ";
 constexpr std::size_t max_line = 8 * MiB;
-constexpr std::size_t max_last_words = 1000;
+constexpr std::size_t max_last_output = 1000;
 
 Error broken(const std::string& problem) { return {code::sandbox_failed, "OpenCode " + problem}; }
 
@@ -39,13 +35,13 @@ Error Bridge::exited(const std::stop_token& stop) {
     return broken(
         "was killed, by a process in the sandbox or by the memory limit; it needs about 600MiB of `--memory`");
   }
-  if (status.exit_code == 127 && last_words_.ends_with("command not found")) {
+  if (status.exit_code == 127 && last_output_.ends_with("command not found")) {
     return broken(
         "is not installed. Run scripts/sandmoat, which installs it, or name it in `plugin.harness-opencode.binary`. On "
         "Kubernetes it must be in the template's image");
   }
   return broken("exited with status " + std::to_string(status.exit_code) +
-                (last_words_.empty() ? "" : ": " + last_words_));
+                (last_output_.empty() ? "" : ": " + last_output_));
 }
 
 Error Bridge::silent() {
@@ -54,21 +50,21 @@ Error Bridge::silent() {
 }
 
 void Bridge::send(const Json& order, const std::stop_token& stop) {
-  const Watchdog watchdog(timeout_, stop);
+  const Timeout timeout(watchdog_, timeout_, stop);
   try {
     const std::string line = order.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
-    if (!guest_.write_input(process_, line, watchdog.token())) throw exited(watchdog.token());
+    if (!guest_.write_input(process_, line, timeout.token())) throw exited(timeout.token());
   } catch (const Error& error) {
-    if (watchdog.ran_out()) throw silent();
+    if (timeout.ran_out()) throw silent();
     if (error.code() == code::not_found) throw broken("has exited");
     throw;
   }
 }
 
 void Bridge::read_lines(const std::stop_token& stop, const std::function<bool(std::string_view)>& take) {
-  Watchdog watchdog(timeout_, stop);
+  Timeout timeout(watchdog_, timeout_, stop);
   try {
-    const auto output = guest_.output(process_, Channel::out, offset_, watchdog.token());
+    const auto output = guest_.output(process_, Channel::out, offset_, timeout.token());
     std::string piece(64 * KiB, '\0');
     std::string pending;
     while (const std::size_t size = output->read(piece)) {
@@ -79,19 +75,19 @@ void Bridge::read_lines(const std::stop_token& stop, const std::function<bool(st
         const std::string_view line = std::string_view(pending).substr(start, end - start);
         offset_ += line.size() + 1;
         if (!line.empty() && !line.starts_with(marker)) {
-          last_words_.append(last_words_.empty() ? "" : " ").append(line.substr(0, max_last_words));
-          last_words_.erase(0, last_words_.size() - std::min(last_words_.size(), max_last_words));
+          last_output_.append(last_output_.empty() ? "" : " ").append(line.substr(0, max_last_output));
+          last_output_.erase(0, last_output_.size() - std::min(last_output_.size(), max_last_output));
         }
-        watchdog.pause();
+        timeout.pause();
         if (!take(line)) return;
-        watchdog.restart();
+        timeout.restart();
       }
       pending.erase(0, start);
       if (pending.size() > max_line) throw broken("printed a line of over 8MiB");
     }
-    throw exited(watchdog.token());
+    throw exited(timeout.token());
   } catch (const Error&) {
-    if (watchdog.ran_out()) throw silent();
+    if (timeout.ran_out()) throw silent();
     throw;
   }
 }
@@ -104,7 +100,7 @@ void Bridge::receive(const std::stop_token& stop, const std::function<bool(const
 
 void Bridge::await_line(std::string_view text, const std::stop_token& stop) {
   read_lines(stop, [&](std::string_view line) { return line.find(text) == std::string_view::npos; });
-  last_words_.clear();
+  last_output_.clear();
 }
 
 }  // namespace sandmoat::opencode

@@ -6,12 +6,14 @@
 
 #include <sandmoat/harness.hpp>
 
+#include "watchdog.hpp"
+
 namespace sandmoat::opencode {
 
 using Json = nlohmann::json;
 
-/// The line to config/plugin/sandmoat.js, over OpenCode's stdin and stdout. Unlike its HTTP API, that needs no password
-/// which a host that takes the run over would have to know. Each message is a JSON object with a `type`.
+/// The connection to config/plugin/sandmoat.js, over OpenCode's stdin and stdout. Unlike its HTTP API, that needs no
+/// password which a host that takes the run over would have to know. Each message is a JSON object with a `type`.
 ///   Orders:  bind {env, model, drive, search, connectors}, prompt {turn, text}, verdict {request, allowed, message},
 ///            interrupt, ping
 ///   Reports: ready, failed {text}, pong, and with their `turn`: pulse, delta {text}, message {text}, notice {text},
@@ -19,8 +21,8 @@ using Json = nlohmann::json;
 /// Every call throws `sandbox_failed` if OpenCode has exited, or does nothing for `timeout`.
 class Bridge {
  public:
-  Bridge(Guest& guest, ProcessId process, std::uint64_t offset, Duration timeout)
-      : guest_(guest), process_(process), offset_(offset), timeout_(timeout) {}
+  Bridge(Watchdog& watchdog, Guest& guest, ProcessId process, std::uint64_t offset, Duration timeout)
+      : watchdog_(watchdog), guest_(guest), process_(process), offset_(offset), timeout_(timeout) {}
 
   void send(const Json& order, const std::stop_token& stop);
   /// Passes each report to `take` until that returns false. The time that `take` needs does not count as silence.
@@ -39,11 +41,12 @@ class Bridge {
   Error exited(const std::stop_token& stop);
   Error silent();
 
+  Watchdog& watchdog_;
   Guest& guest_;
   ProcessId process_;
   std::uint64_t offset_;  // Of the first line that has not been taken.
   Duration timeout_;
-  std::string last_words_;
+  std::string last_output_;
 };
 
 /// A member that is text. Empty for anything else, since the sandbox may send anything.

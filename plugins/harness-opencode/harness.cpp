@@ -9,7 +9,6 @@
 #include <sandmoat/runtime.hpp>
 
 #include "session.hpp"
-#include "watchdog.hpp"
 
 namespace sandmoat::opencode {
 namespace {
@@ -104,7 +103,7 @@ class OpenCode : public Harness {
             .dump();
     const ProcessId process = guest.start(command);
 
-    Bridge starting(guest, process, 0, start_limit);
+    Bridge starting(threads_.watchdog, guest, process, 0, start_limit);
     starting.await_line("listening on", stop);
     // Plugins load with the first request that needs a folder.
     const auto connection = guest.dial(port, stop);
@@ -120,16 +119,17 @@ class OpenCode : public Harness {
       }
       return text_in(report, "type") != "ready";
     });
-    return std::make_unique<Session>(Bridge(guest, process, starting.offset(), timeout_), std::move(usable));
+    return std::make_unique<Session>(threads_, Bridge(threads_.watchdog, guest, process, starting.offset(), timeout_),
+                                     std::move(usable));
   }
 
   std::unique_ptr<HarnessSession> attach(Guest& guest, const std::string& saved_state) override {
-    return std::make_unique<Session>(guest, Json::parse(saved_state), timeout_);
+    return std::make_unique<Session>(threads_, guest, Json::parse(saved_state), timeout_);
   }
 
  private:
-  // It runs code that it finds in its working folder and its home, so both are read-only. It also lists all that is
-  // below the working folder, which rules out the root.
+  // OpenCode runs code that it finds in its working folder and its home, so both are read-only. It also lists every
+  // file below the working folder, so that folder cannot be the root.
   [[nodiscard]] Command serve_command() const {
     Command command{.argv = {binary_.empty() ? "opencode" : inside("opencode"), "serve", "--hostname", "127.0.0.1",
                              "--port", std::to_string(port)},
@@ -150,6 +150,7 @@ class OpenCode : public Harness {
   }
 
   const Host& host_;
+  SharedThreads threads_;
   Duration timeout_;
   std::string binary_;  // On the host. Empty to take the image's.
 };

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "watchdog.hpp"
+#include "exit_watch.hpp"
 
 namespace sandmoat::opencode {
 namespace {
@@ -31,12 +31,12 @@ struct Session::Turn {
   std::string id;
   TurnListener& listener;
   std::multiset<std::string> open_calls;  // Some servers give every call the same id.
-  std::stop_source exited;
   TurnResult result;
 };
 
-Session::Session(Guest& guest, const Json& saved, Duration timeout)
-    : bridge_(guest, process_in(saved), guest.inspect(process_in(saved)).stdout_bytes, timeout),
+Session::Session(SharedThreads& threads, Guest& guest, const Json& saved, Duration timeout)
+    : threads_(threads),
+      bridge_(threads.watchdog, guest, process_in(saved), guest.inspect(process_in(saved)).stdout_bytes, timeout),
       obstacle_(text_in(saved, "obstacle")) {
   try {
     bridge_.send({{"type", "interrupt"}}, {});  // The turn that the dead host left is recorded as interrupted.
@@ -50,9 +50,9 @@ std::string Session::saved_state() const {
 }
 
 void Session::check(const std::stop_token& stop) {
-  const Watchdog watchdog(check_limit, stop);
-  bridge_.send({{"type", "ping"}}, watchdog.token());
-  bridge_.receive(watchdog.token(), [](const Json& report) { return text_in(report, "type") != "pong"; });
+  const Timeout timeout(threads_.watchdog, check_limit, stop);
+  bridge_.send({{"type", "ping"}}, timeout.token());
+  bridge_.receive(timeout.token(), [](const Json& report) { return text_in(report, "type") != "pong"; });
 }
 
 void Session::bind(const Binding& binding) {
@@ -74,23 +74,14 @@ void Session::bind(const Binding& binding) {
 TurnResult Session::run_turn(const std::string& prompt, TurnListener& listener, const std::stop_token& interrupt) {
   if (!obstacle_.empty()) return {.error = obstacle_};
   Turn turn{std::to_string(bridge_.offset()), listener};
-  // Nothing reads from OpenCode while an approval is awaited, so its exit is watched for apart.
-  const std::jthread watcher([&](const std::stop_token& over) {
-    try {
-      bridge_.await_exit(over);
-    } catch (const Error&) {
-      if (over.stop_requested()) return;
-    }
-    turn.exited.request_stop();
-  });
   try {
-    // An order that was cut off would spoil the next, so only the wait for the answer is interrupted.
+    // Sending is never interrupted, because half a message would corrupt the next one. Only the wait for the answer is.
     bridge_.send({{"type", "prompt"}, {"turn", turn.id}, {"text", prompt}}, {});
     follow(turn, interrupt);
   } catch (const Error& error) {
     turn.result.error = error.what();
     if (interrupt.stop_requested()) {
-      wind_up(turn);
+      stop_turn(turn);
     } else {
       obstacle_ = turn.result.error;
     }
@@ -125,8 +116,13 @@ void Session::permit(Turn& turn, const Json& request) {
   const std::string tool = text_in(request, "tool");
   if (turn.open_calls.size() == max_open_calls) throw Error(code::sandbox_failed, "OpenCode has 1000 tool calls open");
   turn.open_calls.insert(call);
-  const Permission permission =
-      turn.listener.tool_started({call, tool, text_in(request, "input"), governed_by(tool), turn.exited.get_token()});
+  Permission permission;
+  {
+    // Nothing reads from OpenCode while an approval is awaited, so nothing else would notice that it has exited.
+    const ExitWatch exit_watch(threads_.exit_watches, bridge_);
+    permission =
+        turn.listener.tool_started({call, tool, text_in(request, "input"), governed_by(tool), exit_watch.token()});
+  }
   // In an interrupted turn the call gets no answer, or the model would be asked what to do about a refusal.
   if (permission.interrupted) return;
   bridge_.send({{"type", "verdict"},
@@ -136,12 +132,12 @@ void Session::permit(Turn& turn, const Json& request) {
                {});
 }
 
-// A turn that will not stop is stopped with OpenCode itself, since it must not go on unseen.
-void Session::wind_up(Turn& turn) {
-  const Watchdog watchdog(interrupt_limit, {});
+// If the turn does not stop in time, OpenCode is killed, because the agent must not go on working unrecorded.
+void Session::stop_turn(Turn& turn) {
+  const Timeout timeout(threads_.watchdog, interrupt_limit, {});
   try {
-    bridge_.send({{"type", "interrupt"}}, watchdog.token());
-    follow(turn, watchdog.token());
+    bridge_.send({{"type", "interrupt"}}, timeout.token());
+    follow(turn, timeout.token());
   } catch (const Error&) {
     obstacle_ = "OpenCode was ended, as it did not stop when it was interrupted";
   }

@@ -1,0 +1,154 @@
+"""Busy runs, of one project or of several, leave room for the others in the gateway and the broker."""
+
+import sqlite3
+import time
+from contextlib import closing, contextmanager
+
+import pytest
+from outside import curl
+from support import eventually
+from test_egress import endless, follow
+from test_models import serve as serve_models
+
+
+def new_project(server, name):
+    server.post("/v1/projects", {"id": name}, status=201)
+    return name
+
+
+def create(server, project, **body):
+    return server.create(project=project, **body)
+
+
+@contextmanager
+def locked_store(sandmoat):
+    with closing(sqlite3.connect(sandmoat.state / "sandmoat.db", timeout=30)) as store:
+        store.execute("BEGIN IMMEDIATE")
+        yield
+
+
+def start(run, code, *arguments):
+    return "/processes/" + run.post("/processes", {"argv": ["python3", "-uc", code, *arguments]})["id"]
+
+
+def lines_of(run, process, count):
+    """The first lines of a process that is still running."""
+    with run.server.open("GET", run.path + process + "/stdout") as output:
+        return [output.readline().decode().strip() for _ in range(count)]
+
+
+@pytest.mark.parametrize("projects", [1, 9])
+def test_a_download_goes_on_while_eight_runs_wait_for_a_locked_store(sandmoat, outside, projects):
+    endless(outside)
+    server = outside.serve()
+    names = [new_project(server, f"p{number}") for number in range(projects)]
+    run = create(server, names[-1], allow=["a.test"])
+    stream = follow(run, "https://a.test/")
+    for number in range(8):
+        # Each refusal names a new host, so each needs a write of its own.
+        create(server, names[number % projects]).spawn(
+            "for n in 1 2 3; do curl -s --rate 2/s http://$n-[1-60].test/ >/dev/null & done; wait"
+        )
+    with locked_store(sandmoat):
+        time.sleep(6)
+    seen = run.get(stream)["stdout_bytes"]
+    eventually(lambda: run.get(stream)["stdout_bytes"] > seen + 30)
+
+
+# Opens connections that stay open, and prints how many were admitted and why the next was not.
+HOLD_CONNECTIONS = """
+import http.client, json, os, time
+held = []
+while len(held) < 100:
+    connection = http.client.HTTPConnection(os.environ["SANDMOAT_GATEWAY"].removeprefix("http://"))
+    connection.request("GET", "/run")
+    answer = json.load(connection.getresponse())
+    if "detail" in answer:
+        break
+    held.append(connection)
+print(len(held))
+print(answer.get("detail"))
+time.sleep(600)
+"""
+
+
+def test_a_project_with_many_runs_leaves_connections_for_another(outside):
+    server = outside.serve("[plugin.egress-proxy]\nshared_connections = 40")
+
+    def admitted(project):
+        run = create(server, project)
+        count, cause = lines_of(run, start(run, HOLD_CONNECTIONS), 2)
+        assert "`shared_connections`" in cause
+        return int(count)
+
+    busy, other = new_project(server, "busy"), new_project(server, "other")
+    assert [admitted(busy) for _ in range(3)] == [16 + 30, 16, 16]
+    assert admitted(other) == 16 + 7
+
+
+# Announces a body of 32 MiB for a model, and sends none of it. The gateway asks for it once it has room.
+ANNOUNCE_BODY = """
+import os, socket, time
+host, port = os.environ["SANDMOAT_GATEWAY"].removeprefix("http://").split(":")
+connection = socket.create_connection((host, port))
+connection.sendall(b"POST /models/default/chat/completions HTTP/1.1\\r\\nHost: g\\r\\nExpect: 100-continue\\r\\n"
+                   b"Content-Length: 33554432\\r\\n\\r\\n")
+print("sent")
+print(connection.recv(12).decode())
+time.sleep(600)
+"""
+
+
+def test_a_project_with_many_runs_leaves_room_for_the_model_calls_of_another(outside):
+    server = serve_models(outside)
+
+    def announce(project):
+        run = create(server, project, model="default")
+        return run, start(run, ANNOUNCE_BODY)
+
+    busy = new_project(server, "busy")
+    admitted = [announce(busy) for _ in range(12)]
+    assert all(lines_of(*call, 2)[1] == "HTTP/1.1 100" for call in admitted)
+    run, waiting = announce(busy)
+    assert lines_of(run, waiting, 1) == ["sent"]
+    assert lines_of(*announce(new_project(server, "other")), 2)[1] == "HTTP/1.1 100"
+    assert curl(run, "$SANDMOAT_GATEWAY/run")[0] == 200
+    assert run.get(waiting)["stdout_bytes"] == len("sent\n")
+    admitted[0][0].request("DELETE")
+    admitted[1][0].request("DELETE")
+    assert lines_of(run, waiting, 2)[1] == "HTTP/1.1 100"
+
+
+# Asks the broker again and again, on some connections at once, and prints when each answer came.
+ASK_BROKER = """
+import http.client, ssl, sys, threading, time
+def ask():
+    for _ in range(600):
+        try:
+            connection = http.client.HTTPSConnection(sys.argv[1], context=ssl._create_unverified_context())
+            connection.request("POST", sys.argv[2], headers={"Authorization": "Bearer expired"})
+            connection.getresponse().read()
+            print(time.time())
+        except (OSError, http.client.HTTPException):
+            pass
+        time.sleep(0.3)
+for _ in range(int(sys.argv[3])):
+    threading.Thread(target=ask).start()
+"""
+
+
+def test_the_broker_answers_a_project_while_another_waits_for_a_locked_store(sandmoat, outside):
+    server = outside.serve(identity=True)
+    busy = new_project(server, "busy")
+    broker = sandmoat.broker
+    callers = [(run := create(server, busy), start(run, ASK_BROKER, broker, "/renew", "2")) for _ in range(9)]
+    other = create(server, new_project(server, "other"))
+    greeting = start(other, ASK_BROKER, broker, "/hello", "1")
+    for caller in [*callers, (other, greeting)]:
+        lines_of(*caller, 1)
+    with server.open("GET", other.path + greeting + "/stdout") as answers, locked_store(sandmoat):
+        all_stuck = time.time() + 2
+        while float(answers.readline()) < all_stuck:
+            pass
+        # Had a renewal given up on the store, its thread would have become free for the greeting.
+        assert "is locked" not in server.log
