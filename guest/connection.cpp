@@ -102,7 +102,7 @@ class Connection {
     }
   }
 
-  // The requests that finish at once and have nothing to say.
+  // These requests finish at once, and are answered by a plain `Done`.
   void perform(const wire::Frame& request) {
     switch (request.type) {
       case Type::configure: {
@@ -153,9 +153,12 @@ class Connection {
 
   Task<> halt(wire::Halt request) {
     if (request.for_good) processes_.refuse_more();
-    // One that is stuck in the kernel is not waited for, as it can do nothing more.
+    // We give up after about a second. A process that is still there is stuck in the kernel, and dies when it returns.
     Condition pause;
-    for (int tries = 0; tries < 1000 && ::kill(-1, SIGKILL) == 0; ++tries) co_await pause.wait(1ms);
+    for (int tries = 0; tries < 1000; ++tries) {
+      if (::kill(-1, SIGKILL) != 0) break;
+      co_await pause.wait(1ms);
+    }
     co_await done();
   }
 

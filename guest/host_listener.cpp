@@ -11,7 +11,7 @@ namespace {
 
 constexpr long max_handshakes = 1024;
 
-// The host goes by the key alone, so the certificate says nothing else.
+// The server recognises a guest by its public key alone, so the certificate holds nothing else.
 void make_key(SSL_CTX* context) {
   const std::unique_ptr<EVP_PKEY, void (*)(EVP_PKEY*)> key(EVP_EC_gen("P-256"), ::EVP_PKEY_free);
   const std::unique_ptr<X509, void (*)(X509*)> certificate(::X509_new(), ::X509_free);
@@ -67,7 +67,7 @@ void HostListener::work(const std::function<void(Fd)>& take) {
     socklen_t size = sizeof peer;
     Fd connection(::accept4(listener_.get(), reinterpret_cast<sockaddr*>(&peer), &size, SOCK_CLOEXEC));
     if (!connection) break;
-    if (!is_from_inside(connection.get(), peer) && strangers_.use_count() <= max_handshakes)
+    if (!is_from_inside(connection.get(), peer) && handshakes_.use_count() <= max_handshakes)
       admit(std::move(connection));
   }
   for (Fd& connection : std::exchange(admitted_, {})) take(std::move(connection));
@@ -80,7 +80,7 @@ void HostListener::admit(Fd connection) {
     ::SSL_set_accept_state(tls.get());
     auto ends = socket_pair(SOCK_STREAM);
     tunnels_.add(std::move(tls), std::move(connection), std::move(ends.first),
-                 [this, inner = std::make_shared<Fd>(std::move(ends.second)), counted = strangers_] {
+                 [this, inner = std::make_shared<Fd>(std::move(ends.second)), counted = handshakes_] {
                    admitted_.push_back(std::move(*inner));
                  });
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): out of descriptors, which costs only this connection.

@@ -24,7 +24,8 @@ class HostListener {
   Fd listener_;
   wire::Tunnels tunnels_;
   std::vector<Fd> admitted_;
-  std::shared_ptr<int> strangers_ = std::make_shared<int>();  // Each handshake holds a reference.
+  std::shared_ptr<int> handshakes_ =
+      std::make_shared<int>();  // Each handshake under way holds a reference, to be counted.
 };
 
 }  // namespace sandmoat::guest

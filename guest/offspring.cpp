@@ -13,7 +13,8 @@
 namespace sandmoat::guest {
 namespace {
 
-// It lies below the guest's own limit, since a process may only lower that. Empty if there is no room there.
+// A command's mark lies below the guest's own RLIMIT_LOCKS, since a process may only lower a limit. Empty if no such
+// value is left.
 std::optional<rlim_t> mark_of(ProcessId command) {
   rlimit own{};
   ::getrlimit(RLIMIT_LOCKS, &own);

@@ -25,7 +25,7 @@ struct Descendant {
   pid_t session = 0;
   bool is_dead = false;  ///< It only waits to be reaped.
   bool is_busy = false;  ///< It computes, or waits for a processor or a disk.
-  /// A shell without job control starts its `&` jobs so.
+  /// A shell without job control makes its `&` jobs ignore SIGINT.
   bool ignores_interrupts = false;
 };
 

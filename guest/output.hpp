@@ -32,7 +32,7 @@ class Output {
   static constexpr std::chrono::seconds reader_timeout{2};
 
   Output() = default;
-  /// One whose `size` bytes have all been freed.
+  /// Makes a stream that had `size` bytes, all of which have been freed.
   explicit Output(std::uint64_t size) : begin_(size), end_(size), furthest_(size), delivered_(size) {}
 
   void append(std::string_view bytes);

@@ -34,7 +34,7 @@ void install(const std::string& files, const std::string& folder, const std::str
   for (const char* name : filters) fs::copy_file(own_folder() / name, fs::path(folder) / name);
   // The kubelet keeps a ConfigMap's files behind this link.
   fs::copy(fs::canonical(files + "/..data"), folder, fs::copy_options::recursive);
-  // The kubelet gives each container a file on the node that has no size limit, for its last words. The agent's is
+  // The kubelet gives each container a file on the node that has no size limit, for its exit message. The agent's is
   // mounted here, where no process of the sandbox can look.
   fs::create_directory(folder + "/closed");
   const Fd mount_point(checked(::creat((folder + "/closed/log").c_str(), 0), folder));

@@ -12,7 +12,7 @@ namespace {
 using std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
-// Several, so that neither a lost packet nor one replica that is going down can pass for a policy.
+// Several connections are tried, so that a lost packet or a stopping replica is not mistaken for a network policy.
 constexpr int attempts = 4;
 constexpr auto gateway_limit = 500ms;
 constexpr auto least_silence = 100ms;
@@ -52,7 +52,7 @@ bool any_connects(std::vector<Fd> sockets, steady_clock::duration limit) {
 
 }  // namespace
 
-// The gateway is tried before and after, so the canary's silence cannot be that of a network which was down.
+// The gateway is tried before and after the canary. Otherwise an outage could be mistaken for the canary being blocked.
 wire::Reach probe(const wire::Probe& request) {
   const auto began = steady_clock::now();
   if (!any_connects(dial(request.gateway), gateway_limit)) return {};

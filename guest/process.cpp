@@ -12,7 +12,8 @@ namespace {
 using std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
-// No unprivileged pipe holds more, so a child that keeps writing cannot delay its parent's exit status.
+// The most that an unprivileged pipe can hold. Only this much is drained when a command exits, so that a child which
+// keeps writing cannot delay the exit status.
 constexpr std::size_t max_pipe_capacity = 1 * MiB;
 // Enough for what was on its way through a program such as `tee` when the command exited.
 constexpr std::uint64_t room_after_exit = 256 * KiB;
@@ -198,7 +199,7 @@ Task<> Process::input_ready() {
 
 void Process::close_input() {
   if (report_.status.terminal && input_.is_open()) {
-    write_input(std::string(in_line_ ? 2 : 1, CEOF));  // Within a line, the first only ends that.
+    write_input(std::string(in_line_ ? 2 : 1, CEOF));  // In mid-line, the first EOF only flushes the line.
   } else {
     input_.close();
   }

@@ -7,8 +7,9 @@
 
 namespace sandmoat::guest {
 
-// A program such as `timeout` gives what it runs a process group. Once it has exited, what is left there is no job.
-// In a terminal it is, since a shell there gives each pipeline a group, as in `echo | server &`.
+// Whether the process is a background job. A process group of its own suggests so, but `timeout` also makes one for
+// what it runs. So a group whose leader has exited counts only in a terminal, where a shell makes a group for each
+// pipeline, as in `echo | server &`.
 bool Stragglers::is_job(const Descendant& process, const std::vector<Descendant>& left) const {
   if (process.ignores_interrupts || process.session != leader_) return true;
   if (process.group == leader_) return false;
@@ -23,7 +24,7 @@ bool Stragglers::has_stuck_filter(const std::vector<Descendant>& left) const {
       for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) {
         if (const auto pipe = pipe_at(process.pid, fd)) written_by_jobs.insert(*pipe);
       }
-    } else if (process.name != "tee" && process.name != "cat") {  // These two keep nothing back.
+    } else if (process.name != "tee" && process.name != "cat") {  // These two buffer no output.
       if (const auto pipe = pipe_at(process.pid, STDIN_FILENO)) read_by_filters.insert(*pipe);
     }
   }
@@ -46,11 +47,11 @@ bool Stragglers::worth_waiting_for(const std::vector<Descendant>& left, const Fl
   if (!flow.held_back) worked_ += elapsed;
   if (std::exchange(bytes_, flow.bytes) != flow.bytes || flow.held_back || busy) last_progress_ = now;
 
-  // One that is idle with nothing to read is more likely a server that was given a pipe which it does not use.
+  // An idle process with nothing to read is more likely a server that was given a pipe which it does not use.
   const bool idle = now - last_progress_ >= idle_filter_grace;
   filter_has_work_ = has_filter && (has_unread || !idle);
   if (has_filter) return worked_ < busy_filter_grace && !idle;
-  // One that is busy may be a filter that has not got as far as setting up its stdin.
+  // A busy process may be a filter that has not set up its stdin yet.
   return now - exit_ < job_grace && (flow.open || busy);
 }
 

@@ -26,8 +26,8 @@ struct Client {
   bool waiting = false;
   bool typed = false;
   std::string until;
-  std::string heard;        // The output since, as far as it could still start that text.
-  std::size_t awaited = 0;  // How often it must yet come, counting the echo of what was typed.
+  std::string recent_output;  // The end of the output so far, in which `until` may have begun.
+  std::size_t awaited = 0;    // How many more times `until` must appear, counting the echo of what was typed.
   // If that text is in the prompt, a line editor such as Python's may draw it again for each key. Until the prompt's
   // line ends, this holds what `awaited` will be then.
   std::optional<std::size_t> awaited_after_prompt;
@@ -100,18 +100,20 @@ class Keeper {
     screen_.input.resize(std::min(screen_.input.size(), 2 * max_input));
   }
 
-  // The screen will not do for this, since what was on it can be cleared or scroll away.
+  // This searches the output and not the screen, because text on the screen can be cleared or scroll away.
   void listen(const std::string& output) {
     for (Client& client : clients_) {
       if (client.until.empty()) continue;
-      client.heard += output;
-      if (const std::size_t end = client.heard.find('\n'); client.awaited_after_prompt && end != std::string::npos) {
+      client.recent_output += output;
+      if (const std::size_t end = client.recent_output.find('\n');
+          client.awaited_after_prompt && end != std::string::npos) {
         client.awaited = *client.awaited_after_prompt;
         client.awaited_after_prompt.reset();
-        client.heard.erase(0, end);
+        client.recent_output.erase(0, end);
       }
-      client.awaited -= std::min(client.awaited, count_in(client.heard, client.until));
-      client.heard.erase(0, client.heard.size() - std::min(client.heard.size(), client.until.size() - 1));
+      client.awaited -= std::min(client.awaited, count_in(client.recent_output, client.until));
+      client.recent_output.erase(
+          0, client.recent_output.size() - std::min(client.recent_output.size(), client.until.size() - 1));
     }
   }
 
@@ -185,7 +187,7 @@ class Keeper {
     return true;
   }
 
-  // As a window that is closed: the hang-up reaches a shell, which passes it to its jobs.
+  // Hang up, as closing a terminal window does. A shell passes the signal on to its jobs.
   [[noreturn]] void close(const Client& client) {
     const pid_t foreground = master_ ? ::tcgetpgrp(master_.get()) : -1;
     master_.reset();
@@ -213,7 +215,7 @@ class Keeper {
 
 void start_keeper(const Fd& listener, std::vector<std::string> argv) {
   if (checked(::fork(), "cannot start a process") > 0) return;
-  // Whoever called must not wait for it, nor end it along with their own process group.
+  // Detach the keeper, so that the caller neither waits for it nor kills it with its own process group.
   ::setsid();
   const Fd nothing(::open("/dev/null", O_RDWR | O_CLOEXEC));
   for (const int stream : {0, 1, 2}) ::dup2(nothing.get(), stream);

@@ -1,4 +1,4 @@
-// These stand before the real programs on the path, and fit them to the gateway.
+// Wrappers that come before the real programs on PATH, and configure them for the gateway.
 #include <spawn.h>
 #include <sys/file.h>
 #include <sys/prctl.h>
@@ -43,7 +43,8 @@ bool says_what_to_skip(const std::string& word) {
 
 bool names_drive(const std::string& word) { return word.starts_with("drive:"); }
 
-// Only rclone knows which words are the values of flags. So a command line that could be a copy is no rename.
+// Only rclone knows which words are the values of flags. So a command line that might mean a copy is never treated as a
+// rename.
 RcloneRelay::Job rclone_job(const std::vector<std::string>& words) {
   const auto has = [&](const char* word) { return std::ranges::count(words, word) > 0; };
   const bool copies = has("copy") || has("copyto") || has("sync") || has("bisync") ||

@@ -17,7 +17,7 @@ using namespace std::chrono_literals;
 constexpr Duration authority_life = std::chrono::days(3650);
 constexpr Duration server_life = 24h;
 constexpr Duration clock_skew = 1h;
-constexpr std::size_t max_kept = 1024;  // Sandboxes choose the names.
+constexpr std::size_t max_kept = 1024;  // Sandboxes choose the hostnames, so the cache needs a bound.
 
 template <class T, auto release>
 using Owned = std::unique_ptr<T, decltype([](T* object) { release(object); })>;
@@ -65,7 +65,7 @@ struct Signer {
   Key key;
 };
 
-// A server's certificate from `signer`, or with none a CA's own.
+// Makes a server's certificate that `signer` signs. Without a signer, it makes a self-signed CA certificate.
 Certificate sign(const std::string& name, const Key& key, const Signer* signer, Time now) {
   Certificate made(::X509_new());
   X509* x509 = made.get();

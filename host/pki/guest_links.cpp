@@ -12,7 +12,7 @@
 namespace sandmoat::host::identity {
 namespace {
 
-// A guest's certificate is its own work, so only its key counts. TLS proves that the guest holds that key.
+// A guest signs its own certificate, so only its key counts. TLS proves that the guest holds that key.
 int check_key(X509_STORE_CTX* chain, void* /*nothing*/) {
   const auto* connection =
       static_cast<SSL*>(::X509_STORE_CTX_get_ex_data(chain, ::SSL_get_ex_data_X509_STORE_CTX_idx()));

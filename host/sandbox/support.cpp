@@ -4,9 +4,6 @@
 
 #include <filesystem>
 
-#include <Poco/SHA1Engine.h>
-
-#include <sandmoat/base64.hpp>
 #include <sandmoat/digest.hpp>
 #include <sandmoat/scope_guard.hpp>
 
@@ -14,6 +11,7 @@
 #include "host/input/text.hpp"
 #include "host/install/install.hpp"
 #include "host/install/private_file.hpp"
+#include "host/sandbox/java_key_store.hpp"
 
 namespace sandmoat::host {
 namespace {
@@ -38,36 +36,6 @@ std::vector<std::string_view> base64_blocks(std::string_view pem) {
     }
   }
   return blocks;
-}
-
-// Java reads no PEM. Its JKS format is a list of certificates, then a hash that is salted with the usual password.
-std::string java_key_store(std::string_view pem) {
-  std::string store;
-  const auto number = [&](std::uint64_t value, int bytes) {
-    while (bytes-- > 0) store += static_cast<char>(value >> (8 * bytes));
-  };
-  const auto sized = [&](const std::string& text, int bytes) {
-    number(text.size(), bytes);
-    store += text;
-  };
-  const auto blocks = base64_blocks(pem);
-  number(0xFEEDFEED, 4);
-  number(2, 4);  // The version.
-  number(blocks.size(), 4);
-  for (std::size_t i = 0; i < blocks.size(); ++i) {
-    number(2, 4);  // A trusted certificate.
-    sized(std::to_string(i), 2);
-    number(0, 8);  // Its date.
-    sized("X.509", 2);
-    const auto der = from_base64(blocks[i]);
-    if (!der) throw Error(code::invalid, "a certificate in `egress.ca_files` or the system's bundle is not Base64");
-    sized(*der, 4);
-  }
-  Poco::SHA1Engine hash;
-  for (const char c : std::string_view("changeit")) hash.update(std::string{'\0', c});
-  hash.update("Mighty Aphrodite" + store);
-  for (const unsigned char byte : hash.digest()) number(byte, 1);
-  return store;
 }
 
 // Empty where the system has none.
@@ -109,7 +77,7 @@ std::string prepare_support(const std::string& state_dir, const std::string& aut
   if (!script_text) checked(-1, script);
   const Labels files{{all_authorities, bundle},
                      {added_authorities, authorities},
-                     {java_authorities, java_key_store(bundle)},
+                     {java_authorities, java_key_store(base64_blocks(bundle))},
                      {node_script, script_text.value_or("")}};
   ::mkdir((state_dir + "/support").c_str(), 0700);  // A failure shows in the next step.
   std::error_code ignored;

@@ -18,8 +18,7 @@ std::int64_t setting(const Settings& settings, const std::string& name, std::int
   return value;
 }
 
-// A connection can take two descriptors, one for each side. This leaves a third of them to the rest of the
-// server.
+// A connection can take two descriptors, one for each side. So a third are left for everything else.
 std::int64_t default_shared_connections() {
   rlimit files{};
   ::getrlimit(RLIMIT_NOFILE, &files);

@@ -31,7 +31,7 @@ Fd listen_at(const std::string& address, std::uint16_t port) {
     const sockaddr_in own = socket_address(where, port);
     return ::bind(listener.get(), reinterpret_cast<const sockaddr*>(&own), sizeof own);
   };
-  // A Service's address is no interface's.
+  // A Service's address is virtual, so it belongs to no network interface.
   if (bind_to(address) < 0) checked(errno == EADDRNOTAVAIL ? bind_to("0.0.0.0") : -1, what);
   checked(::listen(listener.get(), 4096), what);
   return listener;

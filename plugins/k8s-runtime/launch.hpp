@@ -14,7 +14,7 @@ struct Order {
   bool pooled = false;
 };
 
-/// What stands between a sandbox's owner and its Pod. It is all that differs between the two modes.
+/// Turns a sandbox's owner object into a running Pod. It is all that differs between the two modes.
 class Launcher : public Interface {
  public:
   /// Returns the name of the Pod, which has the order's labels or soon will.
@@ -23,7 +23,7 @@ class Launcher : public Interface {
   virtual void explain_absence(const std::string& /*space*/, const std::string& /*name*/) {}
   /// The reference to the owner at the root of the Pod's chain, or to the first link that does not hold.
   virtual Json root_of(const Json& pod) { return controller_of(pod); }
-  /// Deletes what would bring the Pod back. That is null if there is none.
+  /// Deletes the objects that would make the Pod again. `pod` is null if there is no Pod.
   virtual void withdraw(const std::string& /*space*/, const std::string& /*name*/, const Json& /*pod*/) {}
   /// Deletes what no sandbox needs any more.
   virtual void sweep(const std::string& /*space*/) {}

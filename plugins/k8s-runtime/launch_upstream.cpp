@@ -27,7 +27,7 @@ Json object(const char* group, const char* kind, Json metadata, Json spec) {
   return {{"apiVersion", group}, {"kind", kind}, {"metadata", std::move(metadata)}, {"spec", std::move(spec)}};
 }
 
-// An old reference keeps its old version, so only the group and the kind count.
+// An owner reference keeps the API version that it was written with, so only its group and kind are compared.
 bool refers_to(const Json& reference, std::string_view group, const char* kind) {
   return text_at(reference, {"kind"}) == kind &&
          text_at(reference, {"apiVersion"}).starts_with(group.substr(0, group.find('/') + 1));
@@ -130,20 +130,22 @@ class UpstreamLauncher : public Launcher {
     };
     Json current = claim;
     const auto end = std::chrono::steady_clock::now() + controller_limit;
-    for (Duration wait = 20ms; std::chrono::steady_clock::now() < end && pause(wait, stop);
-         wait = std::min<Duration>(wait * 2, 500ms)) {
+    Duration wait = 20ms;
+    while (std::chrono::steady_clock::now() < end) {
+      if (!pause(wait, stop)) break;
+      wait = std::min<Duration>(wait * 2, 500ms);
       current = read(claims_in(space), name_of(claim));
       const Json sandbox = read(sandboxes_in(space), text_at(current, {"status", "sandbox", "name"}));
       if (text_at(controller_of(sandbox), {"uid"}) != uid_of(claim)) continue;
       const std::string renamed = text_at(sandbox, {"metadata", "annotations", "agents.x-k8s.io/pod-name"});
       Json pod = read(path_of(space, "pods"), renamed.empty() ? name_of(sandbox) : renamed);
       if (text_at(controller_of(pod), {"uid"}) == uid_of(sandbox)) return pod;
-      judge(sandbox);
+      throw_if_failed(sandbox);
     }
-    throw unserved(current);
+    throw no_pod_error(current);
   }
 
-  void judge(const Json& sandbox) const {
+  void throw_if_failed(const Json& sandbox) const {
     const Json& ready = condition(sandbox, "Ready");
     const auto made = parse_time(text_at(sandbox, {"metadata", "creationTimestamp"}));
     const std::string reason = text_at(ready, {"reason"});
@@ -151,10 +153,10 @@ class UpstreamLauncher : public Launcher {
         text_at(ready, {"message"}).find("already exists") == std::string::npos) {
       judge_refusal(text_at(ready, {"message"}), !made || clock_.now() > *made + quota_wait);
     }
-    if (ready.is_null() && made && clock_.now() > *made + controller_limit) throw unserved(sandbox);
+    if (ready.is_null() && made && clock_.now() > *made + controller_limit) throw no_pod_error(sandbox);
   }
 
-  static Error unserved(const Json& wanted) {
+  static Error no_pod_error(const Json& wanted) {
     const std::string words = text_at(condition(wanted, "Ready"), {"message"});
     return {code::sandbox_failed, "the agent-sandbox controller has made no Pod" +
                                       (words.empty() ? "; is it running, with its extensions?" : ": " + words)};

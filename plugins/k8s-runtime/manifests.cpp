@@ -207,7 +207,7 @@ Json pod_spec(const Options& options, const SandboxSpec& spec, const SharedFiles
            {"serviceAccountName", sandbox_account},
            {"automountServiceAccountToken", false},
            {"enableServiceLinks", false},
-           // Kubernetes insists on a name server. Nothing answers at this one.
+           // Kubernetes requires a name server, so we name an address at which nothing answers.
            {"dnsPolicy", "None"},
            {"dnsConfig", {{"nameservers", Json::array({"127.0.0.1"})}}},
            {"terminationGracePeriodSeconds", 1},

@@ -43,7 +43,7 @@ Json network_policy(const Options& options, const std::string& address) {
             {"egress", Json::array({out})}}}};
 }
 
-// Its selector is not looked at, since a Pod's labels can change.
+// A policy counts whichever Pods it selects, since a Pod's labels can change.
 bool opens_more(const Json& other, const Json& ours) {
   const auto has_other_rule = [&](const char* type, const char* member) {
     const Json& rules = rules_of(other, type, member);

@@ -107,7 +107,7 @@ class KubernetesRuntime : public Runtime {
   std::vector<std::string> list() override {
     std::map<std::string, std::string> found;
     for (const std::string& space : follow_all()) {
-      // A refusal of one step keeps neither the next step nor the next namespace from its turn.
+      // If Kubernetes refuses one step, the next step and the other namespaces are still tried.
       if (has_sandbox_in(space)) {
         tenancy_->attempt(space, "restore the NetworkPolicy", [&] { tenancy_->mend_policy(space, exits_->address()); });
       }
@@ -123,7 +123,7 @@ class KubernetesRuntime : public Runtime {
     names.reserve(found.size());
     for (const auto& [name, space] : found) names.push_back(name);
     const std::scoped_lock lock(mutex_);
-    // Those that another host took over and removed.
+    // Forget the lost sandboxes that another server has taken over and removed.
     std::erase_if(places_, [&](const auto& entry) { return entry.second.lost && !found.contains(entry.first); });
     listed_ = std::move(found);
     return names;
@@ -133,7 +133,7 @@ class KubernetesRuntime : public Runtime {
     const auto place = locate(name);
     if (!place) return std::nullopt;
     if (place->pod.empty()) return Sandbox{.name = name, .starting = true};
-    // A sidecar asks again and again until its Pod is seen to run. A refusal need not be fresh.
+    // While the cache shows the Pod as starting, that answer is enough: it only makes the sidecar try again.
     if (const Pod seen = pods_->find(place->space, place->pod);
         seen && place->uid.empty() && sandbox_of(*seen).starting)
       return sandbox_of(*seen);
@@ -323,7 +323,7 @@ class KubernetesRuntime : public Runtime {
     throw Error(code::unavailable, "the Pod " + place.pod + " is still being deleted");
   }
 
-  // Tells of the loss of a sandbox that this host has dealings with, once.
+  // Reports, once, the loss of a sandbox that this server is using.
   void observe(const Json& pod, bool deleted) {
     auto loss = trouble_of(pod, deleted);
     if (!loss) return;

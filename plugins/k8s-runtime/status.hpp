@@ -16,7 +16,7 @@ std::optional<Loss> trouble_of(const Json& pod, bool deleted = false);
 /// The scheduler's words, while it has found no node.
 std::string why_unschedulable(const Json& pod);
 
-/// All but its owner, gateway and canary.
+/// Describes the Pod as a sandbox. The caller fills in its owner, gateway and canary.
 Sandbox sandbox_of(const Json& pod);
 
 /// Whether the agent's container has these limits in force.

@@ -10,8 +10,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto memory_span = 1min;
-constexpr auto furnishing_time = 10s;  // A newer namespace may not have its RoleBinding yet.
+constexpr auto recheck_interval = 1min;
+constexpr auto namespace_setup_time = 10s;  // A newer namespace may not have its RoleBinding yet.
 constexpr const char* restricted = "restricted";
 constexpr const char* enforce_label = "pod-security.kubernetes.io/enforce";
 
@@ -19,12 +19,13 @@ std::string policies_in(const std::string& space) { return path_of(space, "netwo
 
 // The API server takes a moment to honour a new RoleBinding.
 void when_permitted(const std::function<void()>& step) {
-  for (int tries = 0;; pause(20ms * ++tries, {})) {
+  for (int tries = 1;; ++tries) {
     try {
       return step();
     } catch (const Refusal& refusal) {
-      if (refusal.status != 403 || tries == 15) throw;
+      if (refusal.status != 403 || tries == 16) throw;
     }
+    pause(20ms * tries, {});
   }
 }
 
@@ -83,9 +84,10 @@ void Tenancy::furnish(const std::string& space, const SandboxSpec& spec, const J
 void Tenancy::set_quota(const std::string& space, const Allowance& allowance) {
   const Json quota = quota_for(options_, allowance);
   once(space, "quota", quota.dump(), [&] {
-    for (int tries = 1; tries < 20; pause(20ms * tries++, {})) {
+    for (int tries = 1; tries < 20; ++tries) {
       const Json now = client_.apply(path_of(space, "resourcequotas"), quota);
       if (at(now, {"status", "hard"}) == at(now, {"spec", "hard"})) return;
+      pause(20ms * tries, {});
     }
   });
 }
@@ -120,7 +122,7 @@ void Tenancy::bind_role(const std::string& space) {
   }
 }
 
-// One that the host cannot read may have been put into the project's namespace by other means.
+// It is no error if the server cannot read the Secret, provided that someone has put it into the project's namespace.
 void Tenancy::copy_secret(const std::string& space, const std::string& name) {
   std::optional<Json> secret;
   std::string cause;
@@ -195,7 +197,7 @@ bool Tenancy::is_coming_or_going(const std::string& space) {
   const auto found = client_.get("/api/v1/namespaces/" + space);
   if (!found || text_at(*found, {"status", "phase"}) == "Terminating") return true;
   const auto made = parse_time(text_at(*found, {"metadata", "creationTimestamp"}));
-  return made && host_.now() < *made + furnishing_time;
+  return made && host_.now() < *made + namespace_setup_time;
 }
 
 void Tenancy::require_open_canary() {
@@ -223,7 +225,7 @@ void Tenancy::once(const std::string& space, const std::string& what, const std:
   lock.unlock();
   step();
   lock.lock();
-  done_[space][what] = {value, now + memory_span};
+  done_[space][what] = {value, now + recheck_interval};
 }
 
 }  // namespace sandmoat::k8s

@@ -14,7 +14,7 @@ class Tenancy {
   Tenancy(const Options& options, std::string store_id, Client& client, Host& host)
       : options_(options), store_id_(std::move(store_id)), client_(client), host_(host) {}
 
-  /// Those of this store's.
+  /// The namespaces that servers of this store have made.
   std::vector<std::string> namespaces();
   /// Makes or mends what a Pod of `spec` needs in its namespace. Throws if the Pod would not be confined there.
   std::shared_ptr<const SharedFiles> prepare(const SandboxSpec& spec, const std::string& address);

@@ -16,7 +16,8 @@ constexpr std::int64_t cpu_period_us = 100'000;
 
 bool writable(const std::string& path) { return ::access(path.c_str(), W_OK) == 0; }
 
-// The parent of all sandboxes of one user, of whichever host. Its limit keeps them together from the host's memory.
+// The parent cgroup of all of one user's sandboxes, whichever server made them. Its limit stops them from taking,
+// between them, the memory that the server needs.
 constexpr std::string_view shared_prefix = "/sandmoat-sandboxes-";
 
 std::string parent_of(const std::string& cgroup) { return cgroup.substr(0, cgroup.rfind('/')); }
@@ -252,7 +253,7 @@ void Cgroup::limit_memory(std::int64_t bytes, bool raising) const {
     must_write(paths_.memory + "/memory.max", limit);
     return;
   }
-  // v1 counts swap and TCP buffers apart, and never lets the limit with swap be the lower one.
+  // v1 has separate limits for swap and TCP buffers, and refuses a memory-plus-swap limit below the memory limit.
   const auto optional = [&](const char* name) {
     if (writable(paths_.memory + name)) must_write(paths_.memory + name, limit);
   };
@@ -262,7 +263,7 @@ void Cgroup::limit_memory(std::int64_t bytes, bool raising) const {
   optional("/memory.kmem.tcp.limit_in_bytes");
 }
 
-// The kernel counts a kill where the victim was, and a shortage where the limit is that caused it.
+// The kernel counts an OOM kill in the victim's cgroup, and an OOM event in the cgroup whose limit was reached.
 std::vector<std::string> Cgroup::memory_limits_reached() {
   const std::string events = paths_.memory + (paths_.unified ? "/memory.events" : "/memory.oom_control");
   const std::int64_t kills = counter(events, "oom_kill");
@@ -274,7 +275,8 @@ std::vector<std::string> Cgroup::memory_limits_reached() {
     const std::scoped_lock lock(counting_);
     const auto above = shortages_above_.count();
     const auto all = shortages_.count();
-    // v1 reports shortages that overlap as one, so kills beyond their number prove nothing unless there was one above.
+    // v1 reports OOM events that overlap as one. So having more kills than events puts the blame on an outer limit only
+    // if an outer cgroup had an event too.
     if (above && all && (*above > 0 || *all == 0)) own = *all - *above;
   }
   std::vector<std::string> reached;

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int start_limit_ms = 60'000;
 
-std::string last_words(const Fd& errors) {
+std::string error_output(const Fd& errors) {
   std::string text(4096, '\0');
   const ssize_t size = wait_for(errors.get(), POLLIN, 0) ? ::read(errors.get(), text.data(), text.size()) : 0;
   text.resize(static_cast<std::size_t>(std::max<ssize_t>(size, 0)));
@@ -24,15 +24,14 @@ std::string last_words(const Fd& errors) {
 
 }  // namespace
 
-Holder::Descriptors Holder::stage(Plan plan, const std::stop_token& cancel) {
+Holder::Descriptors Holder::stage(const Plan& plan, const std::stop_token& cancel) {
   // The holder opens these by itself. Asking for them here has the host check them, if this plugin is pinned.
   for (const char* name : {"sandmoat-guest", "seccomp-arguments.bpf", "seccomp-calls.bpf"}) {
     static_cast<void>(host_.part(name));
   }
-  std::vector<std::string> command{host_.part("sandmoat-holder")};
-  for (const std::string* member : plan.members()) command.push_back(*member);
-  command.insert(command.end(), plan.cgroups.begin(), plan.cgroups.end());
-  has_sidecar_ = !plan.sidecar.empty();
+  std::vector<std::string> command = to_arguments(plan);
+  command.insert(command.begin(), host_.part("sandmoat-holder"));
+  has_sidecar_ = plan.sidecar != SidecarStart::never;
 
   pid_t launcher = 0;
   {
@@ -73,7 +72,7 @@ Received Holder::receive(const Fd& socket, const std::stop_token& cancel) {
 void Holder::fail(int launch_status, const std::stop_token& cancel) {
   if (process_ && !cancel.stop_requested()) wait_for(process_.get(), POLLIN, 1000);
   const int status = stop();
-  std::string cause = last_words(errors_);
+  std::string cause = error_output(errors_);
   if (cause.empty()) cause = "it ended with status " + std::to_string(status);
   if (launch_status == no_namespaces || status == no_namespaces) {
     throw Error(code::unsupported, "cannot make a sandbox: " + cause + ". " + namespace_advice(host_));

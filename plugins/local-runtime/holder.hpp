@@ -20,12 +20,12 @@ class Holder : public Interface {
 
   /// Makes the namespaces and mounts, and returns the listeners and the sidecar's files, by name.
   /// This and `start` throw with what the holder or bubblewrap said.
-  Descriptors stage(Plan plan, const std::stop_token& cancel);
+  Descriptors stage(const Plan& plan, const std::stop_token& cancel);
   /// Starts the containers, and returns when the guests are ready.
   void start(const std::stop_token& cancel);
   /// Kills the sandbox if it lives, waits until it is gone, and returns the holder's status as a shell would.
   int stop();
-  /// Sets the timer on which the holder kills all but the guests. That needs nothing more of this process.
+  /// Sets the timer on which the holder kills all but the guests. It fires even if this process is suspended.
   void kill_commands_at(Time time) const;
   [[nodiscard]] Fd connect(Container container) const;
   [[nodiscard]] bool running() const { return !wait_for(process_.get(), POLLIN, 0); }

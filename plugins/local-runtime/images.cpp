@@ -3,7 +3,6 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
-#include <csignal>
 #include <filesystem>
 #include <thread>
 
@@ -21,35 +20,28 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t max_image_environment = 64 * KiB;
-constexpr std::size_t max_tool_line = 2000;
 
 Error bad_image(const std::string& name, const std::string& problem) {
   return {code::sandbox_failed, "the image " + name + " " + problem};
 }
 
-// Passes on each line that the tool prints. Returns its last if it fails, and otherwise nothing.
-std::optional<std::string> run_tool(std::vector<std::string> command, const Images::Progress& progress,
-                                    const std::stop_token& stop) {
+// Runs skopeo or umoci, and reports its progress. If it fails, this returns the last line that it printed.
+std::optional<std::string> run_image_tool(std::vector<std::string> command, const Images::Progress& progress,
+                                          const std::stop_token& stop) {
   const std::string tool = command.front();
   command.front() = system_program(tool);
   if (command.front().empty()) throw Error(code::unsupported, "this image needs skopeo and umoci; install " + tool);
-  auto [lines, theirs] = make_pipe();
-  // The environment has the operator's proxy and registry login.
-  const pid_t pid = spawn(command, {theirs.get(), theirs.get()}, environ);
-  theirs.reset();
-  std::string last = tool + " failed";
-  {
-    const std::stop_callback on_stop(stop, [pid] { ::kill(-pid, SIGKILL); });
-    std::string line;
-    for (char c = 0; wait_for(lines.get(), POLLIN, -1) && ::read(lines.get(), &c, 1) == 1;) {
-      if (c != '\n' && line.size() < max_tool_line) line += c;
-      if (c == '\n' && !line.empty()) last = std::exchange(line, {});
-      if (c == '\n' && last.starts_with("Copying ")) progress(last);
-    }
-  }
-  const int status = await_exit(P_PID, pid);
+  std::string last_line = tool + " failed";
+  RunOptions options;
+  options.environment = environ;  // It has the operator's proxy and registry login.
+  options.stop = stop;
+  options.on_line = [&](const std::string& line) {
+    last_line = line;
+    if (line.starts_with("Copying ")) progress(line);
+  };
+  const int status = run_to_end(std::move(command), options).status;
   if (stop.stop_requested()) throw Error(code::unavailable, "the image was not fetched in time");
-  return status == 0 ? std::nullopt : std::optional(last);
+  return status == 0 ? std::nullopt : std::optional(last_line);
 }
 
 // An image may have folders that their owner cannot write to, and so cannot delete.
@@ -127,7 +119,7 @@ void Images::unpack(const std::string& name, const std::string& into, const Prog
     std::vector<std::string> command{"skopeo", "--tmpdir", draft, "copy", "--remove-signatures", "--retry-times=2"};
     if (!verify) command.emplace_back("--src-tls-verify=false");
     command.insert(command.end(), {"--", source, "oci:" + layout});
-    return run_tool(command, progress, stop);
+    return run_image_tool(command, progress, stop);
   };
 
   progress("fetching " + name);
@@ -145,10 +137,10 @@ void Images::unpack(const std::string& name, const std::string& into, const Prog
   }
   if (failure) throw bad_image(name, "cannot be fetched: " + *failure);
 
-  // Also under root: the files become the caller's, and no device is made.
+  // `--rootless` is used for root too, so that the files belong to the caller and no device node is made.
   progress("unpacking " + name);
   const std::string bundle = draft + "/bundle";
-  failure = run_tool({"umoci", "unpack", "--rootless", "--image", layout, bundle}, progress, stop);
+  failure = run_image_tool({"umoci", "unpack", "--rootless", "--image", layout, bundle}, progress, stop);
   if (failure) throw bad_image(name, "cannot be unpacked: " + *failure);
   open_folders(bundle);
   checked(::chmod((bundle + "/rootfs").c_str(), 0755), bundle);

@@ -12,8 +12,9 @@ namespace sandmoat::local {
 
 /// What the hosts on one state folder know of each other's sandboxes.
 ///
-/// Of a sandbox whose host died, only its cgroups remain. So each has a file, written before they are made, that lists
-/// them. Addresses are held as locks on the bytes of one more file, which the kernel frees with the host.
+/// When a server dies, only the cgroups of its sandboxes remain. So each sandbox has a file that lists its cgroups, and
+/// is written before they are made. An address is reserved by locking one byte of a shared file, and the kernel drops
+/// that lock if the server dies.
 class Ledger {
  public:
   explicit Ledger(const std::string& state_dir);

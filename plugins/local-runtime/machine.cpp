@@ -30,7 +30,7 @@ Finding check_version(const std::string& bubblewrap) {
   const auto words = fields(run_to_end({bubblewrap, "--version"}).output, " \n");
   const auto version =
       words.size() >= 2 && words[0] == "bubblewrap" ? fields(words[1], ".") : std::vector<std::string>();
-  // A wrapper may not pass the flag on. It cannot weaken a sandbox, since an old bubblewrap refuses to start one.
+  // A wrapper script may hide the version. Accepting it is safe, since an old bubblewrap refuses to start a sandbox.
   if (version.size() < 2) return {"bubblewrap", Verdict::ok, bubblewrap + ", which does not say its version"};
   if (std::pair{number(version[0]), number(version[1])} < oldest) {
     return {"bubblewrap", Verdict::failed,

@@ -38,7 +38,8 @@ void fill(const Fd& file, std::string_view text) {
   }
 }
 
-// This is asked before the machine is inspected, which may move the host to another cgroup. So `create` asks again.
+// This budget is read before the machine is inspected. Inspecting it may move the server to another cgroup with another
+// limit, so `create` checks the budget again.
 class Capacity : public MemoryCapacity {
  public:
   explicit Capacity(const Settings& settings) : budget_(current_memory_budget(settings)) {}
@@ -54,12 +55,12 @@ class Deadlines : public DeadlineKeeper {
   using Finder = std::function<std::shared_ptr<Live>(const std::string& sandbox)>;
   explicit Deadlines(Finder find) : find_(std::move(find)) {}
   void set_deadline(const std::string& sandbox, Time deadline) override {
-    if (const auto live = find_(sandbox)) live->holder.kill_commands_at(deadline + hosts_lead);
+    if (const auto live = find_(sandbox)) live->holder.kill_commands_at(deadline + server_head_start);
   }
 
  private:
-  // A host that is running acts first, and so refuses the run at the gateway before its commands die.
-  static constexpr std::chrono::milliseconds hosts_lead{250};
+  // The holder's timer is set this much late, so that a working server revokes the run before its commands are killed.
+  static constexpr std::chrono::milliseconds server_head_start{250};
 
   Finder find_;
 };
@@ -246,25 +247,24 @@ class LocalRuntime : public Runtime {
               .helper_dir = host_.helper_dir(),
               .image = image.root,
               .bubblewrap = machine.bubblewrap,
-              .disk = std::to_string(disk),
-              .inodes = std::to_string(std::max(disk / bytes_per_inode, least_inodes)),
+              .disk = disk,
+              .inodes = std::max(disk / bytes_per_inode, least_inodes),
               .newuidmap = machine.newuidmap,
               .newgidmap = machine.newgidmap};
-    for (const auto& [name, path] : spec.files) {
-      plan.files.append(name).append(separator).append(path).append(separator);
-    }
-    if (spec.sidecar) plan.sidecar = spec.sidecar->bootstrap.empty() ? "beside" : "before";
+    plan.files = spec.files;
+    if (spec.sidecar)
+      plan.sidecar = spec.sidecar->bootstrap.empty() ? SidecarStart::beside_agent : SidecarStart::before_agent;
     if (machine.ids) {
-      plan.first_uid = std::to_string(machine.ids->uid);
-      plan.first_gid = std::to_string(machine.ids->gid);
+      plan.own_ids = true;
+      plan.first_uid = machine.ids->uid;
+      plan.first_gid = machine.ids->gid;
     }
     if (live.cgroup) {
-      plan.cgroup_version = live.cgroup->paths().unified ? "2" : "1";
+      plan.cgroup_version = live.cgroup->paths().unified ? 2 : 1;
       plan.cgroups = live.cgroup->paths().distinct();
     } else {
-      plan.memory_rlimit = std::to_string(live.resources.memory);
-      plan.process_rlimit =
-          std::to_string(live.resources.pids.value_or(0) + Cgroup::pids_headroom(spec.sidecar.has_value()));
+      plan.memory_rlimit = live.resources.memory;
+      plan.process_rlimit = live.resources.pids.value_or(0) + Cgroup::pids_headroom(spec.sidecar.has_value());
     }
     return plan;
   }

@@ -29,7 +29,7 @@ pid_t spawn(std::vector<std::string> command, const std::vector<int>& descriptor
   ::posix_spawn_file_actions_init(&actions);
   ::posix_spawnattr_init(&attributes);
   ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  // Each goes by way of a number above them all, so that none is overwritten before it has been copied.
+  // Copy each descriptor to a high number first and then to its place, so that none is overwritten before it is copied.
   const int count = static_cast<int>(descriptors.size());
   const int spare = std::max(count, std::ranges::max(descriptors)) + 1;
   int next = spare;
@@ -53,17 +53,31 @@ pid_t spawn(std::vector<std::string> command, const std::vector<int>& descriptor
   return pid;
 }
 
-Finished run_to_end(std::vector<std::string> command) {
+Finished run_to_end(std::vector<std::string> command, const RunOptions& options) {
+  constexpr std::size_t max_output = 4096;
+  constexpr std::size_t max_line = 2000;
   auto [ours, theirs] = make_pipe();
-  const pid_t pid = spawn(std::move(command), {theirs.get(), theirs.get()});
+  const pid_t pid = spawn(std::move(command), {theirs.get(), theirs.get()}, options.environment);
   theirs.reset();
   Finished finished;
-  std::array<char, 4096> buffer{};
-  while (true) {
-    const ssize_t count = ::read(ours.get(), buffer.data(), buffer.size());
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) break;
-    if (finished.output.size() < buffer.size()) finished.output.append(buffer.data(), static_cast<std::size_t>(count));
+  {
+    // This callback must be gone before the child is reaped, because its id can then be given to another process.
+    const std::stop_callback on_stop(options.stop, [pid] { ::kill(-pid, SIGKILL); });
+    std::array<char, 4096> buffer{};
+    std::string line;
+    while (true) {
+      const ssize_t count = ::read(ours.get(), buffer.data(), buffer.size());
+      if (count < 0 && errno == EINTR) continue;
+      if (count <= 0) break;
+      for (const char c : std::string_view(buffer.data(), static_cast<std::size_t>(count))) {
+        if (finished.output.size() < max_output) finished.output += c;
+        if (c != '\n') {
+          if (line.size() < max_line) line += c;
+        } else if (!line.empty() && options.on_line) {
+          options.on_line(std::exchange(line, {}));
+        }
+      }
+    }
   }
   while (finished.output.ends_with('\n')) finished.output.pop_back();
   finished.status = await_exit(P_PID, pid);

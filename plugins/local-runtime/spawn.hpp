@@ -2,6 +2,8 @@
 
 #include <sys/wait.h>
 
+#include <functional>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -17,12 +19,18 @@ pid_t spawn(std::vector<std::string> command, const std::vector<int>& descriptor
 /// Waits for a child, and returns its status as a shell would.
 int await_exit(idtype_t kind, int id);
 
+struct RunOptions {
+  char* const* environment = nullptr;                    ///< Null for none.
+  std::function<void(const std::string& line)> on_line;  ///< Gets each line that is not empty, as it is printed.
+  std::stop_token stop;                                  ///< Kills the command and its process group.
+};
+
 struct Finished {
   int status = 0;
   std::string output;  ///< The start of what it wrote to stdout and stderr, without the last line's end.
 };
 
-/// Runs a short command with no environment, and waits for it.
-Finished run_to_end(std::vector<std::string> command);
+/// Runs a command, and waits for it to exit.
+Finished run_to_end(std::vector<std::string> command, const RunOptions& options = {});
 
 }  // namespace sandmoat::local

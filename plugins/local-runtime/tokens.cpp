@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::chrono::seconds token_life{600};
 
-// It takes the same time wherever the two differ.
+// Compares in constant time, so that timing does not reveal how much of a token was right.
 bool same(std::string_view one, std::string_view other) {
   return one.size() == other.size() &&
          std::transform_reduce(one.begin(), one.end(), other.begin(), 0, std::bit_or<>(), std::bit_xor<>()) == 0;

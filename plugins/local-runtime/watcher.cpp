@@ -34,7 +34,7 @@ Watcher::Watch Watcher::accept(Fd listener, std::function<void(Fd)> callback) {
     if (connection) {
       callback(std::move(connection));
     } else if (errno == EMFILE || errno == ENFILE) {
-      ::usleep(10'000);  // The listener stays readable, and this would spin.
+      ::usleep(10'000);  // The listener stays readable, so without a pause this loop would spin.
     }
   });
 }

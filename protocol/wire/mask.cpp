@@ -152,7 +152,7 @@ class Masker {
     const std::string_view quote = quote_at(place);
     place += quote.size();
     if (quote.empty()) return {place, first_of(place, ends)};
-    // Such a quote closes an earlier one, as in `grep "password=" file`.
+    // A quote at this place closes an earlier one, as in `grep "password=" file`.
     if (std::string_view(" ,;)}\n").find(at(place)) != nowhere) return {place, place};
     const std::optional<std::size_t> end = closing(place, quote);
     return {place, end ? *end : first_of(place, ends_a_value)};

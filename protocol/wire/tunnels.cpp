@@ -26,7 +26,7 @@ void tune(int socket) {
   set(IPPROTO_TCP, TCP_NODELAY, 1);
   set(SOL_SOCKET, SO_SNDBUF, socket_buffer);
   set(SOL_SOCKET, SO_RCVBUF, socket_buffer);
-  // A host whose machine died never says so.
+  // Keep-alive probes detect a server whose machine died without closing the connection.
   set(SOL_SOCKET, SO_KEEPALIVE, 1);
   set(IPPROTO_TCP, TCP_KEEPIDLE, 30);
   set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
@@ -57,7 +57,7 @@ class Tunnels::Tunnel {
     ::SSL_set_fd(tls_.get(), network_.get());
   }
 
-  // Doing it again raises the events anew.
+  // Registering a descriptor again makes epoll report its current state again.
   void register_with(int events, int operation, std::uint64_t id) const {
     epoll_event event{.events = EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, .data = {.u64 = id}};
     for (const int socket : {network_.get(), local_.get()})

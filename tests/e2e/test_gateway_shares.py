@@ -11,13 +11,9 @@ from test_egress import endless, follow
 from test_models import serve as serve_models
 
 
-def new_project(server, name):
-    server.post("/v1/projects", {"id": name}, status=201)
+def new_project(server, name, **ceiling):
+    server.post("/v1/projects", {"id": name, "ceiling": ceiling}, status=201)
     return name
-
-
-def create(server, project, **body):
-    return server.create(project=project, **body)
 
 
 @contextmanager
@@ -33,7 +29,7 @@ def start(run, code, *arguments):
 
 def lines_of(run, process, count):
     """The first lines of a process that is still running."""
-    with run.server.open("GET", run.path + process + "/stdout") as output:
+    with run.server.open("GET", run.path + process + "/stdout?follow=true") as output:
         return [output.readline().decode().strip() for _ in range(count)]
 
 
@@ -41,12 +37,12 @@ def lines_of(run, process, count):
 def test_a_download_goes_on_while_eight_runs_wait_for_a_locked_store(sandmoat, outside, projects):
     endless(outside)
     server = outside.serve()
-    names = [new_project(server, f"p{number}") for number in range(projects)]
-    run = create(server, names[-1], allow=["a.test"])
+    names = [new_project(server, f"p{number}", allow=["a.test"]) for number in range(projects)]
+    run = server.create(project=names[-1], allow=["a.test"])
     stream = follow(run, "https://a.test/")
     for number in range(8):
         # Each refusal names a new host, so each needs a write of its own.
-        create(server, names[number % projects]).spawn(
+        server.create(project=names[number % projects]).spawn(
             "for n in 1 2 3; do curl -s --rate 2/s http://$n-[1-60].test/ >/dev/null & done; wait"
         )
     with locked_store(sandmoat):
@@ -76,7 +72,7 @@ def test_a_project_with_many_runs_leaves_connections_for_another(outside):
     server = outside.serve("[plugin.egress-proxy]\nshared_connections = 40")
 
     def admitted(project):
-        run = create(server, project)
+        run = server.create(project=project)
         count, cause = lines_of(run, start(run, HOLD_CONNECTIONS), 2)
         assert "`shared_connections`" in cause
         return int(count)
@@ -103,15 +99,15 @@ def test_a_project_with_many_runs_leaves_room_for_the_model_calls_of_another(out
     server = serve_models(outside)
 
     def announce(project):
-        run = create(server, project, model="default")
+        run = server.create(project=project, model="default")
         return run, start(run, ANNOUNCE_BODY)
 
-    busy = new_project(server, "busy")
+    busy = new_project(server, "busy", models=["default"])
     admitted = [announce(busy) for _ in range(12)]
     assert all(lines_of(*call, 2)[1] == "HTTP/1.1 100" for call in admitted)
     run, waiting = announce(busy)
     assert lines_of(run, waiting, 1) == ["sent"]
-    assert lines_of(*announce(new_project(server, "other")), 2)[1] == "HTTP/1.1 100"
+    assert lines_of(*announce(new_project(server, "other", models=["default"])), 2)[1] == "HTTP/1.1 100"
     assert curl(run, "$SANDMOAT_GATEWAY/run")[0] == 200
     assert run.get(waiting)["stdout_bytes"] == len("sent\n")
     admitted[0][0].request("DELETE")
@@ -119,36 +115,34 @@ def test_a_project_with_many_runs_leaves_room_for_the_model_calls_of_another(out
     assert lines_of(run, waiting, 2)[1] == "HTTP/1.1 100"
 
 
-# Asks the broker again and again, on some connections at once, and prints when each answer came.
-ASK_BROKER = """
-import http.client, ssl, sys, threading, time
-def ask():
-    for _ in range(600):
-        try:
-            connection = http.client.HTTPSConnection(sys.argv[1], context=ssl._create_unverified_context())
-            connection.request("POST", sys.argv[2], headers={"Authorization": "Bearer expired"})
-            connection.getresponse().read()
-            print(time.time())
-        except (OSError, http.client.HTTPException):
-            pass
-        time.sleep(0.3)
-for _ in range(int(sys.argv[3])):
-    threading.Thread(target=ask).start()
+# Greets the broker again and again, and prints when each answer came.
+GREET_BROKER = """
+import http.client, ssl, sys, time
+for _ in range(600):
+    try:
+        connection = http.client.HTTPSConnection(sys.argv[1], context=ssl._create_unverified_context())
+        connection.request("POST", "/hello")
+        connection.getresponse().read()
+        print(time.time())
+    except (OSError, http.client.HTTPException):
+        pass
+    time.sleep(0.3)
 """
 
 
-def test_the_broker_answers_a_project_while_another_waits_for_a_locked_store(sandmoat, outside):
-    server = outside.serve(identity=True)
+def test_the_broker_answers_a_project_while_the_renewals_of_another_wait_for_a_locked_store(sandmoat):
+    server = sandmoat.serve('identity = { enabled = true, lease = "12s" }')
     busy = new_project(server, "busy")
-    broker = sandmoat.broker
-    callers = [(run := create(server, busy), start(run, ASK_BROKER, broker, "/renew", "2")) for _ in range(9)]
-    other = create(server, new_project(server, "other"))
-    greeting = start(other, ASK_BROKER, broker, "/hello", "1")
-    for caller in [*callers, (other, greeting)]:
-        lines_of(*caller, 1)
-    with server.open("GET", other.path + greeting + "/stdout") as answers, locked_store(sandmoat):
-        all_stuck = time.time() + 2
-        while float(answers.readline()) < all_stuck:
-            pass
-        # Had a renewal given up on the store, its thread would have become free for the greeting.
-        assert "is locked" not in server.log
+    for _ in range(18):
+        server.create(project=busy)
+    all_waiting = time.time() + 10.5  # A sidecar renews when 80% of its lease has passed.
+    time.sleep(6)  # The other run starts late, so that its own lease outlasts the test.
+    other = server.create(project=new_project(server, "other"))
+    greeting = start(other, GREET_BROKER, sandmoat.broker)
+    with server.open("GET", other.path + greeting + "/stdout?follow=true") as answers:
+        answers.readline()
+        with locked_store(sandmoat):
+            while float(answers.readline()) < all_waiting:
+                pass
+            # Had a renewal given up on the store, its thread would have become free for the greeting.
+            assert "the broker, to" not in server.log

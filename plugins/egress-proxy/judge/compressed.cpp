@@ -61,7 +61,7 @@ void CompressedBody::check(std::string& piece, bool last) {
   if (mask_.held() == 0) {
     piece.insert(0, std::exchange(waiting_, {}));
   } else if (mask_.held() <= unpacked) {
-    piece.swap(waiting_);  // All that is in doubt came out of this piece, so the earlier ones are clear.
+    piece.swap(waiting_);  // Only this piece can hold the start of a secret, so earlier ones can go out.
   } else {
     waiting_ += std::exchange(piece, {});
   }

@@ -20,7 +20,7 @@ std::vector<std::string> secrets_known_to(const HostPort& server, const Grants& 
     if (std::ranges::none_of(credential.hosts, [&](const Rule& rule) { return rule.covers(server); })) continue;
     for (const std::string& secret : credential.secrets) {
       secrets.push_back(secret);
-      // One that is too short to be searched for alone can still be found after its prefix.
+      // A secret that is too short to search for alone can still be found as part of the whole header value.
       if (secret.size() < Mask::shortest_in_content) secrets.push_back(credential.value);
     }
   }
@@ -41,7 +41,7 @@ void Masking::widen_range(const Message& request) {
   for (const std::string_view name : range_fields) {
     if (request.count(name) == 0) continue;
     asks_for_part_ = true;
-    // With other methods, some APIs take it for the place to write to.
+    // With other methods, some APIs read the range as the place to write to.
     if (request.method != "GET" || !counts_bytes(request.value(name))) continue;
     if (range_) {
       request_fields_.emplace_back(name, "");
@@ -90,7 +90,7 @@ std::string Masking::begin(const Message& response) {
     append_field(head, "Content-Range", part_->content_range);
     return head;
   }
-  // These two sums are of the wider range.
+  // These checksums cover the wider range that we asked for, so they would not match what the sandbox gets.
   return incoming_response(response, head_mask_,
                            {{"Content-Range", part_->content_range}, {"Content-MD5", ""}, {"Content-Digest", ""}});
 }

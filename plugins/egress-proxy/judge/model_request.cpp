@@ -53,10 +53,12 @@ class Inspector : public Json::json_sax_t {
   bool string(string_t& value) override {
     if (provider_tools_ || data_depth_ != 0) return true;
     const Names links{"image_url", "file_url", "audio_url", "video_url"};
-    const bool link = is_among(up(0), links) || (up(0) == "url" && (up(1) == "source" || is_among(up(1), links)));
+    const bool link = is_among(key_above(0), links) ||
+                      (key_above(0) == "url" && (key_above(1) == "source" || is_among(key_above(1), links)));
     if (link && !value.starts_with("data:")) throw provider_tool("a link to a picture or file");
-    if (up(0) == "file_id") throw provider_tool("`file_id`");
-    if (up(0) == "type" && up(2) == "tools" && !runs_in_the_sandbox(value)) throw provider_tool("a tool of that type");
+    if (key_above(0) == "file_id") throw provider_tool("`file_id`");
+    if (key_above(0) == "type" && key_above(2) == "tools" && !runs_in_the_sandbox(value))
+      throw provider_tool("a tool of that type");
     return true;
   }
 
@@ -68,16 +70,16 @@ class Inspector : public Json::json_sax_t {
            std::ranges::any_of(versioned, [&](std::string_view prefix) { return type.starts_with(prefix); });
   }
 
-  [[nodiscard]] std::string_view up(std::size_t levels) const {
+  [[nodiscard]] std::string_view key_above(std::size_t levels) const {
     return levels < keys_.size() ? std::string_view(keys_[keys_.size() - 1 - levels]) : "";
   }
   // A schema, a tool call's arguments or metadata is the client's own data, and may have any keys.
   [[nodiscard]] bool holds_data() const {
-    if (keys_.size() <= 1) return up(0) == "metadata";
+    if (keys_.size() <= 1) return key_above(0) == "metadata";
     const std::string_view top = keys_.front();
-    return (top == "tools" && is_among(up(0), {"parameters", "input_schema", "input_examples"})) ||
-           (top == "messages" && keys_.size() == 5 && up(0) == "input") ||
-           (is_among(top, {"response_format", "text", "output_config", "output_format"}) && up(0) == "schema");
+    return (top == "tools" && is_among(key_above(0), {"parameters", "input_schema", "input_examples"})) ||
+           (top == "messages" && keys_.size() == 5 && key_above(0) == "input") ||
+           (is_among(top, {"response_format", "text", "output_config", "output_format"}) && key_above(0) == "schema");
   }
   bool enter() {
     if (keys_.size() == max_depth) throw bad_body("is nested more than 256 levels deep");
@@ -93,7 +95,7 @@ class Inspector : public Json::json_sax_t {
   }
 
   bool provider_tools_;
-  std::vector<std::string> keys_;  // Of each level. An array's is empty.
+  std::vector<std::string> keys_;  // The current key at each level of nesting. It is empty for an array.
   std::size_t data_depth_ = 0;
 };
 
@@ -117,7 +119,18 @@ void add_member(Members& members, std::string_view text) {
   if (members.size() > max_members) throw bad_body("has more than 256 keys");
 }
 
-// The text of each value of `object`, which is valid JSON.
+// Where the string that opens at `opening` ends. `json` is valid, so it does end.
+std::size_t closing_quote(std::string_view json, std::size_t opening) {
+  constexpr std::string_view quote_or_backslash = "\"\\";
+  std::size_t found = json.find_first_of(quote_or_backslash, opening + 1);
+  while (json[found] == '\\') {
+    const std::size_t after_escape = found + 2;
+    found = json.find_first_of(quote_or_backslash, after_escape);
+  }
+  return found;
+}
+
+// Splits `object`, which is valid JSON, into its top-level members. Each value stays as the text that it was.
 Members members_of(std::string_view object) {
   if (!object.starts_with('{')) throw bad_body("is not a JSON object");
   Members members;
@@ -125,7 +138,7 @@ Members members_of(std::string_view object) {
   for (std::size_t i = 1, start = 1; i < object.size(); ++i) {
     const char c = object[i];
     if (c == '"') {
-      while (object[i = object.find_first_of("\"\\", i + 1)] == '\\') ++i;
+      i = closing_quote(object, i);
     } else if (depth == 0 && (c == ',' || c == '}')) {
       if (const auto text = trimmed(object.substr(start, i - start)); !text.empty()) add_member(members, text);
       start = i + 1;

@@ -67,7 +67,7 @@ class Client::Transport {
         const bool again = refusal.status == 401 ? !std::exchange(renewed, true) : refusal.code() == code::unavailable;
         if (!again || steady_clock::now() + wait > end) throw;
       } catch (const Poco::Exception& error) {
-        // What a watch has passed on must not come twice, so its caller resumes it.
+        // A watch is not retried here, because that would repeat its events. Its caller resumes it from the last one.
         if (request.follow || steady_clock::now() + wait > end) {
           throw Error(code::unavailable,
                       "cannot reach Kubernetes at " + credentials_.cluster().server + ": " + error.displayText());
@@ -91,7 +91,7 @@ class Client::Transport {
         next = text_at(page, {"metadata", "continue"});
         if (next.empty()) return all;
       } catch (const Refusal& refusal) {
-        // The snapshot that the pages came from is gone.
+        // The snapshot that the earlier pages came from has expired.
         if (refusal.status != 410 || ++restarts > 3) throw;
         all = {};
         next.clear();

@@ -69,7 +69,7 @@ Json run(const Cluster& cluster) {
   bool exited = false;
   for (const auto end = std::chrono::steady_clock::now() + exec_limit;
        std::chrono::steady_clock::now() < end && output.size() < max_exec_output;) {
-    // What it has left running may keep the pipe open.
+    // Do not wait for the pipe to close: a process that the plugin left running may hold it open.
     const ssize_t size =
         wait_for(ours.get(), POLLIN, exited ? 0 : 50) ? ::read(ours.get(), buffer.data(), buffer.size()) : 0;
     if (size > 0) {

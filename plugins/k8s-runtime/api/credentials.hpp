@@ -12,7 +12,7 @@ namespace sandmoat::k8s {
 /// What a request is made with.
 struct Credential {
   std::string token;
-  Poco::Net::Context::Ptr tls;  ///< The same object for as long as the certificates are.
+  Poco::Net::Context::Ptr tls;  ///< It is replaced only when the certificates change.
 };
 
 /// Keeps a cluster's credentials current: files are read again each minute, and an exec plugin is run again shortly
@@ -23,7 +23,7 @@ class Credentials {
 
   [[nodiscard]] const Cluster& cluster() const { return cluster_; }
   std::shared_ptr<const Credential> current();
-  /// The server has turned it down, so the next is fetched anew.
+  /// Notes that the API server rejected this credential, so that the next request fetches a new one.
   void refused(const std::shared_ptr<const Credential>& credential);
 
  private:

@@ -28,11 +28,12 @@ std::set<std::string> PodCache::followed() {
 }
 
 void PodCache::run(const std::string& space, const std::stop_token& stop) {
-  // A single failure is ordinary, as when a version has grown too old. So many in a row take several seconds.
+  // One failed watch is normal, as when its resource version has expired. This many in a row take several seconds.
   constexpr int failures_until_warning = 8;
   std::string version;
   int failures = 0;
-  for (Duration backoff = 50ms; !stop.stop_requested(); pause(backoff, stop)) {
+  Duration backoff = 50ms;
+  while (!stop.stop_requested()) {
     backoff = std::min<Duration>(backoff * 2, 2s);
     try {
       if (version.empty()) version = relist(space, stop);
@@ -44,11 +45,12 @@ void PodCache::run(const std::string& space, const std::stop_token& stop) {
       });
       failures = 0;
     } catch (const std::exception& error) {
-      // Whatever the server has against this version, a new list gives one that it knows.
+      // The API server refused to watch from this resource version, so list the Pods again to get a current one.
       if (dynamic_cast<const Refusal*>(&error) != nullptr) version.clear();
       const LogLevel level = ++failures % failures_until_warning == 0 ? LogLevel::warning : LogLevel::debug;
       host_.log(level, "watching the Pods of " + space + ": " + error.what());
     }
+    pause(backoff, stop);
   }
 }
 

@@ -24,7 +24,8 @@ std::int64_t newest_process() {
   return number(load.substr(load.rfind(' ') + 1));
 }
 
-// Returns whether any may be left. All are stopped meanwhile, so that none can fork its way ahead of the search.
+// Kills the commands that /proc lists, and returns whether any may be left. Every process is stopped during the search,
+// so that none can escape it by forking.
 bool kill_those_listed() {
   const std::int64_t newest = newest_process();
   bool found = false;
@@ -42,8 +43,11 @@ bool kill_those_listed() {
 }  // namespace
 
 void kill_commands() {
-  // The pause lets the guest collect the dead. One that is stuck in the kernel has its SIGKILL, and can do no more.
-  for (int rounds = 0; rounds < 100 && kill_those_listed(); ++rounds) ::usleep(20'000);
+  // We give up after 100 rounds. A process that is still there is stuck in the kernel, and dies when it returns.
+  for (int round = 0; round < 100; ++round) {
+    if (!kill_those_listed()) return;
+    ::usleep(20'000);  // Gives the guest time to reap the killed processes.
+  }
 }
 
 }  // namespace sandmoat::local

@@ -27,7 +27,7 @@
 namespace sandmoat::local {
 namespace {
 
-void complain(const std::exception& error) { write_all(STDERR_FILENO, std::string(error.what()) + "\n"); }
+void print_error(const std::exception& error) { write_all(STDERR_FILENO, std::string(error.what()) + "\n"); }
 
 int exit_status(pid_t pid) {
   int status = 0;
@@ -39,13 +39,15 @@ void map_ids(const Plan& plan, pid_t holder) {
   const std::string proc = "/proc/" + std::to_string(holder);
   const std::string inside = std::to_string(agent_uid);
   const std::string count = std::to_string(id_count);
-  if (plan.first_uid.empty()) {
+  const std::string first_uid = std::to_string(plan.first_uid);
+  const std::string first_gid = std::to_string(plan.first_gid);
+  if (!plan.own_ids) {
     must_write(proc + "/setgroups", "deny");
     must_write(proc + "/uid_map", inside + " " + std::to_string(::geteuid()) + " 1");
     must_write(proc + "/gid_map", inside + " " + std::to_string(::getegid()) + " 1");
   } else if (plan.newuidmap.empty()) {
-    must_write(proc + "/uid_map", inside + " " + plan.first_uid + " " + count);
-    must_write(proc + "/gid_map", inside + " " + plan.first_gid + " " + count);
+    must_write(proc + "/uid_map", inside + " " + first_uid + " " + count);
+    must_write(proc + "/gid_map", inside + " " + first_gid + " " + count);
   } else {
     const auto start = [&](const std::string& program, const std::string& first) {
       std::vector<std::string> command{program, std::to_string(holder), inside, first, count};
@@ -54,7 +56,7 @@ void map_ids(const Plan& plan, pid_t holder) {
       if (failure != 0) throw file_error(program, failure);
       return pid;
     };
-    for (const pid_t pid : {start(plan.newuidmap, plan.first_uid), start(plan.newgidmap, plan.first_gid)}) {
+    for (const pid_t pid : {start(plan.newuidmap, first_uid), start(plan.newgidmap, first_gid)}) {
       if (exit_status(pid) != 0) throw Error(code::unsupported, "cannot map the sandbox's user ids");
     }
   }
@@ -80,9 +82,9 @@ void start_loopback(const std::string& address) {
 }
 
 // uid 0 is not mapped here, so the capabilities last until `drop_capabilities` or exec.
-void become(const Plan& plan, uid_t id) {
+void switch_user(const Plan& plan, uid_t id) {
   constexpr std::string_view what = "cannot change the sandbox's user";
-  if (plan.first_uid.empty()) return;
+  if (!plan.own_ids) return;
   checked(::setgroups(0, nullptr), what);
   checked(::setresgid(id, id, id), what);
   checked(::setresuid(id, id, id), what);
@@ -105,41 +107,42 @@ void lower_limit(int resource, rlim_t soft, rlim_t hard) {
 pid_t start_container(const Plan& plan, uid_t uid, std::vector<std::string> command, const std::vector<Fd>& filters,
                       std::vector<int> kept) {
   if (const pid_t child = checked(::fork(), "fork"); child != 0) return child;
-  // At exactly 1 the kernel neither writes a core file nor starts the host's crash handler.
+  // With a core limit of exactly 1, the kernel neither writes a core file nor starts the host's crash handler.
   lower_limit(RLIMIT_CORE, 1, 1);
   lower_limit(RLIMIT_NOFILE, 4096, 65536);
   lower_limit(RLIMIT_RTPRIO, 0, 0);
   lower_limit(RLIMIT_NICE, 0, 0);
   if (plan.cgroups.empty()) {
-    const auto memory = static_cast<rlim_t>(number(plan.memory_rlimit));
-    const auto processes = static_cast<rlim_t>(number(plan.process_rlimit));
+    const auto memory = static_cast<rlim_t>(plan.memory_rlimit);
+    const auto processes = static_cast<rlim_t>(plan.process_rlimit);
     lower_limit(RLIMIT_DATA, memory, memory);
     lower_limit(RLIMIT_NPROC, processes, processes);
   }
-  become(plan, uid);
+  switch_user(plan, uid);
   for (const Fd& filter : filters) kept.push_back(filter.get());
   for (const int fd : kept) checked(::fcntl(fd, F_SETFD, 0), "fcntl");
   ::execv(plan.bubblewrap.c_str(), as_argv(command).data());
   throw file_error(plan.bubblewrap, errno);
 }
 
-void hand_over(const char* name, int fd) {
+void send_to_server(const char* name, int fd) {
   if (const int failure = send_with_fd(control_fd, name, fd); failure != 0) {
     throw file_error("the host's socket", failure);
   }
 }
 
-// The host accepts on it. Which listener a connection arrives at says which sandbox it is from.
+// Makes a listener inside the sandbox's network, for the server to accept on. Each sandbox has its own listeners, which
+// is how the server knows where a connection is from.
 void open_exit(const char* name, std::uint16_t port) {
   const Fd listener(checked(::socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), name));
   const sockaddr_in address{
       .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {.s_addr = htonl(INADDR_LOOPBACK)}};
   checked(::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), name);
   checked(::listen(listener.get(), 1024), name);
-  hand_over(name, listener.get());
+  send_to_server(name, listener.get());
 }
 
-// bubblewrap reads them to their end, so each container needs its own.
+// bubblewrap reads each seccomp filter to its end, so each container needs descriptors of its own.
 std::vector<Fd> open_filters() {
   std::vector<Fd> filters;
   for (const char* name : {"seccomp-calls.bpf", "seccomp-arguments.bpf"}) {
@@ -166,21 +169,21 @@ int supervise(const Plan& plan, const std::vector<Fd>& agent_filters, const std:
   pid_t sidecar = 0;
   Fd sidecar_exit;
   auto [released, release] = make_pipe();
-  if (!plan.sidecar.empty()) {
+  if (plan.sidecar != SidecarStart::never) {
     sidecar = start_container(plan, sidecar_uid, sidecar_command(plan, sidecar_filters, release.get()), sidecar_filters,
                               {sidecar_host_socket_fd, release.get()});
     sidecar_exit = open_process(sidecar);
   }
   ::close(sidecar_host_socket_fd);
-  if (plan.sidecar == "before") {
+  if (plan.sidecar == SidecarStart::before_agent) {
     const std::size_t first = first_ready({control_fd, sidecar_exit.get(), released.get()});
     if (first < 2) return first == 0 ? 0 : exit_status(sidecar);
   }
   const pid_t agent =
       start_container(plan, agent_uid, agent_command(plan, agent_filters), agent_filters, {host_socket_fd});
   ::close(host_socket_fd);
-  // With the agent's id as its real one, it can kill at the deadline without a capability. No process inside can see
-  // it.
+  // The holder takes the agent's uid as its real uid, so that it needs no capability to kill the agent's processes at
+  // the deadline. They cannot signal it in return, because it is outside their PID namespace.
   checked(::setreuid(agent_uid, static_cast<uid_t>(-1)), "cannot change the holder's user");
   drop_capabilities();
   checked(::prctl(PR_SET_DUMPABLE, 0), "prctl");
@@ -198,8 +201,8 @@ int hold(const Plan& plan, const Fd& mapped) {
   std::vector<Fd> sidecar_filters;
   const Fd deadline(checked(::timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create"));
   try {
-    // One thread that moves itself takes no global lock, unlike a write to cgroup.procs.
-    if (plan.cgroup_version == "1") {
+    // Writing 0 to `tasks` moves only this thread. That is faster than cgroup.procs, which takes a global kernel lock.
+    if (plan.cgroup_version == 1) {
       for (const auto& cgroup : plan.cgroups) must_write(cgroup + "/tasks", "0");
     }
     start_loopback(plan.address);
@@ -210,18 +213,18 @@ int hold(const Plan& plan, const Fd& mapped) {
     const Fd image = open_image(plan);
     checked(::chdir("/"), "/");
     if (char byte = 0; ::read(mapped.get(), &byte, 1) != 1) return no_namespaces;
-    become(plan, holder_uid);
+    switch_user(plan, holder_uid);
     open_exit("gateway", gateway_port);
     build_stage(plan, mounts, image);
-    if (!plan.sidecar.empty()) {
+    if (plan.sidecar != SidecarStart::never) {
       open_exit("broker", broker_port);
       const std::vector<Fd> files = build_sidecar_stage();
-      for (std::size_t i = 0; i < files.size(); ++i) hand_over(sidecar_files.at(i), files[i].get());
+      for (std::size_t i = 0; i < files.size(); ++i) send_to_server(sidecar_files.at(i), files[i].get());
     }
-    hand_over("deadline", deadline.get());
-    hand_over("staged", -1);
+    send_to_server("deadline", deadline.get());
+    send_to_server("staged", -1);
   } catch (const std::exception& error) {
-    complain(error);
+    print_error(error);
     const auto* known = dynamic_cast<const Error*>(&error);
     const bool bad_image = known != nullptr && (known->code() == code::invalid || known->code() == code::too_large);
     return bad_image ? 1 : no_namespaces;
@@ -243,7 +246,7 @@ int launch(const Plan& plan) {
   options.flags = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_PIDFD | CLONE_PARENT;
   options.pidfd = reinterpret_cast<std::uintptr_t>(&pidfd);
   Fd cgroup;
-  if (plan.cgroup_version == "2") {
+  if (plan.cgroup_version == 2) {
     cgroup.reset(checked(::open(plan.cgroups.at(0).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), plan.cgroups.at(0)));
     options.flags |= CLONE_INTO_CGROUP;
     options.cgroup = static_cast<std::uint64_t>(cgroup.get());
@@ -257,7 +260,7 @@ int launch(const Plan& plan) {
       return write_all(announce.get(), "!") == 0 ? 0 : 1;
     }
   } catch (const Error& error) {
-    complain(error);
+    print_error(error);
     return no_namespaces;
   }
   announce.reset();
@@ -270,17 +273,9 @@ int launch(const Plan& plan) {
 
 int main(int argc, char** argv) {
   try {
-    std::span<char*> arguments = std::span(argv, static_cast<std::size_t>(argc)).subspan(1);
-    sandmoat::local::Plan plan;
-    for (std::string* member : plan.members()) {
-      if (arguments.empty()) throw std::invalid_argument("sandmoat-holder is started by the plugin local-runtime");
-      *member = arguments.front();
-      arguments = arguments.subspan(1);
-    }
-    plan.cgroups.assign(arguments.begin(), arguments.end());
-    return sandmoat::local::launch(plan);
+    return sandmoat::local::launch(sandmoat::local::plan_from_arguments({argv + 1, argv + argc}));
   } catch (const std::exception& error) {
-    sandmoat::local::complain(error);
+    sandmoat::local::print_error(error);
     return 1;
   }
 }

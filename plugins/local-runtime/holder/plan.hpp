@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include <sandmoat/types.hpp>
+
 /// What the plugin and sandmoat-holder agree on.
 namespace sandmoat::local {
 
@@ -30,33 +32,39 @@ inline constexpr int sidecar_host_socket_fd = 5;
 /// The holder's exit status when the kernel would not give it namespaces or mounts.
 inline constexpr int no_namespaces = 3;
 
-inline constexpr std::string_view separator = "\x1f";
+/// When the identity sidecar starts, relative to the agent's container.
+enum class SidecarStart : std::uint8_t {
+  never,
+  beside_agent,
+  before_agent,  ///< The agent's container starts only once the sidecar has been attested.
+};
 
-/// The holder's arguments: these members in order, as text, then the cgroups.
+/// The sandbox that the holder is to make. It gets this as arguments of the form NAME=VALUE.
 struct Plan {
   std::string name;
   std::string address;
   std::string helper_dir;
-  std::string image;  ///< A root folder. Empty for the host's system folders.
-  std::string files;  ///< Each name and then its path, with `separator` after both.
+  std::string image;  ///< A root folder. Empty for the machine's system folders.
+  Files files;
   std::string bubblewrap;
-  std::string disk;
-  std::string inodes;
-  std::string first_uid;  ///< Both empty to share the caller's ids.
-  std::string first_gid;
-  std::string newuidmap;  ///< Both empty to write the maps directly.
-  std::string newgidmap;
-  std::string memory_rlimit;  ///< Both set only when there is no cgroup.
-  std::string process_rlimit;
-  std::string cgroup_version;
-  std::string sidecar;  ///< Empty for none, "beside" the agent's container, or "before" it until it is attested.
-  std::vector<std::string> cgroups;
+  std::int64_t disk = 0;
+  std::int64_t inodes = 0;
+  SidecarStart sidecar = SidecarStart::never;
 
-  std::vector<std::string*> members() {
-    return {&name,          &address,        &helper_dir,     &image,     &files,     &bubblewrap,
-            &disk,          &inodes,         &first_uid,      &first_gid, &newuidmap, &newgidmap,
-            &memory_rlimit, &process_rlimit, &cgroup_version, &sidecar};
-  }
+  bool own_ids = false;  ///< Otherwise the sandbox shares the caller's uid and gid, and the next four are unused.
+  std::int64_t first_uid = 0;
+  std::int64_t first_gid = 0;
+  std::string newuidmap;  ///< This and `newgidmap` are empty if the holder can write the id maps itself.
+  std::string newgidmap;
+
+  std::vector<std::string> cgroups;
+  std::int64_t cgroup_version = 0;  ///< 1 or 2. It is 0 without cgroups, and the two rlimits then apply instead.
+  std::int64_t memory_rlimit = 0;
+  std::int64_t process_rlimit = 0;
 };
+
+std::vector<std::string> to_arguments(const Plan& plan);
+/// Throws unless `to_arguments` could have made them.
+Plan plan_from_arguments(const std::vector<std::string>& arguments);
 
 }  // namespace sandmoat::local

@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Mounted over in the holder's namespace only, and reachable by every uid.
+// The stage is mounted over this folder, in the holder's namespace only. Every uid can reach it.
 constexpr const char* stage = "/tmp";
 constexpr const char* root = "/tmp/root";
 constexpr const char* sidecar_root = "/tmp/sidecar";
@@ -32,7 +32,7 @@ constexpr std::array shared_prefixes{"ImageMagick-", "java-", "python3"};
 
 constexpr int max_image_entries = 1000;  // Each is a mount.
 
-// They share one file system, so `disk` bounds them together.
+// These volumes share one file system, so `disk` bounds them together.
 constexpr std::array volumes{"/workspace", "/tmp", "/home/agent", "/dev/shm"};
 
 std::string inside(const std::string& path) { return root + path; }
@@ -47,13 +47,21 @@ void mount_new(const char* type, const std::string& path, unsigned long flags, c
   checked(::mount(type, path.c_str(), type, MS_NOSUID | flags, options.c_str()), what);
 }
 
-// Named `bind`, a call with strings would go to std::bind and do nothing.
+void make_mount_point(const std::string& path, bool is_folder) {
+  if (is_folder) {
+    fs::create_directory(path);
+  } else {
+    make_file(path);
+  }
+}
+
+// Do not shorten this name to `bind`: a call with strings would then find std::bind, and silently do nothing.
 void bind_mount(const std::string& source, const std::string& target) {
   checked(::mount(source.c_str(), target.c_str(), nullptr, MS_BIND | MS_REC, nullptr), source);
 }
 
 void restrict_mounts(const std::string& path, std::uint64_t attributes) {
-  // Private, or what the host mounts beneath these folders later would appear here, and writable.
+  // The mount is private. Otherwise what the machine later mounts beneath this folder would appear here, writable.
   mount_attr change{.attr_set = attributes, .propagation = MS_PRIVATE};
   checked(::mount_setattr(AT_FDCWD, path.c_str(), AT_RECURSIVE, &change, sizeof change), "cannot restrict the mounts");
 }
@@ -119,7 +127,7 @@ void add_image(const Fd& image) {
       if (path == "/sys" || path == "/run" || fs::exists(fs::symlink_status(inside(path)))) continue;
       if (fs::is_symlink(status)) fs::copy_symlink(entry, inside(path));
       if (!fs::is_directory(status) && !fs::is_regular_file(status)) continue;
-      fs::is_directory(status) ? static_cast<void>(fs::create_directory(inside(path))) : make_file(inside(path));
+      make_mount_point(inside(path), fs::is_directory(status));
       bind_mount(entry.path(), inside(path));
     }
   }
@@ -139,7 +147,7 @@ void add_files(const Mounts& files) {
   for (const auto& [name, mount] : files) {
     struct stat status{};
     checked(::fstat(mount.get(), &status), name);
-    S_ISDIR(status.st_mode) ? static_cast<void>(fs::create_directory(folder + name)) : make_file(folder + name);
+    make_mount_point(folder + name, S_ISDIR(status.st_mode));
     checked(::move_mount(mount.get(), "", AT_FDCWD, (folder + name).c_str(), MOVE_MOUNT_F_EMPTY_PATH), name);
   }
   fs::create_directory(folder + "bin");
@@ -161,14 +169,12 @@ std::vector<std::string> confined(const Plan& plan, int uid, const std::string& 
 }  // namespace
 
 Mounts open_files(const Plan& plan) {
-  std::vector<std::string> words = fields(plan.files, separator);
-  words.insert(words.end(), {"guest", "sandmoat-guest"});
   Mounts files;
-  for (std::size_t i = 0; i + 1 < words.size(); i += 2) {
-    files.emplace_back(
-        words[i],
-        checked(::open_tree(AT_FDCWD, words[i + 1].c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC), words[i + 1]));
-  }
+  const auto add = [&](const std::string& name, const std::string& path) {
+    files.emplace_back(name, checked(::open_tree(AT_FDCWD, path.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC), path));
+  };
+  for (const auto& [name, path] : plan.files) add(name, path);
+  add("guest", "sandmoat-guest");
   return files;
 }
 
@@ -215,7 +221,8 @@ void build_stage(const Plan& plan, const Mounts& files, const Fd& image) {
   mount_new("devpts", inside("/dev/pts"), MS_NOEXEC, "newinstance,ptmxmode=0666,mode=620,max=64");
 
   // What is writable.
-  mount_new("tmpfs", volume, MS_NODEV, "mode=711,size=" + plan.disk + ",nr_inodes=" + plan.inodes);
+  mount_new("tmpfs", volume, MS_NODEV,
+            "mode=711,size=" + std::to_string(plan.disk) + ",nr_inodes=" + std::to_string(plan.inodes));
   for (const char* mount_point : volumes) {
     const std::string path = volume + "/" + fs::path(mount_point).filename().string();
     checked(::mkdir(path.c_str(), 0700), path);
@@ -244,7 +251,7 @@ std::vector<Fd> build_sidecar_stage() {
 std::vector<std::string> agent_command(const Plan& plan, const std::vector<Fd>& seccomp_filters) {
   std::vector<std::string> command = confined(plan, agent_uid, root, seccomp_filters);
   command.insert(command.end(), {"--proc", "/proc"});
-  // No namespace covers these: the kernel's arguments, and the names of the caller's keys.
+  // Hide the kernel's command line and the names of the caller's keys, which no namespace isolates.
   for (const char* file : {"/proc/cmdline", "/proc/keys"}) {
     if (fs::exists(file)) command.insert(command.end(), {"--ro-bind", empty_file, file});
   }

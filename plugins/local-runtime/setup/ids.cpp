@@ -1,4 +1,4 @@
-// An ordinary user needs ids besides their own, so that a sandbox is nobody on the machine.
+// An ordinary user needs ids besides their own, so that a sandbox runs as a user who owns nothing on the machine.
 #include "../accounts.hpp"
 #include "../text.hpp"
 #include "step.hpp"

@@ -37,7 +37,7 @@ pid_t ancestor_of(uid_t uid) {
     const auto ids = std::ranges::find(status, "Uid:");
     const auto parent = std::ranges::find(status, "PPid:");
     if (status.end() - ids < 3 || status.end() - parent < 2) break;
-    if (as_id(ids[1]) == uid && as_id(ids[2]) == uid) return pid;  // sudo itself has only the first of them.
+    if (as_id(ids[1]) == uid && as_id(ids[2]) == uid) return pid;  // This skips sudo, which has only the real uid.
     pid = static_cast<pid_t>(number(parent[1]));
   }
   return ::getpid();
