@@ -69,7 +69,7 @@ LOCAL_ONLY = {
         test_stopping_ends_the_runs_and_a_restart_keeps_their_records
     """,
     "it starts more sandboxes than one small node can in good time": """
-        test_soak test_strain test_random_edits
+        test_soak test_strain test_random_edits test_gateway_shares
         test_an_artifact_that_a_filter_writes_is_whole
         test_every_byte_arrives_through_the_command_line_too
         test_a_kill_at_any_moment_of_the_start_leaks_nothing
