@@ -71,8 +71,8 @@ int OneShotRun::perform(const Client& client, const std::function<int(const std:
   }
   if (copied_ && !stop.stop_requested()) name_leftovers(client, run.id());
   if (copied_ && failures > failures_before_saving) run.keep_for_results();
-  if (const auto ended = run.end(); ended && reports_limits_)
-    std::ranges::for_each(limit_lines(*ended, Json::array()), say);
+  const std::optional<Json> ended = run.end();
+  if (ended && reports_limits_) std::ranges::for_each(limit_lines(*ended, Json::array()), say);
   return status;
 }
 
