@@ -91,8 +91,8 @@ class Replicas:
         self.user.env["DATABASE_URL"] = postgres.url(self.database)
         self.user.configure(
             'plugins.store = "postgres-store"\nplugin.postgres-store.url = { env = "DATABASE_URL" }\n'
-            f'plugins.harness = "{build_harness(build, folder / "words")}"\nlog.level = "warning"\n'
-            + "".join(f"[projects.{project}]\n" for project in PROJECTS)
+            f'plugins.harness = "{build_harness(build, folder / "words")}"\n'
+            + "".join(f'projects.{project}.ceiling.allow = ["a.test"]\n' for project in PROJECTS)
         )
 
     def start(self) -> None:
