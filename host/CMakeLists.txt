@@ -25,11 +25,13 @@ add_library(sandmoat_host STATIC ${sources})
 target_link_libraries(sandmoat_host PUBLIC sandmoat_control PRIVATE spdlog::spdlog ${PROMETHEUS_LIBRARY})
 
 # The modules below are loaded on first use.
-add_library(http_framing OBJECT net/http_body.cpp net/websocket.cpp)
-target_link_libraries(http_framing PUBLIC sandmoat_wire Poco::Net OpenSSL::Crypto)
-add_library(http MODULE net/http_call.cpp net/http_client.cpp net/http_module.cpp net/http_outbound.cpp
-                        net/http_server.cpp net/http_tls.cpp)
-target_link_libraries(http PRIVATE http_framing Poco::NetSSL OpenSSL::SSL Threads::Threads)
+# Only these two files include Beast.
+add_library(http_framing OBJECT net/http_parser.cpp net/websocket_codec.cpp)
+target_link_libraries(http_framing PUBLIC sandmoat_wire OpenSSL::Crypto PRIVATE Boost::headers)
+add_library(http MODULE net/http_async_call.cpp net/http_body.cpp net/http_call.cpp net/http_client.cpp
+                        net/http_connections.cpp net/http_exchange.cpp net/http_module.cpp net/http_outbound.cpp
+                        net/http_server.cpp net/http_tls.cpp net/socket.cpp net/websocket.cpp)
+target_link_libraries(http PRIVATE http_framing sandmoat_async Poco::NetSSL OpenSSL::SSL)
 add_library(tar MODULE archive/tar.cpp)
 target_link_libraries(tar PRIVATE sandmoat_wire LibArchive::LibArchive)
 add_library(authority OBJECT pki/authority.cpp pki/guest_links.cpp)
@@ -43,7 +45,7 @@ add_library(cipher MODULE pki/cipher.cpp)
 target_link_libraries(cipher PRIVATE sandmoat_wire OpenSSL::Crypto)
 set_target_properties(cipher http identity suffixes tar PROPERTIES PREFIX ""
                       LIBRARY_OUTPUT_DIRECTORY ${SANDMOAT_HELPER_DIR})
-sandmoat_optimise_at(-O1 sandmoat_async sandmoat_config sandmoat_control sandmoat_host authority identity)
+sandmoat_optimise_at(-O1 sandmoat_async sandmoat_config sandmoat_control sandmoat_host authority identity http)
 
 configure_file(rest/openapi.json ${SANDMOAT_HELPER_DIR}/openapi.json COPYONLY NO_SOURCE_PERMISSIONS)
 file(GLOB console RELATIVE ${PROJECT_SOURCE_DIR}/clients ../clients/console/*.js ../clients/console/*.css

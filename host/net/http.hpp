@@ -7,6 +7,8 @@
 #include <sandmoat/egress.hpp>
 #include <sandmoat/http_helpers.hpp>
 
+#include "host/net/message.hpp"
+
 namespace sandmoat::host {
 
 /// Answers a request, in this process or across the network. It may be called from several threads at once.
@@ -32,16 +34,16 @@ class __attribute__((visibility("default"))) Unsent : public Error {
 class HttpServer : public Interface {
  public:
   [[nodiscard]] virtual std::uint16_t port() const = 0;
-  virtual void start(HttpHandler handler) = 0;
+  /// The handler, and the bodies of its responses, are awaited on the one event loop of all servers.
+  virtual void start(RequestHandler handler) = 0;
   /// Refuses new connections.
   virtual void close() = 0;
 };
 
-/// HTTP between the API and its clients, and from services to their servers, by Poco.
+/// HTTP between the API and its clients, and from services to their servers.
 struct HttpModule {
   static constexpr const char* file = "http.so";
   static constexpr const char* symbol = "sandmoat_http";
-  static constexpr int max_connections = 1024;
 
   const char* version;
   /// Binds the port. A transfer may take any time, but ends when nothing has moved for `idle`. With no
@@ -52,6 +54,10 @@ struct HttpModule {
   void (*check)(const KeyPair& pair);
   /// Sends requests to the server at `url`, with `key` unless that is empty.
   HttpHandler (*connect)(const std::string& url, const std::string& key, const Trust& trust);
+  /// Passes a call that a server got to the replica at `address`, which is HOST:PORT, over TLS. The response is fit to
+  /// be that server's own. Throws `Unsent` if no connection was made, in which case the request's body is unread.
+  /// The task and the response's body may be awaited on any scheduler, and hold no thread while they wait.
+  Task<Response> (*pass)(std::string address, Trust trust, Request request);
   std::unique_ptr<HttpClient> (*outbound)(const Network& network);
 };
 

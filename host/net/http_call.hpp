@@ -1,13 +1,25 @@
 #pragma once
 
 #include <Poco/Net/Context.h>
-#include <Poco/Net/HTTPRequest.h>
-#include <Poco/Net/HTTPResponse.h>
+#include <Poco/Net/StreamSocket.h>
 
-#include "host/net/http_body.hpp"
+#include <sandmoat/streams.hpp>
 
-/// The client's side of one exchange. Until the answer's body is read, a failure is a `Poco::Exception`.
+#include "host/net/http.hpp"
+#include "host/net/http_parser.hpp"
+
+/// The client's side of one exchange, for code that has a thread to block. Until the answer's body is read, a failure
+/// is a `Poco::Exception`.
 namespace sandmoat::host::http {
+
+/// For making a connection, and again for its TLS handshake.
+inline constexpr Duration connect_timeout = std::chrono::seconds(10);
+inline constexpr int max_interim_responses = 16;
+
+void set_client_options(int socket);
+std::string host_header(const std::string& host, std::uint16_t port);
+/// The error for a sandmoat server to which no connection could be made.
+Unsent unsent(const std::string& url, const std::string& cause);
 
 Poco::Net::StreamSocket dial(const std::string& host, std::uint16_t port);
 /// Throws unless the server is `name`.
@@ -15,34 +27,36 @@ Poco::Net::StreamSocket secure(Poco::Net::StreamSocket socket, const Poco::Net::
                                const std::string& name);
 
 /// One request, and then the body of its response.
-class Call : public Reader, private Poco::Net::HTTPSession {
+class Call : public PieceReader {
  public:
   using Keeper = std::function<void(const Poco::Net::StreamSocket&)>;
   /// `keep` gets the connection in the end, if it is fit for another request.
   Call(const Poco::Net::StreamSocket& connected, const std::stop_token& stop, Keeper keep = {});
   ~Call() override;
 
-  /// Returns the head of the final answer.
-  const Poco::Net::HTTPResponse& exchange(Poco::Net::HTTPRequest& header, const HttpRequest& request);
-  std::size_t read(std::span<char> buffer) override { return body_ ? body_->read(buffer) : 0; }
-  /// For what takes the connection over after a 101.
-  Poco::Net::HTTPSession& session() { return *this; }
+  /// Sends `request` to `target`, with those of `defaults` that it lacks. Returns the head of the final answer.
+  Head exchange(const HttpRequest& request, const std::string& target, Headers defaults);
+
+ protected:
+  std::string next_piece() override;
 
  private:
-  using HTTPSession::read;
   struct HangUp {
     int socket;
     void operator()() const;
   };
 
-  void receive_head();
+  void send(std::string_view bytes);
+  bool send_body(Reader& body, bool chunked);
+  void receive();
+  Head receive_head(Parser::Expect expected);
 
+  Poco::Net::StreamSocket socket_;
   std::stop_token stop_;
   std::optional<std::stop_callback<HangUp>> on_stop_;
   Keeper keep_;
   bool reusable_ = false;
-  Poco::Net::HTTPResponse response_;
-  std::optional<BodyReader> body_;
+  Parser parser_{Parser::Expect::response};
 };
 
 }  // namespace sandmoat::host::http

@@ -1,5 +1,6 @@
 // The client that services use.
 #include "host/net/http_call.hpp"
+#include "host/net/http_module.hpp"
 #include "host/net/http_spares.hpp"
 #include "host/net/http_tls.hpp"
 
@@ -15,10 +16,8 @@ class Outbound : public HttpClient {
   HttpResponse send(const Url& url, const HttpRequest& request, Duration timeout) override {
     const std::string origin = (url.tls ? "https://" : "http://") + url.server.text();
     const bool relayed = !url.tls && is_proxied(url.server);
-    net::HTTPRequest header(request.method, (relayed ? origin : "") + request.target, net::HTTPMessage::HTTP_1_1);
-    header.set("Host", url.authority());
-    header.set("User-Agent", "sandmoat/" SANDMOAT_VERSION);
-    if (relayed) authorize(header);
+    Headers headers{{"Host", url.authority()}, {"User-Agent", "sandmoat/" SANDMOAT_VERSION}};
+    if (relayed) authorize(headers);
     try {
       auto kept = spares_.take(origin);
       net::StreamSocket socket = kept ? *kept : open(url, request.stop);
@@ -27,8 +26,8 @@ class Outbound : public HttpClient {
       socket.setSendTimeout(limit);
       auto call = std::make_unique<Call>(
           socket, request.stop, [this, origin](const net::StreamSocket& spare) { spares_.keep(origin, spare); });
-      const net::HTTPResponse& response = call->exchange(header, request);
-      return {.status = response.getStatus(), .headers = headers_of(response), .body = std::move(call)};
+      Head head = call->exchange(request, (relayed ? origin : "") + request.target, std::move(headers));
+      return {.status = head.status, .headers = std::move(head.headers), .body = std::move(call)};
     } catch (const Poco::Exception& error) {
       throw Error(code::unavailable, "cannot reach " + origin + ": " + error.displayText());
     }
@@ -43,8 +42,8 @@ class Outbound : public HttpClient {
            std::ranges::none_of(network_.no_proxy, [&](const auto& pattern) { return host_matches(pattern, to.host); });
   }
 
-  void authorize(net::HTTPRequest& header) const {
-    if (!network_.proxy_authorization.empty()) header.set("Proxy-Authorization", network_.proxy_authorization);
+  void authorize(Headers& headers) const {
+    if (!network_.proxy_authorization.empty()) headers["Proxy-Authorization"] = network_.proxy_authorization;
   }
 
   [[nodiscard]] net::StreamSocket reach(const HostPort& to) const {
@@ -58,12 +57,11 @@ class Outbound : public HttpClient {
     net::StreamSocket socket = reach(proxied ? network_.proxy : url.server);
     if (!url.tls) return socket;
     if (proxied) {
-      net::HTTPRequest header("CONNECT", url.server.text(), net::HTTPMessage::HTTP_1_1);
-      header.set("Host", url.server.text());
-      authorize(header);
+      Headers headers{{"Host", url.server.text()}};
+      authorize(headers);
       socket.setReceiveTimeout(Poco::Timespan(30, 0));
-      Call call(socket, stop, [](const net::StreamSocket& /*left open*/) {});
-      if (const int status = call.exchange(header, {.method = "CONNECT"}).getStatus(); status != 200) {
+      Call call(socket, stop);
+      if (const int status = call.exchange({.method = "CONNECT"}, url.server.text(), headers).status; status != 200) {
         throw Poco::IOException("the proxy answered " + std::to_string(status));
       }
     }

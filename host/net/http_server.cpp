@@ -1,237 +1,112 @@
-#include <sys/epoll.h>
+// Listens, accepts connections, and ends them when the server stops.
+#include <netinet/tcp.h>
 
-#include <map>
-#include <mutex>
-#include <sstream>
-#include <thread>
+#include <Poco/Net/ServerSocket.h>
 
-#include <Poco/Net/HTTPRequestHandler.h>
-#include <Poco/Net/HTTPRequestHandlerFactory.h>
-#include <Poco/Net/HTTPServer.h>
-#include <Poco/Net/HTTPServerRequestImpl.h>
-#include <Poco/Net/HTTPServerResponse.h>
-#include <Poco/Net/HTTPServerSession.h>
-#include <Poco/Net/NetException.h>
-#include <Poco/Net/SecureServerSocket.h>
-#include <Poco/ThreadPool.h>
+#include <sandmoat/descriptors.hpp>
 
-#include <sandmoat/streams.hpp>
-
-#include "host/net/http_body.hpp"
+#include "host/net/http_exchange.hpp"
+#include "host/net/http_module.hpp"
 #include "host/net/http_tls.hpp"
-#include "host/net/websocket.hpp"
 
 namespace sandmoat::host::http {
 namespace {
 
-namespace net = Poco::Net;
-using namespace std::chrono_literals;
-
 // Little output may wait in the kernel for a client that has stopped reading, so that the guest's kept output
 // covers all that such a client has not really received.
 constexpr int send_buffer = 256 * KiB;
-
-Poco::Timespan span_of(Duration duration) { return {std::chrono::microseconds(duration).count()}; }
-
-// Tells a request that is waiting for something when its client has gone.
-class Hangups : public Interface {
- public:
-  class Watch : public Interface {
-   public:
-    Watch(Hangups& all, int socket) : all_(all), socket_(socket) {
-      const std::scoped_lock lock(all_.mutex_);
-      id_ = ++all_.last_id_;
-      all_.watched_.emplace(id_, stop_);
-      epoll_event event{.events = EPOLLRDHUP | EPOLLONESHOT, .data = {.u64 = id_}};
-      ::epoll_ctl(all_.epoll_.get(), EPOLL_CTL_ADD, socket_, &event);
-    }
-    ~Watch() override {
-      const std::scoped_lock lock(all_.mutex_);
-      ::epoll_ctl(all_.epoll_.get(), EPOLL_CTL_DEL, socket_, nullptr);
-      all_.watched_.erase(id_);
-    }
-    [[nodiscard]] std::stop_token token() const { return stop_.get_token(); }
-
-   private:
-    Hangups& all_;
-    int socket_;
-    std::uint64_t id_ = 0;
-    std::stop_source stop_;
-  };
-
-  [[nodiscard]] bool idle() {
-    const std::scoped_lock lock(mutex_);
-    return watched_.empty();
-  }
-
- private:
-  void run(const std::stop_token& stop) {
-    while (!stop.stop_requested()) {
-      epoll_event event{};
-      if (::epoll_wait(epoll_.get(), &event, 1, 100) != 1) continue;
-      const std::scoped_lock lock(mutex_);
-      const std::uint64_t id = event.data.u64;  // The struct is packed, so no reference may bind to it.
-      if (const auto found = watched_.find(id); found != watched_.end()) found->second.request_stop();
-    }
-  }
-
-  Fd epoll_{checked(::epoll_create1(EPOLL_CLOEXEC), "epoll")};
-  std::mutex mutex_;
-  std::uint64_t last_id_ = 0;
-  std::map<std::uint64_t, std::stop_source> watched_;
-  std::jthread thread_{[this](const std::stop_token& stop) { run(stop); }};
-};
-
-// Hands the API a framing error at its first read, so that it is answered like any other bad request.
-class BrokenBody : public Reader {
- public:
-  explicit BrokenBody(Error error) : error_(std::move(error)) {}
-  std::size_t read(std::span<char> /*buffer*/) override { throw Error(error_); }
-
- private:
-  Error error_;
-};
-
-class Exchange : public net::HTTPRequestHandler {
- public:
-  Exchange(const HttpHandler& handler, Hangups& hangups, Duration idle)
-      : handler_(handler), hangups_(hangups), idle_(idle) {}
-
-  void handleRequest(net::HTTPServerRequest& incoming, net::HTTPServerResponse& outgoing) override {
-    auto& request = dynamic_cast<net::HTTPServerRequestImpl&>(incoming);
-    net::StreamSocket& socket = request.socket();
-    const bool wanted_alive = outgoing.getKeepAlive();
-    outgoing.setKeepAlive(false);  // Until this exchange has ended cleanly.
-    try {
-      socket.setReceiveTimeout(span_of(idle_));
-      socket.setSendTimeout(span_of(idle_));
-      socket.setSendBufferSize(send_buffer);
-      const Hangups::Watch watch(hangups_, socket.impl()->sockfd());
-      std::optional<BodyReader> body;
-      std::optional<BrokenBody> broken;
-      HttpRequest ours{request.getMethod(), request.getURI(), headers_of(request), nullptr, watch.token()};
-      try {
-        ours.body = &body.emplace(request.session(), request, code::invalid);
-      } catch (const Error& error) {
-        ours.body = &broken.emplace(error);
-      }
-      const HttpResponse response = handler_(ours);
-      if (response.status == 101) return upgrade(request, dynamic_cast<Stream&>(*response.body));
-      const bool drained = body && body->finished();
-      const bool keep_alive = wanted_alive && drained && request.getVersion() == net::HTTPMessage::HTTP_1_1;
-      respond(socket, request, response, keep_alive);
-      if (!drained) linger(socket);
-      outgoing.setKeepAlive(keep_alive);
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-      // Closing in the middle of the body is how HTTP says that a response failed.
-    }
-  }
-
- private:
-  void upgrade(net::HTTPServerRequestImpl& request, Stream& inner) const {
-    const std::string accept = WebSocket::accept_for(request.get("Sec-WebSocket-Key"));
-    send_all(request.socket(),
-             "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
-             "Sec-WebSocket-Accept: " +
-                 accept + "\r\n\r\n");
-    WebSocket(request.session(), WebSocket::Side::server, idle_).carry(inner);
-  }
-
-  static void respond(net::StreamSocket& socket, const net::HTTPRequest& request, const HttpResponse& response,
-                      bool keep_alive) {
-    net::HTTPResponse header(net::HTTPMessage::HTTP_1_1, static_cast<net::HTTPResponse::HTTPStatus>(response.status));
-    for (const auto& [name, value] : response.headers) header.set(name, value);
-    header.setDate(Poco::Timestamp());
-    header.setKeepAlive(keep_alive);
-    const bool chunked = response.body && !response.length && request.getVersion() == net::HTTPMessage::HTTP_1_1;
-    if (chunked) header.setChunkedTransferEncoding(true);
-    if (response.length) header.setContentLength64(static_cast<Poco::Int64>(*response.length));
-    std::ostringstream text;
-    header.write(text);
-    Reader* body = request.getMethod() != "HEAD" ? response.body.get() : nullptr;
-    // What is in memory goes with the header, so that the client wakes once.
-    if (dynamic_cast<StringReader*>(body) != nullptr && response.length.value_or(UINT64_MAX) <= 64 * KiB) {
-      text << read_all(std::exchange(body, nullptr), 1, "the answer");
-    }
-    send_all(socket, text.view());
-    if (body != nullptr) send_body(socket, *body, chunked, [] { return true; });
-  }
-
-  // Closing with input unread resets the connection, which can destroy the answer before the client has read it.
-  static void linger(net::StreamSocket& socket) {
-    ::shutdown(socket.impl()->sockfd(), SHUT_WR);
-    socket.setReceiveTimeout(span_of(2s));
-    const auto end = std::chrono::steady_clock::now() + 5s;
-    std::string buffer(64 * KiB, '\0');
-    while (std::chrono::steady_clock::now() < end &&
-           socket.receiveBytes(buffer.data(), static_cast<int>(buffer.size())) > 0) {
-    }
-  }
-
-  const HttpHandler& handler_;
-  Hangups& hangups_;
-  Duration idle_;
-};
-
-class Factory : public net::HTTPRequestHandlerFactory {
- public:
-  Factory(HttpHandler handler, Hangups& hangups, Duration idle)
-      : handler_(std::move(handler)), hangups_(hangups), idle_(idle) {}
-  net::HTTPRequestHandler* createRequestHandler(const net::HTTPServerRequest& /*request*/) override {
-    return std::make_unique<Exchange>(handler_, hangups_, idle_).release();
-  }
-
- private:
-  HttpHandler handler_;
-  Hangups& hangups_;
-  Duration idle_;
-};
+constexpr int accepts_in_a_row = 64;
+constexpr Duration last_answers_time = std::chrono::seconds(1);
 
 class Server : public HttpServer {
  public:
   Server(const std::string& host, std::uint16_t port, Duration idle, Credentials credentials)
-      : idle_(idle), credentials_(std::move(credentials)) {
-    // NOLINTNEXTLINE(cppcoreguidelines-slicing): Poco's sockets are handles, and TLS is in what they point to.
-    if (credentials_) socket_ = net::SecureServerSocket(server_context(credentials_));
+      : credentials_(std::move(credentials)) {
+    if (credentials_) tls_ = server_context(credentials_);
+    settings_.idle = idle;
+    settings_.tls = tls_ ? tls_->sslContext() : nullptr;
+    settings_.count_requests = [this](int change) {
+      requests_ += change;
+      changed_.notify_all();
+    };
     // Poco's constructor would set SO_REUSEPORT, and a second server would then share the port without a word.
-    socket_.bind(net::SocketAddress(host, port), true, false);
-    socket_.listen(HttpModule::max_connections);
+    listener_.bind(Poco::Net::SocketAddress(host, port), true, false);
+    checked(::fcntl(listener_.impl()->sockfd(), F_SETFD, FD_CLOEXEC), "fcntl");
+    listener_.setBlocking(false);
+    listener_.listen(SOMAXCONN);
+    port_ = listener_.address().port();
   }
 
   ~Server() override {
-    if (!server_) return;
-    // The runs have ended by now, so the last answers and events are on their way.
-    for (int tries = 0; tries < 100 && !hangups_.idle(); ++tries) std::this_thread::sleep_for(10ms);
-    server_->stopAll(true);
-    threads_.joinAll();
+    accepting_.reset();
+    block_on(run_on(&table_->loop(), end_connections()));
   }
 
-  [[nodiscard]] std::uint16_t port() const override { return socket_.address().port(); }
+  [[nodiscard]] std::uint16_t port() const override { return port_; }
 
-  void start(HttpHandler handler) override {
-    auto parameters = Poco::makeAuto<net::HTTPServerParams>();
-    parameters->setMaxThreads(HttpModule::max_connections);
-    parameters->setMaxQueued(HttpModule::max_connections);
-    parameters->setTimeout(span_of(std::min<Duration>(idle_, 10s)));
-    parameters->setKeepAliveTimeout(span_of(idle_));
-    // Poco 1.11 wakes only one idle thread when it stops, and the stop then waits this long for the others.
-    parameters->setThreadIdleTime(span_of(100ms));
-    server_.emplace(Poco::makeShared<Factory>(std::move(handler), hangups_, idle_), threads_, socket_, parameters);
-    server_->start();
+  void start(RequestHandler handler) override {
+    settings_.handler = std::move(handler);
+    accepting_.emplace(table_->loop(), std::bind_front(&Server::accept_connections, this));
   }
 
   void close() override {
-    if (server_) server_->stop();
-    socket_.close();
+    accepting_.reset();
+    listener_.close();
   }
 
  private:
-  Duration idle_;
+  Task<> accept_connections(std::stop_token stop) {
+    const int listener = listener_.impl()->sockfd();
+    while (!stop.stop_requested()) {
+      co_await until_ready(listener, Direction::read, forever, stop);
+      const bool had_room = accept_waiting(listener);
+      if (!had_room && wait_for(listener, POLLIN, 0)) co_await table_->make_room();
+    }
+  }
+
+  // Returns false if it ran out of connections, descriptors or memory.
+  bool accept_waiting(int listener) try {
+    for (int count = 0; count < accepts_in_a_row; ++count) {
+      if (table_->is_full()) return false;
+      Fd fd(::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+      if (!fd) return errno == EAGAIN || errno == ECONNABORTED;
+      const int on = 1;
+      ::setsockopt(fd.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+      ::setsockopt(fd.get(), SOL_SOCKET, SO_SNDBUF, &send_buffer, sizeof send_buffer);
+      const auto connection = connections_.emplace(connections_.end(), *table_, std::move(fd));
+      // A failure has nobody to be told to, other than the client, who sees the connection close.
+      host::start(&table_->loop(), serve_connection(&*connection, &settings_),
+                  [this, connection](const std::exception_ptr& /*failure*/) {
+                    connections_.erase(connection);
+                    changed_.notify_all();
+                  });
+    }
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+
+  Task<> end_connections() {
+    // The runs have ended by now, so the last answers and events are on their way.
+    const std::function<bool()> all_answered = [this] { return requests_ == 0; };
+    co_await changed_.wait_until(all_answered, last_answers_time);
+    for (Connection& connection : connections_) connection.drop();
+    const std::function<bool()> all_closed = [this] { return connections_.empty(); };
+    co_await changed_.wait_until(all_closed);
+  }
+
+  std::shared_ptr<ConnectionTable> table_ = ConnectionTable::shared();
   Credentials credentials_;
-  net::ServerSocket socket_;
-  Hangups hangups_;
-  Poco::ThreadPool threads_{2, HttpModule::max_connections};
-  std::optional<net::HTTPServer> server_;
+  Poco::Net::Context::Ptr tls_;
+  ServerSettings settings_;
+  Poco::Net::ServerSocket listener_;
+  std::uint16_t port_ = 0;
+  std::optional<LoopTask> accepting_;
+
+  // These are used on the loop alone.
+  std::list<Connection> connections_;
+  int requests_ = 0;
+  Condition changed_;
 };
 
 }  // namespace

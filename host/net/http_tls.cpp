@@ -2,7 +2,7 @@
 
 #include <openssl/err.h>
 
-#include "host/net/http_body.hpp"
+#include "host/net/http_module.hpp"
 
 namespace sandmoat::host::http {
 namespace {
@@ -44,6 +44,12 @@ net::Context::Ptr new_context(net::Context::Usage usage, net::Context::Verificat
   return context;
 }
 
+TlsSession new_session(SSL_CTX* context) {
+  TlsSession session(::SSL_new(context), ::SSL_free);
+  if (!session) throw Error(code::unavailable, "there is no memory for a TLS connection");
+  return session;
+}
+
 }  // namespace
 
 net::Context::Ptr server_context(Credentials& credentials) {
@@ -72,10 +78,28 @@ net::Context::Ptr client_context(const std::string& authorities, bool and_the_sy
   return context;
 }
 
+TlsSession server_session(SSL_CTX* context) {
+  TlsSession session = new_session(context);
+  ::SSL_set_accept_state(session.get());
+  return session;
+}
+
+TlsSession client_session(SSL_CTX* context, const std::string& name) {
+  TlsSession session = new_session(context);
+  ::SSL_set_connect_state(session.get());
+  ::SSL_set_verify(session.get(), SSL_VERIFY_PEER, [](int trusted, X509_STORE_CTX* /*chain*/) { return trusted; });
+  X509_VERIFY_PARAM* wanted = ::SSL_get0_param(session.get());
+  if (::X509_VERIFY_PARAM_set1_ip_asc(wanted, name.c_str()) == 1) return session;
+  if (name.empty() || ::X509_VERIFY_PARAM_set1_host(wanted, name.data(), name.size()) != 1 ||
+      SSL_set_tlsext_host_name(session.get(), name.c_str()) != 1) {
+    throw Error(code::invalid, "the server's name cannot be checked against a certificate");
+  }
+  return session;
+}
+
 void check(const KeyPair& pair) {
   const auto context = new_context(net::Context::TLS_SERVER_USE, net::Context::VERIFY_NONE, false);
-  const std::unique_ptr<SSL, void (*)(SSL*)> connection(::SSL_new(context->sslContext()), ::SSL_free);
-  if (!connection || !show(connection.get(), pair)) {
+  if (!show(new_session(context->sslContext()).get(), pair)) {
     throw Error(code::invalid, "needs a certificate and its own key, as PEM and with no password");
   }
 }

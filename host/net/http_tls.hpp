@@ -3,6 +3,7 @@
 #include <Poco/Net/Context.h>
 
 #include "host/net/http.hpp"
+#include "host/net/socket.hpp"
 
 namespace sandmoat::host::http {
 
@@ -10,5 +11,9 @@ namespace sandmoat::host::http {
 Poco::Net::Context::Ptr server_context(Credentials& credentials);
 /// As in `Trust`.
 Poco::Net::Context::Ptr client_context(const std::string& authorities, bool and_the_systems);
+
+TlsSession server_session(SSL_CTX* context);
+/// Its handshake fails unless the server is `name`.
+TlsSession client_session(SSL_CTX* context, const std::string& name);
 
 }  // namespace sandmoat::host::http

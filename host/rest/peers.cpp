@@ -10,21 +10,7 @@ constexpr std::chrono::seconds takeover_limit{45};
 
 // The caller's own key goes along, so a peer trusts this host with nothing.
 Task<Response> pass_to(const Driver& peer, const Request& request) {
-  return as_task([peer, request] {
-    const bool has_body = request.headers.contains("content-length") || request.headers.contains("transfer-encoding");
-    const auto upload = has_body && request.body != nullptr ? blocking_reader(borrowed(*request.body)) : nullptr;
-    HttpRequest passed{request.method, request.target, request.headers, upload.get(), request.stop};
-    for (const char* name : {"host", "connection", "transfer-encoding", "expect"}) passed.headers.erase(name);
-    const Trust trust{peer.authority, peer_name(peer.host)};
-    HttpResponse answer = load_module<HttpModule>().connect("https://" + peer.address, "", trust)(passed);
-    Response response{answer.status, std::move(answer.headers)};
-    if (const auto length = response.headers.extract("content-length")) response.length = whole_number(length.mapped());
-    if (response.status == 101 || response.length || response.headers.contains("transfer-encoding")) {
-      response.body = body_of(std::move(answer.body));
-    }
-    for (const char* name : {"connection", "transfer-encoding", "date"}) response.headers.erase(name);
-    return response;
-  });
+  return load_module<HttpModule>().pass(peer.address, {peer.authority, peer_name(peer.host)}, request);
 }
 
 }  // namespace

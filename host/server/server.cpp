@@ -120,13 +120,10 @@ void run_server(const Overrides& overrides, const std::function<ServerCommand()>
   const auto server = http.listen(config.listen.host, config.listen.port, config.connection_timeout,
                                   config.tls ? Credentials([&] { return certificate.get(); }) : nullptr);
   front.set_admin_keys(admin_keys(config, config.state_dir));
-  server->start(
-      [&api](const HttpRequest& request) { return call_blocking(std::bind_front(&Api::handle, &api), request); });
+  server->start(std::bind_front(&Api::handle, &api));
   if (peers) {
     peer_credentials = [&engine] { return engine.authority().server(peer_name(engine.id())); };
-    peers->start([&api](const HttpRequest& request) {
-      return call_blocking(std::bind_front(&Api::handle_from_peer, &api), request);
-    });
+    peers->start(std::bind_front(&Api::handle_from_peer, &api));
   }
 
   const std::string url = local_url(config, server->port());

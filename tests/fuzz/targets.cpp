@@ -5,8 +5,6 @@
 #include <functional>
 #include <iostream>
 
-#include <Poco/Net/StreamSocketImpl.h>
-
 #include <sandmoat/streams.hpp>
 
 #include "core/grants.hpp"
@@ -16,7 +14,8 @@
 #include "egress-proxy/judge/model_request.hpp"
 #include "egress-proxy/judge/websocket.hpp"
 #include "host/input/rules.hpp"
-#include "host/net/websocket.hpp"
+#include "host/net/http_parser.hpp"
+#include "host/net/websocket_codec.hpp"
 #include "mcp-connectors/filter.hpp"
 #include "protocol/wire/protocol.hpp"
 #include "tests/support/hello.hpp"
@@ -269,40 +268,65 @@ bool connector(std::string_view bytes) {
   return once.find("data: ") != npos;
 }
 
-// What a WebSocket's server makes of a client's bytes, read `step` at a time.
-struct Unframed {
-  Unframed(std::string_view bytes, std::size_t step) {
-    std::array<int, 2> ends{};
-    PROMISE(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0);
-    const Fd client(ends[0]);
-    PROMISE(write_all(client.get(), bytes) == 0 && ::shutdown(client.get(), SHUT_WR) == 0);
-    const Poco::Net::StreamSocket socket(new Poco::Net::StreamSocketImpl(ends[1]));  // NOLINT(*-owning-memory)
-    host::http::WebSocket server(socket, host::http::WebSocket::Side::server, {});
-    ended = accepts([&] {
-      for (std::string piece(step, '\0'); const std::size_t size = server.read(piece);) data.append(piece, 0, size);
+// What the API's server makes of a request whose bytes arrive `step` at a time.
+struct ParsedRequest {
+  ParsedRequest(std::string_view bytes, std::size_t step) {
+    host::http::Parser parser(host::http::Parser::Expect::request);
+    whole = accepts([&] {
+      while (!parser.finished()) {
+        const std::string_view piece = bytes.substr(0, step);
+        bytes.remove_prefix(piece.size());
+        parser.feed(std::string(piece));
+        if (!head) head = parser.take_head();
+        if (head) body += parser.take_body();
+      }
     });
-    ::shutdown(ends[1], SHUT_WR);
-    FdReader reader(client.get(), "the answers");
-    answers = read_all(&reader, 1, "the answers");
+    PROMISE(parser.finished() == whole);
+    rest = parser.take_rest().append(bytes);
   }
-  std::string data;
-  std::string answers;
-  bool ended = false;
+  std::optional<host::http::Head> head;
+  std::string body;
+  std::string rest;
+  bool whole = false;
 };
+
+bool api_request(std::string_view bytes) {
+  bytes = bytes.substr(0, 4096);
+  const ParsedRequest once(bytes, 4096);
+  const ParsedRequest slowly(bytes, 3);
+  PROMISE(slowly.whole == once.whole);
+  if (!once.whole || !once.head || !slowly.head) return false;
+  const host::http::Head& head = *once.head;
+  PROMISE(slowly.head->headers == head.headers && slowly.body == once.body && slowly.rest == once.rest);
+  PROMISE(head.chunked ? !head.length : once.body.size() == head.length.value_or(0));
+  // A peer to which it is passed reads the same request.
+  std::string passed = host::http::format_head(head.method + " " + head.target + " HTTP/1.1", head.headers);
+  passed += head.chunked ? host::http::format_chunk(once.body) : once.body;
+  if (head.chunked && !once.body.empty()) passed += host::http::format_chunk("");
+  const ParsedRequest again(passed, passed.size());
+  PROMISE(!again.whole || (again.body == once.body && again.rest.empty()));
+  return true;
+}
+
+// What a WebSocket's server makes of a client's bytes, which arrive `step` at a time.
+host::http::FrameDecoder::Content unframe(std::string_view bytes, std::size_t step) {
+  host::http::FrameDecoder decoder(host::http::Side::server);
+  for (std::size_t at = 0; at < bytes.size(); at += step) decoder.feed(bytes.substr(at, step));
+  return decoder.content();
+}
 
 bool websocket(std::string_view bytes) {
   bytes = bytes.substr(0, 4096);
-  const Unframed once(bytes, 4096);
-  const Unframed slowly(bytes, 3);
-  PROMISE(slowly.ended == once.ended && slowly.data == once.data && once.data.size() <= bytes.size());
-  // It answers with whole pongs, and last with one close.
-  for (std::string_view rest = once.answers; !rest.empty();) {
-    const std::size_t size = rest.size() < 2 ? npos : 2U + static_cast<unsigned char>(rest[1]);
-    PROMISE(size <= std::min<std::size_t>(rest.size(), 127));
-    PROMISE(rest[0] == '\x8a' || (rest[0] == '\x88' && size == rest.size()));
-    rest.remove_prefix(size);
-  }
-  return once.ended;
+  const auto once = unframe(bytes, 4096);
+  const auto slowly = unframe(bytes, 3);
+  PROMISE(slowly.ended == once.ended && slowly.ping == once.ping && once.bytes.size() <= bytes.size());
+  PROMISE(slowly.bytes == once.bytes && slowly.fault.has_value() == once.fault.has_value());
+  PROMISE(slowly.closure.has_value() == once.closure.has_value() && !(once.closure && once.fault));
+  // Any bytes come through a message whole, and make a reason that the other side accepts.
+  host::http::FrameEncoder client(host::http::Side::client);
+  const auto sent = unframe(client.message(bytes) + client.close({.reason = std::string(bytes)}), 1000);
+  PROMISE(sent.bytes == bytes && sent.closure && !sent.fault);
+  return (once.ended || once.closure) && !once.fault;
 }
 
 }  // namespace
@@ -347,6 +371,10 @@ const std::vector<Target>& targets() {
         R"({"id":"resources/read","method":"initialize","params":{"clientInfo":{"name":"prompts/get"}}})",
         ": a\r\nid: 1\ndata: {\"result\":\n: b\ndata: {\"tools\":[{\"name\":\"echo\"},{\"name\":\"hidden\"}]}}\n\n",
         "data: {\"result\":{\"capabilities\":{\"tools\":1},\"a\":\"s3cret-value\"}}\r\r"}},
+      {"api-request",
+       api_request,
+       {"PUT /v1/a?b HTTP/1.1\r\nHost: a\r\nContent-Length: 11\r\nA: b\r\nA: c\r\n\r\nhello thereGET / HTTP/1.0\r\n\r\n",
+        "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n5;a=b\r\nhello\r\n6\r\n there\r\n0\r\nA: b\r\n\r\n"}},
       {"websocket",
        websocket,
        {"\x02\x83maskone\x89\x82maskhi\x80\x83masktwo\x82\x80mask",
