@@ -163,7 +163,7 @@ def test_an_event_whose_commit_is_not_answered_is_stored_once(server, postgres, 
     wait_for_standbys("nobody")
     try:
         eventually(lambda: query(f"SELECT pid {waiting}"))  # A renewal of the lease shows that it is in force.
-        run.request("POST", process + "/stdin?offset=0", b"go\n")
+        run.request("POST", process + "/stdin", b"go\n")
         eventually(lambda: query(f"SELECT pg_terminate_backend(pid) {unanswered}"))
     finally:
         wait_for_standbys("")
