@@ -125,17 +125,12 @@ Note state_note(const Run& run, std::string actor) {
   return note_of(StateEntered{run.state, end_reason}, std::move(actor));
 }
 
-Json event_as_json(const Event& event) {
+Json envelope_of(const Event& event) {
   const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
-  return {{"seq", event.seq},
-          {"time", format_time(event.time)},
-          {"type", event.type},
-          {"project", or_null(event.project)},
-          {"run", or_null(event.run)},
-          {"turn", or_null(event.turn)},
-          {"actor", event.actor},
-          {"origin", event.origin},
-          {"data", Json::parse(event.data)}};
+  return {{"seq", event.seq},          {"time", format_time(event.time)},
+          {"type", event.type},        {"project", or_null(event.project)},
+          {"run", or_null(event.run)}, {"turn", or_null(event.turn)},
+          {"actor", event.actor},      {"origin", event.origin}};
 }
 
 }  // namespace sandmoat::core

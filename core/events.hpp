@@ -87,7 +87,7 @@ Note note_of(const CoreEvent& event, std::string actor = host_actor);
 /// The note that a run has entered the state that it is in.
 Note state_note(const Run& run, std::string actor);
 
-/// A stored event of any type, as the API and the log show it.
-nlohmann::ordered_json event_as_json(const Event& event);
+/// All of a stored event but its `data`, as the API and the log show it.
+nlohmann::ordered_json envelope_of(const Event& event);
 
 }  // namespace sandmoat::core

@@ -1,3 +1,5 @@
+#include "core/events.hpp"
+
 #include "host/input/text.hpp"
 #include "host/rest/call.hpp"
 #include "host/rest/present.hpp"
@@ -10,14 +12,7 @@ constexpr std::chrono::seconds heartbeat{15};
 
 // The stored `data` is JSON already, so it is put in as it is.
 void append_event(std::string& text, const Event& event) {
-  text += to_text({{"seq", event.seq},
-                   {"time", format_time(event.time)},
-                   {"type", event.type},
-                   {"project", or_null(event.project)},
-                   {"run", or_null(event.run)},
-                   {"turn", or_null(event.turn)},
-                   {"actor", event.actor},
-                   {"origin", event.origin}});
+  text += to_text(core::envelope_of(event));
   text.pop_back();
   text.append(R"(,"data":)").append(event.data).append("}");
 }

@@ -82,7 +82,10 @@ void Telemetry::log(LogLevel level, std::string_view message, const Json& fields
 void Telemetry::log_event(const Event& event) {
   const LogLevel level = event.type == "message.delta" ? LogLevel::debug : LogLevel::info;
   if (!logs(level)) return;
-  Json fields = core::event_as_json(event);
+  Json fields = core::envelope_of(event);
+  // The data is read back whatever its type, so that no new type of event can forget to keep its contents out of the
+  // log.
+  fields["data"] = Json::parse(event.data);
   if (!logs(LogLevel::debug)) {
     for (const char* name : contents_of_events) fields.at("data").erase(name);
   }
