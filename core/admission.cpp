@@ -7,6 +7,7 @@
 
 #include "core/document.hpp"
 #include "core/grants.hpp"
+#include "core/services.hpp"
 
 namespace sandmoat::core {
 namespace {
@@ -177,7 +178,6 @@ Run admit(const RunRequest& request, const Project& project, const Policy& polic
           .credentials = request.credentials,
           .model = model_for(request, project, policy),
           .max_tokens = request.max_tokens,
-          .services = request.services,
           .tools = request.tools,
           .template_tools = base.tools,
           .identity = policy.identity.enabled,
@@ -187,6 +187,7 @@ Run admit(const RunRequest& request, const Project& project, const Policy& polic
           .expires_at = now + life};
   if (policy.durable) run.latest_expiry = now + longest;
   require_grantable(run, project, policy);
+  run.services = admit_services(request.services, base.services, project, policy);
   for (const ToolPolicy& tools : {run.tools, run.template_tools}) {
     require_enforceable(tools, base, policy);
   }

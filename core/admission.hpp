@@ -20,7 +20,7 @@ struct RunRequest {
   std::vector<std::string> credentials;
   std::string model;
   std::optional<std::int64_t> max_tokens;
-  ServiceRequest services;
+  ServiceGrants services;
   ToolPolicy tools;
   std::string actor;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include <sandmoat/grants.hpp>
 #include <sandmoat/types.hpp>
 
 #include "core/json.hpp"
@@ -41,6 +42,21 @@ struct Members<Rule> {
   }
 };
 
+/// Upstreams are not stored. Each replica takes them from its configuration.
+template <>
+struct Members<ServiceGrant> {
+  static void of(auto& grant, const auto& member) {
+    member("route", grant.route);
+    member("parameters", grant.parameters);
+  }
+};
+
+GrantValues read_grant_values(const Json& stored);
+
+/// Release 0.1.0 stored a member for each bundled service. These add what those members say, if they are there.
+void read_first_format(const Json& stored_run, ServiceGrants& grants);
+void read_first_format(const Json& stored_project, Project& project);
+
 template <class T>
 concept Described = requires { sizeof(Members<T>); };
 
@@ -65,6 +81,8 @@ Json write(const T& value) {
     return value.time_since_epoch().count();
   } else if constexpr (Named<T>) {
     return Names<T>::all.at(static_cast<std::size_t>(value));
+  } else if constexpr (std::is_same_v<T, GrantValues>) {
+    return values_as<Json>(value);
   } else if constexpr (Described<T>) {
     Json object = Json::object();
     Members<T>::of(value, [&](const char* name, const auto& member) { object[name] = write(member); });
@@ -87,6 +105,8 @@ void read(const Json& stored, T& value) {
   } else if constexpr (Named<T>) {
     const auto found = std::ranges::find(Names<T>::all, stored.get<std::string>());
     if (found != Names<T>::all.end()) value = static_cast<T>(found - Names<T>::all.begin());
+  } else if constexpr (std::is_same_v<T, GrantValues>) {
+    value = read_grant_values(stored);
   } else if constexpr (Described<T>) {
     Members<T>::of(value, [&](const char* name, auto& member) {
       if (const auto found = stored.find(name); found != stored.end()) read(*found, member);

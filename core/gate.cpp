@@ -1,5 +1,7 @@
 #include "core/gate.hpp"
 
+#include <sandmoat/grants.hpp>
+
 #include "core/json.hpp"
 
 namespace sandmoat::core {
@@ -40,18 +42,22 @@ void Gate::record(const Identity& caller, const std::vector<Decision>& decisions
   });
 }
 
+std::string Gate::service_at(const std::string& path) { return route_at(path, *parts_.policy.get()); }
+
 HttpResponse Gate::serve(const Identity& caller, const HttpRequest& request, const Recorder& record) {
-  const std::string route = service_at(path_in(request.target));
+  const auto policy = parts_.policy.get();
+  const std::string route = route_at(path_in(request.target), *policy);
   const std::string subject = "the service '" + percent_encode(route.substr(0, 100), true) + "'";
-  if (!has_route(caller.grants.services, route)) throw Error(code::not_granted, "this run was not granted " + subject);
+  const ServiceGrant* grant = find_grant(caller.grants.services, route);
+  if (grant == nullptr) throw Error(code::not_granted, "this run was not granted " + subject);
   projects_.require_not_replaced(caller.project, caller.run);
   HttpRequest below = request;
   below.target.erase(0, route.size() + 1);
   try {
-    const auto service = services_.find(route);
-    if (service == services_.end()) throw Error(code::unavailable, "it is not among this host's `plugins.services`");
-    const auto quota = route == drive_route ? projects_.require(caller.project).quota.drive : std::nullopt;
-    return service->second->serve({caller.project, caller.run, caller.grants.services, quota, record}, below);
+    // Reading the project may cost a query, so it is done only for a service that has a quota.
+    const bool has_quota = policy->services.contains(route) && policy->services.at(route).has_quota;
+    const Project project = has_quota ? projects_.require(caller.project) : Project{.id = caller.project};
+    return call_service(services_, *policy, project, caller.run, *grant, below, record);
   } catch (const std::exception& error) {
     const auto* known = dynamic_cast<const Error*>(&error);
     if (known != nullptr && known->code() != code::unavailable && known->code() != code::internal) throw;
@@ -84,7 +90,8 @@ std::optional<std::int64_t> Gate::tokens_left(const Identity& caller) {
   return std::max<std::int64_t>(std::ranges::min(all, {}, &Budget::left).left, 0);
 }
 
-// What is set aside is read before what is spent, so a call that ends in between is counted twice, and never missed.
+// The reservations are read before the spending. A call that ends between the two reads is then counted twice, which
+// is safe. In the other order it would be missed.
 bool Gate::reserve(const Identity& caller, std::int64_t tokens) {
   const std::scoped_lock one_at_a_time(reserving_);
   std::unique_lock lock(reserved_mutex_);
@@ -97,8 +104,11 @@ bool Gate::reserve(const Identity& caller, std::int64_t tokens) {
     if (budget.left <= 0) throw Error(code::over_budget, "this run has no tokens left of `" + budget.name + "`");
     room = room && budget.left > (budget.shared ? by_project : by_run);
   }
-  if (room) release(caller, -tokens);
-  return room;
+  if (!room) return false;
+  lock.lock();
+  reserved_by_run_[caller.run] += tokens;
+  reserved_by_project_[caller.project] += tokens;
+  return true;
 }
 
 void Gate::release(const Identity& caller, std::int64_t tokens) {
@@ -108,29 +118,27 @@ void Gate::release(const Identity& caller, std::int64_t tokens) {
 }
 
 void Gate::spend(const Identity& caller, const Spending& spending) {
+  const Json data{{"model", spending.model},
+                  {"input_tokens", spending.tokens.input},
+                  {"output_tokens", spending.tokens.output},
+                  {"estimated", spending.estimated}};
   {
     const std::scoped_lock lock(mutex_);
-    uncounted_.push_back({caller.project, caller.run, spending});
+    uncounted_.push_back({caller.project, caller.run, spending.tokens, Note("usage", data, caller.run)});
   }
   catch_up();
 }
 
-// A write that lost only its reply is made again, so after a fault a call can count twice, but never not at all.
+// A write whose answer was lost is repeated with the same note, by whose id the store counts it only once.
 bool Gate::catch_up() {
   const std::scoped_lock lock(mutex_);
   return parts_.attempt("counting tokens", [&] {
     for (; !uncounted_.empty(); uncounted_.pop_front()) {
       const UncountedSpending& spending = uncounted_.front();
-      const Json data{{"model", spending.spending.model},
-                      {"input_tokens", spending.spending.tokens.input},
-                      {"output_tokens", spending.spending.tokens.output},
-                      {"estimated", spending.spending.estimated}};
-      parts_.journal.record(spending.project, spending.run, {Note("usage", data, spending.run)},
-                            [&](std::span<Event> events) {
-                              parts_.store.runs().spend(spending.project, spending.run, today(parts_.host),
-                                                        spending.spending.tokens, events);
-                              return true;
-                            });
+      parts_.journal.record(spending.project, spending.run, {spending.note}, [&](std::span<Event> events) {
+        parts_.store.runs().spend(spending.project, spending.run, today(parts_.host), spending.tokens, events);
+        return true;
+      });
     }
   });
 }

@@ -24,6 +24,7 @@ class Gate : public Gatekeeper {
   bool reserve(const Identity& caller, std::int64_t tokens) override;
   void release(const Identity& caller, std::int64_t tokens) override;
   void spend(const Identity& caller, const Spending& spending) override;
+  std::string service_at(const std::string& path) override;
   HttpResponse serve(const Identity& caller, const HttpRequest& request, const Recorder& record) override;
 
   /// Stores the spending that the store could not take earlier. False if it still cannot.
@@ -33,7 +34,8 @@ class Gate : public Gatekeeper {
   struct UncountedSpending {
     std::string project;
     std::string run;
-    Spending spending;
+    Tokens tokens;
+    Note note;
   };
 
   struct Budget {

@@ -1,9 +1,15 @@
 #include "core/grants.hpp"
 
+#include <sandmoat/grants.hpp>
+#include <sandmoat/text.hpp>
+
+#include "core/json.hpp"
 #include "core/services.hpp"
 
 namespace sandmoat::core {
 namespace {
+
+constexpr std::array action_names{"allow", "ask", "deny"};
 
 bool path_is_within(const std::string& pattern, const Rule& bound) {
   if (bound.paths.empty() || (pattern.find('*') == std::string::npos && bound.permits_path(pattern))) return true;
@@ -27,28 +33,46 @@ void require_named(const std::string& kind, const std::string& name, const Proje
   if (project.ceiling && std::ranges::count(*project.ceiling.*permitted, name) == 0) {
     throw above_ceiling("the " + kind + " '" + name + "'", kind + "s", project);
   }
-  require_configured(kind, name, exists, policy);
+  require_configured(kind, kind + "s", name, exists, policy);
 }
 
-// `connector:NAME` or `connector:NAME:TOOL`. Models get tools under names of these characters alone.
-void require_connector_tool(const std::string& name, const Policy& policy) {
-  const std::string rest = name.substr(name.find(':') + 1);
-  const std::string connector = rest.substr(0, rest.find(':'));
-  const std::string tool = connector == rest ? "any" : lower(rest.substr(connector.size() + 1));
-  if (tool.empty() || tool.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") != std::string::npos) {
-    throw Error(code::invalid, "in '" + name + "', write _ for all but letters, digits and dashes in the tool's name");
+// Checks `WORD:UPSTREAM` or `WORD:UPSTREAM:OPERATION`. False if WORD is no service's word for its upstreams.
+bool check_upstream_tool(const std::string& name, const Policy& policy) {
+  const auto [word, rest] = name_and_part(name);
+  for (const auto& [route, wording] : policy.short_routes) {
+    if (wording.upstream != word) continue;
+    const auto [upstream, operation] = name_and_part(rest);
+    // A model is given tools under names of these characters alone, so a rule with any other would never apply.
+    if (rest.ends_with(':') ||
+        lower(operation).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") != std::string::npos) {
+      throw Error(code::invalid,
+                  "in '" + name + "', write _ for all but letters, digits and dashes in the tool's name");
+    }
+    if (find_upstream(policy, route, upstream) == nullptr)
+      require_configured(word, word + "s", upstream, false, policy);
+    return true;
   }
-  if (!policy.connectors.contains(connector)) require_configured("connector", connector, false, policy);
+  return false;
 }
 
 }  // namespace
+
+void to_json(Json& name, ToolAction action) { name = action_names.at(static_cast<std::size_t>(action)); }
+
+void from_json(const Json& name, ToolAction& action) {
+  action = ToolAction::deny;
+  for (const ToolAction known : {ToolAction::allow, ToolAction::ask}) {
+    if (name == Json(known)) action = known;
+  }
+}
 
 Error above_ceiling(const std::string& what, const std::string& key, const Project& project) {
   return {code::forbidden, what + " is not within `ceiling." + key + "` of the project " + project.id};
 }
 
-void require_configured(const std::string& kind, const std::string& name, bool exists, const Policy& policy) {
-  const std::string table = kind + "s." + name;
+void require_configured(const std::string& kind, const std::string& section, const std::string& name, bool exists,
+                        const Policy& policy) {
+  const std::string table = section + "." + name;
   if (const auto cause = policy.unreadable.find(table); cause != policy.unreadable.end()) {
     throw Error(code::invalid, cause->second);
   }
@@ -80,14 +104,13 @@ void require_grantable(const Run& run, const Project& project, const Policy& pol
   if (!run.model.empty()) {
     require_named("model", run.model, project, &Ceiling::models, policy.models.contains(run.model), policy);
   }
-  require_servable(run.services, project, policy);
   if (project.quota.tokens_per_run && run.max_tokens > project.quota.tokens_per_run) {
     throw Error(code::over_quota, "`max_tokens` is more than the project " + project.id + "'s `tokens_per_run`");
   }
 }
 
 Grants grants_of(const Run& run, const Policy& policy) {
-  Grants grants{.allow = run.template_allow, .services = service_grants(run.services, policy)};
+  Grants grants{.allow = run.template_allow, .services = without_secrets(run.services, policy)};
   grants.allow.insert(grants.allow.end(), run.allow.begin(), run.allow.end());
   for (const auto& name : run.credentials) {
     if (policy.credentials.contains(name)) grants.credentials.push_back(policy.credentials.at(name));
@@ -112,10 +135,8 @@ void require_enforceable(const ToolPolicy& tools, const Template& base, const Po
   }
   for (const auto& [name, action] : tools) {
     if (name == "*" || std::ranges::count(traits.tools, name) > 0) continue;
-    if (name.starts_with("connector:") && std::ranges::count(traits.tools, "connector") > 0) {
-      require_connector_tool(name, policy);
-      continue;
-    }
+    const std::string family = name_and_part(name).first;
+    if (std::ranges::count(traits.tools, family) > 0 && check_upstream_tool(name, policy)) continue;
     std::string known = "*";
     for (const auto& tool : traits.tools) known += ", " + tool;
     throw Error(code::invalid, harness + " has no tool '" + name + "'; a policy can name " + known);
@@ -127,8 +148,7 @@ ToolAction action_for(const ToolPolicy& tools, const std::vector<std::string>& n
   for (std::string name : names) {
     while (!tools.contains(name) && name.find(':') != std::string::npos) name.erase(name.rfind(':'));
     const auto entry = tools.find(tools.contains(name) ? name : "*");
-    if (entry == tools.end() || entry->second == "allow") continue;
-    strictest = std::max(strictest, entry->second == "ask" ? ToolAction::ask : ToolAction::deny);
+    if (entry != tools.end()) strictest = std::max(strictest, entry->second);
   }
   return strictest;
 }

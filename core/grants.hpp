@@ -14,13 +14,15 @@ void require_allowed(const std::vector<Rule>& allow, const Project& project, con
 
 Error above_ceiling(const std::string& what, const std::string& key, const Project& project);
 
-/// Throws unless the credential, model or connector `exists`, and its secret could be read.
-void require_configured(const std::string& kind, const std::string& name, bool exists, const Policy& policy);
+/// Throws unless the table `[SECTION.NAME]` `exists`, and its secret could be read. `kind` is the word for one.
+void require_configured(const std::string& kind, const std::string& section, const std::string& name, bool exists,
+                        const Policy& policy);
 
-/// Throws unless the run's allow-list, credentials, model, budget and services can be given to it.
+/// Throws unless the run's allow-list, credentials, model and budget can be given to it.
 void require_grantable(const Run& run, const Project& project, const Policy& policy);
 
-/// The run's grants, with the secrets as they are now. One that has left the configuration is left out.
+/// The run's grants, with the secrets of its credentials and model as they are now, and with none of a service's.
+/// One that has left the configuration is left out.
 Grants grants_of(const Run& run, const Policy& policy);
 
 /// The configured models that the project's runs may have.

@@ -1,13 +1,15 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
+
+#include <nlohmann/json_fwd.hpp>
 
 #include <sandmoat/egress.hpp>
 #include <sandmoat/runtime.hpp>
@@ -40,15 +42,20 @@ void for_each_limit(const auto& each, auto&... limits) {
 
 enum class ToolAction : std::uint8_t { allow, ask, deny };  ///< From the most lenient to the strictest.
 
-/// The name of an action, by that of a tool or by `*` for all others.
-using ToolPolicy = std::map<std::string, std::string>;
+/// Records and replies have an action's name. One that this release does not know is read as `deny`.
+void to_json(nlohmann::ordered_json& name, ToolAction action);
+void from_json(const nlohmann::ordered_json& name, ToolAction& action);
 
-/// The services that a run asks for, and then has.
-struct ServiceRequest {
-  DriveGrant drive;
-  std::vector<std::string> connectors;  ///< Each is `NAME` or `NAME:TOOL`.
-  bool search = false;
-  std::vector<std::string> others;
+/// By the name of a tool, or by `*` for all others.
+using ToolPolicy = std::map<std::string, ToolAction>;
+
+/// For a service that people grant by a key of its own, the words that messages use in place of the general ones.
+struct GrantWording {
+  std::string plugin;  ///< To suggest when no service is at the route.
+  /// Names what was asked for above `ceiling.ROUTE`. It returns nothing for a value which that key cannot bound.
+  std::function<std::string(const GrantValues& excess)> excess;
+  std::string upstream;    ///< The word for an upstream. Its plural is the table that configures them.
+  std::string operations;  ///< The key of that table which lists an upstream's operations.
 };
 
 struct HarnessTraits {
@@ -65,6 +72,7 @@ struct Template {
   std::vector<Rule> allow;
   ToolPolicy tools;
   Placement placement;
+  ServiceGrants services;  ///< Its runs have these whatever their project's ceiling says, as they have `allow`.
 };
 
 /// Bounds on a project's runs together. What is missing is not bounded.
@@ -75,7 +83,7 @@ struct Quota {
   std::optional<std::int64_t> memory;
   std::optional<std::int64_t> tokens_per_run;
   std::optional<std::int64_t> tokens_per_day;
-  std::optional<std::int64_t> drive;  ///< Bytes. The drive has a bound of its own for a project with none.
+  std::map<std::string, std::int64_t> services;  ///< By route. Each service counts and enforces its own.
 };
 
 /// What one run of a project may ask for. A limit that is missing stays at the template's.
@@ -85,10 +93,7 @@ struct Ceiling {
   std::vector<Rule> allow;
   std::vector<std::string> credentials;
   std::vector<std::string> models;
-  std::vector<std::string> connectors;
-  std::string drive = "none";
-  bool search = false;
-  std::vector<std::string> services;
+  ServiceGrants services;
 };
 
 struct Project {
@@ -116,9 +121,9 @@ struct Policy {
   std::map<std::string, Project> projects;
   std::map<std::string, Credential> credentials;
   std::map<std::string, Model> models;
-  std::map<std::string, Connector> connectors;
-  std::set<std::string> services;                     ///< The routes at which this host has one.
-  std::map<std::string, std::string> usual_services;  ///< The plugin to suggest for a route.
+  std::map<std::string, GrantDeclaration> services;                  ///< Those that this host has, by route.
+  std::map<std::string, std::map<std::string, Upstream>> upstreams;  ///< By their service's route, then by name.
+  std::map<std::string, GrantWording> short_routes;  ///< The routes that are not `services/NAME`, in use or not.
   /// Why a secret could not be read, by its table, such as "models.default". Only a run that asks for it fails.
   std::map<std::string, std::string> unreadable;
   IdentityPolicy identity;

@@ -4,6 +4,7 @@
 #include <sandmoat/random.hpp>
 
 #include "core/document.hpp"
+#include "core/services.hpp"
 
 namespace sandmoat::core {
 
@@ -16,7 +17,7 @@ struct document::Members<Quota> {
     member("memory", quota.memory);
     member("tokens_per_run", quota.tokens_per_run);
     member("tokens_per_day", quota.tokens_per_day);
-    member("drive", quota.drive);
+    member("services", quota.services);
   }
 };
 
@@ -28,10 +29,7 @@ struct document::Members<Ceiling> {
     member("allow", ceiling.allow);
     member("credentials", ceiling.credentials);
     member("models", ceiling.models);
-    member("connectors", ceiling.connectors);
-    member("drive", ceiling.drive);
-    member("search", ceiling.search);
-    member("services", ceiling.services);
+    member("grants", ceiling.services);
   }
 };
 
@@ -47,7 +45,10 @@ namespace {
 
 Project from_document(const std::string& id, const std::string& text) {
   Project project{.id = id};
-  if (!text.empty()) document::read(Json::parse(text), project);
+  if (text.empty()) return project;
+  const Json stored = Json::parse(text);
+  document::read(stored, project);
+  document::read_first_format(stored, project);
   return project;
 }
 
@@ -59,7 +60,7 @@ Json cores(const std::optional<std::int64_t>& millis) { return millis ? thousand
 
 }  // namespace
 
-Json describe(const Project& project) {
+Json project_as_json(const Project& project) {
   using document::write;
   const Quota& quota = project.quota;
   Json ceiling;
@@ -83,7 +84,7 @@ Json describe(const Project& project) {
             {"memory", write(quota.memory)},
             {"tokens_per_run", write(quota.tokens_per_run)},
             {"tokens_per_day", write(quota.tokens_per_day)},
-            {"drive", write(quota.drive)}}},
+            {"services", write(quota.services)}}},
           {"ceiling", ceiling}};
 }
 
@@ -138,6 +139,7 @@ bool Projects::swap(const ProjectRecord& project, const std::string& expected, s
 }
 
 void Projects::create(const Project& project, const std::string& actor) {
+  check_service_bounds(project, *parts_.policy.get());
   const Error taken(code::conflict, "the project '" + project.id + "' exists already");
   if (find(project.id)) throw Error(taken);
   if (const auto others = built_in(); std::ssize(others) + parts_.store.projects().count(others) >= max_projects) {
@@ -145,7 +147,7 @@ void Projects::create(const Project& project, const std::string& actor) {
   }
   // A project of this name that was taken out of the configuration was never deleted, and may have left keys.
   if (!erase(project.id, "", actor)) throw Error(taken);
-  if (!swap(to_record(project), "", {Note("project.created", describe(project), actor)})) throw Error(taken);
+  if (!swap(to_record(project), "", {Note("project.created", present_(project), actor)})) throw Error(taken);
 }
 
 bool Projects::erase(const std::string& id, const std::string& expected, const std::string& actor) {
@@ -171,7 +173,8 @@ Project Projects::update(const std::string& id, const std::function<void(Project
     const std::string before = stored_document(id);
     Project project = from_document(id, before);
     change(project);
-    if (swap(to_record(project), before, {Note("project.updated", describe(project), actor)})) return project;
+    check_service_bounds(project, *parts_.policy.get());
+    if (swap(to_record(project), before, {Note("project.updated", present_(project), actor)})) return project;
   }
 }
 

@@ -10,13 +10,19 @@
 
 namespace sandmoat::core {
 
+/// A project in bytes, cores and seconds. Its quotas and grants of services are as they are stored.
+nlohmann::ordered_json project_as_json(const Project& project);
+
 /// The projects of the configuration and of the store, and their keys. Each change is an event.
 class Projects {
  public:
   static constexpr std::int64_t max_projects = 10'000;
   static constexpr std::size_t max_keys = 1000;
 
-  explicit Projects(const Parts& parts) : parts_(parts) {}
+  /// Makes the data of the events that show a project.
+  using Presenter = nlohmann::ordered_json (*)(const Project& project);
+
+  explicit Projects(const Parts& parts, Presenter present = project_as_json) : parts_(parts), present_(present) {}
 
   std::optional<Project> find(const std::string& id);
   /// Throws `not_found`.
@@ -59,10 +65,8 @@ class Projects {
   bool swap(const ProjectRecord& project, const std::string& expected, std::vector<Note> notes);
 
   const Parts& parts_;
+  Presenter present_;
   Revocations revocations_{parts_};
 };
-
-/// A project as the API and its events show it.
-nlohmann::ordered_json describe(const Project& project);
 
 }  // namespace sandmoat::core

@@ -61,11 +61,7 @@ struct document::Members<Run> {
     member("credentials", run.credentials);
     member("model", run.model);
     member("max_tokens", run.max_tokens);
-    member("drive", run.services.drive.access);
-    member("drive_prefix", run.services.drive.prefix);
-    member("connectors", run.services.connectors);
-    member("search", run.services.search);
-    member("services", run.services.others);
+    member("grants", run.services);
     member("tools", run.tools);
     member("template_tools", run.template_tools);
     member("created_by", run.created_by);
@@ -104,7 +100,9 @@ Run from_record(const RunRecord& record) {
   // A later release on the same store may know a state that this one does not.
   const State unknown = record.finished ? State::deleted : State::running;
   run.state = RunState::as_stored(state_named(record.state).value_or(unknown));
-  document::read(Json::parse(record.document), run);
+  const Json stored = Json::parse(record.document);
+  document::read(stored, run);
+  document::read_first_format(stored, run.services);
   return run;
 }
 

@@ -58,7 +58,7 @@ struct Run {
   std::vector<std::string> credentials;
   std::string model;
   std::optional<std::int64_t> max_tokens;
-  ServiceRequest services;
+  ServiceGrants services;
   ToolPolicy tools;
   ToolPolicy template_tools;  ///< The stricter of the two decides.
   bool identity = false;      ///< It is known by an epoch, and not by a key.

@@ -7,29 +7,40 @@
 
 #include "core/policy.hpp"
 
+/// The grants that services declare: who may have one, and what its service is then told.
 namespace sandmoat::core {
-
-/// The routes of the services that have a grant of their own. Each is also the capability that puts a plugin there.
-inline constexpr const char* drive_route = "drive";
-inline constexpr const char* search_route = "search";
-inline constexpr const char* connectors_route = "connectors";
-/// Any other is at this and its name.
-inline constexpr std::string_view other_routes = "services/";
 
 /// The running services, by their routes.
 using Services = std::map<std::string, std::unique_ptr<Service>>;
 
-/// Throws, naming the grant, unless the project's runs may have it and this host can give it.
-void require_servable(const ServiceRequest& wanted, const Project& project, const Policy& policy);
+/// The route that one of the gateway's own paths leads to, whether or not a service is there. Empty for any other.
+std::string route_at(const std::string& path, const Policy& policy);
 
-/// With the connectors as they are now. One that has left the configuration is left out.
-ServiceGrants service_grants(const ServiceRequest& granted, const Policy& policy);
+/// Null unless the configuration has it.
+const Upstream* find_upstream(const Policy& policy, const std::string& route, const std::string& name);
 
-bool has_route(const ServiceGrants& grants, const std::string& route);
+/// The grant with a value for every parameter. Throws, naming the cause, unless it fits what its service declares and
+/// is within the project's ceiling.
+ServiceGrant admit_service(const ServiceGrant& wanted, const Project& project, const Policy& policy);
 
-/// "none", "read" or "write".
-DriveGrant::Access access_named(std::string_view name);
-/// As a request gives it, such as "write:reports".
-std::string text_of(const DriveGrant& grant);
+/// Admits each of `wanted`, and adds the template's grants for the other services.
+ServiceGrants admit_services(const ServiceGrants& wanted, const ServiceGrants& of_template, const Project& project,
+                             const Policy& policy);
+
+/// Throws unless the project's ceiling and quotas fit what this host's services declare. Those of a service that it
+/// does not have are checked when a run asks for that service.
+void check_service_bounds(const Project& project, const Policy& policy);
+
+/// A run's grants for the gateway and the harness, which learn only the names and operations of upstreams.
+ServiceGrants without_secrets(const ServiceGrants& granted, const Policy& policy);
+
+/// What the services want set in a sandbox that has these grants, and finds the gateway at `gateway_url`.
+Environment service_variables(const ServiceGrants& granted, const std::string& gateway_url, const Policy& policy);
+
+/// Has a service answer for a caller who holds `grant`. `run` is empty for a key at the API. Throws `unavailable` if
+/// this host has no such service, or the grant no longer fits its declaration.
+HttpResponse call_service(const Services& services, const Policy& policy, const Project& project,
+                          const std::string& run, const ServiceGrant& grant, const HttpRequest& request,
+                          const Recorder& record);
 
 }  // namespace sandmoat::core

@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <thread>
 
+#include <sandmoat/guest_commands.hpp>
 #include <sandmoat/runtime.hpp>
 
 #include "guest/cgroup.hpp"

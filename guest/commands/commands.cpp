@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <sandmoat/guest_commands.hpp>
 #include <sandmoat/runtime.hpp>
 
 #include "protocol/wire/printable.hpp"

@@ -56,7 +56,7 @@ Field read_document(const std::string& file) {
   if (text->size() > max_file) throw Error(code::too_large, "the configuration " + file + " is larger than 1MiB");
   Field root = parse_toml(*text, file);
   root.only({"state_dir", "accept", "server", "log", "runs", "plugins", "plugin", "templates", "identity", "ca",
-             "warm_pool", "projects", "egress", "credentials", "models", "connectors"});
+             "warm_pool", "projects", "egress", "credentials", "models", "connectors", "upstreams"});
   root["server"].only({"listen", "admin_keys", "connection_timeout", "tls", "peer_address"});
   root["log"].only({"level", "format"});
   root["runs"].only({"guest_timeout", "idle_timeout", "approval_timeout", "retention"});
@@ -140,7 +140,7 @@ void read_plugins_and_templates(const Field& root, const Overrides& overrides, C
   };
   config.store = reader.read(root["plugins"]["store"], "sqlite-store", Store::kind);
   config.egress = reader.read(root["plugins"]["egress"], "egress-proxy", Egress::kind);
-  read_services(root["plugins"]["services"], reader, overrides.may_use_drive, config);
+  read_services(root, reader, overrides.may_use_drive, config);
   const auto harness_of = [&](const Field& choice) {
     ConfiguredPlugin harness =
         reader.read(choice, purpose == Purpose::agent ? "harness-opencode" : "harness-shell", Harness::kind);
@@ -161,14 +161,16 @@ void read_plugins_and_templates(const Field& root, const Overrides& overrides, C
   config.policy.templates[core::default_name].harness = usual;
   for (const Field& table : root["templates"].named_members(1000)) {
     table.only({"image", "harness", "env", "cpu", "memory", "disk", "pids", "deadline", "allow", "tools",
-                "runtime_class", "node_selector", "tolerations", "pull_secrets"});
+                "runtime_class", "node_selector", "tolerations", "pull_secrets", "drive", "connectors", "search",
+                "services", "grants"});
     config.policy.templates[table.key()] = {.image = image_in(table["image"]),
                                             .harness = table["harness"] ? harness_of(table["harness"]) : usual,
                                             .env = read_env(table["env"]),
                                             .limits = read_limits(table),
                                             .allow = read_rules(table["allow"]),
                                             .tools = read_tools(table["tools"]),
-                                            .placement = read_placement(table, config.runtime.plugin)};
+                                            .placement = read_placement(table, config.runtime.plugin),
+                                            .services = read_service_request(table)};
     if (purpose == Purpose::command) config.policy.templates[table.key()].tools.clear();
   }
   if (!overrides.image.empty()) {

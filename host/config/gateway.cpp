@@ -2,6 +2,7 @@
 
 #include <sandmoat/base64.hpp>
 
+#include "host/input/grants.hpp"
 #include "host/input/rules.hpp"
 #include "host/input/text.hpp"
 #include "host/sandbox/support.hpp"
@@ -91,16 +92,18 @@ Credential read_credential(const Field& table, Role role, core::Policy& policy) 
   return credential;
 }
 
-Connector read_connector(const Field& table, Role role, core::Policy& policy) {
-  table.only({"url", "header", "prefix", "username", "value", "tools"});
+// `section` is the table's parent, and `operations` is its key for those.
+Upstream read_upstream(const Field& table, const std::string& section, const std::string& operations, Role role,
+                       core::Policy& policy) {
+  table.only({"url", "header", "prefix", "username", "value", operations});
   const bool keyed = table["value"] || table["header"] || table["prefix"] || table["username"];
-  const Credential credential = keyed ? read_secret_header(table, "connectors", role, policy) : Credential();
-  Connector connector{table.key(), read_url(table["url"]), credential.header, credential.value, credential.secrets};
-  if (keyed && !table["header"] && !table["prefix"] && !table["username"]) connector.value.insert(0, "Bearer ");
+  const Credential credential = keyed ? read_secret_header(table, section, role, policy) : Credential();
+  Upstream upstream{table.key(), read_url(table["url"]), credential.header, credential.value, credential.secrets};
+  if (keyed && !table["header"] && !table["prefix"] && !table["username"]) upstream.value.insert(0, "Bearer ");
   // Some servers redirect a path that lacks its last slash.
-  if (path_in(table["url"].text().value_or("")).ends_with('/')) connector.url.path += "/";
-  if (table["tools"]) connector.tools = table["tools"].texts(1000, 128);
-  return connector;
+  if (path_in(table["url"].text().value_or("")).ends_with('/')) upstream.url.path += "/";
+  if (table[operations]) upstream.operations = table[operations].texts(1000, 128);
+  return upstream;
 }
 
 }  // namespace
@@ -193,7 +196,14 @@ void read_grantable(const Field& root, Role role, core::Policy& policy) {
     policy.models[table.key()] = read_model(table, role, policy);
   }
   for (const Field& table : root["connectors"].named_members(1000)) {
-    policy.connectors[table.key()] = read_connector(table, role, policy);
+    policy.upstreams[connectors_route][table.key()] = read_upstream(table, "connectors", "tools", role, policy);
+  }
+  for (const Field& service : root["upstreams"].named_members(100)) {
+    if (service.key() == connectors_route) service.fail("must be written as `[connectors.NAME]`");
+    for (const Field& table : service.named_members(1000)) {
+      policy.upstreams[route_named(service.key())][table.key()] =
+          read_upstream(table, "upstreams." + service.key(), "operations", role, policy);
+    }
   }
 }
 

@@ -12,7 +12,7 @@ Network read_network(const Field& table);
 
 Model read_model(const Field& table, Role role, core::Policy& policy);
 
-/// Reads `[credentials]`, `[models]` and `[connectors]`.
+/// Reads `[credentials]`, `[models]`, `[connectors]` and `[upstreams]`.
 void read_grantable(const Field& root, Role role, core::Policy& policy);
 
 }  // namespace sandmoat::host

@@ -1,6 +1,7 @@
 #include "host/control/project_handle.hpp"
 
 #include "host/control/parts.hpp"
+#include "host/input/grants.hpp"
 
 namespace sandmoat::host {
 namespace {
@@ -37,13 +38,13 @@ Page<UsableTemplate> ProjectHandle::templates(const PageRequest& page) const {
 
 HttpResponse ProjectHandle::call_drive(const HttpRequest& request) const {
   const core::Project project = get();
-  const auto drive = parts_.services.find(core::drive_route);
-  if (drive == parts_.services.end()) {
+  const auto policy = parts_.policy.get();
+  if (!policy->services.contains(drive_route)) {
     throw Error(code::unsupported, "this host has no drive: add \"drive\" to `plugins.services`");
   }
   const bool reads = request.method == "GET" || request.method == "HEAD";
-  const DriveGrant grant{reads ? DriveGrant::Access::read : DriveGrant::Access::write};
-  if (!caller_.is_admin()) core::require_servable({.drive = grant}, project, *parts_.policy.get());
+  ServiceGrant grant = drive_grant(!reads);
+  if (!caller_.is_admin()) grant = core::admit_service(grant, project, *policy);
 
   const auto record = [&](const std::string& action, const std::string& refusal) {
     if (reads || !refusal.empty()) return;
@@ -57,7 +58,7 @@ HttpResponse ProjectHandle::call_drive(const HttpRequest& request) const {
       parts_.journal.defer(project.id, "", note);
     }
   };
-  return drive->second->serve({project.id, "", {.drive = grant}, project.quota.drive, record}, request);
+  return core::call_service(parts_.services, *policy, project, "", grant, request, record);
 }
 
 void Administration::create_project(const core::Project& project) const {

@@ -45,13 +45,12 @@ void Workloads::deliver(const std::string& sandbox, const std::string& bootstrap
 Workloads::Bound Workloads::bind(const core::Run& run, const Environment& env, const std::string& key,
                                  const std::stop_token& stop) {
   const auto workload = require(run.sandbox);
-  const Grants grants = core::grants_of(run, *parts_.policy.get());
-  const wire::Configure settings = settings_for(workload->sandbox, env, key, grants);
+  const auto policy = parts_.policy.get();
+  const Grants grants = core::grants_of(run, *policy);
+  const wire::Configure settings =
+      settings_for(workload->sandbox, with_service_variables(env, workload->sandbox, grants, *policy), key, grants);
   workload->guest->configure(settings, stop);
-  Binding binding{run.id, settings.env, run.model, grants.services.drive.access != DriveGrant::Access::none,
-                  grants.services.search};
-  for (const Connector& connector : grants.services.connectors) binding.connectors.push_back(connector.name);
-  workload->session->bind(binding);
+  workload->session->bind({run.id, settings.env, run.model, grants.services});
   std::string saved_state = workload->session->saved_state();
   put_to_work(*workload, run);
   const std::scoped_lock lock(workload->key->mutex);

@@ -31,6 +31,9 @@ Field::Field(Json document, Origin origin)
 
 Field::operator bool() const { return value_ != nullptr && !value_->is_null(); }
 bool Field::is_text() const { return *this && value_->is_string(); }
+bool Field::is_boolean() const { return *this && value_->is_boolean(); }
+bool Field::is_number() const { return *this && value_->is_number(); }
+bool Field::is_list() const { return *this && value_->is_array(); }
 
 Field Field::child(const Json* value, std::string path, std::string key) const {
   Field field = *this;

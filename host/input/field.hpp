@@ -30,6 +30,9 @@ class Field {
 
   explicit operator bool() const;
   [[nodiscard]] bool is_text() const;
+  [[nodiscard]] bool is_boolean() const;
+  [[nodiscard]] bool is_number() const;
+  [[nodiscard]] bool is_list() const;
   /// It is there, even if as null.
   [[nodiscard]] bool is_given() const { return value_ != nullptr; }
   [[nodiscard]] const std::string& key() const { return key_; }

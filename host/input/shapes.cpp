@@ -2,50 +2,13 @@
 
 #include <algorithm>
 
-#include "core/services.hpp"
 #include "host/input/rules.hpp"
 #include "host/input/text.hpp"
-#include "protocol/tree/entry.hpp"
 
 namespace sandmoat::host {
 namespace {
 
-constexpr std::int64_t largest_size = 1024 * 1024 * GiB;
 constexpr std::size_t max_environment = 512 * KiB;
-
-std::vector<std::string> read_connectors(const Field& list) {
-  std::vector<std::string> entries;
-  for (const Field& item : list.items(1000)) {
-    std::string entry = item.required(item.text(63 + 1 + 128));
-    if (!is_dns_label(entry.substr(0, entry.find(':'))) || entry.ends_with(':') || printable(entry) != entry ||
-        entry.find_first_of(",*") != std::string::npos) {
-      item.fail("must be a connector's name, or NAME:TOOL for one tool, not " + quote(entry));
-    }
-    if (std::ranges::count(entries, entry) == 0) entries.push_back(std::move(entry));
-  }
-  return entries;
-}
-
-DriveGrant read_drive(const Field& field) {
-  const std::string text = field.text(800).value_or("none");
-  const std::string access = text.substr(0, text.find(':'));
-  const std::string prefix = text.substr(std::min(access.size() + 1, text.size()));
-  DriveGrant grant{core::access_named(access)};
-  if (grant.access == DriveGrant::Access::none && text != "none") {
-    field.fail("must be none, read, write, read:PREFIX or write:PREFIX, not " + quote(text));
-  }
-  try {
-    grant.prefix = tree::normalize(prefix.substr(std::min(prefix.find_first_not_of('/'), prefix.size())));
-  } catch (const Error& error) {
-    field.fail(std::string("has a prefix that is no folder's path: ") + error.what());
-  }
-  // An empty one may come from a variable that was not set, and would grant it all.
-  if (access != text &&
-      (grant.prefix.empty() || printable(prefix) != prefix || prefix.find('\\') != std::string::npos)) {
-    field.fail("must name a folder after its colon, not " + quote(prefix));
-  }
-  return grant;
-}
 
 }  // namespace
 
@@ -58,30 +21,6 @@ std::vector<std::string> read_names(const Field& list) {
     if (std::ranges::find(names, name) == names.end()) names.push_back(std::move(name));
   }
   return names;
-}
-
-core::ServiceRequest read_service_request(const Field& table) {
-  return {read_drive(table["drive"]), read_connectors(table["connectors"]), table["search"].boolean().value_or(false),
-          read_names(table["services"])};
-}
-
-void add_service_flag(Json& request, const std::string& flag) {
-  const std::size_t colon = flag.find(':');
-  if (colon == std::string::npos) {
-    request["services"].push_back(flag);
-    return;
-  }
-  const std::size_t equals = flag.find('=', colon);
-  if (equals == std::string::npos) {
-    throw Error(code::invalid, "`--service` must be NAME or NAME:KEY=VALUE, not " + quote(flag));
-  }
-  Json& value = request["grants"][flag.substr(0, colon)][flag.substr(colon + 1, equals - colon - 1)];
-  if (value.is_string()) value = Json::array({value});
-  if (value.is_array()) {
-    value.push_back(flag.substr(equals + 1));
-  } else {
-    value = flag.substr(equals + 1);
-  }
 }
 
 core::Limits read_limits(const Field& table, const std::string& prefix) {
@@ -124,7 +63,7 @@ core::ToolPolicy read_tools(const Field& table) {
   core::ToolPolicy tools;
   for (const Field& tool : table.members(256)) {
     if (tool.key().size() > 128) tool.fail("must have a name of at most 128 bytes");
-    tools[tool.key()] = tool.required(tool.choice({"allow", "ask", "deny"}));
+    tools[tool.key()] = Json(tool.required(tool.choice({"allow", "ask", "deny"}))).get<core::ToolAction>();
   }
   return tools;
 }
@@ -135,7 +74,7 @@ void read_project(const Field& table, core::Project& project) {
   };
 
   const Field quota = table["quota"];
-  quota.only({"runs", "runs_per_hour", "cpu", "memory", "tokens_per_run", "tokens_per_day", "drive"});
+  quota.only({"runs", "runs_per_hour", "cpu", "memory", "tokens_per_run", "tokens_per_day", "drive", "services"});
   if (quota.is_given() && !quota) project.quota = {};
   set(quota["runs"], project.quota.runs, quota["runs"].integer(0, max_count));
   set(quota["runs_per_hour"], project.quota.runs_per_hour, quota["runs_per_hour"].integer(0, max_count));
@@ -143,24 +82,22 @@ void read_project(const Field& table, core::Project& project) {
   set(quota["memory"], project.quota.memory, quota["memory"].size(8 * MiB, largest_size));
   set(quota["tokens_per_run"], project.quota.tokens_per_run, quota["tokens_per_run"].integer(0, max_count));
   set(quota["tokens_per_day"], project.quota.tokens_per_day, quota["tokens_per_day"].integer(0, max_count));
-  set(quota["drive"], project.quota.drive, quota["drive"].size(0, largest_size));
+  read_service_quotas(quota, project.quota.services);
 
   const Field given = table["ceiling"];
   if (!given) {
     set(given, project.ceiling, project.id == core::default_name ? std::nullopt : std::optional(core::Ceiling()));
     return;
   }
-  given.only({"templates", "limits", "allow", "credentials", "models", "connectors", "drive", "search", "services"});
+  given.only(
+      {"templates", "limits", "allow", "credentials", "models", "connectors", "drive", "search", "services", "grants"});
   core::Ceiling ceiling = project.ceiling.value_or(core::Ceiling());
   set(given["templates"], ceiling.templates,
       given["templates"] ? read_names(given["templates"]) : core::Ceiling().templates);
   set(given["allow"], ceiling.allow, read_rules(given["allow"]));
   set(given["credentials"], ceiling.credentials, read_names(given["credentials"]));
   set(given["models"], ceiling.models, read_names(given["models"]));
-  set(given["connectors"], ceiling.connectors, read_connectors(given["connectors"]));
-  set(given["services"], ceiling.services, read_names(given["services"]));
-  set(given["drive"], ceiling.drive, given["drive"].choice({"none", "read", "write"}).value_or("none"));
-  set(given["search"], ceiling.search, given["search"].boolean().value_or(false));
+  read_service_ceiling(given, ceiling.services);
   const Field limits = given["limits"];
   limits.only({"cpu", "memory", "disk", "pids", "deadline"});
   if (limits.is_given() && !limits) ceiling.limits = {};

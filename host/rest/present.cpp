@@ -1,7 +1,7 @@
 #include "host/rest/present.hpp"
 
 #include "core/projects.hpp"
-#include "core/services.hpp"
+#include "host/input/grants.hpp"
 #include "host/input/text.hpp"
 
 namespace sandmoat::host {
@@ -14,6 +14,7 @@ Json number_or_null(const std::optional<std::int64_t>& number) { return number ?
 Json present(const core::Run& run) {
   Json credentials = Json::array();
   for (const auto& name : run.credentials) credentials.push_back({{"name", name}});
+  const Json services = spell_grants(run.services, GrantHolder::run);
   return {
       {"id", run.id},
       {"project", run.project},
@@ -31,10 +32,11 @@ Json present(const core::Run& run) {
       {"credentials", credentials},
       {"model", or_null(run.model)},
       {"max_tokens", number_or_null(run.max_tokens)},
-      {"drive", core::text_of(run.services.drive)},
-      {"connectors", run.services.connectors},
-      {"search", run.services.search},
-      {"services", run.services.others},
+      {"drive", services.at("drive")},
+      {"connectors", services.at("connectors")},
+      {"search", services.at("search")},
+      {"services", services.at("services")},
+      {"grants", services.at("grants")},
       {"tools", run.tools},
       {"template_tools", run.template_tools},
       {"limits",
@@ -60,13 +62,19 @@ Json present(const core::Run& run) {
   };
 }
 
-Json present(const core::Project& project) { return core::describe(project); }
+Json present(const core::Project& project) {
+  Json shown = core::project_as_json(project);
+  shown["quota"].update(spell_quotas(project.quota.services));
+  if (project.ceiling) shown["ceiling"].update(spell_grants(project.ceiling->services, GrantHolder::ceiling));
+  return shown;
+}
 
 Json present_connectors(const core::Policy& policy) {
   Json connectors = Json::object();
-  for (const auto& [name, connector] : policy.connectors) {
+  if (!policy.upstreams.contains(connectors_route)) return connectors;
+  for (const auto& [name, connector] : policy.upstreams.at(connectors_route)) {
     connectors[name] = {{"host", connector.url.server.text()},
-                        {"tools", connector.tools ? Json(*connector.tools) : Json()}};
+                        {"tools", connector.operations ? Json(*connector.operations) : Json()}};
   }
   return connectors;
 }

@@ -21,7 +21,9 @@ Json present_project(const core::Project& project) { return present(project); }
 
 Response create_project(const Call& call) {
   const Field body = call.body({"id", "quota", "ceiling"});
-  core::Project project{.id = body["id"].required(body["id"].name()), .ceiling = core::Ceiling()};
+  core::Project project;
+  project.id = body["id"].required(body["id"].name());
+  project.ceiling.emplace();
   read_project(body, project);
   call.admin().create_project(project);
   Response response = json_response(present_project(project), 201);

@@ -13,8 +13,9 @@ core::Limits read_limits_of(const Field& body) {
 }
 
 core::RunRequest read_request(const Call& call) {
-  const Field body = call.body({"project", "task", "agent", "template", "env", "labels", "allow", "credentials",
-                                "model", "drive", "connectors", "search", "services", "tools", "max_tokens", "limits"});
+  const Field body =
+      call.body({"project", "task", "agent", "template", "env", "labels", "allow", "credentials", "model", "drive",
+                 "connectors", "search", "services", "grants", "tools", "max_tokens", "limits"});
   return {.id = call.new_run,
           .project = body["project"].name().value_or(""),
           .template_name = body["template"].name().value_or(core::default_name),

@@ -7,6 +7,7 @@
 #include <sandmoat/digest.hpp>
 #include <sandmoat/scope_guard.hpp>
 
+#include "core/services.hpp"
 #include "host/config/config.hpp"
 #include "host/input/text.hpp"
 #include "host/install/install.hpp"
@@ -135,13 +136,6 @@ void point_at_gateway(Environment& env, const std::string& gateway, const Grants
                                    address + " -Dhttps.proxyPort=" + port + " -Dhttp.nonProxyHosts=localhost|" +
                                    address + " -Djavax.net.ssl.trustStore=" + inside(java_authorities));
 
-  if (grants.services.drive.access != DriveGrant::Access::none) {
-    // WebDAV cannot set a file's time, so rclone would compare sizes alone, and skip a change that kept the size.
-    env.insert({{"RCLONE_CONFIG", "/dev/null"},
-                {"RCLONE_CONFIG_DRIVE_TYPE", "webdav"},
-                {"RCLONE_CONFIG_DRIVE_URL", url + "/drive/"},
-                {"RCLONE_IGNORE_TIMES", "TRUE"}});
-  }
   for (const Model& model : grants.models) {
     const bool is_openai = model.api == Model::Api::openai;
     // The clients insist on a key. The gateway replaces it.
@@ -152,6 +146,12 @@ void point_at_gateway(Environment& env, const std::string& gateway, const Grants
 
 std::string gateway_url(const Sandbox& sandbox) {
   return sandbox.has_sidecar ? sandbox.gateway : "127.0.0.1:" + std::to_string(wire::relay_port);
+}
+
+Environment with_service_variables(Environment env, const Sandbox& sandbox, const Grants& grants,
+                                   const core::Policy& policy) {
+  env.merge(core::service_variables(grants.services, "http://" + gateway_url(sandbox), policy));
+  return env;
 }
 
 wire::Configure settings_for(const Sandbox& sandbox, Environment env, const std::string& key, const Grants& grants) {

@@ -6,6 +6,7 @@
 #include <sandmoat/harness.hpp>
 #include <sandmoat/runtime.hpp>
 
+#include "core/policy.hpp"
 #include "protocol/wire/protocol.hpp"
 
 /// The files and variables that make ordinary tools in a sandbox use the gateway, and trust it.
@@ -28,6 +29,10 @@ void point_at_gateway(Environment& env, const std::string& gateway, const Grants
 
 /// Where the agent's code finds the gateway.
 std::string gateway_url(const Sandbox& sandbox);
+
+/// `env`, over the variables that the granted services declare.
+Environment with_service_variables(Environment env, const Sandbox& sandbox, const Grants& grants,
+                                   const core::Policy& policy);
 
 /// What a guest is told: `env`, over the gateway's variables, over the image's.
 wire::Configure settings_for(const Sandbox& sandbox, Environment env, const std::string& key, const Grants& grants);

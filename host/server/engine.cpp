@@ -117,8 +117,7 @@ void Engine::reload(const Config& config) {
   core::Policy policy = config.policy;
   policy.identity = policy_->identity;  // Living sandboxes were built for it.
   policy.durable = durable_;
-  policy.services.clear();
-  for (const auto& [route, service] : services()) policy.services.insert(route);
+  take_declarations(services(), config.file, policy);
   policy.remote = host_.sandboxes_are_remote();
   check_templates(policy, config.file, *runtime_);
   for (const auto& [name, harness] : harnesses_) policy.harnesses[name].files = harness->files();

@@ -14,6 +14,7 @@
 #include "host/config/config.hpp"
 #include "host/control/event_hub.hpp"
 #include "host/control/workloads.hpp"
+#include "host/rest/present.hpp"
 #include "host/server/exits.hpp"
 #include "host/server/services.hpp"
 #include "host/server/tasks.hpp"
@@ -112,7 +113,7 @@ class Engine : private RuntimeListener {
   Workloads workloads_;
   core::Sandboxes sandboxes_{*runtime_, workloads_};
   core::Parts parts_{host_, *runtime_, *store_, journal_, tasks_, policy_};
-  core::Projects projects_{parts_};
+  core::Projects projects_{parts_, present};
   core::Broker broker_{parts_};
   core::Callers callers_{parts_, [this](const std::string& run) { exits_.revoked(run); },
                          [this](const std::string& run) { exits_.changed(run); }};

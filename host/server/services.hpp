@@ -23,6 +23,9 @@ class RunningServices : private HttpClient {
   core::Services services_;
 };
 
+/// Puts what the services declare in `policy`. Throws unless that is valid, and the projects of `file` fit it.
+void take_declarations(const core::Services& services, const std::string& file, core::Policy& policy);
+
 /// For `config check`: makes each service without starting it, and puts what they declare in `config.policy`.
 void check_services(Config& config, Host& host);
 

@@ -54,6 +54,14 @@ std::optional<Bucket> read_bucket(const Settings& settings) {
   return bucket;
 }
 
+Environment rclone_variables(const ServiceGrant& /*grant*/, const std::string& url) {
+  // WebDAV cannot set a file's time, so rclone would compare sizes alone, and skip a change that kept the size.
+  return {{"RCLONE_CONFIG", "/dev/null"},
+          {"RCLONE_CONFIG_DRIVE_TYPE", "webdav"},
+          {"RCLONE_CONFIG_DRIVE_URL", url + "/"},
+          {"RCLONE_IGNORE_TIMES", "TRUE"}};
+}
+
 class Drive : public Service {
  public:
   Drive(Host& host, const Settings& settings)
@@ -66,12 +74,19 @@ class Drive : public Service {
     if (bounds_.entries < 1) throw bad_setting("max_files", "must be at least 1");
   }
 
+  [[nodiscard]] GrantDeclaration declare_grant() const override {
+    const GrantParameter access{.name = "access", .type = GrantParameter::Type::level, .levels = {"read", "write"}};
+    const GrantParameter prefix{
+        .name = "prefix", .type = GrantParameter::Type::folder, .help = "Leave it out for the whole drive."};
+    return {.parameters = {access, prefix}, .has_quota = true, .variables = rclone_variables};
+  }
+
   void start(HttpClient& client) override {
     storage_ = bucket_ ? bucket_storage(*bucket_, client, host_, index_folder()) : folder_storage(folder_);
   }
 
   HttpResponse serve(const ServiceCall& call, const HttpRequest& request) override {
-    return answer(call, request, volume_of(call.project), {call.drive_quota.value_or(bounds_.bytes), bounds_.entries});
+    return answer(call, request, volume_of(call.project), {call.quota.value_or(bounds_.bytes), bounds_.entries});
   }
 
   bool holds_data(const std::string& project) override {

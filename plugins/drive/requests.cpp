@@ -161,7 +161,7 @@ HttpResponse look(const Asked& asked) {
 
 HttpResponse alter(const Asked& asked) {
   const std::string& method = asked.request.method;
-  if (asked.call.grants.drive.access != DriveGrant::Access::write) {
+  if (!asked.may_write()) {
     throw Error(code::not_granted, "this run was granted the drive for reading alone");
   }
   // Clients make each folder on the way to a file, and take 405 to mean that it is there.
@@ -190,7 +190,6 @@ HttpResponse alter(const Asked& asked) {
 
 HttpResponse answer(const ServiceCall& call, const HttpRequest& request, std::shared_ptr<Volume> volume,
                     Bounds bounds) {
-  if (call.grants.drive.access == DriveGrant::Access::none) throw Error(code::not_granted, "the drive was not granted");
   const Asked asked{call,
                     request,
                     std::move(volume),

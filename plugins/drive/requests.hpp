@@ -13,7 +13,8 @@ struct Asked {
   std::string path;
   std::map<std::string, std::string> parameters;
 
-  [[nodiscard]] const std::string& prefix() const { return call.grants.drive.prefix; }
+  [[nodiscard]] const std::string& prefix() const { return call.grant.get<std::string>("prefix"); }
+  [[nodiscard]] bool may_write() const { return call.grant.get<std::string>("access") == "write"; }
 };
 
 /// Holds the request to its caller's grant, records it, and answers it.

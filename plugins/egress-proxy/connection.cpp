@@ -148,7 +148,8 @@ Task<> Connection::handle(Exchange* exchange) {
     co_await open_tunnel(exchange);
   } else if (target.path.starts_with(models_route)) {
     co_await call_model(this, exchange);
-  } else if (exchange->decision.service = service_at(exchange->decision.path); !exchange->decision.service.empty()) {
+  } else if (exchange->decision.service = shared.setup.gatekeeper.service_at(exchange->decision.path);
+             !exchange->decision.service.empty()) {
     co_await call_service(this, exchange);
   } else {
     co_await describe_run(exchange);

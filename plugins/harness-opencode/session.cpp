@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include <sandmoat/grants.hpp>
+
 #include "exit_watch.hpp"
 
 namespace sandmoat::opencode {
@@ -62,12 +64,16 @@ void Session::bind(const Binding& binding) {
   } else if (std::ranges::find(usable_, binding.model) == usable_.end()) {
     obstacle_ = "OpenCode needs the provider's name for the model, in `models." + binding.model + ".model`";
   }
+  std::vector<std::string> connectors;
+  if (const ServiceGrant* grant = find_grant(binding.services, "connectors")) {
+    for (const Upstream& upstream : grant->upstreams) connectors.push_back(upstream.name);
+  }
   bridge_.send({{"type", "bind"},
                 {"env", binding.env},
                 {"model", binding.model},
-                {"drive", binding.drive},
-                {"search", binding.search},
-                {"connectors", binding.connectors}},
+                {"drive", find_grant(binding.services, "drive") != nullptr},
+                {"search", find_grant(binding.services, "search") != nullptr},
+                {"connectors", connectors}},
                {});
 }
 

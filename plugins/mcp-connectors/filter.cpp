@@ -31,23 +31,24 @@ constexpr auto methods = std::to_array<Method>({
     {"completion/complete", false, {"ref", "argument", "context"}},
 });
 
-bool grants(const Connector& connector, const std::string& tool) {
-  return !connector.tools || std::ranges::count(*connector.tools, tool) > 0;
+bool grants(const Upstream& connector, const std::string& tool) {
+  return !connector.operations || std::ranges::count(*connector.operations, tool) > 0;
 }
 
 // Servers put what they cannot send in an answer on a stream of its own, which a sandbox does not get.
-void narrow_capabilities(Json& result, const Connector& connector) {
+void narrow_capabilities(Json& result, const Upstream& connector) {
   Json kept = Json::object();
   for (const std::string name : {"tools", "resources", "prompts", "completions"}) {
-    if (result.at("capabilities").contains(name) && (name == "tools" || !connector.tools)) kept[name] = Json::object();
+    if (result.at("capabilities").contains(name) && (name == "tools" || !connector.operations))
+      kept[name] = Json::object();
   }
   result["capabilities"] = kept;
-  if (connector.tools) result.erase("instructions");  // They speak of the other tools.
+  if (connector.operations) result.erase("instructions");  // They speak of the other tools.
 }
 
 class Events : public PieceReader {
  public:
-  Events(std::unique_ptr<Reader> source, Connector connector)
+  Events(std::unique_ptr<Reader> source, Upstream connector)
       : source_(std::move(source)), connector_(std::move(connector)) {}
 
  private:
@@ -84,7 +85,7 @@ class Events : public PieceReader {
   }
 
   std::unique_ptr<Reader> source_;
-  Connector connector_;
+  Upstream connector_;
   std::array<char, 16 * KiB> buffer_{};
   std::string pending_;  // Each line in it ends with one character.
   bool after_return_ = false;
@@ -92,7 +93,7 @@ class Events : public PieceReader {
 
 }  // namespace
 
-Verdict judge(const Json& message, const Connector& connector) {
+Verdict judge(const Json& message, const Upstream& connector) {
   const Json& id = member(message, "id");
   const std::string name = json::text_in(message, "method");
   if (!message.is_object() || id.is_structured() || (name.empty() && id.is_null())) {
@@ -111,7 +112,7 @@ Verdict judge(const Json& message, const Connector& connector) {
   }
   const auto* method = std::ranges::find(methods, name, &Method::name);
   if (method == methods.end()) return fail(method_not_found, "connectors do not pass this method on", false);
-  if (connector.tools && !method->with_tools_alone) {
+  if (connector.operations && !method->with_tools_alone) {
     return fail(method_not_found, "this run was granted only tools of the connector " + connector.name, true);
   }
 
@@ -138,7 +139,7 @@ Verdict judge(const Json& message, const Connector& connector) {
 }
 
 // It goes by what a message holds, and not by what was asked, since a client chooses the ids that pair the two.
-std::string shown(Json message, const Connector& connector) {
+std::string shown(Json message, const Upstream& connector) {
   if (!message.is_object()) throw Error(code::unavailable, "the server sent what is not one JSON-RPC message");
   if (member(member(message, "result"), "capabilities").is_object()) narrow_capabilities(message["result"], connector);
   if (member(member(message, "result"), "tools").is_array()) {
@@ -154,7 +155,7 @@ std::string shown(Json message, const Connector& connector) {
   return text;
 }
 
-std::unique_ptr<Reader> shown_events(std::unique_ptr<Reader> events, Connector connector) {
+std::unique_ptr<Reader> shown_events(std::unique_ptr<Reader> events, Upstream connector) {
   return std::make_unique<Events>(std::move(events), std::move(connector));
 }
 

@@ -20,12 +20,12 @@ struct Verdict {
 
 /// The message for the server is made anew from the members that were judged, since some parsers take `Name` for
 /// `name`.
-Verdict judge(const Json& message, const Connector& connector);
+Verdict judge(const Json& message, const Upstream& connector);
 
 /// A server's message as the sandbox gets it: without what was not granted, and without the credential.
-std::string shown(Json message, const Connector& connector);
+std::string shown(Json message, const Upstream& connector);
 
 /// The same for each message in a stream of server-sent events, as it comes.
-std::unique_ptr<Reader> shown_events(std::unique_ptr<Reader> events, Connector connector);
+std::unique_ptr<Reader> shown_events(std::unique_ptr<Reader> events, Upstream connector);
 
 }  // namespace sandmoat::mcp

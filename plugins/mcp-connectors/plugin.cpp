@@ -16,13 +16,13 @@ constexpr const char* version_header = "mcp-protocol-version";
 constexpr std::size_t seal_size = 32;
 
 // A sandbox gets a session's id with this before it, so that it cannot use another run's, even if it can guess the id.
-std::string seal_of(const std::string& session, const std::string& run, const Connector& connector) {
+std::string seal_of(const std::string& session, const std::string& run, const Upstream& connector) {
   const std::string key =
       connector.value + " " + connector.url.server.text() + connector.url.path + connector.url.query;
   return to_hex(hmac_sha256(key, run + " " + session)).substr(0, seal_size);
 }
 
-Headers headers_for(const HttpRequest& request, const std::string& run, const Connector& connector) {
+Headers headers_for(const HttpRequest& request, const std::string& run, const Upstream& connector) {
   Headers headers{{"accept", "application/json, text/event-stream"}};
   if (const std::string version = value_of(request.headers, version_header); !version.empty()) {
     headers[version_header] = percent_encode(version.substr(0, 32));
@@ -39,7 +39,7 @@ Headers headers_for(const HttpRequest& request, const std::string& run, const Co
   return headers;
 }
 
-HttpResponse pass_back(HttpResponse answer, const std::string& run, const Connector& connector) {
+HttpResponse pass_back(HttpResponse answer, const std::string& run, const Upstream& connector) {
   const int status = answer.status;
   // A client would take these for a call to log in, or go elsewhere.
   if (status == 401 || status == 403 || status / 100 == 3) {
@@ -72,13 +72,21 @@ class Connectors : public Service {
       throw Error(code::invalid, "`plugin.mcp-connectors.timeout` must be at least 1s");
   }
 
+  // Each connector is an upstream, and its tools are that upstream's operations.
+  [[nodiscard]] GrantDeclaration declare_grant() const override {
+    const GrantParameter servers{.name = "servers",
+                                 .type = GrantParameter::Type::upstreams,
+                                 .help = "Each is a connector, or one of its tools."};
+    return {.parameters = {servers}};
+  }
+
   void start(HttpClient& client) override { client_ = &client; }
 
   HttpResponse serve(const ServiceCall& call, const HttpRequest& request) override {
     std::string name = path_in(request.target).erase(0, 1);
     if (name.ends_with('/')) name.pop_back();
-    const auto connector = std::ranges::find(call.grants.connectors, name, &Connector::name);
-    if (connector == call.grants.connectors.end()) {
+    const auto connector = std::ranges::find(call.grant.upstreams, name, &Upstream::name);
+    if (connector == call.grant.upstreams.end()) {
       throw Error(code::not_granted,
                   "this run was not granted the connector '" + percent_encode(name.substr(0, 64)) + "'");
     }

@@ -45,7 +45,6 @@ class WebSearch : public Service {
   void start(HttpClient& client) override { client_ = &client; }
 
   HttpResponse serve(const ServiceCall& call, const HttpRequest& request) override {
-    if (!call.grants.search) throw Error(code::not_granted, "web search was not granted");
     if (path_in(request.target).size() > 1) throw Error(code::not_found, "the route is /search?q=WORDS");
     if (request.method != "GET") throw Error(code::method_not_allowed, "/search takes GET");
     const auto parameters = parameters_in(request.target, {"q", "limit"});

@@ -102,6 +102,9 @@ class Keeper : public Gatekeeper, public Issuer {
   bool reserve(const Identity& /*caller*/, std::int64_t /*tokens*/) override { return true; }
   void release(const Identity& /*caller*/, std::int64_t /*tokens*/) override {}
   void spend(const Identity& /*caller*/, const Spending& /*spending*/) override {}
+  std::string service_at(const std::string& path) override {
+    return path.starts_with("/services/check") ? "services/check" : "";
+  }
   HttpResponse serve(const Identity& caller, const HttpRequest& request, const Recorder& /*record*/) override {
     return text_response("served " + caller.run + request.target, "text/plain");
   }
@@ -230,7 +233,7 @@ void examine_egress(Examiner& examiner) {
   examine_judgement(examiner, *way, only_a);
   examiner.promise("a service's path goes to the gatekeeper, with the caller", [&] {
     Grants grants;
-    grants.services.others = {"check"};
+    grants.services.emplace_back().route = "services/check";
     const std::string caller = keeper.admit(grants);
     const std::string answer =
         way->pass(caller, "GET /services/check/x HTTP/1.1\r\nHost: g\r\nConnection: close\r\n\r\n");

@@ -1,5 +1,6 @@
 #include <atomic>
 
+#include <sandmoat/grants.hpp>
 #include <sandmoat/service.hpp>
 
 #include "tools.hpp"
@@ -19,6 +20,24 @@ std::vector<Sample> samples_for(const Descriptor& service) {
   if (can(service, "search")) return {{"GET", "?q=check"}};
   if (can(service, "connectors")) return {{"POST", "/check", R"({"jsonrpc":"2.0","id":1,"method":"tools/list"})"}};
   return {{"GET", ""}, {"GET", "/"}, {"POST", "/", "{}"}};
+}
+
+// The defaults, but with the strongest level, every switch on, and one upstream called "check".
+ServiceGrant sample_grant(const Descriptor& service, const GrantDeclaration& declared) {
+  ServiceGrant grant;
+  grant.route = std::string(services_prefix) + service.name;
+  for (const GrantParameter& parameter : declared.parameters) {
+    GrantValue& value = grant.parameters[parameter.name] = default_of(parameter);
+    if (parameter.type == GrantParameter::Type::boolean) value = true;
+    if (parameter.type == GrantParameter::Type::level) value = parameter.levels.back();
+    if (parameter.type == GrantParameter::Type::upstreams) {
+      value = std::vector<std::string>{"check"};
+      Upstream& upstream = grant.upstreams.emplace_back();
+      upstream.name = "check";
+      upstream.url.server = {"upstream.test", 80};
+    }
+  }
+  return grant;
 }
 
 // Every server is down.
@@ -61,20 +80,26 @@ bool is_success(int status) { return status >= 200 && status < 400; }
 void examine_service(Examiner& examiner) {
   DeadEnd client;
   std::unique_ptr<Service> service;
+  GrantDeclaration declared;
+  const auto declare = [&] { check_declaration(declared = make<Service>(examiner)->declare_grant()); };
   if (!examiner.promise("it starts", [&] { (service = make<Service>(examiner))->start(client); })) return;
+  if (!examiner.promise("it declares a valid grant without being started", declare)) return;
   const std::vector<Sample> samples = samples_for(examiner.descriptor());
   const auto caller = [&](const Recorder& record) {
-    ServiceCall call{.project = unique("check"), .run = unique("run"), .record = record};
-    call.grants.drive.access = DriveGrant::Access::write;
-    call.grants.search = true;
-    call.grants.others.emplace_back(examiner.descriptor().name);
-    Connector& connector = call.grants.connectors.emplace_back();
-    connector.name = "check";
-    connector.url.server = {"mcp.test", 80};
-    return call;
+    return ServiceCall{unique("check"), unique("run"), sample_grant(examiner.descriptor(), declared), std::nullopt,
+                       record};
   };
   const Recorder ignore = [](const std::string& /*action*/, const std::string& /*refusal*/) {};
 
+  examiner.promise("the variables of its grant are ones that a process can have", [&] {
+    if (!declared.variables) return;
+    ServiceGrant grant = caller(ignore).grant;
+    for (Upstream& upstream : grant.upstreams) upstream.url = {};
+    for (const auto& [name, value] : declared.variables(grant, "http://gateway.test/" + grant.route)) {
+      require(!name.empty() && name.find('=') == std::string::npos && (name + value).find('\0') == std::string::npos,
+              "one has no name, an equals sign in its name, or a NUL");
+    }
+  });
   examiner.promise("it holds no data for a project that has not used it",
                    [&] { require(!service->holds_data(unique("check")), "it says that it does"); });
   examiner.promise("it answers in good form or throws `Error`, again and again and to many callers at once", [&] {
@@ -118,7 +143,7 @@ void examine_service(Examiner& examiner) {
     examiner.promise("a file is written only with that grant, and is its own project's alone", [&] {
       const ServiceCall writer = caller(ignore);
       ServiceCall reader = writer;
-      reader.grants.drive.access = DriveGrant::Access::read;
+      reader.grant.parameters["access"] = std::string("read");
       require(!is_success(ask(*service, reader, samples[0])), "a reader wrote");
       require(is_success(ask(*service, writer, samples[0])), "a writer could not write");
       require(is_success(ask(*service, reader, samples[1])), "a reader could not read");

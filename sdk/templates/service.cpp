@@ -10,12 +10,33 @@ class MyService : public Service {
   MyService(Host& /*host*/, const Settings& settings)
       : greeting_(settings.get<std::string>("greeting").value_or("Hello")) {}
 
+  // A run asks with `--service NAME:times=3`, and a project's `ceiling.grants.NAME.times` bounds that.
+  [[nodiscard]] GrantDeclaration declare_grant() const override {
+    GrantParameter times;
+    times.name = "times";
+    times.type = GrantParameter::Type::integer;
+    times.help = "It is how often each answer greets.";
+    times.least = 1;
+    times.most = 100;
+
+    GrantDeclaration declaration;
+    declaration.parameters = {times};
+    declaration.variables = [](const ServiceGrant& /*grant*/, const std::string& url) {
+      return Environment{{"GREETER_URL", url}};
+    };
+    return declaration;
+  }
+
   void start(HttpClient& /*client*/) override {}
 
   HttpResponse serve(const ServiceCall& call, const HttpRequest& request) override {
     if (request.method != "GET") throw Error(code::method_not_allowed, "this service takes GET");
     call.record("greet", "");
-    return text_response(greeting_ + ", " + call.run + " of " + call.project + "\n", "text/plain");
+    std::string text;
+    for (std::int64_t i = 0; i < call.grant.get<std::int64_t>("times"); ++i) {
+      text += greeting_ + ", " + call.run + " of " + call.project + "\n";
+    }
+    return text_response(text, "text/plain");
   }
 
  private:

@@ -239,7 +239,8 @@ class Trickle : public PieceReader {
 
 // A sandbox's message if it starts with a brace, and otherwise a server's events.
 bool connector(std::string_view bytes) {
-  static const Connector granted{.name = "a", .secrets = {"s3cret-value"}, .tools = std::vector<std::string>{"echo"}};
+  static const Upstream granted{
+      .name = "a", .secrets = {"s3cret-value"}, .operations = std::vector<std::string>{"echo"}};
   if (bytes.starts_with('{')) {
     mcp::Verdict verdict;
     if (!accepts([&] { verdict = mcp::judge(json::parse(bytes, code::invalid, "it"), granted); })) return false;

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <sandmoat/grants.hpp>
 #include <sandmoat/time.hpp>
 
 #include "message.hpp"
@@ -94,31 +95,40 @@ Answer describe(const Identity& caller, std::optional<std::int64_t> tokens_left)
                       {"api", model.api == Model::Api::openai ? "openai" : "anthropic"},
                       {"model", or_null(model.model)}});
   }
-  const ServiceGrants& services = caller.grants.services;
-  constexpr std::array accesses{"none", "read", "write"};
+  const ServiceGrant* drive = find_grant(caller.grants.services, "drive");
   Ordered connectors = Ordered::array();
-  for (const Connector& connector : services.connectors) {
-    connectors.push_back(
-        {{"name", connector.name}, {"tools", connector.tools ? Ordered(*connector.tools) : Ordered()}});
+  if (const ServiceGrant* grant = find_grant(caller.grants.services, "connectors")) {
+    for (const Upstream& upstream : grant->upstreams) {
+      connectors.push_back(
+          {{"name", upstream.name}, {"tools", upstream.operations ? Ordered(*upstream.operations) : Ordered()}});
+    }
   }
-  return answer(
-      200, "OK", "application/json",
-      {{"id", caller.run},
-       {"project", caller.project},
-       {"task", or_null(caller.task)},
-       {"agent", or_null(caller.agent)},
-       {"sandbox", {{"name", caller.sandbox}, {"address", caller.address}}},
-       {"identity", caller.attested ? "attested" : "key"},
-       {"expires_at", to_the_second(caller.expires_at)},
-       {"allow", rules_as<Ordered>(caller.grants.allow)},
-       {"credentials", credentials},
-       {"models", models},
-       {"drive",
-        {{"access", accesses.at(static_cast<std::size_t>(services.drive.access))}, {"prefix", services.drive.prefix}}},
-       {"connectors", connectors},
-       {"search", services.search},
-       {"services", services.others},
-       {"tokens_left", tokens_left ? Ordered(*tokens_left) : Ordered()}});
+  Ordered services = Ordered::array();
+  Ordered grants = Ordered::object();
+  for (const ServiceGrant& grant : caller.grants.services) {
+    if (!grant.route.starts_with(services_prefix)) continue;
+    services.push_back(service_name(grant.route));
+    if (!grant.parameters.empty()) grants[service_name(grant.route)] = values_as<Ordered>(grant.parameters);
+  }
+  return answer(200, "OK", "application/json",
+                {{"id", caller.run},
+                 {"project", caller.project},
+                 {"task", or_null(caller.task)},
+                 {"agent", or_null(caller.agent)},
+                 {"sandbox", {{"name", caller.sandbox}, {"address", caller.address}}},
+                 {"identity", caller.attested ? "attested" : "key"},
+                 {"expires_at", to_the_second(caller.expires_at)},
+                 {"allow", rules_as<Ordered>(caller.grants.allow)},
+                 {"credentials", credentials},
+                 {"models", models},
+                 {"drive",
+                  {{"access", parameter_or<std::string>(drive, "access", "none")},
+                   {"prefix", parameter_or<std::string>(drive, "prefix", "")}}},
+                 {"connectors", connectors},
+                 {"search", find_grant(caller.grants.services, "search") != nullptr},
+                 {"services", services},
+                 {"grants", grants},
+                 {"tokens_left", tokens_left ? Ordered(*tokens_left) : Ordered()}});
 }
 
 }  // namespace sandmoat::egress

@@ -5,6 +5,7 @@
 
 #include <filesystem>
 
+#include <sandmoat/guest_commands.hpp>
 #include <sandmoat/runtime.hpp>
 
 #include "../text.hpp"

@@ -72,7 +72,7 @@ struct Decision {
   std::string detail;  ///< Why it was refused, or why the host could not be reached.
   std::vector<std::string> credentials;
   std::string model;
-  std::string service;     ///< Its route, such as "drive".
+  std::string service;     ///< Its route, such as "services/greeter".
   std::string action;      ///< As the service gave it to its `Recorder`.
   std::int64_t count = 1;  ///< More in the summary of a flood.
 };
@@ -83,13 +83,6 @@ struct Spending {
   Tokens tokens;
   bool estimated = false;  ///< The provider's own figures never came.
 };
-
-/// The route of the service that a path of the gateway's own leads to, such as "drive" or "services/NAME", or empty.
-inline std::string service_at(const std::string& path) {
-  const bool other = path.starts_with("/services/");
-  std::string route = path.substr(1, path.find('/', other ? std::strlen("/services/") : 1) - 1);
-  return other || route == "drive" || route == "search" || route == "connectors" ? route : "";
-}
 
 /// The core, as the gateway sees it. Its methods may wait for the store, so they must not be called on an event loop.
 class Gatekeeper : public Interface {
@@ -107,6 +100,8 @@ class Gatekeeper : public Interface {
   virtual void release(const Identity& caller, std::int64_t tokens) = 0;
   /// Never throws. It may follow the run's end.
   virtual void spend(const Identity& caller, const Spending& spending) = 0;
+  /// The route of the service that one of the gateway's own paths leads to, or empty. It does not block.
+  virtual std::string service_at(const std::string& path) = 0;
   /// Has a service answer a request for one of the gateway's own paths, as `Service::serve` says. It takes as long as
   /// that does. Throws `not_granted` unless the caller may use the service that `service_at` names.
   virtual HttpResponse serve(const Identity& caller, const HttpRequest& request, const Recorder& record) = 0;

@@ -33,11 +33,9 @@ struct Preparation {
 /// What a harness learns only when its sandbox is given to a run.
 struct Binding {
   std::string run;
-  Environment env;     ///< Processes started from now on have it already; a harness that was running does not.
-  std::string model;   ///< One of `Preparation::models`, or empty.
-  bool drive = false;  ///< It has been granted the drive.
-  bool search = false;
-  std::vector<std::string> connectors;  ///< Each is an MCP server at `connectors/NAME` of SANDMOAT_GATEWAY.
+  Environment env;    ///< Processes started from now on have it already; a harness that was running does not.
+  std::string model;  ///< One of `Preparation::models`, or empty.
+  ServiceGrants services;
 };
 
 struct ToolCall {
@@ -89,7 +87,8 @@ class HarnessSession : public Interface {
 
 /// Drives the program that does a run's turns, on stdio (`Guest::start`) or over HTTP (`Guest::dial`).
 /// With the capability "model", its runs get the model `default` unless they name another. Each capability "tool:NAME"
-/// is a tool that a policy may name. With "tool:connector", so are `connector:NAME` and `connector:NAME:TOOL`.
+/// is a tool that a policy may name. If NAME is the word for a service's upstreams, so are `NAME:UPSTREAM` and
+/// `NAME:UPSTREAM:OPERATION`.
 class Harness : public Plugin {
  public:
   static constexpr const char* kind = "harness";

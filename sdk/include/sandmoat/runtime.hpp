@@ -62,8 +62,6 @@ struct Allowance {
 /// Where a sandbox has `SandboxSpec::files`, and the one among them with all the CAs that it should trust.
 inline constexpr const char* files_folder = "/.sandmoat";
 inline constexpr const char* ca_bundle = "support/ca-bundle.pem";
-/// A runtime puts the guest there too, as `guest`, and links to it under these names in the folder `bin`.
-inline constexpr std::array guest_commands{"agent-browser", "rclone", "sandmoat-cli", "sandmoat-web-search"};
 
 struct SandboxSpec {
   std::string name;  ///< A DNS label that the core never uses twice.

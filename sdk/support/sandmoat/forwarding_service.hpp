@@ -10,6 +10,7 @@ class ForwardingService : public ForwardingPlugin<Service> {
  public:
   using ForwardingPlugin::ForwardingPlugin;
 
+  [[nodiscard]] GrantDeclaration declare_grant() const override { return inner_->declare_grant(); }
   void start(HttpClient& client) override { inner_->start(client); }
   HttpResponse serve(const ServiceCall& call, const HttpRequest& request) override {
     return inner_->serve(call, request);

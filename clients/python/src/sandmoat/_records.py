@@ -50,6 +50,7 @@ class RunInfo(Record):
     created_at: datetime
     expires_at: datetime
     ended_at: datetime | None
+    grants: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -40,6 +40,7 @@ class RunOptions(TypedDict, total=False):
     connectors: Sequence[str]
     search: bool
     services: Sequence[str]
+    grants: dict[str, dict[str, bool | int | str | Sequence[str]]]
     tools: dict[str, Literal["allow", "ask", "deny"]]
 
 

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "core/json.hpp"
+#include "core/policy.hpp"
+#include "host/input/field.hpp"
+
+/// How people spell the grants of services. `grants` is the general spelling. The drive, web search and connectors
+/// also have short routes and keys of their own, which are known here and not in the core.
+namespace sandmoat::host {
+
+/// Each is also the capability that puts a plugin there.
+inline constexpr const char* drive_route = "drive";
+inline constexpr const char* search_route = "search";
+inline constexpr const char* connectors_route = "connectors";
+
+/// For `Policy::short_routes`.
+const std::map<std::string, core::GrantWording>& short_routes();
+
+/// The route of the service that people call `name`.
+std::string route_named(const std::string& name);
+
+/// For the whole drive, or for as much of it as a ceiling then permits.
+ServiceGrant drive_grant(bool may_write);
+
+/// Reads `drive`, `connectors`, `search`, `services` and `grants`, of a run or a template.
+ServiceGrants read_service_request(const Field& table);
+
+/// Lays the same keys of a ceiling over `bounds`.
+void read_service_ceiling(const Field& ceiling, ServiceGrants& bounds);
+
+/// Lays `drive` and `services` of a project's `quota` over `quotas`.
+void read_service_quotas(const Field& quota, std::map<std::string, std::int64_t>& quotas);
+
+/// Adds one `--service NAME` or `--service NAME:KEY=VALUE` to a request for a run. A repeated KEY makes a list.
+void add_service_flag(Json& request, const std::string& flag);
+
+enum class GrantHolder : std::uint8_t { run, ceiling };
+
+/// The five keys as a reply has them. `grants` has only the grants that the other four cannot show in full.
+Json spell_grants(const ServiceGrants& grants, GrantHolder holder);
+
+/// The two keys of a project's `quota`.
+Json spell_quotas(const std::map<std::string, std::int64_t>& quotas);
+
+}  // namespace sandmoat::host
