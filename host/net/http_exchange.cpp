@@ -56,6 +56,8 @@ Response malformed_request(const std::string& cause) {
   return response;
 }
 
+Task<> read_piece(Body* body, std::string* piece) { *piece = co_await body->next(); }
+
 // The requests of one connection.
 class Conversation {
  public:
@@ -157,8 +159,9 @@ class Conversation {
     }
     if (!sends_body) co_return;
     if (!response->body) co_return co_await socket_.write(response->text, server_.idle);
+    if (response->length) co_return co_await send_download(response->body.get(), *response->length);
     try {
-      co_await send_pieces(response, framing);
+      co_await send_stream(response->body.get(), framing == Framing::chunks);
     } catch (...) {
       // Closing in the middle of a body is how HTTP says that a response failed, unless closing is what ends the body.
       if (framing == Framing::end_of_connection) socket_.reset_on_close();
@@ -166,18 +169,29 @@ class Conversation {
     }
   }
 
-  Task<> send_pieces(Response* response, Framing framing) {
-    std::uint64_t left = response->length.value_or(UINT64_MAX);
+  Task<> send_stream(Body* body, bool chunked) {
     for (bool ended = false; !ended;) {
-      std::string piece = co_await response->body->next();
+      std::string piece = co_await body->next();
       ended = piece.empty();
-      if (piece.size() > left || (ended && framing == Framing::length && left > 0)) {
-        throw Error(code::internal, "a response's body does not have the length that was announced");
-      }
-      left -= piece.size();
-      if (framing == Framing::chunks) piece = format_chunk(piece);
+      if (chunked) piece = format_chunk(piece);
       co_await socket_.write(piece, server_.idle);
     }
+  }
+
+  // A download's next piece is made on another thread while this one is sent. A stream is not read ahead like this,
+  // because its next piece may be long in coming, and little of it may be lost with the connection.
+  Task<> send_download(Body* body, std::uint64_t length) {
+    std::string piece = co_await body->next();
+    while (!piece.empty() && piece.size() <= length) {
+      length -= piece.size();
+      std::string following;
+      std::vector<Task<>> both;
+      both.push_back(read_piece(body, &following));
+      both.push_back(socket_.write(piece, server_.idle));
+      co_await when_all(std::move(both));
+      piece = std::move(following);
+    }
+    if (!piece.empty() || length > 0) throw Error(code::internal, "a response's body is not as long as it said");
   }
 
   // Closing with input unread resets the connection, which can destroy the answer before the client has read it.
