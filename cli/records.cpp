@@ -51,6 +51,7 @@ void print_run(const Json& run, bool json) {
   if (run.at("drive") != "none") row("drive", run.at("drive"));
   if (run.at("search") == true) row("search", "granted");
   for (const char* name : {"connectors", "services"}) row(name, listed(run.at(name)));
+  row("grants", listed(run.value("grants", Json::object())));
   Json shown{
       {"cpu", limits.at("cpu")}, {"memory", size_text(limits.at("memory"))}, {"disk", size_text(limits.at("disk"))}};
   if (!limits.at("pids").is_null()) shown["pids"] = limits.at("pids");

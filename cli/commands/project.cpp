@@ -29,7 +29,10 @@ Json project_request(const ProjectBounds& bounds) {
       const std::string text = pair.substr(equals + 1);
       Json* place = &request[part];
       for (const auto& name : split(key, '.')) place = &(*place)[name];
-      const bool list = part == "ceiling" && !key.starts_with("limits") && key != "drive" && key != "search";
+      // The server knows a parameter's type, and takes one text for a list of one.
+      const bool list = key.starts_with("grants.")
+                            ? text.find(',') != std::string::npos
+                            : part == "ceiling" && !key.starts_with("limits") && key != "drive" && key != "search";
       if (list) {
         *place = text.empty() ? std::vector<std::string>() : split(text, ',');
       } else if (const auto number = whole_number(text)) {
