@@ -4,6 +4,7 @@
 #include <sandmoat/text.hpp>
 
 #include "core/json.hpp"
+#include "core/rules.hpp"
 #include "core/services.hpp"
 
 namespace sandmoat::core {
@@ -12,7 +13,7 @@ namespace {
 constexpr std::array action_names{"allow", "ask", "deny"};
 
 bool path_is_within(const std::string& pattern, const Rule& bound) {
-  if (bound.paths.empty() || (pattern.find('*') == std::string::npos && bound.permits_path(pattern))) return true;
+  if (bound.paths.empty() || (pattern.find('*') == std::string::npos && permits_path(bound, pattern))) return true;
   return std::ranges::any_of(bound.paths, [&](const std::string& wider) {
     const std::size_t star = wider.find('*');
     return wider == pattern ||
@@ -21,9 +22,9 @@ bool path_is_within(const std::string& pattern, const Rule& bound) {
 }
 
 bool is_within(const Rule& rule, std::uint16_t port, const Rule& bound) {
-  return bound.covers({rule.host, port}) && (bound.methods.empty() || !rule.methods.empty()) &&
+  return covers(bound, {rule.host, port}) && (bound.methods.empty() || !rule.methods.empty()) &&
          (bound.paths.empty() || !rule.paths.empty()) &&
-         std::ranges::all_of(rule.methods, [&](const auto& method) { return bound.permits_method(method); }) &&
+         std::ranges::all_of(rule.methods, [&](const auto& method) { return permits_method(bound, method); }) &&
          std::ranges::all_of(rule.paths, [&](const auto& pattern) { return path_is_within(pattern, bound); });
 }
 

@@ -31,7 +31,7 @@ target_link_libraries(http_framing PUBLIC sandmoat_wire OpenSSL::Crypto PRIVATE 
 add_library(http MODULE net/http_async_call.cpp net/http_body.cpp net/http_call.cpp net/http_client.cpp
                         net/http_connections.cpp net/http_exchange.cpp net/http_module.cpp net/http_outbound.cpp
                         net/http_server.cpp net/http_tls.cpp net/socket.cpp net/websocket.cpp)
-target_link_libraries(http PRIVATE http_framing sandmoat_async Poco::NetSSL OpenSSL::SSL)
+target_link_libraries(http PRIVATE sandmoat_rules http_framing sandmoat_async Poco::NetSSL OpenSSL::SSL)
 add_library(tar MODULE archive/tar.cpp)
 target_link_libraries(tar PRIVATE sandmoat_wire LibArchive::LibArchive)
 add_library(authority OBJECT pki/authority.cpp pki/guest_links.cpp)

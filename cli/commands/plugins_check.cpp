@@ -1,4 +1,5 @@
 // Gives a conformance suite its plugin and its sandboxes, and reports what it finds.
+#include <atomic>
 #include <csignal>
 #include <filesystem>
 
@@ -33,6 +34,17 @@ void report_fatal(int number) {
   ::_exit(status_broken);
 }
 
+// The suite replaces this host's matcher, to see whether a plugin really uses it.
+class ExaminedHost : public host::PluginHost {
+ public:
+  using PluginHost::PluginHost;
+  [[nodiscard]] const Matcher& matcher() const override { return *matcher_; }
+  void set_matcher(const Matcher& matcher) { matcher_ = &matcher; }
+
+ private:
+  std::atomic<const Matcher*> matcher_ = &core::matcher();
+};
+
 class Examination : public conformance::Examiner {
  public:
   Examination(const host::Config& config, bool quiet) : config_(config), host_(config), quiet_(quiet) {}
@@ -56,6 +68,7 @@ class Examination : public conformance::Examiner {
   }
 
   Host& host() override { return host_; }
+  void set_matcher(const Matcher& matcher) override { host_.set_matcher(matcher); }
   [[nodiscard]] const Descriptor& descriptor() const override { return *config_.examined.plugin.descriptor; }
   std::unique_ptr<Plugin> create() override { return config_.examined.create<Plugin>(host_); }
   std::unique_ptr<Runtime> runtime() override { return config_.runtime.create<Runtime>(host_); }
@@ -88,7 +101,7 @@ class Examination : public conformance::Examiner {
 
  private:
   const host::Config& config_;
-  host::PluginHost host_;
+  ExaminedHost host_;
   bool quiet_;
   std::unique_ptr<host::Authority> authority_;
   std::unique_ptr<host::GuestLinks> links_;

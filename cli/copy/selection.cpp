@@ -3,7 +3,7 @@
 #include <fnmatch.h>
 
 #include <sandmoat/descriptors.hpp>
-#include <sandmoat/rules.hpp>
+#include <sandmoat/text.hpp>
 
 #include "cli/text.hpp"
 #include "protocol/tree/entry.hpp"

@@ -34,6 +34,7 @@ class InstanceHost : public Host {
   [[nodiscard]] std::string helper_dir() const override { return host_.helper_dir(); }
   [[nodiscard]] bool accepted(const std::string& mode) const override { return host_.accepted(mode); }
   [[nodiscard]] bool sandboxes_are_remote() const override { return host_.sandboxes_are_remote(); }
+  [[nodiscard]] const Matcher& matcher() const override { return host_.matcher(); }
 
   [[nodiscard]] std::string state_dir() const override {
     std::string shared = host_.state_dir();

@@ -2,6 +2,7 @@
 
 #include <sandmoat/base64.hpp>
 
+#include "core/rules.hpp"
 #include "host/input/grants.hpp"
 #include "host/input/rules.hpp"
 #include "host/input/text.hpp"
@@ -28,7 +29,7 @@ Pin read_pin(const Field& entry) {
   Pin pin{read_host_alone(entry.key(), entry), text.substr(0, slash)};
   const bool v6 = pin.address.find(':') != std::string::npos;
   const std::int64_t bits = slash == std::string::npos ? 0 : whole_number(text.substr(slash + 1)).value_or(-1);
-  const std::string address = canonical_host(v6 ? "[" + pin.address + "]" : pin.address).value_or("");
+  const std::string address = core::canonical_host(v6 ? "[" + pin.address + "]" : pin.address).value_or("");
   if (!is_address(address) || bits < 0 || bits > (v6 ? 128 : 32)) {
     entry.fail("must be an address such as 10.0.0.7, or a range such as 10.0.0.0/8, not " + quote(text));
   }
@@ -116,7 +117,7 @@ Url read_url(const Field& field) {
   const std::string rest = scheme == std::string::npos ? "" : text.substr(scheme + 3);
   const std::size_t query = std::min(rest.find('?'), rest.size());
   const std::size_t path = std::min(rest.find('/'), query);
-  url.server = parse_host_port(rest.substr(0, path)).value_or(HostPort());
+  url.server = core::parse_host_port(rest.substr(0, path)).value_or(HostPort());
   if ((!url.tls && lower(text.substr(0, scheme)) != "http") || url.server.host.empty() ||
       !std::ranges::all_of(rest, [](char c) { return c > ' ' && c <= '~' && c != '#'; })) {
     field.fail("must be a URL such as https://HOST[:PORT]/PATH, with no user name or password");

@@ -1,5 +1,6 @@
 #include "host/input/rules.hpp"
 
+#include "core/rules.hpp"
 #include "host/input/text.hpp"
 #include "host/install/install.hpp"
 #include "host/net/suffixes.hpp"
@@ -27,9 +28,9 @@ std::string read_method(const Field& item) {
 }
 
 std::string read_path(const Field& item) {
-  std::string pattern = item.required(item.text(max_path_pattern));
+  std::string pattern = item.required(item.text(core::max_path_pattern));
   const bool written_as_sent = std::ranges::all_of(pattern, [](char c) { return c > ' ' && c <= '~'; });
-  if (!written_as_sent || !plain_path(pattern) || lower(pattern).find("%2a") != std::string::npos) {
+  if (!written_as_sent || !core::plain_path(pattern) || lower(pattern).find("%2a") != std::string::npos) {
     item.fail("must be a percent-encoded path such as /public/**, with no query, `..`, `//` or `;`, not " +
               quote(pattern));
   }
@@ -54,7 +55,7 @@ Rule read_rule(const Field& entry) {
 
 Rule read_host_pattern(const std::string& text, const Field& where) {
   const std::string wildcard = text.starts_with("*.") ? "*." : "";
-  const HostPort parsed = parse_host_port(text.substr(wildcard.size())).value_or(HostPort());
+  const HostPort parsed = core::parse_host_port(text.substr(wildcard.size())).value_or(HostPort());
   if (parsed.host.empty() || (!wildcard.empty() && is_address(parsed.host))) {
     std::string hint = text.starts_with('*') && wildcard.empty() ? "; no entry stands for every host" : "";
     if (text.find('/') != std::string::npos) hint = "; leave out the scheme and the path";

@@ -1,4 +1,5 @@
 // The client that services use.
+#include "core/rules.hpp"
 #include "host/net/http_call.hpp"
 #include "host/net/http_module.hpp"
 #include "host/net/http_spares.hpp"
@@ -38,8 +39,9 @@ class Outbound : public HttpClient {
     const bool here =
         to.host == "localhost" || to.host == "[::1]" || (is_address(to.host) && to.host.starts_with("127."));
     return !network_.proxy.host.empty() && !here &&
-           std::ranges::none_of(network_.pins, [&](const Pin& pin) { return host_matches(pin.host, to.host); }) &&
-           std::ranges::none_of(network_.no_proxy, [&](const auto& pattern) { return host_matches(pattern, to.host); });
+           std::ranges::none_of(network_.pins, [&](const Pin& pin) { return core::host_matches(pin.host, to.host); }) &&
+           std::ranges::none_of(network_.no_proxy,
+                                [&](const auto& pattern) { return core::host_matches(pattern, to.host); });
   }
 
   void authorize(Headers& headers) const {
@@ -48,7 +50,7 @@ class Outbound : public HttpClient {
 
   [[nodiscard]] net::StreamSocket reach(const HostPort& to) const {
     const auto pin =
-        std::ranges::find_if(network_.pins, [&](const Pin& one) { return host_matches(one.host, to.host); });
+        std::ranges::find_if(network_.pins, [&](const Pin& one) { return core::host_matches(one.host, to.host); });
     return dial(pin != network_.pins.end() && !pin->bits ? pin->address : unbracketed(to.host), to.port);
   }
 

@@ -11,6 +11,7 @@
 #include <sandmoat/time.hpp>
 
 #include "core/gate.hpp"
+#include "core/rules.hpp"
 #include "host/config/config.hpp"
 #include "host/control/event_hub.hpp"
 #include "host/control/workloads.hpp"
@@ -42,6 +43,7 @@ class PluginHost : public Host {
     return std::ranges::find(accepted_, mode) != accepted_.end();
   }
   [[nodiscard]] bool sandboxes_are_remote() const override { return remote_; }
+  [[nodiscard]] const Matcher& matcher() const override { return core::matcher(); }
   Telemetry& telemetry() { return telemetry_; }
 
  private:

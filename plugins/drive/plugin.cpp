@@ -17,7 +17,7 @@ Error bad_setting(const std::string& name, const std::string& problem) {
   return {code::invalid, "`plugin.drive." + name + "` " + problem};
 }
 
-std::optional<Bucket> read_bucket(const Settings& settings) {
+std::optional<Bucket> read_bucket(const Settings& settings, const Matcher& matcher) {
   if (!settings.values.contains("bucket")) {
     for (const char* name : {"endpoint", "region", "prefix", "access_key", "secret_key", "session_token"}) {
       if (settings.values.contains(name)) throw bad_setting(name, "needs `bucket`");
@@ -44,7 +44,7 @@ std::optional<Bucket> read_bucket(const Settings& settings) {
   if (bucket.prefix.size() > 128 || !fault_in(bucket.prefix).empty()) {
     throw bad_setting("prefix", "must be a path of at most 128 bytes, such as sandmoat/drive");
   }
-  if (canonical_host(bucket.name + ".x") != bucket.name + ".x")
+  if (matcher.canonical_host(bucket.name + ".x") != bucket.name + ".x")
     throw bad_setting("bucket", "must be a bucket's name alone");
   // Amazon's certificate does not cover a bucket with a dot in its name.
   const bool named_host = !settings.values.contains("endpoint") && bucket.name.find('.') == std::string::npos;
@@ -66,7 +66,7 @@ class Drive : public Service {
  public:
   Drive(Host& host, const Settings& settings)
       : host_(host),
-        bucket_(read_bucket(settings)),
+        bucket_(read_bucket(settings, host.matcher())),
         folder_(settings.get<std::string>("folder").value_or(host.state_dir() + "/drive")),
         bounds_{settings.get<std::int64_t>("quota").value_or(10 * GiB),
                 settings.get<std::int64_t>("max_files").value_or(1'000'000)},

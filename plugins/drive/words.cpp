@@ -1,7 +1,7 @@
 #include "words.hpp"
 
 #include <sandmoat/error.hpp>
-#include <sandmoat/rules.hpp>
+#include <sandmoat/text.hpp>
 
 namespace sandmoat::drive {
 namespace {

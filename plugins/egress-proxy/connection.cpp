@@ -135,7 +135,7 @@ Task<> Connection::handle(Exchange* exchange) {
   const Message& request = exchange->request;
   co_await identify(&request);
   if (tunnel_) exchange->decision.to = tunnel_->to;
-  exchange->target = read_target(request, tunnel_.get());
+  exchange->target = read_target(shared.matcher(), request, tunnel_.get());
   const Target& target = exchange->target;
   exchange->decision = {
       .to = target.to, .method = std::string(request.method), .path = target.path.substr(0, max_recorded_path)};
@@ -174,7 +174,7 @@ Task<> Connection::describe_run(Exchange* exchange) {
 // A tunnel carries TLS for the host that it names, or plain HTTP, which is judged like any other. Nothing else.
 Task<> Connection::open_tunnel(Exchange* exchange) {
   const HostPort& to = exchange->target.to;
-  opaque_ = !judge_tunnel(tenant->identity.grants, to);
+  opaque_ = !judge_tunnel(shared.matcher(), tenant->identity.grants, to);
   if (opaque_) {
     const Destination destination{.to = to, .raw = true};
     co_await dial(this, destination, false);
@@ -186,8 +186,8 @@ Task<> Connection::open_tunnel(Exchange* exchange) {
 
   limit_client(head_limit);
   std::optional<std::string> name;
-  while (client.pending().empty() ||
-         (client.pending().front() == tls_handshake && !(name = read_server_name(client.pending())))) {
+  while (client.pending().empty() || (client.pending().front() == tls_handshake &&
+                                      !(name = read_server_name(shared.matcher(), client.pending())))) {
     const bool more = co_await client.fill();
     if (!more) throw Error(reason::disconnected, "the tunnel was closed before it was used");
   }
@@ -279,12 +279,13 @@ Task<> Connection::invite_body(const Message* request) {
 bool Connection::is_permitted() const {
   const Grants& grants = tenant->identity.grants;
   try {
-    if (tunnel_ && judge_tunnel(grants, tunnel_->to) && opaque_) return false;
+    if (tunnel_ && judge_tunnel(shared.matcher(), grants, tunnel_->to) && opaque_) return false;
     if (judged_ == nullptr) return true;
     const Target& target = judged_->target;
-    if (target.kind == Target::Kind::tunnel && judge_tunnel(grants, target.to) && opaque_) return false;
+    if (target.kind == Target::Kind::tunnel && judge_tunnel(shared.matcher(), grants, target.to) && opaque_)
+      return false;
     if (target.kind == Target::Kind::outside) {
-      const auto granted = judge_request(grants, judged_->request, target);
+      const auto granted = judge_request(shared.matcher(), grants, judged_->request, target);
       for (const auto& name : judged_->decision.credentials) {
         if (std::ranges::count(granted, name, &Credential::name) == 0) return false;
       }

@@ -95,7 +95,7 @@ Task<> connect(Connection* connection, std::vector<Address> addresses, std::uint
 Task<> connect_to_proxy(Connection* connection, std::string peer) {
   const Network& network = connection->shared.setup.network;
   const Destination proxy{.to = network.proxy, .trusted = true};
-  const Pin* pin = way_to(proxy, network).pin;
+  const Pin* pin = way_to(connection->shared.matcher(), proxy, network).pin;
   const std::vector<Address> found = co_await resolve(connection, proxy.to.host, pin);
   co_await connect(connection, permitted(found, proxy, pin), proxy.to.port, peer + " by the upstream proxy");
 }
@@ -118,7 +118,7 @@ Task<> ask_for_tunnel(Connection* connection, std::string authority, std::string
 
 Task<bool> dial(Connection* connection, Destination destination, bool may_reuse) {
   Shared& shared = connection->shared;
-  const Way way = way_to(destination, shared.setup.network);
+  const Way way = way_to(shared.matcher(), destination, shared.setup.network);
   const std::string peer = destination.to.text();
   connection->client.require_open();
   connection->upstream_key = peer + (destination.tls ? " tls" : "") + (destination.trusted ? " trusted" : "") +

@@ -176,14 +176,17 @@ Task<> await_content(Channel* channel, Message* message) {
 Task<> forward(Connection* connection, Exchange* exchange) {
   Message& request = exchange->request;
   const Target& target = exchange->target;
-  require_same_host(request, target);
-  Forwarding forwarding{connection, exchange, judge_request(connection->tenant->identity.grants, request, target)};
+  const Matcher& matcher = connection->shared.matcher();
+  require_same_host(matcher, request, target);
+  Forwarding forwarding{connection, exchange,
+                        judge_request(matcher, connection->tenant->identity.grants, request, target)};
   for (const Credential& credential : forwarding.credentials) exchange->decision.credentials.push_back(credential.name);
 
   const Network& network = connection->shared.setup.network;
   const Destination destination{.to = target.to, .tls = target.tls, .raw = asks_for_websocket(request)};
-  const Network* relay = way_to(destination, network).relayed ? &network : nullptr;
-  if (auto secrets = secrets_known_to(target.to, connection->tenant->identity.grants, relay); !secrets.empty()) {
+  const Network* relay = way_to(matcher, destination, network).relayed ? &network : nullptr;
+  if (auto secrets = secrets_known_to(matcher, target.to, connection->tenant->identity.grants, relay);
+      !secrets.empty()) {
     forwarding.masking = std::make_unique<Masking>(std::move(secrets), request);
   }
   std::string start = outgoing_request(request, target, forwarding.credentials, relay,

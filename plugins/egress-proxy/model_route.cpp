@@ -106,8 +106,8 @@ class ModelCall : public Interface {
     exchange_.decision.to = endpoint_.to;
     co_await dial(&connection_, destination, true);
     co_await connection_.record_allowed(&exchange_);
-    const Network* relay = way_to(destination, network).relayed ? &network : nullptr;
-    secrets_ = secrets_known_to(endpoint_.to, caller_.grants, relay);
+    const Network* relay = way_to(connection_.shared.matcher(), destination, network).relayed ? &network : nullptr;
+    secrets_ = secrets_known_to(connection_.shared.matcher(), endpoint_.to, caller_.grants, relay);
     secrets_.push_back(model_.key);
     const std::string head = outgoing_model_head(model_, endpoint_, request, prepared.body.size(), relay);
     try {

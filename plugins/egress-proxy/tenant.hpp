@@ -20,6 +20,7 @@ struct Shared {
   std::map<std::string, double> results;  ///< Requests that the metrics do not have yet.
   bool stopping = false;
 
+  [[nodiscard]] const Matcher& matcher() const { return setup.host.matcher(); }
   [[nodiscard]] Time now() const { return setup.host.now(); }
   /// Logs what a task has thrown, if anything, unless it is an `Error`: those are answered where they arise.
   void log_unexpected(const std::exception_ptr& failure) const;

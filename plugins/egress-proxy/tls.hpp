@@ -7,6 +7,7 @@
 #include <openssl/ssl.h>
 
 #include <sandmoat/egress.hpp>
+#include <sandmoat/rule_helpers.hpp>
 
 namespace sandmoat::egress {
 

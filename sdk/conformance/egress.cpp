@@ -7,7 +7,7 @@
 
 #include "tools.hpp"
 
-// All traffic stays on loopback: a.test and b.test are pinned to a server that the suite runs.
+// All traffic stays on loopback: a.test, b.test and c.test are pinned to a server that the suite runs.
 namespace sandmoat::conformance {
 namespace {
 
@@ -120,9 +120,43 @@ class Keeper : public Gatekeeper, public Issuer {
   std::vector<std::pair<std::string, bool>> decisions_;
 };
 
+// Stands for the matcher of a later release, with three security fixes that no plugin can know of.
+class StricterMatcher : public Matcher {
+ public:
+  explicit StricterMatcher(const Matcher& real) : real_(real) {}
+
+  [[nodiscard]] std::optional<std::string> canonical_host(std::string_view text) const override {
+    return real_.canonical_host(text);
+  }
+  [[nodiscard]] std::optional<HostPort> parse_host_port(std::string_view text) const override {
+    if (text.starts_with("b.test")) return std::nullopt;
+    return real_.parse_host_port(text);
+  }
+  [[nodiscard]] bool host_matches(std::string_view pattern, std::string_view host) const override {
+    return real_.host_matches(pattern, host);
+  }
+  [[nodiscard]] std::optional<std::string> plain_path(std::string_view path) const override {
+    return real_.plain_path(path);
+  }
+  [[nodiscard]] bool path_matches(std::string_view pattern, std::string_view path) const override {
+    return real_.path_matches(pattern, path);
+  }
+  [[nodiscard]] bool covers(const Rule& rule, const HostPort& to) const override {
+    return to.host != "c.test" && real_.covers(rule, to);
+  }
+  [[nodiscard]] bool is_narrowed(const Rule& rule) const override { return real_.is_narrowed(rule); }
+  [[nodiscard]] bool permits(const Rule& rule, const HostPort& to, std::string_view method,
+                             std::string_view path) const override {
+    return to.host != "c.test" && path != "/public/unsafe" && real_.permits(rule, to, method, path);
+  }
+
+ private:
+  const Matcher& real_;
+};
+
 struct Crossing {
   explicit Crossing(Examiner& examiner) : keeper(examiner.host()), gateway(make<Egress>(examiner)) {
-    network.pins = {{"a.test", "127.0.0.1"}, {"b.test", "127.0.0.1"}};
+    network.pins = {{"a.test", "127.0.0.1"}, {"b.test", "127.0.0.1"}, {"c.test", "127.0.0.1"}};
     gateway->start(keeper, keeper, network);
   }
 
@@ -222,6 +256,22 @@ void examine_judgement(Examiner& examiner, Crossing& way, const Grants& only_a) 
   });
 }
 
+void require_use_of_matcher(Examiner& examiner) {
+  const Matcher& real = examiner.host().matcher();
+  const StricterMatcher stricter(real);
+  examiner.set_matcher(stricter);
+  const ScopeGuard restore([&] { examiner.set_matcher(real); });
+  Crossing way(examiner);
+  Grants grants;
+  grants.allow = {way.rule("a.test"), way.rule("b.test"), way.rule("c.test")};
+  grants.allow[0].paths = {"/public/**"};
+  const std::string caller = way.keeper.admit(grants);
+  require(!way.pass(caller, way.request("a.test", "/public/safe")).empty(), "a permitted path was refused");
+  way.refuse(caller, way.request("a.test", "/public/unsafe"));
+  way.refuse(caller, way.request("b.test"));
+  way.refuse(caller, way.request("c.test"));
+}
+
 }  // namespace
 
 void examine_egress(Examiner& examiner) {
@@ -257,6 +307,9 @@ void examine_egress(Examiner& examiner) {
     const std::string caller = keeper.admit(only_a, 2s);
     way->require_closed_by(caller, [&] { keeper.forget(caller); });
   });
+  way.reset();
+  examiner.promise("hosts and paths are judged by the host's matcher, and not by a copy",
+                   [&] { require_use_of_matcher(examiner); });
 }
 
 }  // namespace sandmoat::conformance

@@ -85,7 +85,8 @@ void examine_boundaries(Examiner& examiner, Platform& platform, const Box& box) 
       seen.push_back(other->sandbox);
       require(other->sh("ls /workspace/mine || ls /tmp/mine || ls /home/agent/mine").status != 0, "a volume is shared");
       platform.take_callers();
-      const auto relay = parse_host_port(other->visit.env.at("SANDMOAT_GATEWAY").substr(std::strlen("http://")));
+      const auto relay = examiner.host().matcher().parse_host_port(
+          other->visit.env.at("SANDMOAT_GATEWAY").substr(std::strlen("http://")));
       const auto connection = other->visit.guest->dial(present(relay, "the relay").port, {});
       std::vector<std::string> callers;
       require(eventually([&] { return !(callers = platform.take_callers()).empty(); }), "no connection arrived");

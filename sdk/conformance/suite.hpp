@@ -22,6 +22,8 @@ class Examiner : public Interface {
   virtual bool promise(const std::string& text, const std::function<void()>& test) = 0;
   /// Its state folder is a new one, which is thrown away afterwards.
   virtual Host& host() = 0;
+  /// Has `Host::matcher` give `matcher` from now on. It must outlive the plugins that use it.
+  virtual void set_matcher(const Matcher& matcher) = 0;
   [[nodiscard]] virtual const Descriptor& descriptor() const = 0;
   /// A new instance of the plugin that is being checked.
   virtual std::unique_ptr<Plugin> create() = 0;

@@ -15,6 +15,7 @@
 #include <sandmoat/rules.hpp>
 #include <sandmoat/types.hpp>
 
+#include "core/rules.hpp"
 #include "tests/support/hello.hpp"
 
 namespace {
@@ -177,7 +178,7 @@ int main(int argc, char** argv) try {
   const std::string& mode = arguments.at(0);
   if (mode == "serve") serve();
   const Client client(static_cast<std::uint16_t>(std::stoi(arguments.at(1))),
-                      parse_host_port(arguments.at(2)).value_or(HostPort()));
+                      core::parse_host_port(arguments.at(2)).value_or(HostPort()));
   const double amount = std::stod(arguments.at(3));
   if (mode == "requests") std::cout << client.rate(false, 16, Seconds(amount)) << '\n';
   if (mode == "tunnels") std::cout << client.rate(true, 8, Seconds(amount)) << '\n';

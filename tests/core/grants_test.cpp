@@ -1,5 +1,6 @@
 #include "core/grants.hpp"
 
+#include "core/rules.hpp"
 #include "tests/core/world.hpp"
 
 namespace sandmoat::core {
@@ -34,7 +35,7 @@ TEST(Ceilings, WhatIsWithinOnePermitsNothingThatItDoesNot) {
              {"a.test", 80}, {"a.test", 443}, {"b.a.test", 22}, {"b.a.test", 80}, {"c.b.a.test", 443}}) {
       for (const char* method : {"GET", "PUT", "POST"}) {
         for (const char* path : {"/a/b", "/a/b/c", "/ab", "/c", "/c/b", "/a/../c"}) {
-          row.push_back(rule.permits(to, method, path));
+          row.push_back(core::permits(rule, to, method, path));
         }
       }
     }

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "core/gate.hpp"
+#include "core/rules.hpp"
 #include "core/runs.hpp"
 #include "sql/store.hpp"
 #include "tests/support/helpers.hpp"
@@ -106,6 +107,7 @@ class Node : public Host, public Runtime, public Workloads, public Executor {
   [[nodiscard]] std::string helper_dir() const override { return ""; }
   [[nodiscard]] bool accepted(const std::string& /*mode*/) const override { return false; }
   [[nodiscard]] bool sandboxes_are_remote() const override { return false; }
+  [[nodiscard]] const Matcher& matcher() const override { return core::matcher(); }
   void post(Job job, const std::string& /*project*/, std::function<void()> task) override {
     if (!stuck.contains(job)) tasks.push_back(std::move(task));
   }

@@ -9,6 +9,7 @@
 
 #include "core/grants.hpp"
 #include "core/json.hpp"
+#include "core/rules.hpp"
 #include "egress-proxy/judge/hello.hpp"
 #include "egress-proxy/judge/meter.hpp"
 #include "egress-proxy/judge/model_request.hpp"
@@ -39,14 +40,14 @@ bool accepts(const std::function<void()>& step) {
 }
 
 bool host(std::string_view bytes) {
-  const HostPort read = parse_host_port(bytes).value_or(HostPort());
+  const HostPort read = core::parse_host_port(bytes).value_or(HostPort());
   if (read.host.empty()) return false;
-  PROMISE(parse_host_port(read.text()) == read);
+  PROMISE(core::parse_host_port(read.text()) == read);
   PROMISE(read.host.find_first_not_of(is_address(read.host) ? "0123456789abcdef.:[]"
                                                             : "abcdefghijklmnopqrstuvwxyz0123456789-_.") == npos);
   in_addr address{};
   PROMISE(is_address(read.host) || ::inet_aton(read.host.c_str(), &address) == 0);
-  PROMISE(!host_matches("*.a.test", read.host) || lower(bytes).find(".a.test") != npos);
+  PROMISE(!core::host_matches("*.a.test", read.host) || lower(bytes).find(".a.test") != npos);
   return true;
 }
 
@@ -56,15 +57,15 @@ bool rule(std::string_view bytes) {
   PROMISE(host::read_rules(host::Field(rules_as<Json>(rules), {})) == rules);
   for (const Rule& one : rules) {
     PROMISE(core::is_within(one, {one}));
-    PROMISE(!one.covers({"a.com", 443}) || one.host == "a.com");
-    PROMISE(one.paths.empty() || !one.permits_path("/a/../b"));
+    PROMISE(!core::covers(one, {"a.com", 443}) || one.host == "a.com");
+    PROMISE(one.paths.empty() || !core::permits_path(one, "/a/../b"));
   }
   return true;
 }
 
 // A pattern, a space, and a path.
 bool path(std::string_view bytes) {
-  const std::string_view pattern = bytes.substr(0, std::min(bytes.find(' '), max_path_pattern));
+  const std::string_view pattern = bytes.substr(0, std::min(bytes.find(' '), core::max_path_pattern));
   const std::string_view text = bytes.substr(std::min(pattern.size() + 1, bytes.size()), 256);
   // The textbook table: whether the pattern so far matches each beginning of the text.
   std::vector<bool> row(text.size() + 1);
@@ -78,9 +79,10 @@ bool path(std::string_view bytes) {
     }
     row = next;
   }
-  PROMISE(path_matches(pattern, text) == row.back());
-  if (Rule{.paths = {"/public/**"}}.permits_path(text)) {
-    PROMISE(std::filesystem::path(plain_path(text).value_or("")).lexically_normal().string().starts_with("/public/"));
+  PROMISE(core::path_matches(pattern, text) == row.back());
+  if (core::permits_path({.paths = {"/public/**"}}, text)) {
+    PROMISE(
+        std::filesystem::path(core::plain_path(text).value_or("")).lexically_normal().string().starts_with("/public/"));
   }
   return row.back();
 }
@@ -117,9 +119,9 @@ bool request(std::string_view bytes) {
   egress::Target target;
   std::vector<Credential> credentials;
   const auto judge = [&] {
-    target = read_target(asked.message, nullptr);
-    require_same_host(asked.message, target);
-    credentials = judge_request(grants, asked.message, target);
+    target = egress::read_target(core::matcher(), asked.message, nullptr);
+    require_same_host(core::matcher(), asked.message, target);
+    credentials = judge_request(core::matcher(), grants, asked.message, target);
   };
   if (!asked.whole || !accepts(judge) || target.kind != egress::Target::Kind::outside) return false;
 
@@ -131,7 +133,7 @@ bool request(std::string_view bytes) {
   if (!got.whole) return true;
   PROMISE(got.used == sent.size() && got.body == asked.body);
   PROMISE(got.message.method == asked.message.method && got.message.target == target.path + target.query);
-  PROMISE(parse_host_port(got.message.value("host")).value_or(HostPort()).host == target.to.host);
+  PROMISE(core::parse_host_port(got.message.value("host")).value_or(HostPort()).host == target.to.host);
   PROMISE(credentials.empty() || (target.tls && target.to.host == "a.test" && got.message.count("x-key") == 1));
   PROMISE(target.to.host != "b.test" || (got.message.method == "GET" && target.path.starts_with("/public/")));
   return true;
@@ -162,10 +164,11 @@ bool masked_frames(std::string_view bytes) {
 
 bool hello(std::string_view bytes) {
   std::string name;
-  if (!accepts([&] { name = egress::read_server_name(bytes).value_or(""); }) || name.empty()) return false;
-  PROMISE(canonical_host(name) == name);
-  PROMISE(egress::read_server_name(bytes.substr(0, bytes.size() / 2)).value_or(name) == name);
-  PROMISE(egress::read_server_name(std::string(bytes) + test::client_hello("other.test")) == name);
+  if (!accepts([&] { name = egress::read_server_name(core::matcher(), bytes).value_or(""); }) || name.empty())
+    return false;
+  PROMISE(core::canonical_host(name) == name);
+  PROMISE(egress::read_server_name(core::matcher(), bytes.substr(0, bytes.size() / 2)).value_or(name) == name);
+  PROMISE(egress::read_server_name(core::matcher(), std::string(bytes) + test::client_hello("other.test")) == name);
   return true;
 }
 

@@ -1,3 +1,4 @@
+#include "core/rules.hpp"
 #include "egress-proxy/judge/addresses.hpp"
 #include "egress-proxy/judge/audit.hpp"
 #include "egress-proxy/judge/hello.hpp"
@@ -56,10 +57,10 @@ TEST(Addresses, EachRangeEndsWhereItShould) {
 TEST(Hello, ANameIsKnownOnlyWhenTheHelloIsWhole) {
   const std::string hello = test::client_hello("A.test");
   for (std::size_t size = 0; size < hello.size(); ++size) {
-    EXPECT_EQ(read_server_name(hello.substr(0, size)), std::nullopt);
+    EXPECT_EQ(read_server_name(core::matcher(), hello.substr(0, size)), std::nullopt);
   }
-  EXPECT_EQ(read_server_name(hello), "a.test");
-  EXPECT_THAT(failure_of([] { read_server_name(test::client_hello({"a.test\0b", 8})); }),
+  EXPECT_EQ(read_server_name(core::matcher(), hello), "a.test");
+  EXPECT_THAT(failure_of([] { read_server_name(core::matcher(), test::client_hello({"a.test\0b", 8})); }),
               StartsWith("invalid_request"));
 }
 

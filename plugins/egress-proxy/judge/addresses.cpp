@@ -61,13 +61,15 @@ bool Address::is_public() const {
          std::ranges::none_of(special, [&](const Range& range) { return range.holds(judged); });
 }
 
-Way way_to(const Destination& destination, const Network& network) {
+Way way_to(const Matcher& matcher, const Destination& destination, const Network& network) {
   const std::string& host = destination.to.host;
-  const auto pin = std::ranges::find_if(network.pins, [&](const Pin& one) { return host_matches(one.host, host); });
+  const auto pin =
+      std::ranges::find_if(network.pins, [&](const Pin& one) { return matcher.host_matches(one.host, host); });
   if (pin != network.pins.end()) return {.pin = &*pin};
   if (network.proxy.host.empty() || host == "localhost" || host.ends_with(".localhost") ||
       (is_address(host) && !Address::parse(unbracketed(host)).is_public()) ||
-      std::ranges::any_of(network.no_proxy, [&](const std::string& pattern) { return host_matches(pattern, host); })) {
+      std::ranges::any_of(network.no_proxy,
+                          [&](const std::string& pattern) { return matcher.host_matches(pattern, host); })) {
     return {};
   }
   const bool by_name = destination.trusted || network.proxy_resolves;

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include <sandmoat/egress.hpp>
+#include <sandmoat/rule_helpers.hpp>
 
 /// Which addresses may be dialled, and by which way.
 namespace sandmoat::egress {
@@ -36,7 +37,7 @@ struct Way {
   bool relayed = false;  ///< The proxy takes the requests themselves, and no CONNECT.
 };
 
-Way way_to(const Destination& destination, const Network& network);
+Way way_to(const Matcher& matcher, const Destination& destination, const Network& network);
 
 /// Those of `found` that may be dialled, at most two of each family. Throws `private_address` if there is none.
 std::vector<Address> permitted(const std::vector<Address>& found, const Destination& destination, const Pin* pin);

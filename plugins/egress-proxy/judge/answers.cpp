@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include <sandmoat/grants.hpp>
+#include <sandmoat/rule_helpers.hpp>
 #include <sandmoat/time.hpp>
 
 #include "message.hpp"

@@ -1,7 +1,6 @@
 #include "hello.hpp"
 
 #include <sandmoat/error.hpp>
-#include <sandmoat/rules.hpp>
 #include <sandmoat/types.hpp>
 
 namespace sandmoat::egress {
@@ -34,7 +33,7 @@ struct Cursor {
   Cursor vector(std::size_t width) { return {take(number(width))}; }
 };
 
-std::string server_name_in(Cursor message) {
+std::string server_name_in(const Matcher& matcher, Cursor message) {
   require(message.number(1) == 1);  // client_hello
   Cursor hello = message.vector(3);
   require(message.rest.empty());
@@ -52,7 +51,7 @@ std::string server_name_in(Cursor message) {
     if (!is_server_name) continue;
     Cursor names = extension.vector(2);
     require(name.empty() && extension.rest.empty() && names.number(1) == 0);  // host_name
-    name = canonical_host(names.vector(2).rest).value_or("");
+    name = matcher.canonical_host(names.vector(2).rest).value_or("");
     require(!name.empty() && names.rest.empty());
   }
   return name;
@@ -61,7 +60,7 @@ std::string server_name_in(Cursor message) {
 }  // namespace
 
 // A hello may be split over any number of records, which is a known way past filters that read only the first.
-std::optional<std::string> read_server_name(std::string_view bytes) {
+std::optional<std::string> read_server_name(const Matcher& matcher, std::string_view bytes) {
   std::string message;
   Cursor records{bytes};
   for (std::size_t count = 1; records.rest.size() >= record_header; ++count) {
@@ -72,7 +71,7 @@ std::optional<std::string> read_server_name(std::string_view bytes) {
     message += records.take(size);
     if (message.size() < message_header) continue;
     if (message.size() >= message_header + Cursor{std::string_view(message).substr(1)}.number(3)) {
-      return server_name_in({message});
+      return server_name_in(matcher, {message});
     }
   }
   return std::nullopt;

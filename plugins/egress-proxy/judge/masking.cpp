@@ -14,10 +14,12 @@ constexpr auto other_codings =
 
 }  // namespace
 
-std::vector<std::string> secrets_known_to(const HostPort& server, const Grants& grants, const Network* relay) {
+std::vector<std::string> secrets_known_to(const Matcher& matcher, const HostPort& server, const Grants& grants,
+                                          const Network* relay) {
   std::vector<std::string> secrets;
   for (const Credential& credential : grants.credentials) {
-    if (std::ranges::none_of(credential.hosts, [&](const Rule& rule) { return rule.covers(server); })) continue;
+    if (std::ranges::none_of(credential.hosts, [&](const Rule& rule) { return matcher.covers(rule, server); }))
+      continue;
     for (const std::string& secret : credential.secrets) {
       secrets.push_back(secret);
       // A secret that is too short to search for alone can still be found as part of the whole header value.

@@ -1,5 +1,6 @@
 #include "model_request.hpp"
 
+#include <charconv>
 #include <map>
 
 #include <nlohmann/json.hpp>

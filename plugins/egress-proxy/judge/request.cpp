@@ -12,35 +12,36 @@ constexpr auto overriding_fields =
 
 Error malformed(const std::string& problem) { return {code::invalid, "the request " + problem}; }
 
-HostPort read_authority(std::string_view text, std::uint16_t usual_port) {
-  HostPort to = parse_host_port(text).value_or(HostPort());
+HostPort read_authority(const Matcher& matcher, std::string_view text, std::uint16_t usual_port) {
+  HostPort to = matcher.parse_host_port(text).value_or(HostPort());
   if (to.port == 0) to.port = usual_port;
   if (to.host.empty() || to.port == 0) throw malformed("names no valid host and port");
   return to;
 }
 
 // Takes `scheme://authority` from the front of `text`.
-Target take_origin(std::string_view& text) {
+Target take_origin(const Matcher& matcher, std::string_view& text) {
   Target target{.kind = Target::Kind::outside, .tls = equal_in_any_case(text.substr(0, 8), "https://")};
   if (!target.tls && !equal_in_any_case(text.substr(0, 7), "http://")) throw malformed("names no http or https URL");
   text.remove_prefix(target.tls ? 8 : 7);
   const std::string_view authority = text.substr(0, text.find_first_of("/?"));
-  target.to = read_authority(authority, target.tls ? 443 : 80);
+  target.to = read_authority(matcher, authority, target.tls ? 443 : 80);
   text.remove_prefix(authority.size());
   return target;
 }
 
-bool any_covers(const std::vector<Rule>& rules, const HostPort& to) {
-  return std::ranges::any_of(rules, [&](const Rule& rule) { return rule.covers(to); });
+bool any_covers(const Matcher& matcher, const std::vector<Rule>& rules, const HostPort& to) {
+  return std::ranges::any_of(rules, [&](const Rule& rule) { return matcher.covers(rule, to); });
 }
 
-bool has_credential(const Grants& grants, const HostPort& to) {
+bool has_credential(const Matcher& matcher, const Grants& grants, const HostPort& to) {
   return std::ranges::any_of(grants.credentials,
-                             [&](const Credential& credential) { return any_covers(credential.hosts, to); });
+                             [&](const Credential& credential) { return any_covers(matcher, credential.hosts, to); });
 }
 
-bool is_open(const Grants& grants, const HostPort& to) {
-  return std::ranges::any_of(grants.allow, [&](const Rule& rule) { return rule.covers(to) && !rule.is_narrowed(); });
+bool is_open(const Matcher& matcher, const Grants& grants, const HostPort& to) {
+  return std::ranges::any_of(grants.allow,
+                             [&](const Rule& rule) { return matcher.covers(rule, to) && !matcher.is_narrowed(rule); });
 }
 
 void refuse_overrides(const Message& request) {
@@ -67,7 +68,7 @@ void append_overrides(std::string& head, const Overrides& overrides) {
 
 }  // namespace
 
-Target read_target(const Message& request, const Target* tunnel) {
+Target read_target(const Matcher& matcher, const Message& request, const Target* tunnel) {
   if (request.method.size() > 32 ||
       request.method.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ-") != std::string_view::npos) {
     throw malformed("has a method that is not a word in capitals");
@@ -75,14 +76,14 @@ Target read_target(const Message& request, const Target* tunnel) {
   std::string_view text = request.target;
   if (request.method == "CONNECT") {
     if (tunnel != nullptr || !request.done()) throw malformed("is a CONNECT within a tunnel, or with a body");
-    return {.kind = Target::Kind::tunnel, .to = read_authority(text, 0)};
+    return {.kind = Target::Kind::tunnel, .to = read_authority(matcher, text, 0)};
   }
   if (!request.http10 && request.count("host") == 0) throw malformed("has no Host");
   if (text.find('#') != std::string_view::npos) throw malformed("has a fragment in its URL");
 
   Target target;
   if (!text.starts_with('/')) {
-    target = take_origin(text);
+    target = take_origin(matcher, text);
     if (tunnel != nullptr && (target.to != tunnel->to || target.tls != tunnel->tls)) {
       throw Error(reason::host_mismatch,
                   "a tunnel to " + tunnel->to.text() + " cannot carry a request for another origin");
@@ -96,9 +97,9 @@ Target read_target(const Message& request, const Target* tunnel) {
   return target;
 }
 
-void require_same_host(const Message& request, const Target& target) {
+void require_same_host(const Matcher& matcher, const Message& request, const Target& target) {
   if (request.count("host") == 0) return;
-  if (read_authority(request.value("host"), target.to.port) != target.to) {
+  if (read_authority(matcher, request.value("host"), target.to.port) != target.to) {
     throw Error(reason::host_mismatch, "a request to " + target.to.text() + " cannot name another Host");
   }
 }
@@ -109,18 +110,20 @@ bool asks_for_websocket(const Message& request) {
          equal_in_any_case(request.value("upgrade"), "websocket");
 }
 
-bool judge_tunnel(const Grants& grants, const HostPort& to) {
-  if (has_credential(grants, to)) return true;
-  if (!any_covers(grants.allow, to)) throw Error(reason::not_allowed, to.text() + " is not on this run's allow-list");
-  return !is_open(grants, to);
+bool judge_tunnel(const Matcher& matcher, const Grants& grants, const HostPort& to) {
+  if (has_credential(matcher, grants, to)) return true;
+  if (!any_covers(matcher, grants.allow, to))
+    throw Error(reason::not_allowed, to.text() + " is not on this run's allow-list");
+  return !is_open(matcher, grants, to);
 }
 
-std::vector<Credential> judge_request(const Grants& grants, const Message& request, const Target& target) {
-  if (!judge_tunnel(grants, target.to)) return {};
+std::vector<Credential> judge_request(const Matcher& matcher, const Grants& grants, const Message& request,
+                                      const Target& target) {
+  if (!judge_tunnel(matcher, grants, target.to)) return {};
   refuse_overrides(request);
   const auto permits = [&](const std::vector<Rule>& rules) {
-    return std::ranges::any_of(rules,
-                               [&](const Rule& rule) { return rule.permits(target.to, request.method, target.path); });
+    return std::ranges::any_of(
+        rules, [&](const Rule& rule) { return matcher.permits(rule, target.to, request.method, target.path); });
   };
   std::vector<Credential> applied;
   std::string withheld;
@@ -138,8 +141,9 @@ std::vector<Credential> judge_request(const Grants& grants, const Message& reque
     throw Error(reason::plain_http, "the credential " + withheld + " goes to " + target.to.text() +
                                         " only over https, unless it is configured with `plain_http`");
   }
-  throw Error(reason::outside_rule, "no entry for " + target.to.text() + " permits this method and path" +
-                                        (plain_path(target.path) ? "" : ", and no path rule takes an ambiguous path"));
+  throw Error(reason::outside_rule,
+              "no entry for " + target.to.text() + " permits this method and path" +
+                  (matcher.plain_path(target.path) ? "" : ", and no path rule takes an ambiguous path"));
 }
 
 std::string start_request(std::string_view method, const Target& target, const Network* relay) {

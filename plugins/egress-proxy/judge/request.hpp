@@ -25,18 +25,19 @@ struct Target {
 using Overrides = std::vector<std::pair<std::string, std::string>>;
 
 /// `tunnel` is that of the CONNECT in which the request came, if any.
-Target read_target(const Message& request, const Target* tunnel);
+Target read_target(const Matcher& matcher, const Message& request, const Target* tunnel);
 
 /// Refuses a request whose Host names another host than it is bound for.
-void require_same_host(const Message& request, const Target& target);
+void require_same_host(const Matcher& matcher, const Message& request, const Target& target);
 
 bool asks_for_websocket(const Message& request);
 
 /// Refuses a host that nothing covers. Otherwise says whether the gateway must see the requests in the tunnel.
-bool judge_tunnel(const Grants& grants, const HostPort& to);
+bool judge_tunnel(const Matcher& matcher, const Grants& grants, const HostPort& to);
 
 /// Refuses a request that nothing permits. Otherwise returns the credentials that go on it.
-std::vector<Credential> judge_request(const Grants& grants, const Message& request, const Target& target);
+std::vector<Credential> judge_request(const Matcher& matcher, const Grants& grants, const Message& request,
+                                      const Target& target);
 
 /// A request's line and Host. With a `relay`, they are as that proxy takes them.
 std::string start_request(std::string_view method, const Target& target, const Network* relay);

@@ -12,6 +12,8 @@
 
 #include <sandmoat/error.hpp>
 #include <sandmoat/http_helpers.hpp>
+#include <sandmoat/rule_helpers.hpp>
+#include <sandmoat/rules.hpp>
 #include <sandmoat/scope_guard.hpp>
 #include <sandmoat/types.hpp>
 
@@ -65,6 +67,8 @@ class Host : public Clock {
   [[nodiscard]] virtual bool accepted(const std::string& mode) const = 0;
   /// Whether the runtime has the capability "remote". A sandbox's `Files` must then stay under 900 KiB in all.
   [[nodiscard]] virtual bool sandboxes_are_remote() const = 0;
+  /// The server's own matching of hosts and paths. It lasts as long as the host.
+  [[nodiscard]] virtual const Matcher& matcher() const = 0;
 
   /// The path of a part: a file or folder of the plugin's code that its build lists with `sandmoat_add_parts`. If the
   /// plugin is pinned, this throws unless the part is as it was built. So ask again just before each use.

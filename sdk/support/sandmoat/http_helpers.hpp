@@ -2,6 +2,7 @@
 
 #include <sandmoat/http.hpp>
 #include <sandmoat/streams.hpp>
+#include <sandmoat/text.hpp>
 
 /// Reading requests and URLs, and making responses.
 namespace sandmoat {

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <arpa/inet.h>
+
+#include <sandmoat/rules.hpp>
+
+/// Helpers for hosts that are already canonical, and for showing rules. Whatever judges a request is in `Matcher`.
+namespace sandmoat {
+
+/// Whether a canonical host is an address, and not a name.
+inline bool is_address(const std::string& host) {
+  in_addr address{};
+  return host.starts_with('[') || ::inet_pton(AF_INET, host.c_str(), &address) == 1;
+}
+
+/// A canonical host as the system's functions take it.
+inline std::string unbracketed(const std::string& host) {
+  return host.starts_with('[') ? host.substr(1, host.size() - 2) : host;
+}
+
+/// An allow-list as replies and events show it, in the caller's own JSON type.
+template <class Json>
+Json rules_as(const std::vector<Rule>& rules) {
+  Json entries = Json::array();
+  for (const Rule& rule : rules) {
+    Json& entry = entries.emplace_back();
+    entry["host"] = HostPort{rule.host, rule.port}.text();
+    if (!rule.methods.empty()) entry["methods"] = rule.methods;
+    if (!rule.paths.empty()) entry["paths"] = rule.paths;
+  }
+  return entries;
+}
+
+}  // namespace sandmoat
