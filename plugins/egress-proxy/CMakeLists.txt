@@ -9,7 +9,7 @@ add_library(egress_judge STATIC judge/addresses.cpp judge/answers.cpp judge/audi
                                 judge/model_request.cpp judge/range.cpp judge/request.cpp judge/service.cpp
                                 judge/websocket.cpp)
 target_include_directories(egress_judge PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/..)
-target_link_libraries(egress_judge PUBLIC Sandmoat::sdk masking nlohmann_json::nlohmann_json
+target_link_libraries(egress_judge PUBLIC Sandmoat::sdk nlohmann_json::nlohmann_json
                                    PRIVATE Boost::headers ZLIB::ZLIB)
 
 add_library(gateway MODULE async.cpp channel.cpp connection.cpp dialer.cpp forward.cpp gateway.cpp

@@ -1,6 +1,6 @@
 #include "filter.hpp"
 
-#include "masking/mask.hpp"
+#include <sandmoat/secret_mask.hpp>
 
 namespace sandmoat::mcp {
 namespace {

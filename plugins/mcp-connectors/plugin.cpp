@@ -6,7 +6,7 @@
 #include <sandmoat/text.hpp>
 
 #include "filter.hpp"
-#include "masking/mask.hpp"
+#include <sandmoat/secret_mask.hpp>
 
 namespace sandmoat::mcp {
 namespace {

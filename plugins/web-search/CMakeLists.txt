@@ -1,3 +1,3 @@
 sandmoat_add_plugin(web-search plugin.cpp)
 target_include_directories(web-search PRIVATE ${PROJECT_SOURCE_DIR}/plugins)
-target_link_libraries(web-search PRIVATE masking nlohmann_json::nlohmann_json)
+target_link_libraries(web-search PRIVATE nlohmann_json::nlohmann_json)

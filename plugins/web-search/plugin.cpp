@@ -4,7 +4,7 @@
 #include <sandmoat/json.hpp>
 #include <sandmoat/service.hpp>
 
-#include "masking/mask.hpp"
+#include <sandmoat/secret_mask.hpp>
 
 namespace sandmoat::search {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "masking/mask.hpp"
+#include <sandmoat/secret_mask.hpp>
 
 struct z_stream_s;
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <deque>
 
-#include "masking/mask.hpp"
+#include <sandmoat/secret_mask.hpp>
 
 namespace sandmoat::egress {
 

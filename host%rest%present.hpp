@@ -1,1 +1,0 @@
-/tmp/w/owners/host%rest%present.hpp

@@ -1,1 +1,0 @@
-/tmp/w/owners/host%server%front.cpp
