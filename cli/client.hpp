@@ -11,8 +11,6 @@
 
 namespace sandmoat::cli {
 
-using host::cli::EmbeddedHost;
-
 /// Which host a command talks to when neither `--server` nor SANDMOAT_URL names one.
 enum class Reach : std::uint8_t {
   embedded,  ///< A host in the command's own process.

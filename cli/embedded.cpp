@@ -6,21 +6,22 @@
 #include "host/rest/api.hpp"
 #include "host/server/front.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 struct EmbeddedHost::Parts {
-  explicit Parts(const Config& config) : engine(config) {}
-  Engine engine;
-  Front front{engine};
-  Api api{front.api_parts()};
-  RequestHandler handler = std::bind_front(&Api::handle_as, &api, Caller{"uid:" + std::to_string(::getuid())});
+  explicit Parts(const host::Config& config) : engine(config) {}
+  host::Engine engine;
+  host::Front front{engine};
+  host::Api api{front.api_parts()};
+  host::RequestHandler handler =
+      std::bind_front(&host::Api::handle_as, &api, host::Caller{"uid:" + std::to_string(::getuid())});
 };
 
-EmbeddedHost::EmbeddedHost(const Config& config) : parts_(std::make_unique<Parts>(config)) {}
+EmbeddedHost::EmbeddedHost(const host::Config& config) : parts_(std::make_unique<Parts>(config)) {}
 
 EmbeddedHost::~EmbeddedHost() = default;
 
-HttpResponse EmbeddedHost::handle(const HttpRequest& request) { return call_blocking(parts_->handler, request); }
+HttpResponse EmbeddedHost::handle(const HttpRequest& request) { return host::call_blocking(parts_->handler, request); }
 
 void EmbeddedHost::recover_runs() { parts_->engine.settle(); }
 
@@ -31,4 +32,4 @@ void EmbeddedHost::fetch_image(const std::string& template_name, const std::stop
   parts_->engine.runtime().fetch(base->second.image, say, stop);
 }
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

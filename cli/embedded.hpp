@@ -6,13 +6,13 @@
 #include "host/config/config.hpp"
 #include "host/net/http.hpp"
 
-namespace sandmoat::host::cli {
+namespace sandmoat::cli {
 
 /// A host inside the command's own process, for commands that run without a server. It is reached through the same
 /// API as a server is, but with no socket between.
 class EmbeddedHost : public Interface {
  public:
-  explicit EmbeddedHost(const Config& config);
+  explicit EmbeddedHost(const host::Config& config);
   ~EmbeddedHost() override;
 
   /// Answers a request of the API, on behalf of the user who runs the command.
@@ -27,4 +27,4 @@ class EmbeddedHost : public Interface {
   std::unique_ptr<Parts> parts_;
 };
 
-}  // namespace sandmoat::host::cli
+}  // namespace sandmoat::cli

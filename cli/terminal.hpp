@@ -43,7 +43,3 @@ struct TerminalSize {
 TerminalSize terminal_size();
 
 }  // namespace sandmoat::cli
-
-namespace sandmoat::host::cli {
-using sandmoat::cli::say;
-}  // namespace sandmoat::host::cli

@@ -23,6 +23,12 @@ struct Lease {
 /// A refusal is an `Error` with the code `forbidden`, whose message names the check.
 class Broker {
  public:
+  struct Parts {
+    Host& host;
+    Runtime& runtime;
+    Store& store;
+    const CurrentPolicy& policy;
+  };
   explicit Broker(const Parts& parts) : parts_(parts) {}
 
   /// Records a pending epoch for the run's sandbox, and returns its bootstrap value.
@@ -34,7 +40,7 @@ class Broker {
   std::string project_of(const std::string& source, const std::string& bootstrap);
 
  private:
-  const Parts& parts_;
+  Parts parts_;
 };
 
 }  // namespace sandmoat::core

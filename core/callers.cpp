@@ -28,7 +28,8 @@ std::optional<Identity> Callers::identify(const std::string& address, const std:
   lock.unlock();
 
   std::optional<Identity> identity;
-  const bool answered = parts_.attempt("identifying " + address, [&] { identity = look_up(address, key, asked); });
+  const bool answered =
+      attempt(parts_.host, "identifying " + address, [&] { identity = look_up(address, key, asked); });
   lock.lock();
   if (auto earlier = cache_.extract(entry); earlier && !answered) identity = std::move(earlier.mapped());
   if (asked >= next_sweep_) {

@@ -14,6 +14,11 @@ namespace sandmoat::core {
 /// Says who a sandbox is, by its address or its scoped key, through a short cache. Only a yes is cached.
 class Callers {
  public:
+  struct Parts {
+    Host& host;
+    Store& store;
+    const CurrentPolicy& policy;
+  };
   using Listener = std::function<void(const std::string& run)>;
   /// `on_denial` is told of each run that this host stops honouring, and `on_change` of each whose grants it changes.
   Callers(const Parts& parts, Listener on_denial, Listener on_change)
@@ -34,7 +39,7 @@ class Callers {
  private:
   std::optional<Identity> look_up(const std::string& address, const std::string& key, Time now);
 
-  const Parts& parts_;
+  Parts parts_;
   Listener on_denial_;
   Listener on_change_;
   std::mutex mutex_;

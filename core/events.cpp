@@ -60,6 +60,14 @@ struct document::Members<PoolStateEntered> {
 template <class T, class... Options>
 concept OneOf = (std::same_as<T, Options> || ...);
 
+template <OneOf<ProjectCreated, ProjectUpdated> T>
+struct document::Members<T> {
+  static void of(const auto& event, const auto& member) {
+    const Json shown = event.present(event.project);
+    for (const auto& item : shown.items()) member(item.key().c_str(), item.value());
+  }
+};
+
 template <OneOf<ProjectDeleted, KeyRevoked> T>
 struct document::Members<T> {
   static void of(const auto& event, const auto& member) { member("id", event.id); }

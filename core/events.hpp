@@ -44,6 +44,21 @@ struct PoolStateEntered {
   std::string reason;  ///< Why it was deleted, if it was.
 };
 
+/// Gives a project the form that the API shows, which its events have too.
+using ProjectPresenter = nlohmann::ordered_json (*)(const Project& project);
+
+struct ProjectCreated {
+  static constexpr std::string_view type = "project.created";
+  Project project;
+  ProjectPresenter present;
+};
+
+struct ProjectUpdated {
+  static constexpr std::string_view type = "project.updated";
+  Project project;
+  ProjectPresenter present;
+};
+
 struct ProjectDeleted {
   static constexpr std::string_view type = "project.deleted";
   std::string id;
@@ -79,8 +94,9 @@ struct ConfigReloaded {
   static constexpr std::string_view type = "config.reloaded";
 };
 
-using CoreEvent = std::variant<StateEntered, RunUpdated, RunTakenOver, ClaimRejected, PoolStateEntered, ProjectDeleted,
-                               KeyCreated, KeyRevoked, EgressAllowed, EgressDenied, TokensSpent, ConfigReloaded>;
+using CoreEvent = std::variant<StateEntered, RunUpdated, RunTakenOver, ClaimRejected, PoolStateEntered, ProjectCreated,
+                               ProjectUpdated, ProjectDeleted, KeyCreated, KeyRevoked, EgressAllowed, EgressDenied,
+                               TokensSpent, ConfigReloaded>;
 
 Note note_of(const CoreEvent& event, std::string actor = host_actor);
 

@@ -2,32 +2,16 @@
 
 #include <sandmoat/grants.hpp>
 
-#include "core/json.hpp"
+#include "core/events.hpp"
 
 namespace sandmoat::core {
 namespace {
 
 Time today(const Clock& clock) { return std::chrono::floor<std::chrono::days>(clock.now()); }
 
-Note note_of(const Decision& decision, const std::string& run) {
-  Json data = Json::object();
-  const auto put = [&](const char* name, const auto& value) {
-    if (!value.empty()) data[name] = value;
-  };
-  put("host", decision.to.host);
-  if (decision.to.port != 0) data["port"] = decision.to.port;
-  put("method", decision.method);
-  put("path", decision.path);
-  put("credentials", decision.credentials);
-  put("model", decision.model);
-  put("service", decision.service);
-  put("action", decision.action);
-  put("reason", decision.reason);
-  put("detail", decision.detail);
-  data["count"] = decision.count;
-  Note note(decision.allowed ? "egress.allowed" : "egress.denied", data, run);
-  note.event.host = decision.to.host;
-  return note;
+CoreEvent event_of(const Decision& decision) {
+  if (decision.allowed) return EgressAllowed{decision};
+  return EgressDenied{decision};
 }
 
 }  // namespace
@@ -35,7 +19,7 @@ Note note_of(const Decision& decision, const std::string& run) {
 void Gate::record(const Identity& caller, const std::vector<Decision>& decisions) {
   std::vector<Note> notes;
   notes.reserve(decisions.size());
-  for (const Decision& decision : decisions) notes.push_back(note_of(decision, caller.run));
+  for (const Decision& decision : decisions) notes.push_back(note_of(event_of(decision), caller.run));
   parts_.journal.record(caller.project, caller.run, std::move(notes), [&](std::span<Event> events) {
     parts_.store.runs().append(events);
     return true;
@@ -69,7 +53,7 @@ HttpResponse Gate::serve(const Identity& caller, const HttpRequest& request, con
 }
 
 std::vector<Gate::Budget> Gate::budgets(const Identity& caller) {
-  if (!catch_up()) throw Error(code::unavailable, "the store cannot count tokens");
+  if (!catch_up(account_of(caller.project))) throw Error(code::unavailable, "the store cannot count tokens");
   const auto record = parts_.store.runs().find(caller.run);
   if (!record) throw no_such_run(caller.run);
   projects_.require_not_replaced(caller.project, caller.run);
@@ -93,7 +77,7 @@ std::optional<std::int64_t> Gate::tokens_left(const Identity& caller) {
 // The reservations are read before the spending. A call that ends between the two reads is then counted twice, which
 // is safe. In the other order it would be missed.
 bool Gate::reserve(const Identity& caller, std::int64_t tokens) {
-  const std::scoped_lock one_at_a_time(reserving_);
+  const std::scoped_lock one_at_a_time(account_of(caller.project).reserving);
   std::unique_lock lock(reserved_mutex_);
   const std::int64_t by_run = reserved_by_run_.contains(caller.run) ? reserved_by_run_.at(caller.run) : 0;
   const std::int64_t by_project =
@@ -117,24 +101,36 @@ void Gate::release(const Identity& caller, std::int64_t tokens) {
   if ((reserved_by_project_[caller.project] -= tokens) == 0) reserved_by_project_.erase(caller.project);
 }
 
+Gate::Account& Gate::account_of(const std::string& project) {
+  const std::scoped_lock lock(accounts_mutex_);
+  return accounts_[project];
+}
+
 void Gate::spend(const Identity& caller, const Spending& spending) {
-  const Json data{{"model", spending.model},
-                  {"input_tokens", spending.tokens.input},
-                  {"output_tokens", spending.tokens.output},
-                  {"estimated", spending.estimated}};
+  Account& account = account_of(caller.project);
   {
-    const std::scoped_lock lock(mutex_);
-    uncounted_.push_back({caller.project, caller.run, spending.tokens, Note("usage", data, caller.run)});
+    const std::scoped_lock lock(account.counting);
+    account.uncounted.push_back(
+        {caller.project, caller.run, spending.tokens, note_of(TokensSpent{spending}, caller.run)});
   }
-  catch_up();
+  catch_up(account);
+}
+
+void Gate::catch_up() {
+  std::unique_lock lock(accounts_mutex_);
+  for (auto& [project, account] : accounts_) {
+    lock.unlock();
+    if (!catch_up(account)) return;
+    lock.lock();
+  }
 }
 
 // A write whose answer was lost is repeated with the same note, by whose id the store counts it only once.
-bool Gate::catch_up() {
-  const std::scoped_lock lock(mutex_);
-  return parts_.attempt("counting tokens", [&] {
-    for (; !uncounted_.empty(); uncounted_.pop_front()) {
-      const UncountedSpending& spending = uncounted_.front();
+bool Gate::catch_up(Account& account) {
+  const std::scoped_lock lock(account.counting);
+  return attempt(parts_.host, "counting tokens", [&] {
+    for (; !account.uncounted.empty(); account.uncounted.pop_front()) {
+      const UncountedSpending& spending = account.uncounted.front();
       parts_.journal.record(spending.project, spending.run, {spending.note}, [&](std::span<Event> events) {
         parts_.store.runs().spend(spending.project, spending.run, today(parts_.host), spending.tokens, events);
         return true;

@@ -13,6 +13,12 @@ namespace sandmoat::core {
 /// what it decided.
 class Gate : public Gatekeeper {
  public:
+  struct Parts {
+    Host& host;
+    Store& store;
+    Journal& journal;
+    const CurrentPolicy& policy;
+  };
   Gate(const Parts& parts, Callers& callers, Projects& projects, const Services& services)
       : parts_(parts), callers_(callers), projects_(projects), services_(services) {}
 
@@ -27,8 +33,8 @@ class Gate : public Gatekeeper {
   std::string service_at(const std::string& path) override;
   HttpResponse serve(const Identity& caller, const HttpRequest& request, const Recorder& record) override;
 
-  /// Stores the spending that the store could not take earlier. False if it still cannot.
-  bool catch_up();
+  /// Stores the spending that the store could not take earlier.
+  void catch_up();
 
  private:
   struct UncountedSpending {
@@ -44,15 +50,23 @@ class Gate : public Gatekeeper {
     bool shared = false;  // By the project's runs.
   };
 
+  // Each project has its own, so that a write which is stuck holds up no other project's calls to models.
+  struct Account {
+    std::mutex counting;  // Held while `uncounted` is being stored.
+    std::deque<UncountedSpending> uncounted;
+    std::mutex reserving;  // Held from the reading of a budget until the reservation is made.
+  };
+
+  Account& account_of(const std::string& project);
+  bool catch_up(Account& account);
   std::vector<Budget> budgets(const Identity& caller);
 
-  const Parts& parts_;
+  Parts parts_;
   Callers& callers_;
   Projects& projects_;
   const Services& services_;
-  std::mutex mutex_;
-  std::deque<UncountedSpending> uncounted_;
-  std::mutex reserving_;
+  std::mutex accounts_mutex_;
+  std::map<std::string, Account> accounts_;  // None is ever removed.
   std::mutex reserved_mutex_;
   std::map<std::string, std::int64_t> reserved_by_run_;
   std::map<std::string, std::int64_t> reserved_by_project_;

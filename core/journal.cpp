@@ -110,20 +110,6 @@ bool Journal::await_stored(const Ticket& ticket, Duration limit, const std::stop
   return ticket->outcome == Outcome::stored;
 }
 
-void Journal::when_stored(const Ticket& ticket, std::function<void()> notify) {
-  const std::scoped_lock lock(mutex_);
-  if (ticket && ticket->outcome == Outcome::waiting) {
-    ticket->waiters.push_back(std::move(notify));
-  } else {
-    notify();
-  }
-}
-
-bool Journal::is_stored(const Ticket& ticket) {
-  const std::scoped_lock lock(mutex_);
-  return ticket && ticket->outcome == Outcome::stored;
-}
-
 void Journal::tick() {
   const std::scoped_lock lock(mutex_);
   for (const auto& [run, backlog] : backlogs_) {
@@ -206,7 +192,6 @@ void Journal::shorten(const std::string& run, Backlog& backlog, std::size_t coun
     deferred_bytes_ -= event.data.size();
     ticket->outcome = outcome;
     ticket->settled.notify_all();
-    for (const auto& notify : std::exchange(ticket->waiters, {})) notify();
     backlog.events.pop_front();
   }
   if (count > 0 && backlog.events.empty()) backlogs_.erase(run);

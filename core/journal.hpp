@@ -68,11 +68,6 @@ class Journal {
   Ticket defer(const std::string& project, const std::string& run, Note note);
   /// Waits for at most `limit` until a deferred event is stored. Returns whether it is.
   bool await_stored(const Ticket& ticket, Duration limit, const std::stop_token& stop = {});
-  /// Calls `notify` once, as soon as a deferred event is stored or dropped. That may be within this call. `notify` is
-  /// called with a mutex held, so it may only wake a task.
-  void when_stored(const Ticket& ticket, std::function<void()> notify);
-  /// Whether a deferred event is stored by now. It does not block.
-  bool is_stored(const Ticket& ticket);
   /// Tries again to store the backlogs that the store has refused. It does not block.
   void tick();
   /// How many events the backlogs hold.
@@ -83,7 +78,6 @@ class Journal {
   struct Receipt {
     Outcome outcome = Outcome::waiting;
     std::condition_variable_any settled;
-    std::vector<std::function<void()>> waiters;
   };
   struct Deferred {
     Event event;

@@ -80,18 +80,4 @@ class Workloads : public Interface {
   virtual void leave(const std::string& sandbox) = 0;
 };
 
-/// What the broker, the gate and the projects work with.
-struct Parts {
-  Host& host;
-  Runtime& runtime;
-  Store& store;
-  Journal& journal;
-  Executor& executor;
-  const CurrentPolicy& policy;
-
-  bool attempt(const std::string& subject, const std::function<void()>& step) const {
-    return core::attempt(host, subject, step);
-  }
-};
-
 }  // namespace sandmoat::core

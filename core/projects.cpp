@@ -147,15 +147,15 @@ void Projects::create(const Project& project, const std::string& actor) {
   }
   // A project of this name that was taken out of the configuration was never deleted, and may have left keys.
   if (!erase(project.id, "", actor)) throw Error(taken);
-  if (!swap(to_record(project), "", {Note("project.created", present_(project), actor)})) throw Error(taken);
+  if (!swap(to_record(project), "", {note_of(ProjectCreated{project, present_}, actor)})) throw Error(taken);
 }
 
 bool Projects::erase(const std::string& id, const std::string& expected, const std::string& actor) {
   std::vector<Note> notes;
   for (const KeyRecord& key : parts_.store.projects().keys(id)) {
-    notes.emplace_back("key.revoked", Json{{"id", key.id}}, actor);
+    notes.push_back(note_of(KeyRevoked{key.id}, actor));
   }
-  if (!expected.empty()) notes.emplace_back("project.deleted", Json{{"id", id}}, actor);
+  if (!expected.empty()) notes.push_back(note_of(ProjectDeleted{id}, actor));
   return swap({id, ""}, expected, std::move(notes));
 }
 
@@ -174,7 +174,7 @@ Project Projects::update(const std::string& id, const std::function<void(Project
     Project project = from_document(id, before);
     change(project);
     check_service_bounds(project, *parts_.policy.get());
-    if (swap(to_record(project), before, {Note("project.updated", present_(project), actor)})) return project;
+    if (swap(to_record(project), before, {note_of(ProjectUpdated{project, present_}, actor)})) return project;
   }
 }
 
@@ -224,11 +224,10 @@ Projects::NewKey Projects::create_key(const std::string& project, const std::str
   }
   NewKey key{.secret = random_secret("smk_")};
   key.record = {random_name("key-"), project, name, sha256_hex(key.secret), now, expires_at};
-  parts_.journal.record(project, "", {Note("key.created", {{"id", key.record.id}, {"name", name}}, actor)},
-                        [&](std::span<Event> events) {
-                          parts_.store.projects().add_key(key.record, events);
-                          return true;
-                        });
+  parts_.journal.record(project, "", {note_of(KeyCreated{key.record.id, name}, actor)}, [&](std::span<Event> events) {
+    parts_.store.projects().add_key(key.record, events);
+    return true;
+  });
   return key;
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/events.hpp"
 #include "core/ports.hpp"
 #include "core/revocations.hpp"
 
@@ -16,13 +17,18 @@ nlohmann::ordered_json project_as_json(const Project& project);
 /// The projects of the configuration and of the store, and their keys. Each change is an event.
 class Projects {
  public:
+  struct Parts {
+    Host& host;
+    Store& store;
+    Journal& journal;
+    Executor& executor;
+    const CurrentPolicy& policy;
+  };
   static constexpr std::int64_t max_projects = 10'000;
   static constexpr std::size_t max_keys = 1000;
 
-  /// Makes the data of the events that show a project.
-  using Presenter = nlohmann::ordered_json (*)(const Project& project);
-
-  explicit Projects(const Parts& parts, Presenter present = project_as_json) : parts_(parts), present_(present) {}
+  explicit Projects(const Parts& parts, ProjectPresenter present = project_as_json)
+      : parts_(parts), present_(present) {}
 
   std::optional<Project> find(const std::string& id);
   /// Throws `not_found`.
@@ -64,9 +70,9 @@ class Projects {
   std::string stored_document(const std::string& id);
   bool swap(const ProjectRecord& project, const std::string& expected, std::vector<Note> notes);
 
-  const Parts& parts_;
-  Presenter present_;
-  Revocations revocations_{parts_};
+  Parts parts_;
+  ProjectPresenter present_;
+  Revocations revocations_{{parts_.store, parts_.journal, parts_.executor, parts_.policy}};
 };
 
 }  // namespace sandmoat::core

@@ -1,6 +1,6 @@
 #include "core/revocations.hpp"
 
-#include "core/json.hpp"
+#include "core/events.hpp"
 
 namespace sandmoat::core {
 namespace {
@@ -15,9 +15,9 @@ Error no_such_key(const std::string& project, const std::string& id) {
 }  // namespace
 
 bool Revocations::remove(const Name& name, const std::string& actor) {
-  return parts_.journal.record(
-      name.first, "", {Note("key.revoked", {{"id", name.second}}, actor)},
-      [&](std::span<Event> events) { return parts_.store.projects().remove_key(name.first, name.second, events); });
+  return parts_.journal.record(name.first, "", {note_of(KeyRevoked{name.second}, actor)}, [&](std::span<Event> events) {
+    return parts_.store.projects().remove_key(name.first, name.second, events);
+  });
 }
 
 void Revocations::revoke(const std::string& project, const std::string& id, const std::string& actor) {

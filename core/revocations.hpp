@@ -14,6 +14,12 @@ namespace sandmoat::core {
 /// keeps trying to store the revocation.
 class Revocations {
  public:
+  struct Parts {
+    Store& store;
+    Journal& journal;
+    Executor& executor;
+    const CurrentPolicy& policy;
+  };
   static constexpr std::size_t max_waiting = 10'000;
 
   explicit Revocations(const Parts& parts) : parts_(parts) {}
@@ -39,7 +45,7 @@ class Revocations {
   /// Makes one try for a revocation that the caller has set to `writing`. False if the store failed.
   bool store(const Name& name, const std::shared_ptr<Revocation>& revocation);
 
-  const Parts& parts_;
+  Parts parts_;
   std::mutex mutex_;
   std::condition_variable changed_;
   // One that is stored stays until a caller has been told so.

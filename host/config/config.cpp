@@ -231,11 +231,6 @@ std::optional<Endpoint> parse_endpoint(const std::string& text) {
   return Endpoint{host, static_cast<std::uint16_t>(*port)};
 }
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 Config load_config(const Overrides& overrides, Role role) {
   Config config{.file = find_file(overrides)};
   const Field root = read_document(config.file);

@@ -10,6 +10,7 @@
 
 #include "core/admission.hpp"
 #include "host/config/configured_plugin.hpp"
+#include "host/input/environment.hpp"
 #include "host/pki/identity.hpp"
 
 namespace sandmoat::host {
@@ -98,8 +99,5 @@ std::vector<std::string> needing_restart(const Config& running, const Config& fr
 
 /// The configured admin keys alone, without loading a plugin.
 std::vector<std::string> configured_admin_keys(const Overrides& overrides);
-
-/// The value of an environment variable, or empty.
-std::string variable(const char* name);
 
 }  // namespace sandmoat::host

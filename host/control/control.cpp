@@ -33,7 +33,6 @@ Administration Control::administration(const Caller& caller) const {
 }
 
 std::pair<RunHandle, core::Run> Control::create_run(const Caller& caller, core::RunRequest request) const {
-  if (request.project.empty()) request.project = caller.is_admin() ? core::default_name : caller.project;
   require_own_project(caller, request.project);
   request.actor = caller.actor;
   std::optional<core::Run> earlier = request.id.empty() ? std::nullopt : parts_.runs.find(request.id);

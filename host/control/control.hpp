@@ -21,7 +21,7 @@ class Control {
   [[nodiscard]] Administration administration(const Caller& caller) const;
 
   /// Admits and stores the run, which then starts in the background. A request with the `id` of an earlier one gives
-  /// that one's run. One that names no project is for the caller's own.
+  /// that one's run.
   [[nodiscard]] std::pair<RunHandle, core::Run> create_run(const Caller& caller, core::RunRequest request) const;
 
   // In these two, only an administrator may leave the project out of the query.

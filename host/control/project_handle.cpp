@@ -1,7 +1,7 @@
 #include "host/control/project_handle.hpp"
 
 #include "host/control/parts.hpp"
-#include "host/input/grants.hpp"
+#include "host/input/short_routes.hpp"
 
 namespace sandmoat::host {
 namespace {

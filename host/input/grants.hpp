@@ -3,24 +3,17 @@
 #include "core/json.hpp"
 #include "core/policy.hpp"
 #include "host/input/field.hpp"
+#include "host/input/short_routes.hpp"
 
 /// How people spell the grants of services. `grants` is the general spelling. The drive, web search and connectors
 /// also have short routes and keys of their own, which are known here and not in the core.
 namespace sandmoat::host {
-
-/// Each is also the capability that puts a plugin there.
-inline constexpr const char* drive_route = "drive";
-inline constexpr const char* search_route = "search";
-inline constexpr const char* connectors_route = "connectors";
 
 /// For `Policy::short_routes`.
 const std::map<std::string, core::GrantWording>& short_routes();
 
 /// The route of the service that people call `name`.
 std::string route_named(const std::string& name);
-
-/// For the whole drive, or for as much of it as a ceiling then permits.
-ServiceGrant drive_grant(bool may_write);
 
 /// Reads `drive`, `connectors`, `search`, `services` and `grants`, of a run or a template.
 ServiceGrants read_service_request(const Field& table);

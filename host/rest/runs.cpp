@@ -17,7 +17,7 @@ core::RunRequest read_request(const Call& call) {
       call.body({"project", "task", "agent", "template", "env", "labels", "allow", "credentials", "model", "drive",
                  "connectors", "search", "services", "grants", "tools", "max_tokens", "limits"});
   return {.id = call.new_run,
-          .project = body["project"].name().value_or(""),
+          .project = body["project"].name().value_or(call.caller.is_admin() ? core::default_name : call.caller.project),
           .template_name = body["template"].name().value_or(core::default_name),
           .task = body["task"].text(1024).value_or(""),
           .agent = body["agent"].text(1024).value_or(""),

@@ -8,7 +8,7 @@
 #include <sandmoat/scope_guard.hpp>
 
 #include "core/services.hpp"
-#include "host/config/config.hpp"
+#include "host/input/environment.hpp"
 #include "host/input/text.hpp"
 #include "host/install/install.hpp"
 #include "host/install/private_file.hpp"

@@ -114,12 +114,12 @@ class Engine : private RuntimeListener {
   core::Journal journal_;
   Workloads workloads_;
   core::Sandboxes sandboxes_{*runtime_, workloads_};
-  core::Parts parts_{host_, *runtime_, *store_, journal_, tasks_, policy_};
-  core::Projects projects_{parts_, present};
-  core::Broker broker_{parts_};
-  core::Callers callers_{parts_, [this](const std::string& run) { exits_.revoked(run); },
+  core::Projects projects_{{host_, *store_, journal_, tasks_, policy_}, present};
+  core::Broker broker_{{host_, *runtime_, *store_, policy_}};
+  core::Callers callers_{{host_, *store_, policy_},
+                         [this](const std::string& run) { exits_.revoked(run); },
                          [this](const std::string& run) { exits_.changed(run); }};
-  core::Gate gate_{parts_, callers_, projects_, services()};
+  core::Gate gate_{{host_, *store_, journal_, policy_}, callers_, projects_, services()};
   core::Pool pool_{{id_, host_, *runtime_, *store_, journal_, workloads_, tasks_, policy_, sandboxes_, projects_}};
   core::Runs runs_{{id_, host_, *runtime_, *store_, journal_, workloads_, tasks_, policy_, sandboxes_, projects_,
                     broker_, callers_, pool_}};

@@ -61,7 +61,7 @@ class UpstreamLauncher : public Launcher {
 
   void explain_absence(const std::string& space, const std::string& name) override {
     const auto sandbox = client_.get(sandboxes_in(space) + "/" + name);
-    if (sandbox) judge(*sandbox);
+    if (sandbox) throw_if_failed(*sandbox);
   }
 
   Json root_of(const Json& pod) override {

@@ -3,10 +3,10 @@
 #include <openssl/crypto.h>
 
 #include <sandmoat/digest.hpp>
+#include <sandmoat/secret_mask.hpp>
 #include <sandmoat/text.hpp>
 
 #include "filter.hpp"
-#include <sandmoat/secret_mask.hpp>
 
 namespace sandmoat::mcp {
 namespace {

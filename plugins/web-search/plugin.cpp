@@ -2,9 +2,8 @@
 #include <mutex>
 
 #include <sandmoat/json.hpp>
-#include <sandmoat/service.hpp>
-
 #include <sandmoat/secret_mask.hpp>
+#include <sandmoat/service.hpp>
 
 namespace sandmoat::search {
 namespace {

@@ -94,19 +94,15 @@ TEST_F(Waiting, ACallerIsWokenWhenAnotherHostTakesARunThatWaitsForItsAddress) {
   EXPECT_THAT(outcome(id), testing::StartsWith("conflict"));
 }
 
-TEST_F(Waiting, ACallerIsWokenWhenItsOwnEventIsStored) {
+TEST_F(Waiting, ADeferredEventCountsAsStoredOnlyOnceTheStoreHasIt) {
   const std::string id = node.start_run();
   world.fail_once("write");
   const auto ticket = node.journal.defer(default_name, id, work());
-  node.journal.when_stored(ticket, [this] { ++woken; });
   world.pass();
-  EXPECT_EQ(woken, 0);
-  EXPECT_FALSE(node.journal.is_stored(ticket));
+  EXPECT_FALSE(node.journal.await_stored(ticket, {}));
   world.pass(1s);
-  EXPECT_EQ(woken, 1);
-  EXPECT_TRUE(node.journal.is_stored(ticket));
-  node.journal.when_stored(nullptr, [this] { ++woken; });
-  EXPECT_EQ(woken, 2);
+  EXPECT_TRUE(node.journal.await_stored(ticket, {}));
+  EXPECT_FALSE(node.journal.await_stored(nullptr, {}));
 }
 
 TEST(Jobs, APooledSandboxWhosePluginThrowsAnythingIsReplaced) {

@@ -153,13 +153,13 @@ class Node : public Host, public Runtime, public Workloads, public Executor {
   sql::SqlStore store;
   Journal journal{store.runs(), *this, *this, [](const Event& /*event*/) {}};
   Sandboxes sandboxes{*this, *this};
-  Parts parts{*this, *this, store, journal, *this, world.policy};
-  Projects projects{parts};
-  Broker broker{parts};
-  Callers callers{parts, [this](const std::string& run) { denied.push_back(run); },
+  Projects projects{{*this, store, journal, *this, world.policy}};
+  Broker broker{{*this, *this, store, world.policy}};
+  Callers callers{{*this, store, world.policy},
+                  [this](const std::string& run) { denied.push_back(run); },
                   [this](const std::string& run) { changed.push_back(run); }};
   Services services;
-  Gate gate{parts, callers, projects, services};
+  Gate gate{{*this, store, journal, world.policy}, callers, projects, services};
   Pool pool{{host_id, *this, *this, store, journal, *this, *this, world.policy, sandboxes, projects}};
   Runs runs{
       {host_id, *this, *this, store, journal, *this, *this, world.policy, sandboxes, projects, broker, callers, pool}};

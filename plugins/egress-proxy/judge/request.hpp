@@ -1,8 +1,8 @@
 #pragma once
 
 #include <sandmoat/egress.hpp>
-
 #include <sandmoat/secret_mask.hpp>
+
 #include "message.hpp"
 
 /// Where a request is bound, whether it may go there, and the heads that are sent on. A refusal is an `Error`.
