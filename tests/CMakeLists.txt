@@ -22,6 +22,8 @@ add_unit_tests(plugins drive_text egress_judge k8s_objects local_runtime_machine
 add_unit_tests(protocol authority guest_output sandmoat_config)
 add_unit_tests(stores sqlite_database)
 add_unit_tests(async sandmoat_async)
+add_unit_tests(control sandmoat_host)
+add_dependencies(unit-control sqlite-store)
 
 target_link_options(unit-core PRIVATE -Wl,--wrap=getrandom)
 # The linker keeps the first copy of each template that it meets, and the simulation needs fast ones.
@@ -48,7 +50,7 @@ endforeach()
 target_compile_definitions(other_library PRIVATE _GLIBCXX_USE_CXX11_ABI=0)
 target_compile_definitions(no_descriptor PRIVATE sandmoat_plugin=something_else)
 
-sandmoat_add_static_helper(load bench/load.cpp)
+sandmoat_add_static_helper(load bench/load.cpp ../core/rules.cpp)
 target_include_directories(load PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(load PRIVATE -O2)
 set_target_properties(load PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
