@@ -1,14 +1,14 @@
 // A sandbox can often choose what a server sends, and can see what is held back and how long a search takes. If either
 // depended on how much of a guess is right, it could learn a secret byte by byte. So only a secret's first few bytes,
 // its lead, are compared one at a time. The rest is judged in blocks that are too long to guess.
-#include <sandmoat/secret_mask.hpp>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstdint>
 #include <cstring>
 #include <optional>
+
+#include <sandmoat/secret_mask.hpp>
 
 namespace sandmoat {
 namespace {

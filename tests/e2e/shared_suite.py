@@ -9,6 +9,7 @@ LOCAL_ONLY = {
         test_vm test_retention test_store_faults test_stalled_store test_project_reuse test_recorded_secrets
         test_store_scale test_drive_faults test_instances test_wrappers test_plugin_checksums test_package_sdk
         test_grants
+        test_fair_shares test_include_check test_connections test_passing test_log_lines test_drive_project
         test_an_admin_key_file_reads_like_any_other_secret
         test_a_slow_handshake_does_not_skip_the_check_of_the_name
         test_a_turn_whose_harness_throws_has_its_text_so_far
@@ -47,6 +48,7 @@ LOCAL_ONLY = {
         test_long_work_shows_progress_on_a_terminal_only
     """,
     "Kubernetes has no process limit for a Pod": """
+        test_limit_reports
         test_the_process_limit_bites
         test_the_guest_answers_when_no_process_can_start
     """,
@@ -88,7 +90,7 @@ LOCAL_ONLY = {
 }
 # These count what the host has, and other tests have used the chart's before.
 NEED_A_NEW_HOST = """
-    test_projects test_drive test_drive_losses test_reconnecting
+    test_projects test_drive test_drive_losses test_reconnecting test_clean_cuts
     test_lists_are_filtered_and_paged
     test_a_bad_request_names_its_cause_and_makes_no_run
     test_the_life_of_a_run

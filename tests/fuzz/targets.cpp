@@ -377,7 +377,8 @@ const std::vector<Target>& targets() {
         "data: {\"result\":{\"capabilities\":{\"tools\":1},\"a\":\"s3cret-value\"}}\r\r"}},
       {"api-request",
        api_request,
-       {"PUT /v1/a?b HTTP/1.1\r\nHost: a\r\nContent-Length: 11\r\nA: b\r\nA: c\r\n\r\nhello thereGET / HTTP/1.0\r\n\r\n",
+       {"PUT /v1/a?b HTTP/1.1\r\nHost: a\r\nContent-Length: 11\r\nA: b\r\nA: c\r\n\r\nhello thereGET / "
+        "HTTP/1.0\r\n\r\n",
         "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n5;a=b\r\nhello\r\n6\r\n there\r\n0\r\nA: b\r\n\r\n"}},
       {"websocket",
        websocket,
