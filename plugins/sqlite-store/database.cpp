@@ -51,10 +51,8 @@ void SqliteDatabase::open(Session& session) const {
   auto connection = std::make_unique<SqliteConnection>(path_);
   sqlite3* handle = connection->handle();
   ::sqlite3_busy_handler(handle, retry_when_busy, &session.give_up_at);
-  // A checkpoint waits for the disk twice, which would double the time of a short `sandmoat run`. So the log stays
-  // when the last host leaves, and is kept short instead, since the next host has to read all of it.
+  // A checkpoint at the end would double the time of a short `sandmoat run`. See `keep_log_short`.
   ::sqlite3_db_config(handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);
-  ::sqlite3_wal_autocheckpoint(handle, 256);
   session.file = ::sqlite3_db_filename(handle, "main");
   session.connection = std::move(connection);
 }
@@ -74,7 +72,10 @@ void SqliteDatabase::save_lost_log(const Session& session, const std::vector<std
   }
 }
 
-SqliteDatabase::~SqliteDatabase() { save_lost_log(writer_, files_.lost()); }
+SqliteDatabase::~SqliteDatabase() {
+  first_checkpoint_ = {};
+  save_lost_log(writer_, files_.lost());
+}
 
 void SqliteDatabase::require_in_place(Session& session, Duration trusted) {
   const auto now = steady_clock::now();
@@ -131,7 +132,9 @@ std::unique_ptr<SqliteDatabase::Session> SqliteDatabase::take_reader(steady_cloc
 void SqliteDatabase::read(const Work& work) {
   const auto since = steady_clock::now();
   if (reads_++ < reads_on_writer) {
-    if (const std::unique_lock guard(writer_mutex_, std::try_to_lock); guard) return use(writer_, since, work);
+    // ThreadSanitizer understands a timed lock only on the system clock.
+    const auto soon = std::chrono::system_clock::now() + std::chrono::milliseconds(2);
+    if (const std::unique_lock guard(writer_mutex_, soon); guard) return use(writer_, since, work);
   }
   auto reader = take_reader(since + timeout_);
   const ScopeGuard give_back([&] {
@@ -157,7 +160,30 @@ void SqliteDatabase::enable_wal(sql::Connection& connection) {
   };
   const std::unique_ptr<const Fd, decltype(release)> held(&locks_, release);
   connection.execute("PRAGMA journal_mode = WAL");
+  const auto note_length = [](void* pages, sqlite3* /*handle*/, const char* /*database*/, int length) {
+    *static_cast<int*>(pages) = length;
+    return SQLITE_OK;
+  };
+  ::sqlite3_wal_hook(writer_.connection->handle(), note_length, &log_pages_);  // This replaces automatic checkpoints.
   wal_enabled_ = true;
+}
+
+// The log stays when the last host leaves, and the next host has to read all of it. A checkpoint shortens it, but waits
+// for the disk. A command's first write is followed by the start of its sandbox, so that is when it costs least.
+// If one fails, the log still has the pages, and a later one tries again.
+void SqliteDatabase::keep_log_short() {
+  const auto checkpoint = [this] { ::sqlite3_wal_checkpoint(writer_.connection->handle(), "main"); };
+  const int pages = std::exchange(log_pages_, 0);
+  if (pages == 0) return;
+  const bool first = !std::exchange(has_written_, true);
+  if (first && pages >= 200) {
+    first_checkpoint_ = std::jthread([this, checkpoint] {
+      const std::scoped_lock guard(writer_mutex_);
+      checkpoint();
+    });
+  } else if (pages >= 400) {
+    checkpoint();
+  }
 }
 
 void SqliteDatabase::write(const sql::WriteOptions& options, const Work& work) {
@@ -180,6 +206,7 @@ void SqliteDatabase::write(const sql::WriteOptions& options, const Work& work) {
     }
     require_in_place(writer_, in_place_for);  // The files may have gone while this write waited.
   });
+  keep_log_short();
 }
 
 bool SqliteDatabase::has_table(sql::Connection& connection, const std::string& name) {

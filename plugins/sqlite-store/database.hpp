@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include <sandmoat/descriptors.hpp>
@@ -48,6 +49,7 @@ class SqliteDatabase : public sql::Database {
   /// last `trusted`.
   void require_in_place(Session& session, Duration trusted);
   void enable_wal(sql::Connection& connection);
+  void keep_log_short();
 
   std::string path_;
   bool sync_;
@@ -57,9 +59,12 @@ class SqliteDatabase : public sql::Database {
   std::atomic<off_t> known_size_ = 0;
   std::atomic<Steady::time_point> in_place_at_ = Steady::time_point::min();
 
-  std::mutex writer_mutex_;
+  std::timed_mutex writer_mutex_;
   Session writer_;
   bool wal_enabled_ = false;
+  int log_pages_ = 0;  // After the last commit.
+  bool has_written_ = false;
+  std::jthread first_checkpoint_;
 
   std::atomic<std::int64_t> reads_ = 0;
   std::mutex readers_mutex_;
