@@ -3,25 +3,47 @@
 #include <sys/epoll.h>
 #include <sys/resource.h>
 
+#include <algorithm>
+
 #include <sandmoat/system_error.hpp>
 
 namespace sandmoat::host::http {
 namespace {
 
-// Each may hold 64 KiB, and needs no key for that.
-constexpr std::size_t max_slow_heads = 1024;
+// For each kind of stalled connection.
+constexpr std::size_t max_stalled = 1024;
+// However few descriptors there are, clients' pools may keep this many connections open.
+constexpr std::size_t min_idle_allowance = 256;
 constexpr Duration room_retry_interval = std::chrono::milliseconds(20);
 
-// Adds `connection` at the end of `list`, or removes it. One that is there already keeps its place.
-void set_membership(std::list<Connection*>& list, std::optional<std::list<Connection*>::iterator>& place,
-                    Connection* connection, bool member) {
-  if (member && !place) place = list.insert(list.end(), connection);
-  if (member || !place) return;
-  list.erase(*place);
-  place.reset();
+std::size_t descriptor_limit() {
+  rlimit files{};
+  checked(::getrlimit(RLIMIT_NOFILE, &files), "getrlimit");
+  return files.rlim_cur;
+}
+
+bool is_idle(Connection::Phase phase) {
+  return phase != Connection::Phase::busy && phase != Connection::Phase::dropped;
 }
 
 }  // namespace
+
+StalledConnections::Place StalledConnections::add(Connection& connection) {
+  const auto peer = count_by_peer_.try_emplace(connection.socket()->peer_network(), 0).first;
+  const auto place = entries_.insert(entries_.end(), {&connection, peer});
+  ++peer->second;
+  return place;
+}
+
+void StalledConnections::remove(Place place) {
+  if (--place->peer->second == 0) count_by_peer_.erase(place->peer);
+  entries_.erase(place);
+}
+
+Connection* StalledConnections::excess() const {
+  if (entries_.size() <= max_stalled) return nullptr;
+  return std::ranges::max_element(entries_, {}, [](const Entry& entry) { return entry.peer->second; })->connection;
+}
 
 LoopTask::LoopTask(Loop& loop, const std::function<Task<>(std::stop_token)>& make) {
   loop.post([this, &loop, make] {
@@ -44,11 +66,10 @@ std::shared_ptr<ConnectionTable> ConnectionTable::shared() {
 }
 
 // An eighth of the descriptors is left for the store, the sandboxes and the gateway.
-std::size_t ConnectionTable::allowed_connections() {
-  rlimit files{};
-  checked(::getrlimit(RLIMIT_NOFILE, &files), "getrlimit");
-  return files.rlim_cur - files.rlim_cur / 8;
-}
+std::size_t ConnectionTable::allowed_connections() { return descriptor_limit() - descriptor_limit() / 8; }
+
+// Idle connections need no key, so they must not take the descriptors that calls need to reach sandboxes and the store.
+std::size_t ConnectionTable::allowed_idle_connections() { return std::max(descriptor_limit() / 4, min_idle_allowance); }
 
 Fd ConnectionTable::new_epoll() { return Fd(checked(::epoll_create1(EPOLL_CLOEXEC), "epoll")); }
 
@@ -87,16 +108,30 @@ Connection::~Connection() {
   table_.closed_.notify_all();
 }
 
+StalledConnections* Connection::stalled_group() const {
+  if (phase_ == Phase::handshake) return &table_.handshakes_;
+  if (phase_ == Phase::slow_head) return &table_.slow_heads_;
+  if (phase_ == Phase::unread_answer) return &table_.unread_answers_;
+  return nullptr;
+}
+
 // NOLINTBEGIN(misc-no-recursion): dropping another connection drops no third one.
 void Connection::set_phase(Phase phase) {
-  if (phase_ == Phase::dropped) return;
+  if (phase_ == Phase::dropped || phase_ == phase) return;
+  if (StalledConnections* group = stalled_group()) group->remove(among_stalled_);
+  if (is_idle(phase_) && !is_idle(phase)) table_.idle_.erase(among_idle_);
+  if (!is_idle(phase_) && is_idle(phase)) among_idle_ = table_.idle_.insert(table_.idle_.end(), this);
   phase_ = phase;
-  set_membership(table_.idle_, among_idle_, this, phase == Phase::idle || phase == Phase::slow_head);
-  set_membership(table_.slow_heads_, among_slow_heads_, this, phase == Phase::slow_head);
-  if (table_.slow_heads_.size() > max_slow_heads) table_.slow_heads_.front()->drop();
+  if (StalledConnections* group = stalled_group()) {
+    among_stalled_ = group->add(*this);
+    if (Connection* excess = group->excess()) excess->drop();
+  }
+  if (table_.idle_.size() > table_.max_idle_) table_.idle_.front()->drop();
 }
 
 void Connection::drop() {
+  // After an orderly close, the kernel would keep the full buffer and go on trying to send it.
+  if (phase_ == Phase::unread_answer) socket_->reset_on_close();
   set_phase(Phase::dropped);
   socket_->shut_down();
   on_hang_up();

@@ -31,16 +31,20 @@ Framing framing_of(const Response& response, const Head& request) {
   return request.is_http_1_1 ? Framing::chunks : Framing::end_of_connection;
 }
 
+// An answer to HEAD may give a length and have no body.
+std::uint64_t content_length(const Response& response, const Head& request) {
+  if (response.length && (response.body || request.method == "HEAD")) return *response.length;
+  return response.text.size();
+}
+
 // Takes the response's headers, which a stream would otherwise keep for as long as it lasts.
-std::string response_head(Response& response, Framing framing, bool keep_alive) {
+std::string response_head(Response& response, const Head& request, Framing framing, bool keep_alive) {
   Headers headers = std::exchange(response.headers, {});
   for (const char* ours : {"connection", "content-length", "date", "transfer-encoding"}) headers.erase(ours);
   headers["Connection"] = keep_alive ? "Keep-Alive" : "Close";
   headers["Date"] = Poco::DateTimeFormatter::format(Poco::Timestamp(), Poco::DateTimeFormat::HTTP_FORMAT);
   if (framing == Framing::chunks) headers["Transfer-Encoding"] = "chunked";
-  if (framing == Framing::length) {
-    headers["Content-Length"] = std::to_string(response.body ? response.length.value_or(0) : response.text.size());
-  }
+  if (framing == Framing::length) headers["Content-Length"] = std::to_string(content_length(response, request));
   const std::string& reason =
       Poco::Net::HTTPResponse::getReasonForStatus(static_cast<Poco::Net::HTTPResponse::HTTPStatus>(response.status));
   return format_head("HTTP/1.1 " + std::to_string(response.status) + " " + reason, headers);
@@ -68,7 +72,7 @@ class Conversation {
         head_timeout_(std::min(server.idle, max_head_time)) {}
 
   Task<> run() {
-    if (server_.tls != nullptr) co_await socket_.start_tls(server_session(server_.tls), head_timeout_);
+    if (server_.tls != nullptr) co_await shake_hands();
     for (Duration silence = head_timeout_;; silence = server_.idle) {
       if (unread_.empty()) unread_ = co_await socket_.read(silence);
       if (unread_.empty()) co_return;
@@ -78,6 +82,25 @@ class Conversation {
   }
 
  private:
+  // OpenSSL's memory is taken only when the client has sent something.
+  Task<> shake_hands() {
+    const Deadline deadline(head_timeout_);
+    const bool has_begun = co_await until_ready(socket_.descriptor(), Direction::read, deadline.left());
+    if (!has_begun) throw TimedOut();
+    connection_.set_phase(Connection::Phase::handshake);
+    co_await socket_.start_tls(server_session(server_.tls), deadline.left());
+    connection_.set_phase(Connection::Phase::idle);
+  }
+
+  // Sends what a client may have asked for without a key. The connection counts as stalled only if the socket's buffer
+  // is full, which these short texts do not bring about for a client that reads its answers.
+  Task<> send_text(std::string_view text) {
+    const Connection::Phase before = connection_.phase();
+    const std::function<void()> on_wait = [this] { connection_.set_phase(Connection::Phase::unread_answer); };
+    co_await socket_.write(text, server_.idle, on_wait);
+    connection_.set_phase(before);
+  }
+
   // Reads and answers one request. Returns whether another may follow.
   Task<bool> exchange() {
     IncomingBody upload(connection_.socket(), Parser(Parser::Expect::request, std::exchange(unread_, {})),
@@ -130,7 +153,7 @@ class Conversation {
   // The handler gets the head's target and headers.
   Task<Response> call_handler(Head* head, IncomingBody* upload, std::stop_token stop) {
     const bool waits_for_consent = head->is_http_1_1 && lower(value_of(head->headers, "expect")) == "100-continue";
-    if (waits_for_consent) co_await socket_.write("HTTP/1.1 100 Continue\r\n\r\n", server_.idle);
+    if (waits_for_consent) co_await send_text("HTTP/1.1 100 Continue\r\n\r\n");
     Request request;
     request.method = head->method;
     request.target = std::move(head->target);
@@ -150,15 +173,14 @@ class Conversation {
   Task<> respond(Response* response, const Head* request, bool keep_alive) {
     const Framing framing = framing_of(*response, *request);
     const bool sends_body = framing != Framing::no_body && request->method != "HEAD";
-    // Or clients with no key could fill the table, by asking for public pages and not reading them.
-    if (!response->body) connection_.set_phase(Connection::Phase::idle);
     {
-      std::string first = response_head(*response, framing, keep_alive);
+      std::string first = response_head(*response, *request, framing, keep_alive);
       if (sends_body && response->text.size() <= max_joined_text) first += std::exchange(response->text, {});
-      co_await socket_.write(first, server_.idle);
+      Task<> sending = response->body ? socket_.write(first, server_.idle) : send_text(first);
+      co_await sending;
     }
     if (!sends_body) co_return;
-    if (!response->body) co_return co_await socket_.write(response->text, server_.idle);
+    if (!response->body) co_return co_await send_text(response->text);
     if (response->length) co_return co_await send_download(response->body.get(), *response->length);
     try {
       co_await send_stream(response->body.get(), framing == Framing::chunks);

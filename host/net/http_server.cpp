@@ -20,9 +20,11 @@ constexpr Duration last_answers_time = std::chrono::seconds(1);
 
 class Server : public HttpServer {
  public:
-  Server(const std::string& host, std::uint16_t port, Duration idle, Credentials credentials)
-      : credentials_(std::move(credentials)) {
-    if (credentials_) tls_ = server_context(credentials_);
+  Server(const std::string& host, std::uint16_t port, Duration idle, Credentials credentials) {
+    if (credentials) {
+      chooser_ = certificate_chooser(std::move(credentials));
+      tls_ = server_context(chooser_);
+    }
     settings_.idle = idle;
     settings_.tls = tls_ ? tls_->sslContext() : nullptr;
     settings_.count_requests = [this](int change) {
@@ -96,7 +98,7 @@ class Server : public HttpServer {
   }
 
   std::shared_ptr<ConnectionTable> table_ = ConnectionTable::shared();
-  Credentials credentials_;
+  CertificateChooser chooser_;
   Poco::Net::Context::Ptr tls_;
   ServerSettings settings_;
   Poco::Net::ServerSocket listener_;

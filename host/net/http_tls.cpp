@@ -22,17 +22,32 @@ std::vector<Certificate> certificates_in(const std::string& pem) {
   return all;
 }
 
-bool show(SSL* connection, const KeyPair& pair) {
-  const auto no_password = [](char* /*buffer*/, int /*size*/, int /*writing*/, void* /*context*/) { return 0; };
-  const std::vector<Certificate> chain = certificates_in(pair.certificate);
-  const std::unique_ptr<EVP_PKEY, void (*)(EVP_PKEY*)> key(
-      ::PEM_read_bio_PrivateKey(reading(pair.key).get(), nullptr, no_password, nullptr), ::EVP_PKEY_free);
-  bool shown =
-      !chain.empty() && key && ::SSL_use_cert_and_key(connection, chain.front().get(), key.get(), nullptr, 1) == 1;
-  for (std::size_t i = 1; i < chain.size(); ++i) shown = shown && SSL_add1_chain_cert(connection, chain[i].get()) == 1;
-  ::ERR_clear_error();
-  return shown;
-}
+// A certificate chain and its key as OpenSSL uses them. Parsing them takes longer than the rest of a handshake.
+class ParsedPair {
+ public:
+  explicit ParsedPair(KeyPair pair) : pem_(std::move(pair)), chain_(certificates_in(pem_.certificate)) {
+    const auto no_password = [](char* /*buffer*/, int /*size*/, int /*writing*/, void* /*context*/) { return 0; };
+    key_.reset(::PEM_read_bio_PrivateKey(reading(pem_.key).get(), nullptr, no_password, nullptr));
+    ::ERR_clear_error();
+  }
+
+  [[nodiscard]] const KeyPair& pem() const { return pem_; }
+
+  bool show_on(SSL* connection) const {
+    bool shown = !chain_.empty() && key_ &&
+                 ::SSL_use_cert_and_key(connection, chain_.front().get(), key_.get(), nullptr, 1) == 1;
+    for (std::size_t i = 1; i < chain_.size(); ++i) {
+      shown = shown && SSL_add1_chain_cert(connection, chain_[i].get()) == 1;
+    }
+    ::ERR_clear_error();
+    return shown;
+  }
+
+ private:
+  KeyPair pem_;
+  std::vector<Certificate> chain_;
+  std::unique_ptr<EVP_PKEY, void (*)(EVP_PKEY*)> key_{nullptr, ::EVP_PKEY_free};
+};
 
 net::Context::Ptr new_context(net::Context::Usage usage, net::Context::VerificationMode mode, bool system_authorities) {
   net::Context::Params parameters;
@@ -52,16 +67,24 @@ TlsSession new_session(SSL_CTX* context) {
 
 }  // namespace
 
-net::Context::Ptr server_context(Credentials& credentials) {
+CertificateChooser certificate_chooser(Credentials credentials) {
+  return [credentials = std::move(credentials), parsed = std::shared_ptr<ParsedPair>()](SSL* connection) mutable {
+    KeyPair current = credentials();
+    if (!parsed || parsed->pem() != current) parsed = std::make_shared<ParsedPair>(std::move(current));
+    return parsed->show_on(connection);
+  };
+}
+
+net::Context::Ptr server_context(CertificateChooser& chooser) {
   auto context = new_context(net::Context::TLS_SERVER_USE, net::Context::VERIFY_NONE, false);
   const auto choose = [](SSL* connection, void* source) {
     try {
-      return show(connection, (*static_cast<Credentials*>(source))()) ? 1 : 0;
+      return (*static_cast<CertificateChooser*>(source))(connection) ? 1 : 0;
     } catch (const std::exception&) {
       return 0;
     }
   };
-  ::SSL_CTX_set_cert_cb(context->sslContext(), choose, &credentials);
+  ::SSL_CTX_set_cert_cb(context->sslContext(), choose, &chooser);
   ::SSL_CTX_set_num_tickets(context->sslContext(), 0);
   return context;
 }
@@ -99,7 +122,7 @@ TlsSession client_session(SSL_CTX* context, const std::string& name) {
 
 void check(const KeyPair& pair) {
   const auto context = new_context(net::Context::TLS_SERVER_USE, net::Context::VERIFY_NONE, false);
-  if (!show(new_session(context->sslContext()).get(), pair)) {
+  if (!ParsedPair(pair).show_on(new_session(context->sslContext()).get())) {
     throw Error(code::invalid, "needs a certificate and its own key, as PEM and with no password");
   }
 }

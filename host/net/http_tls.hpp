@@ -7,8 +7,13 @@
 
 namespace sandmoat::host::http {
 
-/// `credentials` must outlive it.
-Poco::Net::Context::Ptr server_context(Credentials& credentials);
+/// Gives a handshake the server's certificate and key. Returns false if they cannot be used.
+using CertificateChooser = std::function<bool(SSL*)>;
+
+/// It parses the credentials only when they have changed. Only one thread may call it.
+CertificateChooser certificate_chooser(Credentials credentials);
+/// `chooser` must outlive it.
+Poco::Net::Context::Ptr server_context(CertificateChooser& chooser);
 /// As in `Trust`.
 Poco::Net::Context::Ptr client_context(const std::string& authorities, bool and_the_systems);
 

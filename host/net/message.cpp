@@ -13,7 +13,7 @@ HttpResponse call_blocking(const RequestHandler& handler, const HttpRequest& req
   if (response.body) {
     blocking.body = blocking_reader(std::move(response.body));
   } else if (response.status != 204) {
-    blocking.length = response.text.size();
+    if (!response.length || request.method != "HEAD") blocking.length = response.text.size();
     blocking.body = std::make_unique<StringReader>(std::move(response.text));
   }
   return blocking;

@@ -20,7 +20,7 @@ struct Response {
   Headers headers;
   std::string text;                     ///< The whole body, unless there is `body`.
   std::unique_ptr<Body> body;           ///< That of a 101 is a `Duplex`, which crosses the network as a WebSocket.
-  std::optional<std::uint64_t> length;  ///< Of `body`, where it is known beforehand.
+  std::optional<std::uint64_t> length;  ///< Of `body` if known, or of the body that HEAD leaves out.
 };
 
 /// It is started on an event loop, so it moves to a `Lane` before it blocks. It does not throw.

@@ -1,5 +1,6 @@
 #include "host/net/socket.hpp"
 
+#include <netinet/in.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -30,6 +31,19 @@ Task<> let_others_run() {
 }
 
 }  // namespace
+
+std::string Socket::peer_network() const {
+  sockaddr_storage peer{};
+  socklen_t size = sizeof peer;
+  if (::getpeername(descriptor(), reinterpret_cast<sockaddr*>(&peer), &size) != 0) return {};
+  if (peer.ss_family == AF_INET) {
+    const in_addr& address = reinterpret_cast<const sockaddr_in*>(&peer)->sin_addr;
+    return {reinterpret_cast<const char*>(&address), sizeof address};
+  }
+  const in6_addr& address = reinterpret_cast<const sockaddr_in6*>(&peer)->sin6_addr;
+  const std::string bytes(reinterpret_cast<const char*>(&address), sizeof address);
+  return IN6_IS_ADDR_V4MAPPED(&address) ? bytes.substr(12) : bytes.substr(0, 8);
+}
 
 Socket::Blocked Socket::tls_outcome(int result) {
   const int system_error = errno;
@@ -110,10 +124,11 @@ Task<std::string> Socket::read(Duration timeout) {
   co_return bytes;
 }
 
-Task<> Socket::write(std::string_view bytes, Duration timeout) {
+Task<> Socket::write(std::string_view bytes, Duration timeout, std::function<void()> on_wait) {
   while (!bytes.empty()) {
     if (const Blocked blocked = try_write(bytes)) {
       writes_without_waiting_ = 0;
+      if (on_wait) on_wait();
       co_await wait_or_time_out(descriptor(), *blocked, timeout);
     } else if (++writes_without_waiting_ == max_operations_in_a_row) {
       writes_without_waiting_ = 0;

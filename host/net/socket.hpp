@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <stop_token>
@@ -33,14 +34,17 @@ class Socket {
   explicit Socket(Fd fd) : fd_(std::move(fd)) {}
 
   [[nodiscard]] int descriptor() const { return fd_.get(); }
+  /// The peer's IPv4 address, or the /64 network of its IPv6 address, as bytes. Empty if the peer has gone.
+  [[nodiscard]] std::string peer_network() const;
 
   /// Speaks TLS from now on, on the side that `session` was made for. `timeout` is for the whole handshake.
   Task<> start_tls(TlsSession session, Duration timeout);
 
   /// The next bytes, or none when the peer has closed.
   Task<std::string> read(Duration timeout);
-  /// `bytes` must outlive the task. It gives up when the peer has taken nothing for `timeout`.
-  Task<> write(std::string_view bytes, Duration timeout);
+  /// `bytes` must outlive the task. It gives up when the peer has taken nothing for `timeout`. It calls `on_wait`
+  /// whenever it has to wait for the peer.
+  Task<> write(std::string_view bytes, Duration timeout, std::function<void()> on_wait = {});
 
   /// Tells the peer that all has been sent.
   void close_write();

@@ -4,15 +4,18 @@ import http.client
 import json
 import os
 import resource
+import select
 import socket
 import ssl
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 from outside import make_api_certificate
 from support import MiB, Server, eventually, proc
+from test_drive import Drive, url
 
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n"
+MAX_STALLED = 1024
 
 
 @pytest.fixture
@@ -21,7 +24,11 @@ def connect():
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
     with ExitStack() as stack:
-        yield lambda server: stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 60))
+
+        def connect(server, source="127.0.0.1"):
+            return stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 60, (source, 0)))
+
+        yield connect
     resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
@@ -45,6 +52,20 @@ def is_closed(connection):
         return True
     finally:
         connection.settimeout(60)
+
+
+def count_closed(connections):
+    """Reads nothing, so that the server's writes stay blocked."""
+    poller = select.poll()
+    for connection in connections:
+        poller.register(connection, select.POLLRDHUP)
+    return len(poller.poll(0))
+
+
+def serve_tls(sandmoat):
+    files = make_api_certificate(sandmoat.folder / "api")
+    server = sandmoat.serve(f'[server.tls]\ncertificate = "{files}.pem"\nkey = {{ file = "{files}.key" }}')
+    return server, ssl.create_default_context(cafile=f"{files}.pem")
 
 
 def descriptors(server):
@@ -157,9 +178,72 @@ def test_a_quiet_stream_ends_when_its_client_goes(server, run, connect):
 
 
 def test_a_tls_connection_serves_several_requests_and_ends_with_a_closure_alert(sandmoat, connect):
-    files = make_api_certificate(sandmoat.folder / "api")
-    server = sandmoat.serve(f'[server.tls]\ncertificate = "{files}.pem"\nkey = {{ file = "{files}.key" }}')
-    context = ssl.create_default_context(cafile=f"{files}.pem")
+    server, context = serve_tls(sandmoat)
     with context.wrap_socket(connect(server), server_hostname="127.0.0.1", suppress_ragged_eofs=False) as secured:
         secured.sendall(HEALTH * 50 + b"GET /healthz HTTP/1.1\r\nConnection: close\r\n\r\n")
         assert secured.makefile("rb").read().count(b"HTTP/1.1 200") == 51
+
+
+def test_idle_connections_leave_most_descriptors_for_work(sandmoat, connect):
+    server = Server(sandmoat, [], prefix=["prlimit", "--nofile=1024"])
+    idle = []
+    for _ in range(600):
+        idle.append(connect(server))
+        idle[-1].sendall(HEALTH)
+        assert response_on(idle[-1]).read()
+    eventually(lambda: count_closed(idle[:-256]) == 600 - 256)
+    assert count_closed(idle[-256:]) == 0
+    assert server.create().sh("echo ok") == "ok\n"
+
+
+def test_unread_answers_are_limited_and_displace_only_those_of_their_own_address(server, connect):
+    def ask_without_reading(source):
+        connection = connect(server, source)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 * 1024)
+        connection.sendall(b"GET /openapi.json HTTP/1.1\r\n\r\n" * 30)
+        return connection
+
+    patient = ask_without_reading("127.0.0.1")
+    flood = [ask_without_reading("127.0.0.2") for _ in range(MAX_STALLED + 20)]
+    eventually(lambda: count_closed(flood) >= 21)
+    patient.sendall(b"GET /healthz HTTP/1.1\r\nConnection: close\r\n\r\n")
+    assert patient.makefile("rb").read().count(b"HTTP/1.1 200") == 31
+
+
+def test_unfinished_handshakes_are_limited_and_displace_only_those_of_their_own_address(sandmoat, connect):
+    server, context = serve_tls(sandmoat)
+    patient = context.wrap_socket(connect(server), server_hostname="127.0.0.1", do_handshake_on_connect=False)
+    with patient:
+        # It sends its greeting. Should the answer be there at once, the handshake ends early, which does no harm.
+        patient.setblocking(False)
+        with suppress(ssl.SSLWantReadError):
+            patient.do_handshake()
+        flood = [connect(server, "127.0.0.2") for _ in range(MAX_STALLED + 20)]
+        for connection in flood:
+            connection.sendall(b"\x16")
+        eventually(lambda: count_closed(flood) >= 20)
+        patient.settimeout(60)
+        patient.do_handshake()
+        patient.sendall(HEALTH)
+        assert response_on(patient).status == 200
+
+
+def test_head_of_a_drive_file_gives_its_length(sandmoat, connect):
+    server = Drive(sandmoat, None).serve()
+    server.request("PUT", url("note"), b"scarlet")
+    connection = connect(server)
+    connection.sendall(head(server, f"HEAD {url('note')} HTTP/1.1", "Connection: close"))
+    answer = connection.makefile("rb").read()
+    assert b"Content-Length: 7\r\n" in answer and answer.endswith(b"\r\n\r\n")
+
+
+def test_a_stream_that_fails_reaches_an_http_1_0_client_as_a_reset(server, run, connect):
+    key = server.post("/v1/projects/default/keys")
+    target = f"{run.path}{run.spawn('sleep 600')}/stdout?follow=true"
+    connection = connect(server)
+    connection.sendall(f"GET {target} HTTP/1.0\r\nAuthorization: Bearer {key['key']}\r\n\r\n".encode())
+    response = response_on(connection)
+    assert response.status == 200
+    server.request("DELETE", f"/v1/projects/default/keys/{key['id']}")
+    with pytest.raises(ConnectionResetError):
+        response.read()
