@@ -60,9 +60,13 @@ void require_complete(const Descriptor& plugin, const std::string& path) {
 
 }  // namespace
 
+std::string Catalogue::path_of(const PluginChoice& choice) const {
+  return choice.source.starts_with('/') ? choice.source : helper_dir_ + "/plugins/" + choice.source + ".so";
+}
+
 LoadedPlugin Catalogue::load(const PluginChoice& choice, std::string_view kind) const {
   const bool by_name = !choice.source.starts_with('/');
-  const std::string path = by_name ? helper_dir_ + "/plugins/" + choice.source + ".so" : choice.source;
+  const std::string path = path_of(choice);
   if (std::error_code ignored; by_name && !std::filesystem::exists(path, ignored)) {
     throw Error(code::invalid,
                 "there is no plugin '" + choice.source + "'; the bundled ones are " + join(bundled(), ", "));

@@ -46,6 +46,8 @@ class Catalogue {
   /// Throws, naming both sides, unless the plugin fits this host and is of `kind`. An empty `kind` takes any.
   [[nodiscard]] LoadedPlugin load(const PluginChoice& choice, std::string_view kind) const;
   [[nodiscard]] std::vector<std::string> bundled() const;
+  /// The file that `load` would open.
+  [[nodiscard]] std::string path_of(const PluginChoice& choice) const;
 
  private:
   std::string helper_dir_;

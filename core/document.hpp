@@ -53,9 +53,12 @@ struct Members<ServiceGrant> {
 
 GrantValues read_grant_values(const Json& stored);
 
-/// Release 0.1.0 stored a member for each bundled service. These add what those members say, if they are there.
+/// The first format has a member for each bundled service. These add what those members say, if they are there.
 void read_first_format(const Json& stored_run, ServiceGrants& grants);
 void read_first_format(const Json& stored_project, Project& project);
+/// These move whatever those members can say out of `grants` and `quota.services`, so that release 0.1.0 sees it.
+void write_first_format(const ServiceGrants& grants, Json& stored_run);
+void write_first_format(const Project& project, Json& stored_project);
 
 template <class T>
 concept Described = requires { sizeof(Members<T>); };

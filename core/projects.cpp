@@ -52,7 +52,11 @@ Project from_document(const std::string& id, const std::string& text) {
   return project;
 }
 
-ProjectRecord to_record(const Project& project) { return {project.id, to_text(document::write(project))}; }
+ProjectRecord to_record(const Project& project) {
+  Json stored = document::write(project);
+  document::write_first_format(project, stored);
+  return {project.id, to_text(stored)};
+}
 
 Error no_such_project(const std::string& id) { return {code::not_found, "there is no project '" + id + "'"}; }
 

@@ -82,12 +82,14 @@ struct document::Members<Run> {
 };
 
 RunRecord to_record(const Run& run) {
+  Json stored = document::write(run);
+  document::write_first_format(run.services, stored);
   return {.id = run.id,
           .project = run.project,
           .host = run.host,
           .state = std::string(name_of(run.state)),
           .finished = run.state == State::deleted,
-          .document = to_text(document::write(run)),
+          .document = to_text(stored),
           .labels = run.labels,
           .cpu_millis = run.resources.cpu_millis,
           .memory = run.resources.memory,

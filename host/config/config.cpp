@@ -126,7 +126,7 @@ core::HarnessTraits traits_of(const core::LoadedPlugin& harness) {
 
 void read_plugins_and_templates(const Field& root, const Overrides& overrides, Config& config) {
   const Purpose purpose = overrides.purpose;
-  PluginReader reader(root["plugin"]);
+  PluginReader reader(root);
   config.runtime = reader.read(root["plugins"]["runtime"], "local-runtime", Runtime::kind);
   if (!overrides.examined.empty()) {
     config.examined = reader.read({}, overrides.examined, "");
@@ -152,8 +152,6 @@ void read_plugins_and_templates(const Field& root, const Overrides& overrides, C
     if (known->second.plugin.path != harness.plugin.path) {
       choice.fail("has the same name, " + known->first + ", as the plugin " + known->second.plugin.path);
     }
-    // Two templates can name one library with and without a pin. They share the instance, so the pin holds for both.
-    if (!harness.plugin.sha256.empty()) known->second = harness;
     return known->first;
   };
   const std::string usual = harness_of(root["plugins"]["harness"]);

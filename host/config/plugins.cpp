@@ -1,6 +1,7 @@
 #include "host/config/plugins.hpp"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "host/config/plugin_settings.hpp"
 #include "host/input/text.hpp"
@@ -38,10 +39,23 @@ core::LoadedPlugin load_library(const Field& named_by, const core::PluginChoice&
   }
 }
 
+std::string real_path_of(const core::PluginChoice& choice) {
+  const std::string path = catalogue().path_of(choice);
+  std::error_code missing;
+  const std::string real = std::filesystem::canonical(path, missing);
+  return missing ? path : real;
+}
+
 }  // namespace
 
-PluginReader::PluginReader(Field tables) : tables_(std::move(tables)) {
+PluginReader::PluginReader(const Field& root) : tables_(root["plugin"]) {
+  // Loading a library runs its code, so all pins must be known before the first is loaded.
+  for (const char* key : {"runtime", "store", "egress", "harness"}) note_pin(root["plugins"][key]);
+  for (const Field& service : root["plugins"]["services"].items(100)) note_pin(service);
+  for (const Field& table : root["templates"].named_members(1000)) note_pin(table["harness"]);
   for (const Field& table : tables_.members(most_plugin_tables)) {
+    note_pin(table["use"]);
+    note_pin(table["wraps"]);
     if (!table["use"]) continue;
     if (!is_dns_label(table.key())) table.fail("must be named with lower-case letters, digits and inner dashes");
     if (const auto bundled = catalogue().bundled(); std::ranges::count(bundled, table.key()) > 0) {
@@ -50,12 +64,23 @@ PluginReader::PluginReader(Field tables) : tables_(std::move(tables)) {
   }
 }
 
+void PluginReader::note_pin(const Field& choice) {
+  if (choice["sha256"]) pins_.emplace(real_path_of(read_choice(choice)), choice);
+}
+
+core::LoadedPlugin PluginReader::load(const Field& named_by, const core::PluginChoice& choice,
+                                      std::string_view kind) const {
+  const auto pin = pins_.empty() || !choice.sha256.empty() ? pins_.end() : pins_.find(real_path_of(choice));
+  if (pin == pins_.end()) return load_library(named_by, choice, kind);
+  return load_library(pin->second, {choice.source, read_choice(pin->second).sha256}, kind);
+}
+
 PluginReader::Layer PluginReader::find_layer(const Field& named_by, const std::string& fallback,
                                              std::string_view kind) const {
   const core::PluginChoice choice = named_by ? read_choice(named_by) : core::PluginChoice{fallback};
   const Field use = tables_[choice.source]["use"];
   if (!use) {
-    core::LoadedPlugin library = load_library(named_by, choice, kind);
+    core::LoadedPlugin library = load(named_by, choice, kind);
     const Field table = tables_[library.name()];
     if (table["use"]) table["use"].fail("makes an instance with the same name as the plugin " + library.path);
     return {std::move(library), table};
@@ -63,7 +88,7 @@ PluginReader::Layer PluginReader::find_layer(const Field& named_by, const std::s
   if (!choice.sha256.empty()) named_by["sha256"].fail("belongs in `plugin." + choice.source + ".use`");
   const core::PluginChoice used = read_choice(use);
   if (tables_[used.source]["use"]) use.fail("must name a bundled plugin or a library, and not another instance");
-  return {load_library(use, used, kind), tables_[choice.source]};
+  return {load(use, used, kind), tables_[choice.source]};
 }
 
 std::vector<PluginReader::Layer> PluginReader::find_layers(const Field& named_by, const std::string& fallback,

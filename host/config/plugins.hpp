@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 
 #include "host/config/config.hpp"
@@ -10,7 +11,8 @@ namespace sandmoat::host {
 /// Loads the plugins that a configuration names, and checks each one's `[plugin.NAME]` table against its descriptor.
 class PluginReader {
  public:
-  explicit PluginReader(Field tables);
+  /// `root` is the whole configuration. A pin anywhere in it holds for every use of that library.
+  explicit PluginReader(const Field& root);
 
   /// The plugin or instance that `choice` names, or `fallback` if it is absent, with the plugins that it wraps.
   ConfiguredPlugin read(const Field& choice, const std::string& fallback, std::string_view kind);
@@ -24,11 +26,15 @@ class PluginReader {
     Field table;
   };
 
+  void note_pin(const Field& choice);
+  [[nodiscard]] core::LoadedPlugin load(const Field& named_by, const core::PluginChoice& choice,
+                                        std::string_view kind) const;
   [[nodiscard]] Layer find_layer(const Field& named_by, const std::string& fallback, std::string_view kind) const;
   /// That layer, then the one that it wraps, and so on. It checks the keys of their tables, but reads no value.
   std::vector<Layer> find_layers(const Field& named_by, const std::string& fallback, std::string_view kind);
 
   Field tables_;
+  std::map<std::string, Field> pins_;  // The choices that have a `sha256`, by the real path of their library.
   std::set<std::string> checked_;
 };
 

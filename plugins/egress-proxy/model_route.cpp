@@ -14,18 +14,20 @@ constexpr std::size_t max_error = 1 * MiB;
 // A client that stops reading is dropped after this long. Otherwise the provider would time out before it had sent the
 // token counts, which come last.
 constexpr std::chrono::seconds stall_limit{30};
+// The time to send a body for which memory is reserved. Other projects may be waiting for that memory.
+constexpr std::chrono::seconds upload_limit{60};
 constexpr Duration retry_interval{50};
 // A provider that hangs up this soon, with no answer, has done no work.
 constexpr std::chrono::seconds free_failure{1};
 
 Error body_too_large() { return {code::too_large, "a request to a model can have at most 32MiB"}; }
 
-Task<std::string> read_body(Channel* channel, Message* message, std::size_t limit, Error too_long) {
-  std::string body;
+// Adds a message's content to `body`. Returns false as soon as that is longer than `limit`.
+Task<bool> read_body(Channel* channel, Message* message, std::size_t limit, std::string* body) {
   while (true) {
-    body += take_content(*channel, *message);
-    if (body.size() > limit) throw too_long;
-    if (message->done()) co_return body;
+    *body += take_content(*channel, *message);
+    if (body->size() > limit) co_return false;
+    if (message->done()) co_return true;
     co_await await_content(channel, message);
   }
 }
@@ -55,20 +57,48 @@ class ModelCall : public Interface {
   }
 
  private:
-  Task<ModelRequest> prepare() {
-    Message& request = exchange_.request;
-    co_await connection_.invite_body(&request);
-    const std::string body = co_await read_body(&connection_.client, &request, max_body, body_too_large());
+  // What a call holds for as long as its request is in memory.
+  struct Room {
+    Semaphore::Permit large_body;
+    std::optional<ScopeGuard> memory;
+  };
+
+  Task<bool> read_upload(std::size_t limit, std::string* body) {
+    connection_.limit_client(upload_limit);
+    const ScopeGuard unlimit([this] { connection_.limit_client(std::nullopt); });
+    if (body->empty()) co_await connection_.invite_body(&exchange_.request);
+    co_return co_await read_body(&connection_.client, &exchange_.request, limit, body);
+  }
+
+  // A body of unknown length counts as small until it has outgrown that. A call that has room for a large body never
+  // waits for more, so calls cannot deadlock.
+  Task<ModelRequest> prepare(Room* room) {
+    const Message& request = exchange_.request;
+    const bool chunked = request.framing == Message::Framing::chunked;
+    const std::size_t largest = chunked ? max_body : request.length;
+    Resources& resources = connection_.shared.resources;
+    std::string body;
+    bool complete = false;
+    if (chunked || largest <= small_body) {
+      room->memory.emplace(co_await reserve_memory(&resources.small_model_bodies, std::min(largest, small_body)));
+      complete = co_await read_upload(small_body, &body);
+    }
+    if (!complete) {
+      room->large_body = co_await tenant_.large_body.acquire();
+      room->memory.emplace(co_await reserve_memory(&resources.large_model_bodies, largest));
+      complete = co_await read_upload(max_body, &body);
+    }
+    if (!complete) throw body_too_large();
     ModelRequest prepared;
     co_await tenant_.compute([&] { prepared = prepare_model_request(model_, endpoint_, body); });
     co_return prepared;
   }
 
   // This and `reserve` poll, because the calls that they wait for may belong to another run, on another thread.
-  Task<ScopeGuard> reserve_memory(std::int64_t bytes) {
+  Task<ScopeGuard> reserve_memory(FairShare* share, std::size_t bytes) {
     while (true) {
       connection_.client.require_open();
-      if (auto memory = connection_.shared.resources.model_bodies.try_take(caller_.project, bytes)) {
+      if (auto memory = share->try_take(caller_.project, static_cast<std::int64_t>(bytes))) {
         co_return std::move(*memory);
       }
       co_await connection_.shared.io.sleep(retry_interval);
@@ -94,11 +124,8 @@ class ModelCall : public Interface {
   Task<> send() {
     const Message& request = exchange_.request;
     if (request.length > max_body) throw body_too_large();
-    const std::size_t largest = request.framing == Message::Framing::chunked ? max_body : request.length;
-    Semaphore::Permit large_body;
-    if (largest > small_body) large_body = co_await tenant_.large_body.acquire();
-    const ScopeGuard memory = co_await reserve_memory(static_cast<std::int64_t>(largest));
-    const ModelRequest prepared = co_await prepare();
+    Room room;
+    const ModelRequest prepared = co_await prepare(&room);
     co_await reserve(prepared.most_tokens);
 
     const Network& network = connection_.shared.setup.network;
@@ -138,10 +165,11 @@ class ModelCall : public Interface {
     const Mask mask(secrets_);
     std::string out = incoming_model_head(*response, mask);
     if (!meter_) {
-      const Error too_long(reason::bad_gateway, "the provider's error has over 1MiB");
       Answer error;
       error.head = std::move(out);
-      const std::string body = co_await read_body(upstream, response.get(), max_error, too_long);
+      std::string body;
+      const bool complete = co_await read_body(upstream, response.get(), max_error, &body);
+      if (!complete) throw Error(reason::bad_gateway, "the provider's error has over 1MiB");
       error.body = mask.redacted(body);  // Some servers quote the key in their complaint about it.
       co_await connection_.answer(&exchange_, std::move(error));
     } else {

@@ -14,8 +14,10 @@ struct Resources {
 
   /// The connections that sandboxes have beyond their first few.
   FairShare connections;
-  /// The bytes of requests to models, each of which is held in memory until it has been sent.
-  FairShare model_bodies{512 * MiB};
+  /// The bytes of requests to models, each of which is held in memory until it has been sent. Small ones have room of
+  /// their own, so that a few large uploads which have stalled do not hold up ordinary calls.
+  FairShare small_model_bodies{256 * MiB};
+  FairShare large_model_bodies{512 * MiB};
   /// The threads that look up names. They may outlive the gateway, so each keeps a reference.
   std::shared_ptr<FairShare> name_lookups = std::make_shared<FairShare>(1024);
 

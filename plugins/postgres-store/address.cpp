@@ -79,15 +79,10 @@ Address::Address(const std::string& given) : options_(parse(given)) {
   // During a failover the address may lead to a standby. A connection to that would stay read-only.
   options_.insert({"target_session_attrs", "read-write"});
   application_name_ = options_.extract("application_name").mapped();
-  for (const auto& [key, value] : options_) {
-    if (value.find(' ') == std::string::npos || key == "password" || key == "options" || names_a_file(key, value)) {
-      continue;
-    }
-    throw bad("has a space in its `" + key + "`; put that setting in a libpq service file, and name it with `service`");
-  }
 }
 
-// Poco splits a connection string at every space, even within quotes. So each value is given in a form that has none.
+// Poco splits a connection string at every space, even within quotes. So a value is given in a form that has none,
+// if it has such a form.
 ConnectionString Address::for_poco() const {
   ConnectionString result;
   const auto path_of = [&](Fd file) {
@@ -101,12 +96,14 @@ ConnectionString Address::for_poco() const {
     } else if (key == "password") {
       options["password"] = "";  // This keeps libpq from using PGPASSWORD.
       options["passfile"] = path_of(password_file(value));
-    } else {
+    } else if (names_a_file(key, value)) {
       Fd file(::open(value.c_str(), O_PATH | O_CLOEXEC));
       if (file.get() < 0) {
         throw Error(code::unavailable, "cannot open the `" + key + "` of the PostgreSQL store: " + errno_text(errno));
       }
       options[key] = path_of(std::move(file));
+    } else {
+      result.has_spaces = true;
     }
   }
   for (const auto& [key, value] : options) result.text += key + "='" + escaped(value, "\\'") + "' ";

@@ -12,6 +12,7 @@ namespace sandmoat::postgres {
 struct ConnectionString {
   std::string text;
   std::vector<Fd> files;
+  bool has_spaces = false;  ///< Within a value, such as a user's name. Only a `SessionHandle` takes such a string.
 };
 
 /// Where a server is, from a URL or a connection string as libpq reads them. No error shows any of that, since it may

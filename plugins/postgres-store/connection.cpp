@@ -6,6 +6,8 @@
 #include <Poco/Data/PostgreSQL/SessionHandle.h>
 #include <Poco/Data/Session.h>
 
+#include "unconnected_session.hpp"
+
 namespace sandmoat::postgres {
 namespace {
 
@@ -35,6 +37,10 @@ std::string state_in(const std::string& message) {
   return found == std::string::npos ? "" : message.substr(found + label.size(), 5);
 }
 
+Poco::Data::PostgreSQL::SessionHandle& handle_of(Poco::Data::Session& session) {
+  return *Poco::AnyCast<Poco::Data::PostgreSQL::SessionHandle*>(session.getProperty("handle"));
+}
+
 // Poco 1.11 leaks libpq's handle whenever it fails to connect. So during an outage, libpq is asked directly until it
 // gets through.
 Poco::Data::Session connect(Server& server) {
@@ -45,7 +51,10 @@ Poco::Data::Session connect(Server& server) {
     server.unreachable = false;
   }
   try {
-    return {Poco::Data::PostgreSQL::Connector().createSession(target.text)};
+    if (!target.has_spaces) return {Poco::Data::PostgreSQL::Connector().createSession(target.text)};
+    Poco::Data::Session session = unconnected_session();
+    handle_of(session).connect(target.text);
+    return session;
   } catch (const Poco::Exception& failure) {
     server.unreachable = true;
     throw store_error(failure.message());
@@ -86,12 +95,15 @@ void PostgresConnection::disconnect() {
   close();
 }
 
-PGconn* PostgresConnection::handle() {
-  return *Poco::AnyCast<Poco::Data::PostgreSQL::SessionHandle*>(session().getProperty("handle"));
+PGconn* PostgresConnection::handle() { return handle_of(session()); }
+
+void PostgresConnection::remove_timeout() {
+  execute("SET statement_timeout = 0");
+  timeout_ = Duration::zero();
 }
 
 sql::Connection::Outcome PostgresConnection::run(const sql::Query& query) {
-  watch_.arm(timeout_ + grace);
+  if (timeout_ > Duration::zero()) watch_.arm(timeout_ + grace);
   const ScopeGuard disarm([this] { watch_.disarm(); });
   return PocoConnection::run(query);
 }

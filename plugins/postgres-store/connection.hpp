@@ -26,6 +26,8 @@ class PostgresConnection : public sql::PocoConnection {
   ~PostgresConnection() override;
 
   [[nodiscard]] PGconn* handle();
+  /// From now on, a statement may take any time.
+  void remove_timeout();
   /// Rolls back what is open. Returns false if the connection is of no more use.
   bool reset();
   /// Whether the server left a statement unanswered.
@@ -37,7 +39,7 @@ class PostgresConnection : public sql::PocoConnection {
   void free_result(Poco::Data::StatementImpl& statement) override { postgres::free_result(statement); }
   void disconnect();
 
-  Duration timeout_;
+  Duration timeout_;  // Zero for none.
   Watchdog::Watch watch_;
   bool read_only_ = false;
 };

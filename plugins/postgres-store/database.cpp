@@ -56,15 +56,14 @@ bool PostgresDatabase::has_table(sql::Connection& connection, const std::string&
   return !connection.select(query).empty();
 }
 
+// Building an index takes as long as the store is large, and so does waiting for another host that is building it.
 void PostgresDatabase::write_alone(const Work& work) {
-  const auto begin = [](sql::Connection& connection) {
-    connection.execute("BEGIN");
-    connection.execute("SELECT pg_advisory_xact_lock(" + std::string(store_lock) + ")");
-  };
-  writers_.use(begin, [&](sql::Connection& connection) {
-    work(connection);
-    connection.execute("COMMIT");
-  });
+  PostgresConnection connection(server_);
+  connection.remove_timeout();
+  connection.execute("BEGIN");
+  connection.execute("SELECT pg_advisory_xact_lock(" + std::string(store_lock) + ")");
+  work(connection);
+  connection.execute("COMMIT");
 }
 
 void PostgresDatabase::write(const sql::WriteOptions& options, const Work& work) {

@@ -31,6 +31,9 @@ class PostgresDatabase : public sql::Database {
     return "octet_length(" + column + ")";
   }
   [[nodiscard]] std::string bytewise(const std::string& column) const override { return column + R"( COLLATE "C")"; }
+  [[nodiscard]] std::string unless_locked(const std::string& table, const std::string& condition) const override {
+    return "ctid = ANY (ARRAY(SELECT ctid FROM " + table + " WHERE " + condition + " FOR UPDATE SKIP LOCKED))";
+  }
   bool has_table(sql::Connection& connection, const std::string& name) override;
 
   void join(const std::string& host) override { leases_.join(host); }

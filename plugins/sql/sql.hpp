@@ -104,7 +104,7 @@ class Database : public Interface {
   /// Runs `work` in a transaction, and rolls it back if anything throws. Each statement sees what was committed before
   /// the write had its locks. Throws `unavailable` if the store's format has moved out of this release's reach.
   virtual void write(const WriteOptions& options, const Work& work) = 0;
-  /// Runs a migration, which no other write overlaps.
+  /// Runs a migration, which no other write overlaps. Its statements may take any time.
   virtual void write_alone(const Work& work) { write({Urgency::cleanup}, work); }
   /// A faster way to store events, if there is one. After false, the caller must store them with `write`.
   virtual bool try_append(const WriteOptions& /*options*/, std::span<Event> /*events*/) { return false; }
@@ -127,6 +127,10 @@ class Database : public Interface {
   }
   /// An expression by which a text column is compared byte by byte.
   [[nodiscard]] virtual std::string bytewise(const std::string& column) const { return column; }
+  /// A condition for the rows of `table` that meet `condition`, without those that another write has locked.
+  [[nodiscard]] virtual std::string unless_locked(const std::string& /*table*/, const std::string& condition) const {
+    return condition;
+  }
   virtual bool has_table(Connection& connection, const std::string& name) = 0;
   virtual void join(const std::string& host) = 0;
   virtual bool is_alive(const std::string& host) = 0;

@@ -42,7 +42,9 @@ void SqlStore::prune(Time before, Time now) {
   std::erase(runs, "");
   database_->write({.locks = {"prune"}}, [&](Connection& connection) {
     connection.execute(Query("DELETE FROM receipts WHERE expires_at <= ?", {stored(now)}));
-    connection.execute(Query("DELETE FROM answers WHERE expires_at <= ?", {stored(now)}));
+    // A write that stores an answer deletes older ones in another order, so waiting for its rows could deadlock.
+    connection.execute(
+        Query("DELETE FROM answers WHERE " + database_->unless_locked("answers", "expires_at <= ?"), {stored(now)}));
     connection.execute(
         Query("DELETE FROM events WHERE run = '' AND seq > (SELECT spared_seq FROM retention) AND time < ?",
               {stored(before)}));

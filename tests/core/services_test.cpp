@@ -41,6 +41,19 @@ TEST(StoredGrants, AProjectOfTheFirstFormatKeepsItsCeilingAndQuota) {
   EXPECT_EQ(project.quota.services.at("drive"), 9);
 }
 
+TEST(StoredGrants, ARunIsStoredInTheFirstFormatAsFarAsThatCanSayIt) {
+  const core::Run run{.services = {{"drive", {{"access", "write"}, {"prefix", "a/b"}}},
+                                   {"search"},
+                                   {"connectors", {{"servers", ListOfNames{"x"}}}},
+                                   {"services/plain"},
+                                   {"services/narrow", {{"under", "a"}}}}};
+  const Json stored = Json::parse(to_record(run).document);
+  const Json expected = Json::parse(R"({"drive":2,"drive_prefix":"a/b","search":true,"connectors":["x"],
+      "services":["plain"],"grants":[{"route":"services/narrow","parameters":{"under":"a"}}]})");
+  for (const auto& member : expected.items()) EXPECT_EQ(stored.at(member.key()), member.value());
+  EXPECT_EQ(from_record(to_record(run)).services, run.services);
+}
+
 TEST(StoredGrants, EveryTypeOfValueAndToolActionComesBack) {
   const GrantValues values{{"a", true}, {"b", std::int64_t{-3}}, {"c", "3"}, {"d", ListOfNames()}};
   const core::Run run{.services = {{"services/mine", values}}, .tools = {{"*", ToolAction::ask}}};

@@ -8,6 +8,7 @@ import pytest
 from outside import curl
 from support import eventually
 from test_egress import endless, follow
+from test_models import call as model_call
 from test_models import serve as serve_models
 
 
@@ -113,6 +114,25 @@ def test_a_project_with_many_runs_leaves_room_for_the_model_calls_of_another(out
     admitted[0][0].request("DELETE")
     admitted[1][0].request("DELETE")
     assert lines_of(run, waiting, 2)[1] == "HTTP/1.1 100"
+
+
+def test_stalled_large_uploads_do_not_hold_up_a_small_call_to_a_model(outside):
+    server = serve_models(outside)
+    for name, count in {"first": 12, "second": 3, "third": 1}.items():
+        new_project(server, name, models=["default"])
+        for _ in range(count):
+            run = server.create(project=name, model="default")
+            assert lines_of(run, start(run, ANNOUNCE_BODY), 2)[1] == "HTTP/1.1 100"
+    run = server.create(model="default")
+    for framing in ("", "-H 'Transfer-Encoding: chunked'"):
+        assert curl(run, f"--max-time 20 {framing} {model_call()}")[0] == 200
+
+
+def test_a_chunked_call_to_a_model_may_outgrow_the_room_for_small_ones(outside):
+    run = serve_models(outside).create(model="default")
+    run.sh("""printf '{"model": "mine", "user": "%03000000d"}' 0 >body""")
+    target = "$SANDMOAT_GATEWAY/models/default/chat/completions"
+    assert curl(run, f"-H 'Transfer-Encoding: chunked' -d @body {target}")[0] == 200
 
 
 # Greets the broker again and again, and prints when each answer came.

@@ -97,6 +97,14 @@ def test_an_instance_and_what_it_wraps_have_pins_of_their_own(sandmoat):
     assert "harness-shell.so has the SHA-256" in sandmoat.fails("config", "check")
 
 
+@pytest.mark.parametrize("key", ["templates.a.harness", "plugin.a.use"])
+def test_a_pin_is_checked_before_another_key_loads_its_library(sandmoat, key):
+    library = FIXTURES / "other_headers.so"  # Once loaded, it would be refused for its headers.
+    sandmoat.configure(f'plugins.harness = "{library}"\n{key} = {{ path = "{library}", sha256 = "{"0" * 64}" }}')
+    message = sandmoat.fails("config", "check")
+    assert "other_headers.so has the SHA-256" in message and key in message
+
+
 def test_a_binary_from_other_headers_of_the_same_version_is_refused(sandmoat):
     sandmoat.configure(f'plugins.harness = "{FIXTURES}/other_headers.so"')
     message = sandmoat.fails("config", "check")

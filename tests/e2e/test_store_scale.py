@@ -179,7 +179,62 @@ def test_a_url_may_have_spaces_in_its_files_and_its_application_name(sandmoat, p
     sandmoat.env |= {"DATABASE_URL": url + "&application_name=our%20host", "PGPASSWORD": "another"}
     sandmoat.serve()
     assert query("SELECT DISTINCT application_name FROM pg_stat_activity WHERE usename = 'sandmoat'") == "our host"
-    assert "has a space in its `user`" in sandmoat.fails("run", "--", "true", env={"DATABASE_URL": url + "&user=a%20b"})
+
+
+@pytest.mark.postgres
+def test_a_url_may_have_spaces_in_its_user_and_its_database(sandmoat, postgres):
+    name = f"our own {sandmoat.database}"
+    postgres.query("postgres", f"CREATE ROLE \"{name}\" LOGIN PASSWORD 'a b'")
+    sandmoat.env["DATABASE_URL"] += f"&user={quote(name)}&dbname={quote(name)}&password=a%20b"
+    assert f'database "{name}" does not exist' in sandmoat.fails("run", "--", "true")
+    postgres.query("postgres", f'CREATE DATABASE "{name}" OWNER "{name}"')
+    sandmoat("run", "--", "true")
+    assert postgres.query(name, "SELECT COUNT(*) FROM runs") == "1"
+
+
+@pytest.mark.postgres
+def test_a_migration_may_take_longer_than_the_timeout(sandmoat, query):
+    query(
+        "CREATE FUNCTION slow() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(4); END $$",
+        "CREATE EVENT TRIGGER slow ON ddl_command_start WHEN TAG IN ('ALTER TABLE') EXECUTE FUNCTION slow()",
+    )
+    sandmoat.always = sandmoat.always.replace("lease =", 'timeout = "1s", lease =')
+    sandmoat.configure("")
+    sandmoat("run", "--", "true")
+
+
+@pytest.mark.postgres
+def test_pruning_does_not_wait_for_an_answer_that_another_write_has_locked(sandmoat, query):
+    sandmoat("run", "--", "true")
+    query(
+        "INSERT INTO receipts VALUES ('free', 1, '{}')",
+        "INSERT INTO answers VALUES ('held', 'a', 0, 1, 1, 'x'), ('free', 'a', 1, 2, 1, 'x')",
+        "CREATE TABLE released ()",
+    )
+    wait = "DO $$ BEGIN WHILE NOT EXISTS (SELECT FROM released) LOOP PERFORM pg_sleep(0.05); END LOOP; END $$"
+    with ThreadPoolExecutor() as pool:
+        pool.submit(query, "BEGIN", "SELECT FROM answers WHERE receipt = 'held' FOR UPDATE", wait)
+        try:
+            eventually(lambda: query(SLEEPING) == "1")
+            sandmoat.serve()
+            eventually(lambda: query("SELECT receipt FROM answers") == "held")
+        finally:
+            query("INSERT INTO released DEFAULT VALUES")
+
+
+@pytest.mark.any_store
+def test_a_project_is_stored_so_that_the_first_release_reads_nothing_wider(server, sql):
+    def stored(name, **fields):
+        server.post("/v1/projects", {"id": name} | fields, status=201)
+        return json.loads(sql(f"SELECT document FROM projects WHERE id = '{name}'"))
+
+    ceiling = {"drive": "write", "search": True, "connectors": ["x"], "services": ["mine"]}
+    plain = stored("plain", ceiling=ceiling, quota={"drive": 9})
+    assert plain["ceiling"].items() >= (ceiling | {"grants": []}).items()
+    assert (plain["quota"]["drive"], plain["quota"]["services"]) == (9, {})
+    grants = {"drive": {"access": "write", "prefix": "a"}}
+    assert stored("narrow", ceiling={"grants": grants})["ceiling"]["drive"] == "none"
+    assert server.get("/v1/projects/narrow")["ceiling"]["grants"] == grants
 
 
 @pytest.mark.any_store

@@ -66,7 +66,7 @@ spec:
           startupProbe:
             httpGet: {path: /healthz, port: api, scheme: HTTPS}
             periodSeconds: 1
-            failureThreshold: 120
+            failureThreshold: 3600  # The first server of a release migrates the store before it listens.
           readinessProbe:
             httpGet: {path: /readyz, port: api, scheme: HTTPS}
             periodSeconds: 2
