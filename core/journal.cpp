@@ -86,19 +86,20 @@ void Journal::append(const std::string& project, const std::string& run, Note no
 Journal::Ticket Journal::defer(const std::string& project, const std::string& run, Note note) {
   Event event = stamp(project, run, std::move(note));
   const std::scoped_lock lock(mutex_);
-  if (deferred_events_ == max_deferred_events || deferred_bytes_ + event.data.size() > max_deferred_bytes) {
+  auto place = places_.try_take(project, 1);
+  auto room = bytes_.try_take(project, std::ssize(event.data));
+  if (!place || !room) {
     report_loss(event, "too many others are waiting for the store");
     return nullptr;
   }
   ++deferred_events_;
-  deferred_bytes_ += event.data.size();
   std::shared_ptr<Backlog>& backlog = backlogs_[run];
   if (!backlog) {
     backlog = std::make_shared<Backlog>();
     backlog->project = project;
   }
   Ticket ticket = std::make_shared<Receipt>();
-  backlog->events.push_back({std::move(event), ticket});
+  backlog->events.push_back({std::move(event), ticket, std::move(*place), std::move(*room)});
   post_flush(run, backlog);
   return ticket;
 }
@@ -188,8 +189,7 @@ bool Journal::write_behind(const std::string& run, Backlog& backlog, std::size_t
 void Journal::shorten(const std::string& run, Backlog& backlog, std::size_t count, Outcome outcome) {
   for (std::size_t i = 0; i < count; ++i) {
     --deferred_events_;
-    const auto& [event, ticket] = backlog.events.front();
-    deferred_bytes_ -= event.data.size();
+    const Ticket& ticket = backlog.events.front().ticket;
     ticket->outcome = outcome;
     ticket->settled.notify_all();
     backlog.events.pop_front();

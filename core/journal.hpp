@@ -13,6 +13,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include <sandmoat/fair_share.hpp>
 #include <sandmoat/store.hpp>
 
 #include "core/run.hpp"
@@ -47,7 +48,7 @@ class Journal {
   /// Stands for a deferred event. It is null if the event was dropped.
   using Ticket = std::shared_ptr<Receipt>;
 
-  /// These bound the backlogs of all runs together.
+  /// These bound the backlogs of one project's runs. All projects together share a third more.
   static constexpr std::size_t max_deferred_events = 10'000;
   static constexpr std::size_t max_deferred_bytes = 64 * MiB;
 
@@ -82,6 +83,8 @@ class Journal {
   struct Deferred {
     Event event;
     Ticket ticket;
+    ScopeGuard place;
+    ScopeGuard room;
   };
   /// It leaves `backlogs_` when its last event does, and is then not used again.
   struct Backlog {
@@ -108,9 +111,10 @@ class Journal {
   Executor& executor_;
   Observer observer_;
   std::mutex mutex_;  // Never held across a call to the store.
+  FairShare places_{(max_deferred_events * 4 + 2) / 3};
+  FairShare bytes_{max_deferred_bytes * 4 / 3};
   std::map<std::string, std::shared_ptr<Backlog>> backlogs_;
   std::size_t deferred_events_ = 0;
-  std::size_t deferred_bytes_ = 0;
 };
 
 }  // namespace sandmoat::core

@@ -114,6 +114,8 @@ void Starter::start(const DrivenRun::Ptr& driven) const {
   }
 
   LockedRun run(driven);
+  // If the run was given up before its sandbox was warm, there was nothing to leave at the time.
+  if (run.phase() == Phase::given_up) parts_.table.leave(run);
   if (failure) parts_.stopper.decide(run, *failure);
   if (const auto loss = run->loss; loss && loss->sandbox == run.record().sandbox) {
     parts_.stopper.decide(run, {loss->reason, loss->detail});

@@ -29,6 +29,7 @@ void Takeover::attach(const DrivenRun::Ptr& driven) const {
   const bool answered = attempt(parts_.host, record.id, [&] { ending = connect(driven, record); });
 
   LockedRun run(driven);
+  if (run.phase() == Phase::given_up) return parts_.table.leave(run);  // There was nothing to leave at the time.
   if (!answered) {
     retry(run, Phase::attach_due);
   } else if (ending) {

@@ -12,15 +12,24 @@ MemoryBudget::Claim::~Claim() {
   budget_.freed_.notify_all();
 }
 
+bool MemoryBudget::Claim::take_from_share(std::size_t bytes) {
+  const std::int64_t missing = static_cast<std::int64_t>(bytes) - granted_;
+  if (missing <= 0) return true;
+  auto part = budget_.bytes_.try_take(project_, missing);
+  if (!part) return false;
+  parts_.push_back(std::move(*part));
+  granted_ += missing;
+  return true;
+}
+
+bool MemoryBudget::Claim::try_grow_within_share(std::size_t bytes) {
+  const std::scoped_lock lock(budget_.mutex_);
+  return take_from_share(bytes);
+}
+
 bool MemoryBudget::Claim::try_grow_to(std::size_t bytes) {
   const std::scoped_lock lock(budget_.mutex_);
-  const std::int64_t missing = static_cast<std::int64_t>(bytes) - granted_;
-  if (missing <= 0 || overdrawn_) return true;
-  if (auto part = budget_.bytes_.try_take(project_, missing)) {
-    parts_.push_back(std::move(*part));
-    granted_ += missing;
-    return true;
-  }
+  if (overdrawn_ || take_from_share(bytes)) return true;
   overdrawn_ = budget_.overdrawing_.insert(project_).second;
   if (overdrawn_) budget_.freed_.notify_all();  // Another task of this call may be waiting.
   return overdrawn_;

@@ -29,10 +29,14 @@ class MemoryBudget {
 
     /// False if there is no room for that many bytes in all.
     bool try_grow_to(std::size_t bytes);
+    /// The same for memory that the call can do without. It never overdraws.
+    bool try_grow_within_share(std::size_t bytes);
     /// Throws `unavailable` if `stop` fires first.
     Task<> grow_to(std::size_t bytes, std::stop_token stop);
 
    private:
+    bool take_from_share(std::size_t bytes);  // Needs the mutex held.
+
     MemoryBudget& budget_;
     std::string project_;
     std::int64_t granted_ = free_bytes;

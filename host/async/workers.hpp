@@ -2,12 +2,15 @@
 
 #include <condition_variable>
 #include <deque>
+#include <map>
 #include <string>
+#include <tuple>
 
 #include <sandmoat/worker_pool.hpp>
 
 #include "host/async/loop_thread.hpp"
 #include "host/async/task.hpp"
+#include "host/async/throttle.hpp"
 
 namespace sandmoat::host {
 
@@ -33,9 +36,13 @@ std::int64_t max_threads(Pool pool);
 /// One project's share of one pool, as a place for tasks to run. They may block there.
 class Lane : public Scheduler {
  public:
-  Lane(WorkerPool& pool, Loop& loop, std::string project) : pool_(pool), loop_(loop), project_(std::move(project)) {}
+  Lane(WorkerPool& pool, Loop& loop, std::string project, std::shared_ptr<Throttle> throttle = nullptr)
+      : pool_(pool), loop_(loop), project_(std::move(project)), throttle_(std::move(throttle)) {}
 
-  void post(std::function<void()> step) override { pool_.post(project_, std::move(step)); }
+  void post(std::function<void()> step) override {
+    if (throttle_) return throttle_->post(std::move(step));
+    pool_.post(project_, std::move(step));
+  }
   ScopeGuard when_ready(int fd, Direction wanted, std::function<void()> notify) override {
     return loop_.when_ready(fd, wanted, std::move(notify));
   }
@@ -47,6 +54,7 @@ class Lane : public Scheduler {
   WorkerPool& pool_;
   Loop& loop_;
   std::string project_;
+  std::shared_ptr<Throttle> throttle_;
 };
 
 /// The threads of a host: the pools, and one loop that watches descriptors and timers for the tasks that wait.
@@ -60,6 +68,8 @@ class Workers {
   Workers& operator=(const Workers&) = delete;
 
   [[nodiscard]] Lane lane(Pool pool, std::string project);
+  /// The lanes of one pool, project and `group` share a `Throttle`.
+  [[nodiscard]] Lane throttled_lane(Pool pool, const std::string& project, const std::string& group);
 
   /// Runs `job` in the background.
   void post(Pool pool, const std::string& project, std::function<void()> job);
@@ -72,6 +82,8 @@ class Workers {
   ScopeGuard every(Duration interval, std::function<void()> job);
 
  private:
+  WorkerPool& pool_of(Pool pool) { return pools_.at(static_cast<std::size_t>(pool)); }
+  ScopeGuard repeat_on(const std::shared_ptr<Scheduler>& scheduler, Duration interval, std::function<void()> job);
   void begin_background();
   void end_background(const std::exception_ptr& failure);
 
@@ -79,8 +91,10 @@ class Workers {
   std::mutex mutex_;
   std::condition_variable drained_;
   std::size_t in_background_ = 0;
+  std::map<std::tuple<Pool, std::string, std::string>, std::weak_ptr<Throttle>> throttles_;
   LoopThread loop_;
   std::deque<WorkerPool> pools_;
+  ScopeGuard upkeep_;
 };
 
 }  // namespace sandmoat::host

@@ -10,8 +10,6 @@ namespace {
 // Beyond this many, the keys that no call is using are forgotten.
 constexpr std::size_t max_idle_keys = 10'000;
 
-Caller administrator() { return {"admin"}; }
-
 }  // namespace
 
 bool Keys::InUse::is_fresh() const {
@@ -29,14 +27,19 @@ void Keys::set_admin_keys(const std::vector<std::string>& keys) {
 
 std::optional<Caller> Keys::last_holder(const std::string& secret) {
   const std::string hash = sha256_hex(secret);
+  if (auto admin = admin_with(hash)) return admin;
   const std::scoped_lock lock(mutex_);
-  if (admin_keys_.contains(hash)) return administrator();
   const auto found = known_.find(hash);
   return found == known_.end() ? std::nullopt : std::optional(found->second.caller);
 }
 
+std::optional<Caller> Keys::admin_with(const std::string& hash) {
+  const std::scoped_lock lock(mutex_);
+  return admin_keys_.contains(hash) ? std::optional(Caller{"admin"}) : std::nullopt;
+}
+
 std::optional<Caller> Keys::look_up(const std::string& secret, const std::string& hash) {
-  if (const std::scoped_lock lock(mutex_); admin_keys_.contains(hash)) return administrator();
+  if (auto admin = admin_with(hash)) return admin;
   if (const auto key = parts_.projects.authenticate(secret)) return Caller{key->id, key->project};
   std::shared_ptr<InUse> in_use;
   if (const std::scoped_lock lock(mutex_); auto entry = known_.extract(hash)) in_use = entry.mapped().in_use.lock();
@@ -52,7 +55,8 @@ std::shared_ptr<Keys::InUse> Keys::authenticate(const std::string& secret) {
   const std::scoped_lock lock(mutex_);
   Known& known = known_[hash];
   std::shared_ptr<InUse> key = known.in_use.lock();
-  if (key && key->caller_.actor != caller->actor) key = nullptr;  // It has been added to the admin keys, or taken out.
+  // A reload may have added it to the admin keys, or taken it out and put it back.
+  if (key && (key->caller_.actor != caller->actor || key->refused_.stop_requested())) key = nullptr;
   if (!key) key = std::make_shared<InUse>(secret, *caller);
   known = {*caller, key};
   key->confirmed_at_ = asked_at;
@@ -61,7 +65,8 @@ std::shared_ptr<Keys::InUse> Keys::authenticate(const std::string& secret) {
 
 void Keys::confirm(InUse& key) {
   const auto asked_at = std::chrono::steady_clock::now();
-  const auto caller = look_up(key.secret_, sha256_hex(key.secret_));
+  const std::string hash = sha256_hex(key.secret_);
+  const auto caller = key.caller_.is_admin() ? admin_with(hash) : look_up(key.secret_, hash);
   if (!caller || caller->actor != key.caller_.actor) key.refused_.request_stop();
   if (key.refused_.stop_requested()) throw refusal();
   key.confirmed_at_ = asked_at;

@@ -44,7 +44,7 @@ class Keys {
   /// `authenticate` takes.
   std::optional<Caller> last_holder(const std::string& secret);
 
-  // These two throw `unauthorized`, and may wait for the store.
+  // These two throw `unauthorized`, and may wait for the store, though never to confirm an admin key.
   std::shared_ptr<InUse> authenticate(const std::string& secret);
   void confirm(InUse& key);
 
@@ -54,6 +54,7 @@ class Keys {
   static Error refusal();
 
  private:
+  std::optional<Caller> admin_with(const std::string& hash);
   std::optional<Caller> look_up(const std::string& secret, const std::string& hash);
 
   struct Known {

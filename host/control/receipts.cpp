@@ -18,8 +18,4 @@ bool Receipts::is_another_living_host(const std::string& host) const {
   return host != parts_.host_id && parts_.store.runs().is_alive(host);
 }
 
-std::unique_ptr<MemoryBudget::Claim> Receipts::claim_memory(const std::string& project) const {
-  return std::make_unique<MemoryBudget::Claim>(parts_.answers, project);
-}
-
 }  // namespace sandmoat::host

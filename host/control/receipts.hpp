@@ -2,8 +2,6 @@
 
 #include <sandmoat/store.hpp>
 
-#include "host/async/memory_budget.hpp"
-
 namespace sandmoat::host {
 
 struct ControlParts;
@@ -22,8 +20,6 @@ class Receipts {
   [[nodiscard]] std::string scope_of(const std::string& project) const;
   [[nodiscard]] const std::string& this_host() const;
   [[nodiscard]] bool is_another_living_host(const std::string& host) const;
-  /// For an answer that is kept in memory until its caller has read it.
-  [[nodiscard]] std::unique_ptr<MemoryBudget::Claim> claim_memory(const std::string& project) const;
 
  private:
   ControlParts& parts_;

@@ -245,7 +245,7 @@ Json spell_grants(const ServiceGrants& grants, GrantHolder holder) {
 }
 
 Json spell_quotas(const std::map<std::string, std::int64_t>& quotas) {
-  Json spelled{{"drive", nullptr}, {"services", nullptr}};
+  Json spelled{{"drive", nullptr}};
   for (const auto& [route, amount] : quotas) {
     Json& table = route == drive_route ? spelled : spelled["services"];
     table[service_name(route)] = amount;

@@ -14,12 +14,11 @@ constexpr const char* strangers = "?";
 // After a wait of this length, the caller's key is checked again.
 constexpr std::chrono::milliseconds noticeable_wait{20};
 
-// The rest of the process's descriptors are for quick calls, the store and the sandboxes.
-std::int64_t descriptors_for_waiting_calls() {
+std::int64_t sixteenths_of_descriptors(std::int64_t count) {
   constexpr rlim_t most = 200'000;
   rlimit files{};
   checked(::getrlimit(RLIMIT_NOFILE, &files), "getrlimit");
-  return static_cast<std::int64_t>(std::min(files.rlim_cur, most) / 4 * 3);
+  return static_cast<std::int64_t>(std::min(files.rlim_cur, most)) * count / 16;
 }
 
 std::string bearer_key(const Request& request) {
@@ -96,11 +95,16 @@ struct Api::Exchange {
   RouteMatch match;
   std::optional<std::string> secret;  // The key that it shows, if it needs one.
   std::shared_ptr<Keys::InUse> key;
+  ScopeGuard place;
   Call call;
 };
 
 Api::Api(const ApiParts& parts, bool has_peers)
-    : parts_(parts), has_peers_(has_peers), descriptors_(descriptors_for_waiting_calls()) {}
+    : parts_(parts),
+      has_peers_(has_peers),
+      waiting_calls_(sixteenths_of_descriptors(12)),
+      quick_calls_(sixteenths_of_descriptors(1)),
+      urgent_calls_(sixteenths_of_descriptors(1)) {}
 
 Task<Response> Api::handle(Request request) { return answer(std::move(request), Origin::network, {}); }
 Task<Response> Api::handle_from_peer(Request request) { return answer(std::move(request), Origin::peer, {}); }
@@ -141,6 +145,26 @@ std::string Api::share_of(const Caller& caller, const RouteMatch& match) const {
   return asked != match.query.end() ? asked->second : value_of(match.params, "project");
 }
 
+// A call has its place from before it queues for a thread, so no project can fill the server with its connections.
+ScopeGuard Api::take_place(const Route* route, const std::string& share) {
+  const RouteTraits traits = route != nullptr ? route->traits : RouteTraits();
+  if (traits.descriptors > 0) {
+    if (auto place = waiting_calls_.try_take(share, traits.descriptors)) return std::move(*place);
+    throw Error(code::limit_reached, "the project has its share of the server's streams and waiting requests");
+  }
+  if (auto place = (traits.urgent ? urgent_calls_ : quick_calls_).try_take(share, 1)) return std::move(*place);
+  throw Error(code::limit_reached, "the server has too many requests under way; try again");
+}
+
+Lane Api::lane_for(const RouteMatch& match, const std::string& share) const {
+  const Pool pool = pool_for(match.route);
+  if (match.route == nullptr || !match.params.contains("run") || pool == Pool::transfers)
+    return parts_.workers.lane(pool, share);
+  // Ending a run must not queue behind signals that its guest does not answer.
+  const std::string kind = pool == Pool::urgent ? match.route->name() : "";
+  return parts_.workers.throttled_lane(pool, share, kind + match.params.at("run").substr(0, 64));
+}
+
 // This is the last step on the server's event loop, where nothing may block.
 Task<Response> Api::schedule(Exchange* exchange) {
   std::optional<Caller> likely;
@@ -152,13 +176,18 @@ Task<Response> Api::schedule(Exchange* exchange) {
   }
   if (exchange->secret && !likely) {
     // Strangers wait for the store apart from everyone else, and from the probes of the server's health.
+    const ScopeGuard place = take_place(nullptr, strangers);
     Lane checking = parts_.workers.lane(Pool::reads, strangers);
-    const auto authenticate = [this, exchange] { return parts_.keys.authenticate(*exchange->secret); };
+    const auto authenticate = [this, exchange] {
+      if (exchange->call.request.stop.stop_requested()) throw Error(code::unavailable, "the request was cancelled");
+      return parts_.keys.authenticate(*exchange->secret);
+    };
     exchange->key = co_await offload(&checking, as_task(authenticate));
     likely = exchange->key->caller();
   }
   exchange->call.share = likely ? share_of(*likely, exchange->match) : strangers;
-  Lane lane = parts_.workers.lane(pool_for(exchange->match.route), exchange->call.share);
+  if (likely) exchange->place = take_place(exchange->match.route, exchange->call.share);
+  Lane lane = lane_for(exchange->match, exchange->call.share);
   co_return co_await offload(&lane, admit(exchange));
 }
 
@@ -180,20 +209,12 @@ Task<Response> Api::admit(Exchange* exchange) {
   co_return co_await guard(exchange);
 }
 
-ScopeGuard Api::take_place(const Route& route, const std::string& share) {
-  if (route.traits.descriptors == 0) return {};
-  auto place = descriptors_.try_take(share, route.traits.descriptors);
-  if (!place)
-    throw Error(code::limit_reached, "the project has its share of the server's streams and waiting requests");
-  return std::move(*place);
-}
-
 // Keeps the call and the bodies of its request and its answer from outlasting the key.
 Task<Response> Api::guard(Exchange* exchange) {
   Call& call = exchange->call;
   const Route& route = *exchange->match.route;
   const auto guard =
-      std::make_shared<CallGuard>(parts_, call.share, exchange->key, call.request.stop, take_place(route, call.share));
+      std::make_shared<CallGuard>(parts_, call.share, exchange->key, call.request.stop, std::move(exchange->place));
   const auto upload = call.request.body != nullptr ? guard->watch(borrowed(*call.request.body)) : nullptr;
   call.request.body = upload.get();
   call.request.stop = guard->stop();
@@ -205,6 +226,15 @@ Task<Response> Api::guard(Exchange* exchange) {
   } catch (const Error&) {
     if (guard->is_refused()) throw Keys::refusal();
     throw;
+  }
+  if (response.text.size() > max_unaccounted_bytes) {
+    auto memory = parts_.claim_memory(call.share);
+    // Waiting would keep the text in memory, so a call that only read is refused instead.
+    if (route.method == "GET" && !memory->try_grow_to(response.text.size())) {
+      throw Error(code::limit_reached, "the project has too many large answers that nobody has read yet");
+    }
+    co_await memory->grow_to(response.text.size(), call.request.stop);
+    response = accounted(std::move(response), std::move(memory));
   }
   if (route.traits.descriptors > 0 && std::chrono::steady_clock::now() - began > noticeable_wait) {
     co_await guard->confirm_key();

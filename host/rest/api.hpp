@@ -32,12 +32,16 @@ class Api {
   Task<Response> perform(Exchange* exchange);
 
   [[nodiscard]] std::string share_of(const Caller& caller, const RouteMatch& match) const;
-  ScopeGuard take_place(const Route& route, const std::string& share);
+  [[nodiscard]] Lane lane_for(const RouteMatch& match, const std::string& share) const;
+  ScopeGuard take_place(const Route* route, const std::string& share);
 
   ApiParts parts_;
   bool has_peers_;
   Idempotency idempotency_{parts_};
-  FairShare descriptors_;
+  // These divide the process's descriptors. The last eighth is for the store and the sandboxes.
+  FairShare waiting_calls_;
+  FairShare quick_calls_;
+  FairShare urgent_calls_;
   MemoryBudget request_bodies_{256 * MiB};
 };
 

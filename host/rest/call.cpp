@@ -46,7 +46,7 @@ const RunHandle& Call::run() const {
 }
 
 Response Call::download(std::unique_ptr<Reader> bytes, const char* content_type) const {
-  return stream_response(read_on_lane(std::move(bytes), parts.workers, share), content_type);
+  return stream_response(read_on_lane(std::move(bytes), parts, share), content_type);
 }
 
 }  // namespace sandmoat::host

@@ -17,7 +17,7 @@ Response pass_to_drive(const Call& call) {
   }
   HttpResponse answer = project.call_drive(request);
   Response response{answer.status, std::move(answer.headers)};
-  if (answer.body) response.body = read_on_lane(std::move(answer.body), call.parts.workers, call.share);
+  if (answer.body) response.body = read_on_lane(std::move(answer.body), call.parts, call.share);
   response.length = answer.length;
   return response;
 }

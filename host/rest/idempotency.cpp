@@ -124,7 +124,7 @@ Task<Response> Idempotency::carry_out(const Attempt* attempt, Receipt pending, J
   }
   if (!response.body) co_return response;
   response.body.reset();
-  auto memory = parts_.receipts.claim_memory(attempt->call->share);
+  auto memory = parts_.claim_memory(attempt->call->share);
   co_await memory->grow_to(answer.body.size(), attempt->call->request.stop);
   co_return response_from(*attempt->call, std::move(answer), std::move(memory));
 }
@@ -193,7 +193,7 @@ Task<Response> Idempotency::once_in_memory(const Attempt* attempt) {
 
 Task<Response> Idempotency::repeat(const Attempt* attempt, StoredAnswer answer) {
   answer.headers["idempotent-replayed"] = "true";
-  auto memory = parts_.receipts.claim_memory(attempt->call->share);
+  auto memory = parts_.claim_memory(attempt->call->share);
   co_await memory->grow_to(answer.body.size(), attempt->call->request.stop);
   co_return response_from(*attempt->call, std::move(answer), std::move(memory));
 }

@@ -23,6 +23,12 @@ struct ApiParts {
   const Receipts& receipts;
   Workers& workers;
   Operations& operations;
+  MemoryBudget& answers;
+
+  /// For an answer that is kept in memory until its caller has read it.
+  [[nodiscard]] std::unique_ptr<MemoryBudget::Claim> claim_memory(const std::string& project) const {
+    return std::make_unique<MemoryBudget::Claim>(answers, project);
+  }
 };
 
 }  // namespace sandmoat::host

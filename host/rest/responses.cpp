@@ -3,9 +3,6 @@
 namespace sandmoat::host {
 namespace {
 
-// The kernel takes an answer of this size at once. A larger one stays in memory until its caller has read it.
-constexpr std::size_t max_unaccounted_bytes = 256 * KiB;
-
 struct Problem {
   std::string_view code;
   int status;
@@ -47,8 +44,10 @@ class AccountedText : public Body {
 
 class LaneReader : public Body {
  public:
-  LaneReader(std::unique_ptr<Reader> reader, Workers& workers, const std::string& project)
-      : reader_(std::move(reader)), lane_(workers.lane(Pool::transfers, project)) {}
+  LaneReader(std::unique_ptr<Reader> reader, const ApiParts& parts, const std::string& project)
+      : reader_(std::move(reader)),
+        lane_(parts.workers.lane(Pool::transfers, project)),
+        memory_(parts.answers, project) {}
 
   Task<std::string> next() override {
     return offload(&lane_, as_task([this] { return read_piece(); }));
@@ -59,7 +58,6 @@ class LaneReader : public Body {
   std::string read_piece() {
     if (failure_) std::rethrow_exception(failure_);
     std::string piece(ended_ ? 0 : piece_size_, '\0');
-    piece_size_ = std::min(4 * piece_size_, max_unaccounted_bytes);
     std::size_t filled = 0;
     try {
       while (filled < piece.size() && !ended_) {
@@ -71,12 +69,16 @@ class LaneReader : public Body {
       if (filled == 0) throw;
       failure_ = std::current_exception();  // The caller first gets what came before it.
     }
+    // The server holds one piece while it sends another.
+    const std::size_t larger = std::min(4 * piece_size_, max_unaccounted_bytes);
+    if (!ended_ && memory_.try_grow_within_share(2 * larger)) piece_size_ = larger;
     piece.resize(filled);
     return piece;
   }
 
   std::unique_ptr<Reader> reader_;
   Lane lane_;
+  MemoryBudget::Claim memory_;
   std::size_t piece_size_ = 16 * KiB;
   bool ended_ = false;
   std::exception_ptr failure_;
@@ -107,8 +109,8 @@ Response accounted(Response response, std::unique_ptr<MemoryBudget::Claim> memor
   return response;
 }
 
-std::unique_ptr<Body> read_on_lane(std::unique_ptr<Reader> reader, Workers& workers, const std::string& project) {
-  return std::make_unique<LaneReader>(std::move(reader), workers, project);
+std::unique_ptr<Body> read_on_lane(std::unique_ptr<Reader> reader, const ApiParts& parts, const std::string& project) {
+  return std::make_unique<LaneReader>(std::move(reader), parts, project);
 }
 
 Response problem_response(const Error& error, const std::string& run) {

@@ -5,8 +5,12 @@
 #include "host/async/workers.hpp"
 #include "host/control/page.hpp"
 #include "host/net/message.hpp"
+#include "host/rest/parts.hpp"
 
 namespace sandmoat::host {
+
+/// The kernel takes an answer of this size at once. A larger one stays in memory until its caller has read it.
+inline constexpr std::size_t max_unaccounted_bytes = 256 * KiB;
 
 Response plain_response(std::string text, const char* content_type, int status = 200);
 Response json_response(const Json& body, int status = 200);
@@ -28,6 +32,6 @@ Response page_response(const Page<Item>& page, Present present) {
 Response accounted(Response response, std::unique_ptr<MemoryBudget::Claim> memory);
 
 /// For a reader that blocks, but never for a sandbox's code or a client. It takes a thread only while it reads a piece.
-std::unique_ptr<Body> read_on_lane(std::unique_ptr<Reader> reader, Workers& workers, const std::string& project);
+std::unique_ptr<Body> read_on_lane(std::unique_ptr<Reader> reader, const ApiParts& parts, const std::string& project);
 
 }  // namespace sandmoat::host

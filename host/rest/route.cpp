@@ -19,8 +19,9 @@ const std::vector<Route>& routes() {
   return all;
 }
 
-std::optional<std::map<std::string, std::string>> match(std::string_view pattern, std::string_view path) {
-  std::map<std::string, std::string> params;
+// The values are still encoded.
+std::optional<std::map<std::string, std::string_view>> match(std::string_view pattern, std::string_view path) {
+  std::map<std::string, std::string_view> params;
   while (true) {
     const std::string_view literal = pattern.substr(0, pattern.find('{'));
     if (!path.starts_with(literal)) return std::nullopt;
@@ -31,7 +32,7 @@ std::optional<std::map<std::string, std::string>> match(std::string_view pattern
     const std::string name(pattern.substr(1, pattern.find('}') - 1));
     const std::string_view value = name == "path" ? path : path.substr(0, path.find('/'));
     if (value.empty() && name != "path") return std::nullopt;
-    params[name] = percent_decode(value);
+    params[name] = value;
     path.remove_prefix(value.size());
     pattern.remove_prefix(name.size() + 2);
   }
@@ -61,13 +62,13 @@ RouteMatch find_route(const std::string& method, const std::string& target) {
   RouteMatch found;
   try {
     for (const Route& route : routes()) {
-      auto params = match(route.pattern, path);
+      const auto params = match(route.pattern, path);
       if (!params) continue;
       found.needs_key = route.traits.access != RouteTraits::Access::anyone;
       found.methods.emplace_back(route.method);
       if (route.method != (method == "HEAD" ? "GET" : method)) continue;
       found.route = &route;
-      found.params = std::move(*params);
+      for (const auto& [name, value] : *params) found.params[name] = percent_decode(value);
       if (path.size() < target.size()) found.query = parse_query(target.substr(path.size() + 1), route);
       return found;
     }

@@ -47,7 +47,7 @@ Response response_from(const Call& call, StoredAnswer answer, std::unique_ptr<Me
     return accounted(std::move(response), std::move(memory));
   }
   auto plain = std::make_unique<InflatingReader>(std::move(answer.body), std::move(memory));
-  response.body = read_on_lane(std::move(plain), call.parts.workers, call.share);
+  response.body = read_on_lane(std::move(plain), call.parts, call.share);
   return response;
 }
 

@@ -25,7 +25,7 @@ Front::Front(Engine& engine)
                                                       {{"source", std::string(core::name_of(run.source))}}, seconds);
                  }} {
   polling_ = engine.workers().every(std::chrono::seconds(1), [this] {
-    // Followers wait while the store is down, and get what they have missed when it is back.
+    // The next poll that succeeds covers what this one missed.
     if (const auto failure = core::error_from([this] { parts_.hub.poll(parts_.store.runs()); })) {
       log(LogLevel::debug, failure->what());
     }

@@ -12,7 +12,7 @@ class Front : private Operations {
  public:
   explicit Front(Engine& engine);
 
-  [[nodiscard]] ApiParts api_parts() { return {control_, keys_, receipts_, engine_.workers(), *this}; }
+  [[nodiscard]] ApiParts api_parts() { return {control_, keys_, receipts_, engine_.workers(), *this, parts_.answers}; }
   void set_admin_keys(const std::vector<std::string>& keys) { keys_.set_admin_keys(keys); }
 
  private:

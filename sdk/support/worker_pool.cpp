@@ -18,12 +18,12 @@ void WorkerPool::post(const std::string& owner, std::function<void()> job) {
   const auto entry = owners_.try_emplace(owner).first;
   if (entry->second.waiting.empty()) turns_.push_back(entry);
   entry->second.waiting.push_back(std::move(job));
-  if (find_worker() || !threads_.empty()) return;
-  // With no thread at all, the job would wait until the next one is posted.
-  entry->second.waiting.pop_back();
-  turns_.pop_back();
-  owners_.erase(entry);
-  throw std::system_error(EAGAIN, std::generic_category(), "cannot start a thread");
+  find_worker();
+}
+
+void WorkerPool::retry() {
+  const std::scoped_lock lock(mutex_);
+  find_worker();
 }
 
 std::list<WorkerPool::Owners::iterator>::iterator WorkerPool::next_in_turn() {
@@ -33,10 +33,9 @@ std::list<WorkerPool::Owners::iterator>::iterator WorkerPool::next_in_turn() {
   });
 }
 
-// Calls one thread at a time, so that a burst of short jobs does not start a thread for each. False if the system
-// refused a new thread.
-bool WorkerPool::find_worker() {
-  if (calling_ || next_in_turn() == turns_.end()) return true;
+// Calls one thread at a time, so that a burst of short jobs does not start a thread for each.
+void WorkerPool::find_worker() {
+  if (calling_ || next_in_turn() == turns_.end()) return;
   if (idle_ > 0) {
     called_.notify_one();
   } else {
@@ -44,13 +43,12 @@ bool WorkerPool::find_worker() {
     try {
       added.front() = std::jthread([this, self = added.begin()] { work(self); });
     } catch (const std::system_error&) {
-      return false;
+      return;  // The jobs wait for a thread that the pool has already.
     }
     threads_.splice(threads_.end(), added);
     ++idle_;
   }
   calling_ = true;
-  return true;
 }
 
 void WorkerPool::work(Threads::iterator self) {
@@ -60,7 +58,7 @@ void WorkerPool::work(Threads::iterator self) {
     calling_ = false;
     const auto turn = next_in_turn();
     if (turn == turns_.end()) {
-      if (timed_out || closing_) break;
+      if ((timed_out && threads_.size() > 1) || closing_) break;
       timed_out = called_.wait_for(lock, idle_timeout) == std::cv_status::timeout;
       continue;
     }

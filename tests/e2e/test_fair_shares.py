@@ -6,13 +6,14 @@
 import json
 import os
 import resource
+import signal
 import socket
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
-from support import MiB, Server, eventually, peak_memory, proc
+from support import MiB, Server, eventually, guest_of, peak_memory, proc
 
 
 @pytest.fixture
@@ -190,3 +191,35 @@ def test_a_call_that_waits_is_refused_as_soon_as_its_key_is_revoked(sandmoat, op
     server.request("DELETE", "/v1/projects/red/keys/" + server.get("/v1/projects/red/keys")["items"][0]["id"])
     assert status_of(waiter) == 401
     assert b"0\r\n\r\n" not in b"".join(iter(lambda: follower.recv(65536), b""))
+
+
+def test_a_project_cannot_fill_the_server_with_bodies_that_it_never_sends(sandmoat, opened):
+    server = Server(sandmoat, (), prefix=["prlimit", "--nofile=512"])
+    red, blue = (key_of_new_project(server, name) for name in ("red", "blue"))
+    run = server.create(red)
+    for _ in range(500):
+        send(opened, server, red, run.path + "/prompts", "POST", "Content-Length: 10\r\n")
+    server.request("GET", "/v1/runs", key=red, status=429)
+    assert server.create(blue).sh("echo ok") == "ok\n"
+    run.request("DELETE", key=red)
+
+
+def test_calls_to_a_frozen_sandbox_hold_up_no_other_run_of_its_project(sandmoat, opened):
+    server = sandmoat.serve('runs.guest_timeout = "10m"')
+    frozen, healthy = server.create(), server.create()
+    os.kill(guest_of(frozen.sandbox), signal.SIGSTOP)
+    for _ in range(60):
+        send(opened, server, server.key, frozen.path + "/processes")
+        send(opened, server, server.key, frozen.path + "/processes/p1/stdin", "DELETE")
+        send(opened, server, server.key, frozen.path + "/processes/p1", "DELETE")
+    assert healthy.sh("echo ok") == "ok\n" and healthy.get("/processes")["items"] == []
+    assert frozen.request("DELETE").json["end_reason"] == "requested"
+
+
+def test_large_answers_that_nobody_reads_are_bounded(sandmoat, opened):
+    server = sandmoat.serve()
+    run = server.create()
+    turn = run.prompt("#" + "\x01" * (MiB - 1))
+    run.get(turn + "?wait=true")
+    statuses = [status_of(send(opened, server, server.key, run.path + turn)) for _ in range(40)]
+    assert set(statuses) == {200, 429} and statuses.count(200) * 6 <= 200

@@ -120,7 +120,7 @@ def test_a_ceiling_is_changed_through_the_api_in_either_spelling(sandmoat):
     assert change(ceiling=ceiling)["ceiling"] == ceiling
     run = server.create(project="red", drive="write", **asking(rows=20))
     assert (run.created["drive"], seen_by_service(run)["quota"]) == ("write:red", "7")
-    assert change(quota={"services": {"inspector": None}})["quota"]["services"] is None
+    assert "services" not in change(quota={"services": {"inspector": None}})["quota"]
     assert seen_by_service(run)["quota"] == ""
 
     key = server.post("/v1/projects/red/keys", {"name": "k"})["key"]

@@ -12,7 +12,8 @@
 
 namespace sandmoat {
 
-/// Runs jobs on a bounded number of threads, which start when they are needed and end when they have been idle.
+/// Runs jobs on a bounded number of threads, which start when they are needed and end when they have been idle,
+/// except for the last.
 ///
 /// Each job has an owner, such as a project. An owner's jobs start in order, owners take turns, and no owner gets more
 /// threads than `is_fair_share` allows. A job that waits for another job of the same pool may wait for ever.
@@ -26,6 +27,8 @@ class WorkerPool {
 
   /// Does not block. The job must not throw.
   void post(const std::string& owner, std::function<void()> job);
+  /// If the system refuses a pool its first thread, the jobs wait until the next `post`, or until this is called.
+  void retry();
 
  private:
   struct Owner {
@@ -38,7 +41,7 @@ class WorkerPool {
   void work(Threads::iterator self);
   // These two need the mutex held.
   std::list<Owners::iterator>::iterator next_in_turn();
-  bool find_worker();
+  void find_worker();
 
   std::int64_t max_threads_;
   std::mutex mutex_;
