@@ -178,7 +178,8 @@ void Pool::fill(const std::string& name, const Key& key, const Policy& policy, c
   const std::scoped_lock lock(mutex_);
   const auto member = members_.find(name);
   if (failure || stop.stop_requested()) {
-    back_off(member->second, failure ? std::string("it did not start: ") + failure->what() : "it did not start in time");
+    back_off(member->second,
+             failure ? std::string("it did not start: ") + failure->what() : "it did not start in time");
     discard(member, group_of(member->second) != nullptr ? "start_failed" : "not_wanted");
     return;
   }
@@ -215,14 +216,14 @@ void Pool::warn(const Key& key, const std::string& error) {
 
 // If removing it fails, it is no longer the pool's, and so `reconcile` tries again.
 Pool::Members::iterator Pool::discard(Members::iterator member, const std::string& reason) {
-  parts_.executor.post(
-      Job::removal, member->second.key.first, [this, name = member->first, key = member->second.key, reason] {
-        attempt(parts_.host, name, [&] {
-          parts_.sandboxes.destroy(name);
-          note(key, name, after_removal(), reason);
-          parts_.store.runs().unreserve({name});
-        });
-      });
+  parts_.executor.post(Job::removal, member->second.key.first,
+                       [this, name = member->first, key = member->second.key, reason] {
+                         attempt(parts_.host, name, [&] {
+                           parts_.sandboxes.destroy(name);
+                           note(key, name, after_removal(), reason);
+                           parts_.store.runs().unreserve({name});
+                         });
+                       });
   return members_.erase(member);
 }
 

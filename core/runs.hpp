@@ -51,7 +51,9 @@ class Runs {
   bool drives(const std::string& id);
   /// Keeps the run from being idle for as long as the result is held.
   ScopeGuard use(const std::string& id) { return activity_.use(id); }
-  Run update(const std::string& id, const Change& change, const std::string& actor) { return updater_.update(table_.require(id), change, actor); }
+  Run update(const std::string& id, const Change& change, const std::string& actor) {
+    return updater_.update(table_.require(id), change, actor);
+  }
   /// Denies the run and kills its processes; deletion follows. Returns once the run is `revoked`, or after
   /// `record_wait` with the state that the store still has. May be repeated.
   Run end(const std::string& id, const Ending& ending);

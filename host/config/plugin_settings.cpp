@@ -9,16 +9,18 @@ namespace {
 constexpr std::int64_t largest_setting = std::int64_t{1} << 52U;
 constexpr std::size_t longest_setting_list = 1000;
 
-std::vector<Settings> read_tables(const std::vector<Field>& tables, std::span<const Setting> members) {
-  std::vector<Settings> result;
-  for (const Field& table : tables) {
-    check_setting_keys(table, members, {});
-    result.push_back(read_settings(table, members));
+// Adds the tables' keys to `settings`, and returns how many tables there are.
+std::int64_t read_tables(const std::vector<Field>& tables, const Setting& setting, Settings& settings) {
+  for (std::size_t index = 0; index < tables.size(); ++index) {
+    check_setting_keys(tables[index], setting.members, {});
+    const std::string prefix = std::string(setting.name) + "." + std::to_string(index) + ".";
+    for (const auto& [key, value] : read_settings(tables[index], setting.members).values)
+      settings.values[prefix + key] = value;
   }
-  return result;
+  return std::ssize(tables);
 }
 
-Settings::Value read_value(const Field& field, const Setting& setting) {
+Settings::Value read_value(const Field& field, const Setting& setting, Settings& settings) {
   switch (setting.type) {
     case SettingType::boolean:
       return field.required(field.boolean());
@@ -37,9 +39,9 @@ Settings::Value read_value(const Field& field, const Setting& setting) {
     case SettingType::texts:
       return field.texts(longest_setting_list);
     case SettingType::table:
-      return read_tables({field}, setting.members);
+      return read_tables({field}, setting, settings);
     case SettingType::tables:
-      return read_tables(field.items(longest_setting_list), setting.members);
+      return read_tables(field.items(longest_setting_list), setting, settings);
     case SettingType::url:
       break;
   }
@@ -58,7 +60,7 @@ Settings read_settings(const Field& table, std::span<const Setting> declared) {
   for (const Setting& setting : declared) {
     const Field field = table[setting.name];
     if (!field && setting.required) field.fail(std::string("is required: ") + setting.help);
-    if (field) settings.values[setting.name] = read_value(field, setting);
+    if (field) settings.values[setting.name] = read_value(field, setting, settings);
   }
   return settings;
 }

@@ -81,7 +81,8 @@ Task<Response> Idempotency::once_in_store(const Attempt* attempt) {
       state = Json::parse(found->document);
       require_same_request(state.at("fingerprint"), attempt->fingerprint);
       if (state.contains("status")) {
-        StoredAnswer answer = stored_answer(*attempt, *std::exchange(found, std::nullopt), state);
+        StoredAnswer answer = stored_answer(*attempt, *found, state);
+        found.reset();
         co_return co_await repeat(attempt, std::move(answer));
       }
       if (receipts.is_another_living_host(state.at("host"))) {

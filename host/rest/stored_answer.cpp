@@ -34,8 +34,7 @@ StoredAnswer capture_answer(const Response& response) {
   std::ostringstream compressed;
   Poco::DeflatingOutputStream deflating(compressed, Poco::DeflatingStreamBuf::STREAM_ZLIB, Z_BEST_SPEED);
   deflating.exceptions(std::ios::badbit);
-  for_each_piece(*blocking_reader(borrowed(*response.body)),
-                 [&](std::string_view piece) { deflating.write(piece.data(), std::ssize(piece)); });
+  for_each_piece(*blocking_reader(borrowed(*response.body)), [&](std::string_view piece) { deflating << piece; });
   deflating.close();
   return {response.status, response.headers, std::move(compressed).str(), true};
 }

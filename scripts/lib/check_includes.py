@@ -52,7 +52,7 @@ def layer_of(file: str) -> str:
 def includes_of(root: Path, file: str) -> Iterator[str]:
     """The project's own files that this one includes, found where the compiler would look."""
     for name in re.findall(r'^\s*#\s*include\s*["<](.+?)[">]', (root / file).read_text(), re.MULTILINE):
-        places = (os.path.normpath(Path(folder, name)) for folder in (Path(file).parent, ".", "plugins", *SDK))
+        places = (os.path.normpath(Path(folder, name)) for folder in (os.path.dirname(file), ".", "plugins", *SDK))
         if found := next((place for place in places if (root / place).is_file()), None):
             yield found
 

@@ -102,7 +102,7 @@ class ControlTest : public testing::Test {
     store->runs().join("host");
     for (const char* name : {"red", "blue"}) control.administration(admin).create_project({.id = name});
   }
-  ~ControlTest() override {
+  void TearDown() override {
     journal_store.failing = false;
     runs.shutdown(false);
     workers.drain();

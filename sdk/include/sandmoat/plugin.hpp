@@ -107,8 +107,8 @@ struct Setting {
 
 /// The values that the operator gave. A key that was left out has none.
 struct Settings {
-  /// A `table` is kept as a list of one.
-  using Value = std::variant<bool, std::int64_t, std::string, std::vector<std::string>, Url, std::vector<Settings>>;
+  using Value = std::variant<bool, std::int64_t, std::string, std::vector<std::string>, Url>;
+  /// The value of a `table` or `tables` is how many there are. Their keys follow as `NAME.INDEX.KEY`.
   std::map<std::string, Value> values;
 
   template <class T>
@@ -117,13 +117,8 @@ struct Settings {
     if (found == values.end()) return std::nullopt;
     return std::get<T>(found->second);
   }
-  [[nodiscard]] std::vector<Settings> tables(const std::string& name) const {
-    return get<std::vector<Settings>>(name).value_or(std::vector<Settings>());
-  }
-  [[nodiscard]] std::optional<Settings> table(const std::string& name) const {
-    if (!values.contains(name)) return std::nullopt;
-    return tables(name).at(0);
-  }
+  [[nodiscard]] std::vector<Settings> tables(const std::string& name) const;
+  [[nodiscard]] std::optional<Settings> table(const std::string& name) const;
   bool operator==(const Settings&) const = default;
 };
 
