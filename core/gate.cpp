@@ -19,7 +19,10 @@ CoreEvent event_of(const Decision& decision) {
 void Gate::record(const Identity& caller, const std::vector<Decision>& decisions) {
   std::vector<Note> notes;
   notes.reserve(decisions.size());
-  for (const Decision& decision : decisions) notes.push_back(note_of(event_of(decision), caller.run));
+  for (const Decision& decision : decisions) {
+    notes.push_back(note_of(event_of(decision), caller.run));
+    if (!decision.id.empty()) notes.back().event.id = decision.id;
+  }
   parts_.journal.record(caller.project, caller.run, std::move(notes), [&](std::span<Event> events) {
     parts_.store.runs().append(events);
     return true;

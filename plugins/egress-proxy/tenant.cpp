@@ -1,5 +1,7 @@
 #include "tenant.hpp"
 
+#include <sandmoat/random.hpp>
+
 #include "judge/answers.hpp"
 
 namespace sandmoat::egress {
@@ -22,6 +24,8 @@ std::string describe_decision(const Decision& decision) {
   return std::to_string(decision.count) + (decision.allowed ? " allowed" : " refused as " + decision.reason) +
          (decision.to.host.empty() ? "" : ", for " + decision.to.text());
 }
+
+std::string new_decision_id() { return random_name("", 24); }
 
 }  // namespace
 
@@ -84,8 +88,9 @@ Task<> Tenant::record_before(Decision decision) {
 
 Task<> Tenant::record_after(Decision decision) {
   if (audit.stands_alone(decision, shared_.now())) {
+    decision.id = new_decision_id();
     const bool stored = co_await store(std::vector(1, decision));
-    if (!stored) audit.count(decision, shared_.now());
+    if (!stored) audit.retry_later(decision, shared_.now());
   }
   if (dismissed_) summarise();
 }
@@ -93,6 +98,9 @@ Task<> Tenant::record_after(Decision decision) {
 void Tenant::summarise() {
   std::vector<Decision> summary = audit.take_summary();
   if (summary.empty()) return;
+  for (Decision& decision : summary) {
+    if (decision.id.empty()) decision.id = new_decision_id();
+  }
   shared_.io.spawn(store_summary(std::move(summary)), [self = shared_from_this()](const std::exception_ptr& failure) {
     self->shared_.log_unexpected(failure);
   });
@@ -103,7 +111,7 @@ Task<> Tenant::store_summary(std::vector<Decision> summary) {
     const bool stored = co_await store(summary);
     if (stored) co_return;
     if (!dismissed_) {
-      for (const Decision& decision : summary) audit.count(decision, shared_.now());
+      for (const Decision& decision : summary) audit.retry_later(decision, shared_.now());
       co_return;
     }
     if (shared_.stopping || tries == last_summary_tries) break;

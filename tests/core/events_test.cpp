@@ -1,5 +1,6 @@
 #include "core/events.hpp"
 
+#include "tests/core/world.hpp"
 #include "tests/support/helpers.hpp"
 
 namespace sandmoat::core {
@@ -45,6 +46,17 @@ TEST(Events, TellTheStoreWhatItMustKnowOfThem) {
   EXPECT_EQ(note_of(EgressDenied{{.to = {"a.test", 443}}}).event.host, "a.test");
   const Note first = note_of(ConfigReloaded{});
   EXPECT_LT(first.event.id, note_of(ConfigReloaded{}).event.id);
+}
+
+TEST(Decisions, OneThatIsRepeatedWithItsIdIsStoredOnce) {
+  World world;
+  Node& node = world.add_node();
+  const Identity caller{.run = node.start_run(), .project = default_name};
+  const Decision first{.reason = "not_allowed", .id = "first"};
+  world.fail_once("write done");
+  EXPECT_THROW(node.gate.record(caller, {first}), Error);
+  node.gate.record(caller, {first, {.reason = "not_allowed", .id = "second"}});
+  EXPECT_THAT(world.query("SELECT seq FROM events WHERE type = 'egress.denied'"), testing::SizeIs(2));
 }
 
 }  // namespace

@@ -21,13 +21,19 @@ bool Audit::stands_alone(const Decision& decision, Time now) {
 
 void Audit::count(const Decision& decision, Time now) {
   Key key = key_of(decision);
-  if (counted_.empty()) summary_at_ = now + summary_interval;
+  if (is_empty()) summary_at_ = now + summary_interval;
   if (counted_.size() >= most && !counted_.contains(key)) key = {decision.allowed, "", 0, decision.reason, {}, "", ""};
   counted_[key] += decision.count;
 }
 
+void Audit::retry_later(Decision decision, Time now) {
+  if (unconfirmed_.size() == most_unconfirmed) return count(decision, now);
+  if (is_empty()) summary_at_ = now + summary_interval;
+  unconfirmed_.push_back(std::move(decision));
+}
+
 std::vector<Decision> Audit::take_summary() {
-  std::vector<Decision> summary;
+  std::vector<Decision> summary = std::exchange(unconfirmed_, {});
   for (const auto& [key, count] : std::exchange(counted_, {})) {
     const auto& [allowed, host, port, reason, credentials, model, service] = key;
     summary.push_back({.allowed = allowed,

@@ -13,13 +13,17 @@ namespace sandmoat::egress {
 class Audit {
  public:
   static constexpr std::size_t most = 100;
+  static constexpr std::size_t most_unconfirmed = 1000;
   static constexpr std::chrono::seconds summary_interval{10};
 
   /// False if it has been counted instead.
   bool stands_alone(const Decision& decision, Time now);
   /// Adds it to the next summary, as many times as it says.
   void count(const Decision& decision, Time now);
-  [[nodiscard]] bool summary_is_due(Time now) const { return !counted_.empty() && now >= summary_at_; }
+  /// For one that the store may or may not have taken. It goes with the next summary unchanged, so that its id keeps it
+  /// from being stored twice. Beyond `most_unconfirmed` it is counted instead.
+  void retry_later(Decision decision, Time now);
+  [[nodiscard]] bool summary_is_due(Time now) const { return !is_empty() && now >= summary_at_; }
   std::vector<Decision> take_summary();
 
  private:
@@ -27,11 +31,13 @@ class Audit {
       std::tuple<bool, std::string, std::uint16_t, std::string, std::vector<std::string>, std::string, std::string>;
 
   static Key key_of(const Decision& decision);
+  [[nodiscard]] bool is_empty() const { return counted_.empty() && unconfirmed_.empty(); }
 
   Time minute_ends_;
   std::size_t alone_ = 0;
   std::set<Key> seen_;
   std::map<Key, std::int64_t> counted_;
+  std::vector<Decision> unconfirmed_;
   Time summary_at_;
 };
 

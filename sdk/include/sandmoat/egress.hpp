@@ -75,6 +75,8 @@ struct Decision {
   std::string service;     ///< Its route, such as "services/greeter".
   std::string action;      ///< As the service gave it to its `Recorder`.
   std::int64_t count = 1;  ///< More in the summary of a flood.
+  /// Random, or empty. A decision that has one is stored once, however often a failed `record` is repeated with it.
+  std::string id;
 };
 
 /// One call to a model.
