@@ -45,6 +45,11 @@ Signals::Signals(const std::vector<int>& numbers, Handler handler) : handler_(st
   });
 }
 
+Signals::Handler Signals::handler() {
+  const std::scoped_lock lock(mutex_);
+  return handler_;
+}
+
 Signals::Handler Signals::exchange(Handler handler) {
   const std::scoped_lock lock(mutex_);
   return std::exchange(handler_, std::move(handler));
@@ -77,9 +82,8 @@ int run_interruptible(const Interruption& interruption, const std::function<void
 
 ExitGuard::ExitGuard(Interruption& interruption, std::function<void()> close)
     : interruption_(interruption), close_(std::move(close)) {
-  const std::scoped_lock until_next_is_set(mutex_);
-  next_ = interruption_.signals().exchange([this](int number) {
-    const std::scoped_lock lock(mutex_);
+  next_ = interruption_.signals().handler();
+  interruption_.signals().exchange([this](int number) {
     if (number != SIGWINCH && interruption_.status()) std::call_once(closed_, close_);
     next_(number);
   });

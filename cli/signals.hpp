@@ -20,6 +20,7 @@ class Signals : public Interface {
 
   /// Once this returns, the handler before it is not running and never runs again. Returns that handler.
   Handler exchange(Handler handler);
+  Handler handler();
 
  private:
   std::mutex mutex_;
@@ -63,7 +64,6 @@ class ExitGuard : public Interface {
   Interruption& interruption_;
   std::function<void()> close_;
   std::once_flag closed_;
-  std::mutex mutex_;
   Signals::Handler next_;
 };
 

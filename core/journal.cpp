@@ -40,6 +40,11 @@ Note&& Note::from_sandbox() && {
   return std::move(*this);
 }
 
+// A job that never ran may still have a backlog, whose events hold room in this object.
+Journal::~Journal() {
+  for (const auto& [run, backlog] : backlogs_) backlog->events.clear();
+}
+
 Event Journal::stamp(const std::string& project, const std::string& run, Note note) const {
   Event event = std::move(note.event);
   event.time = host_.now();

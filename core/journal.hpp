@@ -56,6 +56,7 @@ class Journal {
   using Observer = std::function<void(const Event&)>;
   Journal(RunStore& store, Host& host, Executor& executor, Observer observer)
       : store_(store), host_(host), executor_(executor), observer_(std::move(observer)) {}
+  ~Journal();
 
   void insert(const Run& run, std::vector<Note> notes, const Admission& admission);
   /// False if another host has taken the run over.

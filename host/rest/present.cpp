@@ -64,6 +64,7 @@ Json present(const core::Run& run) {
 
 Json present(const core::Project& project) {
   Json shown = core::project_as_json(project);
+  shown["quota"].erase("services");
   shown["quota"].update(spell_quotas(project.quota.services));
   if (project.ceiling) shown["ceiling"].update(spell_grants(project.ceiling->services, GrantHolder::ceiling));
   return shown;

@@ -117,7 +117,9 @@ Task<> Tenant::store_summary(std::vector<Decision> summary) {
     if (shared_.stopping || tries == last_summary_tries) break;
     co_await shared_.io.sleep(last_summary_pause);
   }
-  for (const Decision& decision : summary) {
+  Audit lost;
+  for (const Decision& decision : summary) lost.count(decision, shared_.now());
+  for (const Decision& decision : lost.take_summary()) {
     shared_.setup.host.log(LogLevel::error,
                            "the events of " + identity.run + " lack these requests: " + describe_decision(decision));
   }

@@ -217,7 +217,7 @@ def test_calls_to_a_frozen_sandbox_hold_up_no_other_run_of_its_project(sandmoat,
 
 
 def test_large_answers_that_nobody_reads_are_bounded(sandmoat, opened):
-    server = sandmoat.serve()
+    server = sandmoat.serve('server.connection_timeout = "1h"')
     run = server.create()
     turn = run.prompt("#" + "\x01" * (MiB - 1))
     run.get(turn + "?wait=true")
