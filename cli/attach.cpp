@@ -36,7 +36,11 @@ class Pump : public Interface {
   }
   ~Pump() override {
     thread_.request_stop();
-    for (auto pause = 0ms; !done_within(pause); pause = 1ms) ::pthread_kill(thread_.native_handle(), wake_signal);
+    // The signal may come just before the thread blocks, so it is sent until the work has ended.
+    while (!done_within(0ms)) {
+      ::pthread_kill(thread_.native_handle(), wake_signal);
+      result_.wait_for(1ms);
+    }
   }
 
   [[nodiscard]] bool done_within(Duration limit) const { return result_.wait_for(limit) == std::future_status::ready; }

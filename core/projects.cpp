@@ -142,8 +142,8 @@ bool Projects::swap(const ProjectRecord& project, const std::string& expected, s
   });
 }
 
-void Projects::create(const Project& project, const std::string& actor) {
-  check_service_bounds(project, *parts_.policy.get());
+Project Projects::create(Project project, const std::string& actor) {
+  fit_service_bounds(project, *parts_.policy.get());
   const Error taken(code::conflict, "the project '" + project.id + "' exists already");
   if (find(project.id)) throw Error(taken);
   if (const auto others = built_in(); std::ssize(others) + parts_.store.projects().count(others) >= max_projects) {
@@ -152,6 +152,7 @@ void Projects::create(const Project& project, const std::string& actor) {
   // A project of this name that was taken out of the configuration was never deleted, and may have left keys.
   if (!erase(project.id, "", actor)) throw Error(taken);
   if (!swap(to_record(project), "", {note_of(ProjectCreated{project, present_}, actor)})) throw Error(taken);
+  return project;
 }
 
 bool Projects::erase(const std::string& id, const std::string& expected, const std::string& actor) {
@@ -177,7 +178,7 @@ Project Projects::update(const std::string& id, const std::function<void(Project
     const std::string before = stored_document(id);
     Project project = from_document(id, before);
     change(project);
-    check_service_bounds(project, *parts_.policy.get());
+    fit_service_bounds(project, *parts_.policy.get());
     if (swap(to_record(project), before, {note_of(ProjectUpdated{project, present_}, actor)})) return project;
   }
 }

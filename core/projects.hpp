@@ -36,7 +36,7 @@ class Projects {
   /// At most `limit` projects in the order of their ids, after the first `offset`.
   std::vector<Project> list(std::int64_t offset, std::int64_t limit);
 
-  void create(const Project& project, const std::string& actor);
+  Project create(Project project, const std::string& actor);
   /// `change` may be called again if another caller changed the project meanwhile.
   Project update(const std::string& id, const std::function<void(Project&)>& change, const std::string& actor);
   void remove(const std::string& id, const std::string& actor);

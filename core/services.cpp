@@ -6,6 +6,7 @@
 #include <sandmoat/text.hpp>
 
 #include "core/grants.hpp"
+#include "core/spelling.hpp"
 
 namespace sandmoat::core {
 namespace {
@@ -19,12 +20,49 @@ const GrantWording& wording_of(const std::string& route, const Policy& policy) {
   return found == policy.short_routes.end() ? general : found->second;
 }
 
-const GrantDeclaration& require_running(const std::string& route, const Policy& policy) {
+// It suggests only what the project may use, so that a project cannot find out which services exist beyond its ceiling.
+std::string suggest_service(const std::string& name, const Project& project, const Policy& policy) {
+  Entries usable;
+  for (const auto& [route, declared] : policy.services) {
+    const bool permitted = !project.ceiling || find_grant(project.ceiling->services, route) != nullptr;
+    if (permitted && route.starts_with(services_prefix)) usable.push_back(service_name(route));
+  }
+  return suggestion(name, std::vector<std::string_view>(usable.begin(), usable.end()), "");
+}
+
+const GrantDeclaration& require_running(const std::string& route, const Project& project, const Policy& policy) {
   if (const auto found = policy.services.find(route); found != policy.services.end()) return found->second;
   const std::string& usual = wording_of(route, policy).plugin;
-  throw Error(code::unsupported, "this host has no such service to grant: add \"" +
-                                     (usual.empty() ? service_name(route) : usual) +
-                                     "\" to `plugins.services`, and restart it");
+  throw Error(code::unsupported,
+              "this host has no such service to grant: add \"" + (usual.empty() ? service_name(route) : usual) +
+                  "\" to `plugins.services`, and restart it" + suggest_service(service_name(route), project, policy));
+}
+
+// A command line does not know the types, so one text may hold a list with commas between its entries.
+GrantValue with_commas_split(const GrantParameter& parameter, const GrantValue& value) {
+  const auto* text = std::get_if<std::string>(&value);
+  const bool is_list = parameter.type == ParameterType::names || parameter.type == ParameterType::upstreams;
+  return text != nullptr && is_list ? GrantValue(split(*text, ',')) : value;
+}
+
+// The start of a complaint about several values for a parameter that takes one. Otherwise it is empty.
+std::string given_too_often(const GrantParameter& parameter, const GrantValue& value) {
+  const auto* entries = std::get_if<Entries>(&value);
+  if (entries == nullptr || entries->size() < 2 || std::holds_alternative<Entries>(default_of(parameter))) return "";
+  return " is given " + (entries->size() == 2 ? "twice" : std::to_string(entries->size()) + " times") + ", but";
+}
+
+std::string value_for_message(const GrantValue& value) {
+  constexpr std::size_t most_shown = 10;
+  if (const auto* flag = std::get_if<bool>(&value)) return *flag ? "true" : "false";
+  if (const auto* number = std::get_if<std::int64_t>(&value)) return std::to_string(*number);
+  if (const auto* text = std::get_if<std::string>(&value)) return "'" + *text + "'";
+  Entries shown = std::get<Entries>(value);
+  if (shown.size() > most_shown) {
+    shown.resize(most_shown);
+    shown.emplace_back("...");
+  }
+  return "[" + join(shown, ", ") + "]";
 }
 
 // A value for every declared parameter, in its type. `section` is where the grant was written, for messages.
@@ -36,10 +74,11 @@ GrantValues complete_values(const ServiceGrant& grant, const GrantDeclaration& d
   Entries known;
   for (const GrantParameter& parameter : declared.parameters) {
     const auto given = grant.parameters.find(parameter.name);
-    const auto value = typed_for(parameter, given == grant.parameters.end() ? default_of(parameter) : given->second);
+    const GrantValue written = given == grant.parameters.end() ? default_of(parameter) : given->second;
+    const auto value = typed_for(parameter, with_commas_split(parameter, written));
     if (!value) {
-      throw Error(code::invalid, key_of(parameter.name) + " must be " + expected_for(parameter) +
-                                     (parameter.help.empty() ? "" : ". " + parameter.help));
+      throw Error(code::invalid, key_of(parameter.name) + given_too_often(parameter, written) + " must be " +
+                                     expected_for(parameter) + (parameter.help.empty() ? "" : ". " + parameter.help));
     }
     values[parameter.name] = *value;
     known.push_back(parameter.name);
@@ -82,17 +121,33 @@ GrantValue lowered_to(const GrantValue& bound, const GrantValue& value, const Gr
   return kept;
 }
 
-// `excess` is what the ceiling does not permit. `parameter` is empty if the ceiling lacks the service altogether.
-Error grant_above_ceiling(const ServiceGrant& excess, const std::string& parameter, const Project& project,
-                          const Policy& policy) {
-  const GrantWording& wording = wording_of(excess.route, policy);
-  const std::string name = service_name(excess.route);
-  if (const std::string what = wording.excess ? wording.excess(excess.parameters) : ""; !what.empty()) {
+// For a ceiling that lacks the service altogether.
+Error service_above_ceiling(const ServiceGrant& wanted, const Project& project, const Policy& policy) {
+  const GrantWording& wording = wording_of(wanted.route, policy);
+  const std::string name = service_name(wanted.route);
+  const std::string service = "the service '" + name + "'";
+  if (wording.excess) {
+    const std::string what = wording.excess(wanted.parameters);
+    return above_ceiling(what.empty() ? service : what, name, project);
+  }
+  return {code::forbidden, service + " is not within `ceiling.services` or `ceiling.grants` of the project " +
+                               project.id + suggest_service(name, project, policy)};
+}
+
+// `excess` is the part of a parameter's value that `bound` does not permit.
+Error value_above_ceiling(const std::string& route, const GrantParameter& parameter, const GrantValue& excess,
+                          const GrantValue& bound, const Project& project, const Policy& policy) {
+  const GrantWording& wording = wording_of(route, policy);
+  const std::string name = service_name(route);
+  if (const std::string what = wording.excess ? wording.excess({{parameter.name, excess}}) : ""; !what.empty()) {
     return above_ceiling(what, name, project);
   }
-  if (parameter.empty())
-    return above_ceiling("the service '" + name + "'", wording.excess ? name : "services", project);
-  return above_ceiling("that `" + parameter + "`", "grants." + name + "." + parameter, project);
+  const bool is_ordered = parameter.type == ParameterType::integer || parameter.type == ParameterType::level;
+  const Error refusal =
+      above_ceiling("that `" + parameter.name + "`", "grants." + name + "." + parameter.name, project);
+  return {code::forbidden, std::string(refusal.what()) + ": the run asked for " + value_for_message(excess) + ", but " +
+                               project.id + (is_ordered ? " allows at most " : " allows only ") +
+                               value_for_message(bound)};
 }
 
 // Of a list, the first entry that was dropped. Any other value is too much as a whole.
@@ -188,8 +243,8 @@ ServiceGrant admit_service(const ServiceGrant& wanted, const Project& project, c
     throw Error(code::invalid, "'" + name + "' has a grant of its own, and does not belong in `services`");
   }
   const ServiceGrant* bound = project.ceiling ? find_grant(project.ceiling->services, wanted.route) : nullptr;
-  if (project.ceiling && bound == nullptr) throw grant_above_ceiling(wanted, "", project, policy);
-  const GrantDeclaration& declared = require_running(wanted.route, policy);
+  if (project.ceiling && bound == nullptr) throw service_above_ceiling(wanted, project, policy);
+  const GrantDeclaration& declared = require_running(wanted.route, project, policy);
   ServiceGrant grant{wanted.route, complete_values(wanted, declared, "grants")};
   if (bound != nullptr) {
     const GrantValues most = complete_values(*bound, declared, "ceiling.grants");
@@ -198,8 +253,8 @@ ServiceGrant admit_service(const ServiceGrant& wanted, const Project& project, c
       GrantValue lowered = lowered_to(most.at(parameter.name), value, parameter);
       // What the caller asks for is refused above the ceiling. What they leave open is lowered to it.
       if (lowered != value && wanted.parameters.contains(parameter.name)) {
-        const ServiceGrant excess{grant.route, {{parameter.name, excess_of(value, lowered)}}};
-        throw grant_above_ceiling(excess, parameter.name, project, policy);
+        throw value_above_ceiling(grant.route, parameter, excess_of(value, lowered), most.at(parameter.name), project,
+                                  policy);
       }
       value = std::move(lowered);
     }
@@ -219,14 +274,16 @@ ServiceGrants admit_services(const ServiceGrants& wanted, const ServiceGrants& o
   return granted;
 }
 
-void check_service_bounds(const Project& project, const Policy& policy) {
+void fit_service_bounds(Project& project, const Policy& policy) {
   for (const auto& [route, declared] : policy.services) {
     if (project.quota.services.contains(route) && !declared.has_quota) {
       throw Error(code::invalid,
                   "`quota.services." + service_name(route) + "` cannot be set: that service has no quota");
     }
-    const ServiceGrant* bound = project.ceiling ? find_grant(project.ceiling->services, route) : nullptr;
-    if (bound != nullptr) complete_values(*bound, declared, "ceiling.grants");
+    ServiceGrant* bound = project.ceiling ? find_grant(project.ceiling->services, route) : nullptr;
+    if (bound == nullptr) continue;
+    const GrantValues typed = complete_values(*bound, declared, "ceiling.grants");
+    for (auto& [name, value] : bound->parameters) value = typed.at(name);
   }
 }
 

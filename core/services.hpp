@@ -27,9 +27,9 @@ ServiceGrant admit_service(const ServiceGrant& wanted, const Project& project, c
 ServiceGrants admit_services(const ServiceGrants& wanted, const ServiceGrants& of_template, const Project& project,
                              const Policy& policy);
 
-/// Throws unless the project's ceiling and quotas fit what this host's services declare. Those of a service that it
-/// does not have are checked when a run asks for that service.
-void check_service_bounds(const Project& project, const Policy& policy);
+/// Gives the values in the project's ceiling the types that this host's services declare. Throws if they or its quotas
+/// do not fit. Those of a service that this host does not have are checked when a run asks for that service.
+void fit_service_bounds(Project& project, const Policy& policy);
 
 /// A run's grants for the gateway and the harness, which learn only the names and operations of upstreams.
 ServiceGrants without_secrets(const ServiceGrants& granted, const Policy& policy);

@@ -39,7 +39,7 @@ target_link_libraries(conformance PRIVATE Sandmoat::sdk Threads::Threads)
 target_compile_options(conformance PRIVATE -O0 -U_FORTIFY_SOURCE)
 set_target_properties(conformance PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${SANDMOAT_HELPER_DIR})
 
-foreach(file CMakeLists.txt egress.cpp harness.cpp runtime.cpp service.cpp store.cpp)
+foreach(file CMakeLists.txt check.toml egress.cpp harness.cpp runtime.cpp service.cpp store.cpp)
   configure_file(templates/${file} ${SANDMOAT_HELPER_DIR}/templates/${file} COPYONLY NO_SOURCE_PERMISSIONS)
 endforeach()
 

@@ -74,6 +74,9 @@ struct ConfigCheckCommand : Command {
     host::check_services(config, plugin_host);
     host::check_templates(config.policy, config.file, *runtime);
     name_oversized_templates(config.policy, *runtime);
+    for (const std::string& name : config.unused_instances) {
+      say("`plugin." + name + "` is not in use: name it in `plugins`, a template's `harness` or a wrapper's `wraps`");
+    }
     config.egress.create<Egress>(plugin_host);
     for (const auto& [name, harness] : config.harnesses) harness.create<Harness>(plugin_host);
     for (const auto& [name, given] :

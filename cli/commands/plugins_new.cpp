@@ -49,6 +49,7 @@ struct PluginsNewCommand : Command {
       throw Error(code::conflict, "the name " + name + " is taken; choose another");
 
     const std::map<std::string, std::string> files{{"CMakeLists.txt", from_template("CMakeLists.txt", name)},
+                                                   {"check.toml", from_template("check.toml", name)},
                                                    {"plugin.cpp", from_template(kind + ".cpp", name)}};
     const std::string folder = "./" + name;
     checked(::mkdir(folder.c_str(), 0777), folder);

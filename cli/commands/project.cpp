@@ -1,7 +1,9 @@
 #include "cli/client.hpp"
 #include "cli/commands/list.hpp"
 #include "cli/records.hpp"
+#include "cli/terminal.hpp"
 #include "cli/text.hpp"
+#include "host/input/grants.hpp"
 
 namespace sandmoat::cli {
 namespace {
@@ -16,7 +18,8 @@ struct ProjectBounds {
   }
 };
 
-// `--quota runs=20` and `--ceiling limits.memory=4GiB` name keys as TOML does. An empty value clears one.
+// `--quota runs=20` and `--ceiling limits.memory=4GiB` name keys as TOML does. An empty value clears one, and a
+// repeated list grows.
 Json project_request(const ProjectBounds& bounds) {
   Json request = Json::object();
   for (const std::string part : {"quota", "ceiling"}) {
@@ -29,12 +32,13 @@ Json project_request(const ProjectBounds& bounds) {
       const std::string text = pair.substr(equals + 1);
       Json* place = &request[part];
       for (const auto& name : split(key, '.')) place = &(*place)[name];
-      // The server knows a parameter's type, and takes one text for a list of one.
-      const bool list = key.starts_with("grants.")
-                            ? text.find(',') != std::string::npos
-                            : part == "ceiling" && !key.starts_with("limits") && key != "drive" && key != "search";
-      if (list) {
-        *place = text.empty() ? std::vector<std::string>() : split(text, ',');
+      if (key.starts_with("grants.") && text.empty()) {
+        *place = nullptr;
+      } else if (key.starts_with("grants.")) {
+        host::add_parameter_text(*place, text);
+      } else if (part == "ceiling" && !key.starts_with("limits") && key != "drive" && key != "search") {
+        if (text.empty() || !place->is_array()) *place = Json::array();
+        for (const auto& entry : text.empty() ? std::vector<std::string>() : split(text, ',')) place->push_back(entry);
       } else if (const auto number = whole_number(text)) {
         *place = *number;
       } else if (!text.empty()) {
@@ -50,7 +54,11 @@ std::string bounds_text(const Json& object) {
   Json set = Json::object();
   for (const auto& item : object.items()) {
     const bool size = item.key() == "memory" || item.key() == "disk" || item.key() == "drive";
-    if (!item.value().is_null()) set[item.key()] = size ? Json(format_size(item.value())) : item.value();
+    if (item.value().is_object()) {
+      for (const auto& inner : item.value().items()) set[item.key() + "." + inner.key()] = inner.value();
+    } else if (!item.value().is_null()) {
+      set[item.key()] = size ? Json(format_size(item.value())) : item.value();
+    }
   }
   return listed(set);
 }
@@ -66,9 +74,27 @@ void print_projects(const Json& projects, bool json) {
   print_items(projects, json, {"ID", "SET BY", "QUOTA", "TEMPLATES", "LIMITS"}, project_row);
 }
 
+// A row for each service that the ceiling permits, with the bounds on its parameters.
+void print_service_bounds(const Json& ceiling) {
+  Json bounds = Json::object();
+  if (ceiling.at("drive") != "none") bounds["drive"]["access"] = ceiling.at("drive");
+  if (ceiling.at("search") == true) bounds["search"] = Json::object();
+  if (!ceiling.at("connectors").empty()) bounds["connectors"]["servers"] = ceiling.at("connectors");
+  for (const Json& name : ceiling.at("services")) bounds[plain(name)] = Json::object();
+  bounds.update(ceiling.value("grants", Json::object()));
+  if (bounds.empty()) return;
+  std::vector<Row> rows{Row{"SERVICE", "CEILING"}};
+  for (const auto& item : bounds.items()) {
+    rows.push_back({item.key(), item.value().empty() ? "its defaults" : listed(item.value())});
+  }
+  print("\n");
+  print_table(rows);
+}
+
 void print_project(const Json& project, bool json) {
   if (json) return print_json(project);
   print_projects(Json::array({project}), json);
+  if (!project.at("ceiling").is_null()) print_service_bounds(project.at("ceiling"));
 }
 
 struct ProjectCreateCommand : Command {

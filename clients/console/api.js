@@ -20,7 +20,7 @@ export class Refusal extends Error {
   }
 }
 
-const PATIENCE = 30_000;
+const RETRY_LIMIT_MS = 30_000;
 const OFFLINE = "The server does not answer, so this may be out of date. Trying again.";
 
 /** @param {number} milliseconds */
@@ -58,7 +58,7 @@ export async function retry(step) {
       if (end !== Infinity) find("#offline").textContent = "";
       return result;
     } catch (error) {
-      end = Math.min(end, Date.now() + PATIENCE);
+      end = Math.min(end, Date.now() + RETRY_LIMIT_MS);
       if (error instanceof Refusal || Date.now() > end) throw error;
       find("#offline").textContent = OFFLINE;
     }

@@ -6,6 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <sandmoat/grants.hpp>
 #include <sandmoat/harness.hpp>
 
 #include "host/config/gateway.hpp"
@@ -175,6 +176,7 @@ void read_plugins_and_templates(const Field& root, const Overrides& overrides, C
     const std::string image = image_in(Field({{"--image", overrides.image}}, {})["--image"]);
     for (auto& [name, base] : config.policy.templates) base.image = image;
   }
+  config.unused_instances = reader.unused_instances();
   reader.check_other_tables();
 }
 
@@ -188,7 +190,8 @@ std::optional<KeyPair> read_key_pair(const Field& table) {
   return KeyPair{*certificate, table["key"].required(table["key"].secret())};
 }
 
-void read_policy(const Field& root, Role role, core::Policy& policy) {
+void read_policy(const Field& root, Role role, Config& config) {
+  core::Policy& policy = config.policy;
   const Field identity = root["identity"];
   policy.embedded = role == Role::embedded;
   policy.identity.enabled = identity["enabled"].boolean().value_or(false);
@@ -206,11 +209,13 @@ void read_policy(const Field& root, Role role, core::Policy& policy) {
   for (const Field& item : pool["projects"].items(1000)) policy.pool.projects.push_back(item.required(item.name()));
   if (!pool["projects"]) policy.pool.projects = {core::default_name};
 
+  std::vector<std::string> services;
+  for (const auto& [route, service] : config.services) services.push_back(service_name(route));
   for (const Field& table : root["projects"].named_members(1000)) {
     table.only({"quota", "ceiling"});
     core::Project& project =
         policy.projects[table.key()] = {.id = table.key(), .ceiling = core::Ceiling(), .declared = true};
-    read_project(table, project);
+    read_project(table, services, project);
     for (const Field& name : table["ceiling"]["templates"].items(1000)) {
       if (!policy.templates.contains(name.required(name.name()))) name.fail("is not the name of a template");
     }
@@ -259,7 +264,7 @@ Config load_config(const Overrides& overrides, Role role) {
   }
   if (role != Role::client) {
     read_plugins_and_templates(root, overrides, config);
-    read_policy(root, role, config.policy);
+    read_policy(root, role, config);
     read_grantable(root, role, config.policy);
     config.network = read_network(root["egress"]);
     // Of the commands, only those that make a run delete old records, and they leave that to a server if there is one.

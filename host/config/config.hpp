@@ -78,6 +78,7 @@ struct Config {
   std::map<std::string, ConfiguredPlugin> harnesses;  ///< By the names of their instances.
   std::map<std::string, ConfiguredPlugin> services;   ///< By their routes.
   ConfiguredPlugin examined;  ///< As `Overrides::examined` names it. If it is a runtime, it is also `runtime`.
+  std::vector<std::string> unused_instances;  ///< The tables with `use` that nothing names.
   core::Policy policy;
 
   /// Every instance that is in use, once. A wrapper comes before what it wraps.

@@ -14,6 +14,9 @@ constexpr std::size_t most_plugin_tables = 100;
 constexpr std::size_t most_wrappers = 8;
 
 core::PluginChoice read_choice(const Field& choice) {
+  if (choice.is_list() || choice.is_number() || choice.is_boolean()) {
+    choice.fail("must be the name or path of one plugin, in quotes, or a table with `path` and `sha256`");
+  }
   core::PluginChoice result;
   if (!choice.is_text()) {
     choice.only({"path", "sha256"});
@@ -75,11 +78,24 @@ core::LoadedPlugin PluginReader::load(const Field& named_by, const core::PluginC
   return load_library(pin->second, {choice.source, read_choice(pin->second).sha256}, kind);
 }
 
+void PluginReader::refuse_mistyped_instance(const Field& named_by, const std::string& name) const {
+  std::error_code ignored;
+  if (name.starts_with('/') || std::filesystem::exists(catalogue().path_of({name}), ignored)) return;
+  const std::vector<Field> tables = tables_.members(most_plugin_tables);
+  std::vector<std::string_view> instances;
+  for (const Field& table : tables) {
+    if (table["use"]) instances.emplace_back(table.key());
+  }
+  const std::string hint = suggestion(name, instances, "");
+  if (!hint.empty()) named_by.fail("cannot be used: there is no plugin " + quote(name) + hint);
+}
+
 PluginReader::Layer PluginReader::find_layer(const Field& named_by, const std::string& fallback,
                                              std::string_view kind) const {
   const core::PluginChoice choice = named_by ? read_choice(named_by) : core::PluginChoice{fallback};
   const Field use = tables_[choice.source]["use"];
   if (!use) {
+    if (named_by) refuse_mistyped_instance(named_by, choice.source);
     core::LoadedPlugin library = load(named_by, choice, kind);
     const Field table = tables_[library.name()];
     if (table["use"]) table["use"].fail("makes an instance with the same name as the plugin " + library.path);
@@ -88,7 +104,14 @@ PluginReader::Layer PluginReader::find_layer(const Field& named_by, const std::s
   if (!choice.sha256.empty()) named_by["sha256"].fail("belongs in `plugin." + choice.source + ".use`");
   const core::PluginChoice used = read_choice(use);
   if (tables_[used.source]["use"]) use.fail("must name a bundled plugin or a library, and not another instance");
-  return {load(use, used, kind), tables_[choice.source]};
+  core::LoadedPlugin library = load(use, used, "");
+  if (!kind.empty() && kind != library.descriptor->kind) {
+    const Field& at_fault = named_by ? named_by : use;
+    at_fault.fail("cannot be used: " + choice.source + " uses " + library.name() + ", and " + library.name() +
+                  " is a " + library.descriptor->kind + " plugin, but a " + std::string(kind) +
+                  " plugin is needed here");
+  }
+  return {std::move(library), tables_[choice.source]};
 }
 
 std::vector<PluginReader::Layer> PluginReader::find_layers(const Field& named_by, const std::string& fallback,
@@ -133,6 +156,14 @@ ConfiguredPlugin PluginReader::read(const Field& choice, const std::string& fall
     built = std::move(layer);
   }
   return *built;
+}
+
+std::vector<std::string> PluginReader::unused_instances() const {
+  std::vector<std::string> names;
+  for (const Field& table : tables_.members(most_plugin_tables)) {
+    if (table["use"] && !checked_.contains(table.key())) names.push_back(table.key());
+  }
+  return names;
 }
 
 void PluginReader::check_other_tables() {

@@ -16,6 +16,8 @@ class PluginReader {
 
   /// The plugin or instance that `choice` names, or `fallback` if it is absent, with the plugins that it wraps.
   ConfiguredPlugin read(const Field& choice, const std::string& fallback, std::string_view kind);
+  /// The names of the instances that no `read` has reached. Call it before `check_other_tables`.
+  [[nodiscard]] std::vector<std::string> unused_instances() const;
   /// Checks the keys of the tables that are not in use, and refuses those of no plugin at all.
   void check_other_tables();
 
@@ -29,6 +31,8 @@ class PluginReader {
   void note_pin(const Field& choice);
   [[nodiscard]] core::LoadedPlugin load(const Field& named_by, const core::PluginChoice& choice,
                                         std::string_view kind) const;
+  /// Throws if `name` is no plugin's, but is close to that of an instance.
+  void refuse_mistyped_instance(const Field& named_by, const std::string& name) const;
   [[nodiscard]] Layer find_layer(const Field& named_by, const std::string& fallback, std::string_view kind) const;
   /// That layer, then the one that it wraps, and so on. It checks the keys of their tables, but reads no value.
   std::vector<Layer> find_layers(const Field& named_by, const std::string& fallback, std::string_view kind);

@@ -1,5 +1,7 @@
 #include "host/control/project_handle.hpp"
 
+#include <sandmoat/grants.hpp>
+
 #include "host/control/parts.hpp"
 #include "host/input/short_routes.hpp"
 
@@ -61,7 +63,14 @@ HttpResponse ProjectHandle::call_drive(const HttpRequest& request) const {
   return core::call_service(parts_.services, *policy, project, "", grant, request, record);
 }
 
-void Administration::create_project(const core::Project& project) const {
+std::vector<std::string> Administration::service_names() const {
+  const auto policy = parts_.policy.get();
+  std::vector<std::string> names;
+  for (const auto& [route, declared] : policy->services) names.push_back(service_name(route));
+  return names;
+}
+
+core::Project Administration::create_project(const core::Project& project) const {
   require_templates(*parts_.policy.get(), project, {});
   // A project that was taken out of the configuration was never made to empty its drive.
   if (!parts_.projects.find(project.id) && (!parts_.projects.own_runs({.project = project.id, .limit = 1}).empty() ||
@@ -69,7 +78,7 @@ void Administration::create_project(const core::Project& project) const {
     require_no_data(parts_.services, project.id, "an earlier project",
                     "declare it in the configuration again to remove that");
   }
-  parts_.projects.create(project, actor_);
+  return parts_.projects.create(project, actor_);
 }
 
 core::Project Administration::update_project(const std::string& id,

@@ -38,7 +38,10 @@ class ProjectHandle {
 /// What only an administrator may do. Only `Control` makes one.
 class Administration {
  public:
-  void create_project(const core::Project& project) const;
+  /// The services that this host has, by the names that a ceiling gives them.
+  [[nodiscard]] std::vector<std::string> service_names() const;
+  /// Returns the project as it was stored.
+  core::Project create_project(const core::Project& project) const;  // NOLINT(modernize-use-nodiscard)
   /// `change` may be called again if another caller changed the project meanwhile.
   [[nodiscard]] core::Project update_project(const std::string& id,
                                              const std::function<void(core::Project&)>& change) const;

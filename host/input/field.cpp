@@ -16,6 +16,7 @@ namespace {
 
 constexpr std::size_t max_secret = 64 * KiB;
 constexpr std::size_t max_keys = 2000;
+constexpr std::int64_t practically_unbounded = std::int64_t{1} << 50U;
 constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
 
 }  // namespace
@@ -106,8 +107,10 @@ std::optional<std::int64_t> Field::integer(std::int64_t least, std::int64_t most
   const double value = value_->is_number() ? value_->get<double>() : NAN;
   if (value != std::floor(value) || value < static_cast<double>(least) || value > static_cast<double>(most)) {
     const bool quoted = value_->is_string() && whole_number(value_->get<std::string>());
-    fail("must be a whole number from " + std::to_string(least) + " to " + std::to_string(most) +
-         (quoted ? ", without quotes" : ""));
+    // A range that is only there to keep the arithmetic exact is of no help with a value of the wrong type.
+    const bool shows_range = value == std::floor(value) || most < practically_unbounded;
+    const std::string range = " from " + std::to_string(least) + " to " + std::to_string(most);
+    fail("must be a whole number" + (shows_range ? range : "") + (quoted ? ", without quotes" : ""));
   }
   return static_cast<std::int64_t>(value);
 }

@@ -10,6 +10,7 @@ namespace sandmoat::host {
 namespace {
 
 constexpr std::size_t max_grants = 100;
+constexpr std::size_t max_grant_parameters = 64;
 constexpr std::size_t max_grant_text = 800;
 
 std::vector<std::string> read_connectors(const Field& list) {
@@ -68,7 +69,7 @@ GrantValue read_grant_value(const Field& field) {
 
 ServiceGrant read_grant(const Field& table) {
   ServiceGrant grant{route_named(table.key())};
-  for (const Field& parameter : table.members(64)) {
+  for (const Field& parameter : table.members(max_grant_parameters)) {
     if (parameter.key().size() > 64 || printable(parameter.key()) != parameter.key()) {
       parameter.fail("must have a printable name of at most 64 bytes");
     }
@@ -86,6 +87,29 @@ ServiceGrant& find_or_add_grant(ServiceGrants& grants, const std::string& route)
 
 void remove_grant(ServiceGrants& grants, const std::string& route) {
   std::erase_if(grants, [&](const ServiceGrant& grant) { return grant.route == route; });
+}
+
+void require_known_service(const Field& table, const std::vector<std::string>& configured) {
+  std::vector<std::string_view> names(configured.begin(), configured.end());
+  for (const auto& [route, wording] : short_routes()) names.emplace_back(route);
+  if (std::ranges::count(names, table.key()) > 0) return;
+  table.fail("is not the name of a service in `plugins.services`" + suggestion(table.key(), names, ""));
+}
+
+// Parameters that `table` does not name keep their bounds. A service that `bounds` has already is not looked up, since
+// it may have left the configuration.
+void merge_bounds(const Field& table, const std::vector<std::string>& configured, ServiceGrants& bounds) {
+  const ServiceGrant given = read_grant(table);
+  const std::vector<Field> parameters = table.members(max_grant_parameters);
+  if (find_grant(bounds, given.route) == nullptr) {
+    require_known_service(table, configured);
+    // Removing a bound must not give the project a service that it did not have.
+    if (!parameters.empty() && given.parameters.empty()) return;
+  }
+  GrantValues& held = find_or_add_grant(bounds, given.route).parameters;
+  for (const Field& parameter : parameters) held.erase(parameter.key());
+  held.insert(given.parameters.begin(), given.parameters.end());
+  if (held.size() > max_grant_parameters) table.fail("would have more than 64 parameters", code::too_large);
 }
 
 // The list replaces the services that have no key of their own. Those that stay keep the bounds on their parameters.
@@ -154,13 +178,13 @@ ServiceGrants read_service_request(const Field& table) {
 
 // The short keys come last. A client that knows only those may send `grants` back as it got it, and must still be able
 // to take a service away.
-void read_service_ceiling(const Field& ceiling, ServiceGrants& bounds) {
+void read_service_ceiling(const Field& ceiling, const std::vector<std::string>& configured, ServiceGrants& bounds) {
   if (ceiling["grants"].is_given() && !ceiling["grants"]) {
     ceiling["grants"].fail("cannot be null; give null for each service that is to be removed");
   }
   for (const Field& table : ceiling["grants"].named_members(max_grants)) {
     if (table) {
-      find_or_add_grant(bounds, route_named(table.key())) = read_grant(table);
+      merge_bounds(table, configured, bounds);
     } else {
       remove_grant(bounds, route_named(table.key()));
     }
@@ -199,6 +223,17 @@ void read_service_quotas(const Field& quota, std::map<std::string, std::int64_t>
   if (quotas.size() > max_grants) quota["services"].fail("has more than 100 entries", code::too_large);
 }
 
+void add_parameter_text(Json& value, const std::string& text) {
+  if (value.is_null()) {
+    value = text;
+    return;
+  }
+  // Empty text stays an entry, so that it is refused and not dropped.
+  const auto entries_of = [](const std::string& one) { return one.empty() ? std::vector{one} : split(one, ','); };
+  if (value.is_string()) value = entries_of(value.get<std::string>());
+  for (const std::string& entry : entries_of(text)) value.push_back(entry);
+}
+
 void add_service_flag(Json& request, const std::string& flag) {
   const std::size_t colon = flag.find(':');
   if (colon == std::string::npos) {
@@ -210,12 +245,7 @@ void add_service_flag(Json& request, const std::string& flag) {
     throw Error(code::invalid, "`--service` must be NAME or NAME:KEY=VALUE, not " + quote(flag));
   }
   Json& value = request["grants"][flag.substr(0, colon)][flag.substr(colon + 1, equals - colon - 1)];
-  if (value.is_string()) value = Json::array({value});
-  if (value.is_array()) {
-    value.push_back(flag.substr(equals + 1));
-  } else {
-    value = flag.substr(equals + 1);
-  }
+  add_parameter_text(value, flag.substr(equals + 1));
 }
 
 Json spell_grants(const ServiceGrants& grants, GrantHolder holder) {
@@ -233,10 +263,10 @@ Json spell_grants(const ServiceGrants& grants, GrantHolder holder) {
   const auto access = parameter_or<std::string>(drive, "access", drive != nullptr ? "read" : "none");
   const std::string prefix = holder == GrantHolder::run ? parameter_or<std::string>(drive, "prefix", "") : "";
   const ServiceGrant* connectors = find_grant(grants, connectors_route);
-  // A ceiling keeps what it was given, and one text may stand for a list.
+  // A ceiling keeps one text for a list if it was written while the service was not configured.
   const auto alone = parameter_or<std::string>(connectors, "servers", "");
   const auto servers =
-      alone.empty() ? parameter_or<std::vector<std::string>>(connectors, "servers", {}) : std::vector{alone};
+      alone.empty() ? parameter_or<std::vector<std::string>>(connectors, "servers", {}) : split(alone, ',');
   return {{"drive", prefix.empty() ? access : access + ":" + prefix},
           {"connectors", servers},
           {"search", find_grant(grants, search_route) != nullptr},

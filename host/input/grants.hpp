@@ -18,11 +18,16 @@ std::string route_named(const std::string& name);
 /// Reads `drive`, `connectors`, `search`, `services` and `grants`, of a run or a template.
 ServiceGrants read_service_request(const Field& table);
 
-/// Lays the same keys of a ceiling over `bounds`.
-void read_service_ceiling(const Field& ceiling, ServiceGrants& bounds);
+/// Lays the same keys of a ceiling over `bounds`, parameter by parameter. `grants` can add only a service that is among
+/// `configured` or has a short key.
+void read_service_ceiling(const Field& ceiling, const std::vector<std::string>& configured, ServiceGrants& bounds);
 
 /// Lays `drive` and `services` of a project's `quota` over `quotas`.
 void read_service_quotas(const Field& quota, std::map<std::string, std::int64_t>& quotas);
+
+/// Adds the text of one flag to the value of a grant's parameter, which is null at first. One text is left whole, since
+/// only the server knows whether its commas part a list. Several make a list.
+void add_parameter_text(Json& value, const std::string& text);
 
 /// Adds one `--service NAME` or `--service NAME:KEY=VALUE` to a request for a run. A repeated KEY makes a list.
 void add_service_flag(Json& request, const std::string& flag);

@@ -68,7 +68,7 @@ core::ToolPolicy read_tools(const Field& table) {
   return tools;
 }
 
-void read_project(const Field& table, core::Project& project) {
+void read_project(const Field& table, const std::vector<std::string>& services, core::Project& project) {
   const auto set = [](const Field& field, auto& member, auto value) {
     if (field.is_given()) member = std::move(value);
   };
@@ -97,7 +97,7 @@ void read_project(const Field& table, core::Project& project) {
   set(given["allow"], ceiling.allow, read_rules(given["allow"]));
   set(given["credentials"], ceiling.credentials, read_names(given["credentials"]));
   set(given["models"], ceiling.models, read_names(given["models"]));
-  read_service_ceiling(given, ceiling.services);
+  read_service_ceiling(given, services, ceiling.services);
   const Field limits = given["limits"];
   limits.only({"cpu", "memory", "disk", "pids", "deadline"});
   if (limits.is_given() && !limits) ceiling.limits = {};

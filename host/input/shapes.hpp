@@ -21,7 +21,8 @@ Labels read_labels(const Field& table);
 core::ToolPolicy read_tools(const Field& table);
 std::vector<std::string> read_names(const Field& list);
 
-/// Lays `quota` and `ceiling` over the project, key by key. Null clears a key.
-void read_project(const Field& table, core::Project& project);
+/// Lays `quota` and `ceiling` over the project, key by key. Null clears a key. `services` names those that
+/// are configured.
+void read_project(const Field& table, const std::vector<std::string>& services, core::Project& project);
 
 }  // namespace sandmoat::host

@@ -2,28 +2,10 @@
 
 #include <algorithm>
 #include <charconv>
-#include <numeric>
-#include <utility>
 
 #include <sandmoat/error.hpp>
 
 namespace sandmoat::host {
-namespace {
-
-std::size_t edit_distance(std::string_view from, std::string_view to) {
-  std::vector<std::size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char character : from) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t i = 1; i < row.size(); ++i) {
-      const std::size_t best = std::min({row[i] + 1, row[i - 1] + 1, diagonal + (character == to[i - 1] ? 0 : 1)});
-      diagonal = std::exchange(row[i], best);
-    }
-  }
-  return row.back();
-}
-
-}  // namespace
 
 std::string quote(std::string_view text) {
   constexpr std::size_t longest = 200;
@@ -41,20 +23,6 @@ std::size_t unfinished_utf8(std::string_view text) {
 bool is_dns_label(std::string_view text) {
   return !text.empty() && text.size() <= 63 && text.front() != '-' && text.back() != '-' &&
          text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") == std::string_view::npos;
-}
-
-std::string nearest(std::string_view word, std::span<const std::string_view> options) {
-  const std::string wanted = lower(word.substr(0, 64));
-  const auto best = std::ranges::min_element(options, {}, [&](auto option) {
-    const std::size_t edits = edit_distance(wanted, option);
-    return wanted.size() > 3 && option.starts_with(wanted) ? std::min<std::size_t>(edits, 2) : edits;
-  });
-  return best == options.end() ? "" : std::string(*best);
-}
-
-std::string suggestion(std::string_view word, std::span<const std::string_view> options, const std::string& fallback) {
-  const std::string best = nearest(word, options);
-  return edit_distance(word.substr(0, 64), best) <= 2 ? "; the nearest is `" + best + "`" : fallback;
 }
 
 }  // namespace sandmoat::host

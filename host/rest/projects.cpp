@@ -24,9 +24,8 @@ Response create_project(const Call& call) {
   core::Project project;
   project.id = body["id"].required(body["id"].name());
   project.ceiling.emplace();
-  read_project(body, project);
-  call.admin().create_project(project);
-  Response response = json_response(present_project(project), 201);
+  read_project(body, call.admin().service_names(), project);
+  Response response = json_response(present_project(call.admin().create_project(project)), 201);
   response.headers["location"] = "/v1/projects/" + project.id;
   return response;
 }
@@ -39,7 +38,8 @@ Response get_project(const Call& call) { return json_response(present_project(ca
 
 Response update_project(const Call& call) {
   const Field body = call.body({"quota", "ceiling"});
-  const auto change = [&](core::Project& project) { read_project(body, project); };
+  const std::vector<std::string> services = call.admin().service_names();
+  const auto change = [&](core::Project& project) { read_project(body, services, project); };
   return json_response(present_project(call.admin().update_project(project_id(call), change)));
 }
 

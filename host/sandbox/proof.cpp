@@ -16,11 +16,15 @@ constexpr auto retry_interval = 20ms;
 }  // namespace
 
 bool prove_confined(GuestClient& guest, const Sandbox& sandbox, const Host& host, const std::stop_token& stop) {
-  for (const auto began = steady_clock::now();; std::this_thread::sleep_for(retry_interval)) {
+  const auto began = steady_clock::now();
+  while (true) {
     const wire::Reach reach = guest.probe({sandbox.gateway, sandbox.canary}, stop);
     if (reach.gateway && !reach.canary) return true;
     if (reach.gateway && host.accepted(unenforced_network)) return false;
-    if (steady_clock::now() < began + (reach.gateway ? policy_limit : gateway_limit)) continue;
+    if (steady_clock::now() < began + (reach.gateway ? policy_limit : gateway_limit)) {
+      std::this_thread::sleep_for(retry_interval);
+      continue;
+    }
     if (!reach.gateway) throw Error(code::sandbox_failed, "the sandbox cannot reach the gateway at " + sandbox.gateway);
     throw StartFailure(
         "network_unenforced",

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include <sandmoat/digest.hpp>
+#include <sandmoat/grants.hpp>
 
 #include "file_reader.hpp"
 #include "paths.hpp"
@@ -54,11 +55,14 @@ std::optional<Bucket> read_bucket(const Settings& settings, const Matcher& match
   return bucket;
 }
 
-Environment rclone_variables(const ServiceGrant& /*grant*/, const std::string& url) {
+Environment rclone_variables(const ServiceGrant& grant, const std::string& url) {
+  // Each drive is a remote of its own name.
+  std::string remote = "RCLONE_CONFIG_";
+  for (const unsigned char c : service_name(grant.route)) remote += c == '-' ? '_' : static_cast<char>(std::toupper(c));
   // WebDAV cannot set a file's time, so rclone would compare sizes alone, and skip a change that kept the size.
   return {{"RCLONE_CONFIG", "/dev/null"},
-          {"RCLONE_CONFIG_DRIVE_TYPE", "webdav"},
-          {"RCLONE_CONFIG_DRIVE_URL", url + "/"},
+          {remote + "_TYPE", "webdav"},
+          {remote + "_URL", url + "/"},
           {"RCLONE_IGNORE_TIMES", "TRUE"}};
 }
 

@@ -192,7 +192,11 @@ Found Volume::search(const std::string& query, const std::string& folder, std::i
       for (const Entry& file : files) {
         const auto body = read(file, 0, std::min<std::int64_t>(file.size, Index::max_text), stop);
         const std::string start = read_all(body.get(), Index::max_text / MiB, file.path);
-        body ? index.put(file, &start) : rescan(index, file.path);
+        if (body) {
+          index.put(file, &start);
+        } else {
+          rescan(index, file.path);
+        }
       }
       done = files.empty() || steady_clock::now() >= end;
       if (done) found = index.search(expression, folder, limit);

@@ -223,14 +223,15 @@ Task<> Connection::record_allowed(Exchange* exchange) {
 
 Task<> Connection::refuse(Exchange* exchange, Error error) {
   const bool refused = is_refusal(error);
-  if (error.code() != reason::disconnected) ++shared.results[error.code()];
+  const bool repeated = refused && exchange->refusal_recorded;
+  if (error.code() != reason::disconnected && !repeated) ++shared.results[error.code()];
   if (error.code() == code::invalid || error.code() == code::forbidden) exchange->keep_alive = false;
   Decision& decision = exchange->decision;
   if (tunnel_) decision.to = tunnel_->to;
   try {
     if (!tenant && refused && error.code() != code::forbidden) co_await identify(&exchange->request);
     // A host that could not be reached was allowed all the same, and its name may have been looked up.
-    if (tenant &&
+    if (tenant && !repeated &&
         (refused || (!exchange->recorded && !decision.to.host.empty() && error.code() != code::unavailable))) {
       decision.allowed = !refused;
       decision.reason = refused ? error.code() : "";

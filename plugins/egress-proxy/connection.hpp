@@ -14,8 +14,9 @@ struct Exchange {
   Decision decision;
   std::unique_ptr<Model> model;
   bool recorded = false;
-  bool answered = false;  ///< The answer has begun, so a failure can only cut it short.
-  bool chunked = false;   ///< The answer is sent in chunks.
+  bool refusal_recorded = false;  ///< By a service, which may go on to throw the same refusal.
+  bool answered = false;          ///< The answer has begun, so a failure can only cut it short.
+  bool chunked = false;           ///< The answer is sent in chunks.
   bool keep_alive = false;
 };
 

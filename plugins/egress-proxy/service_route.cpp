@@ -67,6 +67,7 @@ class Serving : public Reader {
     exchange_.decision.action = std::move(action);
     if (refusal.empty()) co_return co_await connection_.record_allowed(&exchange_);
     exchange_.recorded = true;
+    exchange_.refusal_recorded = true;
     Decision decision = exchange_.decision;
     decision.allowed = false;
     decision.reason = code::not_granted;

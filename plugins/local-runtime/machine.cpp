@@ -85,7 +85,7 @@ class Inspector {
     }
   }
 
-  void use_ids(HostIds ids) {
+  void use_ids(MachineIds ids) {
     machine_.ids = ids;
     report("user ids", Verdict::ok, "sandboxes run as host uid " + std::to_string(ids.uid));
   }

@@ -15,8 +15,8 @@ namespace sandmoat::local {
 inline constexpr const char* no_cgroup = "no-cgroup";
 inline constexpr const char* shared_uid = "shared-uid";
 
-/// The first of the host ids that a sandbox's users are mapped to.
-struct HostIds {
+/// The first of the machine's ids that a sandbox's users are mapped to.
+struct MachineIds {
   std::int64_t uid = 0;
   std::int64_t gid = 0;
 };
@@ -25,7 +25,7 @@ struct HostIds {
 struct Machine {
   std::string bubblewrap;
   std::optional<CgroupPaths> cgroup;  ///< Empty under `no-cgroup`.
-  std::optional<HostIds> ids;         ///< Empty under `shared-uid`.
+  std::optional<MachineIds> ids;      ///< Empty under `shared-uid`.
   std::string newuidmap;              ///< Both empty for root, which writes the maps itself.
   std::string newgidmap;
   MemoryBudget memory;

@@ -1,6 +1,7 @@
 #include "sql/store.hpp"
 
 #include <array>
+#include <filesystem>
 
 #include <sandmoat/store.hpp>
 
@@ -11,6 +12,10 @@ namespace {
 
 std::unique_ptr<Plugin> open_store(Host& host, const Settings& settings) {
   const std::string path = settings.get<std::string>("path").value_or(host.state_dir() + "/sandmoat.db");
+  const std::string folder = std::filesystem::path(path).parent_path();
+  if (std::error_code other; settings.get<std::string>("path") && !std::filesystem::exists(folder, other) && !other) {
+    throw Error(code::invalid, "`plugin.sqlite-store.path` is in the folder " + folder + ", which does not exist");
+  }
   return std::make_unique<sql::SqlStore>(std::make_unique<SqliteDatabase>(
       path, settings.get<bool>("sync").value_or(false), sql::timeout_in(settings, "sqlite-store")));
 }

@@ -24,8 +24,9 @@ std::string failure_of(const std::function<void()>& action) {
 
 bool eventually(const std::function<bool()>& check, Duration limit) {
   const auto end = std::chrono::steady_clock::now() + limit;
-  for (; !check(); std::this_thread::sleep_for(10ms)) {
+  while (!check()) {
     if (std::chrono::steady_clock::now() > end) return false;
+    std::this_thread::sleep_for(10ms);
   }
   return true;
 }

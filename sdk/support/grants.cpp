@@ -120,6 +120,8 @@ std::string expected_for(const GrantParameter& parameter) {
     case ParameterType::boolean:
       return "true or false";
     case ParameterType::integer:
+      if (parameter.most == GrantParameter().most)
+        return "a whole number of at least " + std::to_string(parameter.least);
       return "a whole number from " + std::to_string(parameter.least) + " to " + std::to_string(parameter.most);
     case ParameterType::level:
       return "one of " + join(parameter.levels, ", ");

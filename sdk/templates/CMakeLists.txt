@@ -5,4 +5,5 @@ find_package(Sandmoat REQUIRED)
 sandmoat_add_plugin(my-plugin plugin.cpp)
 
 enable_testing()
-add_test(NAME conformance COMMAND Sandmoat::program plugins check $<TARGET_FILE:my-plugin>)
+add_test(NAME conformance COMMAND Sandmoat::program plugins check $<TARGET_FILE:my-plugin>
+                                  --config ${CMAKE_CURRENT_SOURCE_DIR}/check.toml)

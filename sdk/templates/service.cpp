@@ -1,9 +1,21 @@
 // A service that greets its caller. <sandmoat/service.hpp> has the contract.
+#include <cctype>
+
 #include <sandmoat/service.hpp>
 
 namespace {
 
 using namespace sandmoat;
+
+// GREETER_URL for the route services/greeter, so that each instance of this plugin has a variable of its own.
+std::string url_variable(const std::string& route) {
+  std::string name;
+  for (const unsigned char c : route.substr(route.find('/') + 1)) {
+    if (name.empty() && std::isdigit(c) != 0) name += '_';
+    name += c == '-' ? '_' : static_cast<char>(std::toupper(c));
+  }
+  return name + "_URL";
+}
 
 class MyService : public Service {
  public:
@@ -21,8 +33,8 @@ class MyService : public Service {
 
     GrantDeclaration declaration;
     declaration.parameters = {times};
-    declaration.variables = [](const ServiceGrant& /*grant*/, const std::string& url) {
-      return Environment{{"GREETER_URL", url}};
+    declaration.variables = [](const ServiceGrant& grant, const std::string& url) {
+      return Environment{{url_variable(grant.route), url}};
     };
     return declaration;
   }

@@ -1,6 +1,7 @@
 """Grants that a service declares for itself: parameters, ceilings, quotas, variables and upstreams."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -35,7 +36,7 @@ def test_a_service_built_outside_the_tree_declares_a_grant_that_a_ceiling_bounds
     library, _ = build_plugin(installed, "service")
     server = installed.serve(f'plugins.services = ["{library}"]\nprojects.red.ceiling.grants.my-service.times = 3')
     run = server.create(project="red", grants={"my-service": {"times": 3}})
-    assert run.sh("curl -s $GREETER_URL") == f"Hello, {run.id} of red\n" * 3
+    assert run.sh("curl -s $MY_SERVICE_URL") == f"Hello, {run.id} of red\n" * 3
     refusal = server.post("/v1/runs", {"project": "red", "grants": {"my-service": {"times": 4}}}, status=403)
     assert "`ceiling.grants.my-service.times`" in refusal["detail"]
 
@@ -143,6 +144,7 @@ def test_a_second_drive_is_an_ordinary_service(sandmoat):
     paths = ["services/archive/old/a", "services/archive/a", "drive/a"]
     assert run.sh("; ".join(map(put, paths))) == "201 403 201 "
     assert run.sh("echo $RCLONE_CONFIG_DRIVE_URL").endswith("/drive/\n")
+    assert run.sh("echo $RCLONE_CONFIG_ARCHIVE_URL").endswith("/services/archive/\n")
 
 
 def test_a_template_grants_services(sandmoat):
@@ -164,6 +166,10 @@ def test_a_template_grants_services(sandmoat):
         ("projects.red.quota.services.connectors = 1", "that service has no quota"),
         ('templates.big.grants.inspector.role = "root"', "`templates.big`: `grants.inspector.role` must be"),
         ("plugin.inspector.default_rows = 0", "parameter 'rows' has a default that is not a whole number from 1"),
+        ("projects.red.ceiling.grants.inspecter = {}", "in `plugins.services`; the nearest is `inspector`"),
+        ('plugin.inspector.variable = "MY URL"', "variable 'MY URL' must be named with letters"),
+        ('plugin.inspector.variable = "RCLONE_CONFIG"', "sets the variable RCLONE_CONFIG, and so does that of drive"),
+        ('plugin.inspector.most_rows = "many"', "`plugin.inspector.most_rows` must be a whole number\n"),
         ('upstreams.connectors.a.url = "http://a.test"', "[connectors.NAME]"),
     ],
 )
@@ -195,3 +201,68 @@ def test_a_service_sees_only_the_secrets_that_are_its_own_and_were_granted(sandm
     sandmoat.configure(SERVICES + tables.replace('"MAIN"', '"SPARE"'))
     server.process.send_signal(signal.SIGHUP)
     eventually(lambda: seen_by_service(run)["upstream main"] == "Bearer spare-secret for get")
+
+
+def bounds_after(sandmoat, verb, *pairs):
+    flags = [f"--ceiling=grants.inspector.{pair}" for pair in pairs]
+    return sandmoat.json("project", verb, "red", *flags)["ceiling"]["grants"].get("inspector")
+
+
+def test_a_change_to_one_bound_keeps_the_others(sandmoat):
+    sandmoat.configure(SERVICES)
+    assert bounds_after(sandmoat, "create", "rows=") is None
+    assert sandmoat.json("project", "show", "red")["ceiling"]["services"] == []
+    assert bounds_after(sandmoat, "update", "rows=2", "tables=a,b") == {"rows": 2, "tables": ["a", "b"]}
+    assert bounds_after(sandmoat, "update", "tables=a") == {"rows": 2, "tables": ["a"]}
+    shown = sandmoat("project", "show", "red").out
+    assert re.search(r"inspector +rows=2, tables=", shown) and "{}" not in shown
+    assert bounds_after(sandmoat, "update", "tables=") == {"rows": 2}
+
+
+def test_both_flags_take_a_list_in_both_spellings(sandmoat):
+    sandmoat.configure(SERVICES)
+    bounds = bounds_after(sandmoat, "create", "tables=a,b", "tables=c", "region=1,2", "under=7", "delete=true")
+    assert bounds == {"tables": ["a", "b", "c"], "region": "1,2", "under": "7", "delete": True}
+    for pairs in (["tables=a,c", "region=1,2"], ["tables=a", "tables=c"]):
+        flags = [f"--service=inspector:{pair}" for pair in pairs]
+        assert "tables=a,c" in sandmoat.sh("curl -s $INSPECTOR_URL", "--project=red", *flags).out.split()
+    assert "is given twice" in sandmoat.fails("run", *["--service=inspector:rows=1"] * 2, "--", "true")
+    assert "is given twice" in sandmoat.fails("project", "update", "red", *["--ceiling=grants.inspector.rows=1"] * 2)
+
+
+def test_a_ceiling_gains_no_unknown_service_but_keeps_one_that_has_left(sandmoat):
+    sandmoat.configure(SERVICES)
+    assert "the nearest is `inspector`" in sandmoat.fails(
+        "project", "create", "red", "--ceiling=grants.inspecter.rows=1"
+    )
+    bounds_after(sandmoat, "create", "rows=2", "role=editor")
+    sandmoat.configure("")
+    assert bounds_after(sandmoat, "update", "role=") == {"rows": 2}
+    assert bounds_after(sandmoat, "update", "role=viewer") == {"rows": 2, "role": "viewer"}
+    assert sandmoat.json("project", "update", "red", "--ceiling=grants.inspector=")["ceiling"]["services"] == []
+
+
+def test_a_refusal_names_the_value_the_bound_and_the_nearest_permitted_service(sandmoat):
+    server = sandmoat.serve(SERVICES + RED + "[projects.green]")
+
+    def refusal(project, body, status=403):
+        return server.post("/v1/runs", {"project": project} | body, status=status)["detail"]
+
+    assert "asked for 6, but red allows at most 5" in refusal("red", asking(rows=6))
+    assert "asked for [x], but red allows only [orders, users:name]" in refusal("red", asking(tables=["x"]))
+    mistyped = {"services": ["inspecter"]}
+    assert "the nearest is `inspector`" in refusal("red", mistyped)
+    assert "the nearest is `inspector`" in refusal("default", mistyped, 422)
+    assert refusal("green", mistyped).endswith("`ceiling.services` or `ceiling.grants` of the project green")
+
+
+def test_a_refusal_that_a_service_records_and_throws_is_one_event(sandmoat):
+    server = sandmoat.serve(SERVICES)
+    run = server.create(services=["inspector"])
+    assert "may not inspect" in run.sh("curl -s $INSPECTOR_URL/refused; curl -s $SANDMOAT_GATEWAY/drive/")
+
+    def denied():
+        return [event["data"] for event in run.get("/events?type=egress.denied")["items"]]
+
+    eventually(lambda: any(data.get("service") == "drive" for data in denied()))
+    assert [data["detail"] for data in denied()[:-1]] == ["that is not granted"]

@@ -102,3 +102,16 @@ def test_a_change_inside_a_table_needs_a_restart(sandmoat):
     sandmoat.configure(ONE + 'rules = [{ claim = "b" }]')
     server.process.send_signal(signal.SIGHUP)
     eventually(lambda: "the plugins need a restart" in server.log)
+
+
+def test_config_check_warns_of_an_instance_that_nothing_uses(sandmoat):
+    sandmoat.configure(ONE + f'[plugin.idle]\nuse = "{SHOW}"')
+    warnings = sandmoat("config", "check").err
+    assert "`plugin.idle` is not in use" in warnings and "plugin.one" not in warnings
+
+
+@pytest.mark.sqlite
+def test_a_database_in_a_missing_folder_is_named_by_its_key(sandmoat):
+    missing = sandmoat.folder / "missing"
+    sandmoat.configure(f'plugins.store = "db"\nplugin.db = {{ use = "sqlite-store", path = "{missing}/my.db" }}')
+    assert f"`plugin.db.path` is in the folder {missing}, which" in sandmoat.fails("project", "list")

@@ -70,6 +70,13 @@ def test_a_wrapper_has_the_capabilities_and_weaker_modes_of_what_it_wraps(sandmo
         (f'plugin.a = {{ use = "{STORE}", wraps = "harness-shell" }}', "is a harness plugin, but a store plugin is"),
         (f'plugin.a = {{ use = "{STORE}", wraps = "b" }}', "`plugin.a.wraps` cannot be used: there is no plugin 'b'"),
         (f'plugins.services = ["{SERVICE}"]', "`plugin.service-wrapper.wraps` is required"),
+        (f'plugin.a = {{ use = "{STORE}", wraps = "cach" }}\nplugin.cache.use = "{STORE}"', "the nearest is `cache`"),
+        (f'plugins.services = ["biling"]\nplugin.billing.use = "{SHOW}"', "the nearest is `billing`"),
+        (
+            f'plugin.a = {{ use = "{STORE}", wraps = "b" }}\nplugin.b.use = "{SHOW}"',
+            "`plugin.a.wraps` cannot be used: b uses service-settings, and service-settings is a service plugin",
+        ),
+        (f'plugin.a = {{ use = "{STORE}", wraps = ["b"] }}', "`plugin.a.wraps` must be the name or path of one plugin"),
         ('plugin.harness-shell.wraps = "harness-opencode"', "harness-shell is not a wrapper"),
         ("".join(f'plugin.a{n} = {{ use = "{STORE}", wraps = "a{n + 1}" }}\n' for n in range(10)), "more than 8"),
     ],
