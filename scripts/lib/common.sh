@@ -205,20 +205,30 @@ configure() {
   }
 }
 
+# Passes Ninja's output on, unless there was nothing to build.
+show_build() {
+  local line
+  while IFS= read -r line; do
+    [[ $line != "ninja: Entering "* && $line != *"Re-checking globbed "* && $line != "ninja: no work "* ]] || continue
+    say "building in $build; this can take a minute or two"
+    printf '%s\n' "$line"
+    cat
+  done
+}
+
 # compile TARGET [CMAKE_OPTION...]. It is silent when there is nothing to do.
 compile() (
   target=$1
   shift
+  set -o pipefail
   umask 022 # A sandbox has a uid of its own, and must be able to run the guest.
   mkdir -p "$build" || die "cannot make $build"
   exec 9<"$build"
   flock 9
   export CCACHE_BASEDIR=$root CCACHE_SLOPPINESS=locale
   if (($# > 0)) || [[ ! -e $build/build.ninja ]]; then configure "$@"; fi
-  if [[ $(ninja -C "$build" -n "$target" 2>&1 </dev/null) != *"no work to do"* ]]; then
-    say "building in $build; this can take a minute or two"
-    ninja -C "$build" -j "$(nproc)" "$target" </dev/null >&2 || die "the build failed"
-  fi
+  # A dry run cannot tell whether there is work, since Ninja must first look for new source files.
+  ninja -C "$build" -j "$(nproc)" "$target" </dev/null | show_build >&2 || die "the build failed"
 )
 
 # Where this cannot be done, sandmoat itself refuses to start a run, and says why. Under `sudo scripts/run` the sandbox
