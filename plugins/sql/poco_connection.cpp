@@ -64,7 +64,8 @@ class RowExtraction : public Poco::Data::AbstractExtraction {
 
 class PocoConnection::Statement : private Poco::Data::Statement {
  public:
-  Statement(Poco::Data::Session& session, const std::string& text, bool has_values) : Poco::Data::Statement(session) {
+  Statement(const Poco::Data::Statement& empty, const std::string& text, bool has_values)
+      : Poco::Data::Statement(empty) {
     *this << text;
     if (has_values) addBind(binding_);
     addExtract(extraction_);
@@ -87,6 +88,8 @@ PocoConnection::PocoConnection(const Poco::Data::Session& session, std::size_t m
 
 PocoConnection::~PocoConnection() = default;
 
+Poco::Data::Statement PocoConnection::new_statement() { return Poco::Data::Statement(*session_); }
+
 void PocoConnection::close() {
   session_->close();  // First, so that freeing the statements takes no round trips.
   prepared_.clear();
@@ -100,21 +103,19 @@ Connection::Outcome PocoConnection::run(const Query& query) {
   std::unique_ptr<Statement> statement = kept ? std::move(kept.mapped()) : nullptr;
   Outcome outcome;
   try {
-    if (!statement) statement = std::make_unique<Statement>(*session_, text, !query.values().empty());
+    if (!statement) statement = std::make_unique<Statement>(new_statement(), text, !query.values().empty());
     outcome = statement->run(query);
   } catch (const Poco::Exception& failure) {
     // Poco cannot run this statement again. PostgreSQL cannot free it until the failed transaction has ended, which
     // the next statement that succeeds shows.
-    if (max_prepared_ > 0) failed_.push_back(std::move(statement));
+    failed_.push_back(std::move(statement));
     if (failed_.size() > max_prepared_) failed_.clear();
     throw explain(failure);
   }
   free_result(*statement->impl());
   failed_.clear();
-  if (max_prepared_ > 0) {
-    if (prepared_.size() == max_prepared_) prepared_.erase(prepared_.begin());
-    prepared_.emplace(std::move(text), std::move(statement));
-  }
+  if (prepared_.size() == max_prepared_) prepared_.erase(prepared_.begin());
+  prepared_.emplace(std::move(text), std::move(statement));
   return outcome;
 }
 

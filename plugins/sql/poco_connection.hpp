@@ -9,6 +9,7 @@ namespace Poco {
 class Exception;
 namespace Data {
 class Session;
+class Statement;
 class StatementImpl;
 }  // namespace Data
 }  // namespace Poco
@@ -25,6 +26,8 @@ class PocoConnection : public Connection {
   PocoConnection(const Poco::Data::Session& session, std::size_t max_prepared);
 
   Outcome run(const Query& query) override;
+  /// One that has no SQL yet.
+  virtual Poco::Data::Statement new_statement();
   /// What `run` throws when Poco throws `failure`.
   virtual Error explain(const Poco::Exception& failure) = 0;
   /// Called when a statement has run and its rows have been read.

@@ -5,8 +5,12 @@
 #include <Poco/Data/Session.h>
 #include <sqlite3.h>
 
+#include "reusable_statement.hpp"
+
 namespace sandmoat::sqlite {
 namespace {
+
+constexpr std::size_t max_prepared = 128;
 
 Poco::Data::Session open_session(const std::string& path) {
   try {
@@ -19,9 +23,13 @@ Poco::Data::Session open_session(const std::string& path) {
 
 }  // namespace
 
-// No statement is kept, since Poco's connector prepares one anew each time that it runs.
 SqliteConnection::SqliteConnection(const std::string& path)
-    : PocoConnection(open_session(path), 0), handle_(Poco::Data::SQLite::Utility::dbHandle(session())) {}
+    : PocoConnection(open_session(path), max_prepared), handle_(Poco::Data::SQLite::Utility::dbHandle(session())) {}
+
+Poco::Data::Statement SqliteConnection::new_statement() {
+  return Poco::Data::Statement(
+      Poco::Data::StatementImpl::Ptr(Poco::makeShared<ReusableStatement>(*session().impl(), handle_)));
+}
 
 Error SqliteConnection::explain(const Poco::Exception& failure) {
   const int status = ::sqlite3_errcode(handle_);

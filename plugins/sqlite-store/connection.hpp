@@ -14,6 +14,7 @@ class SqliteConnection : public sql::PocoConnection {
   [[nodiscard]] sqlite3* handle() const { return handle_; }
 
  private:
+  Poco::Data::Statement new_statement() override;
   Error explain(const Poco::Exception& failure) override;
 
   sqlite3* handle_;
