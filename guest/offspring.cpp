@@ -61,6 +61,8 @@ void mark_as_command(ProcessId command) {
 }
 
 std::vector<Descendant> offspring_of(ProcessId command, pid_t leader) {
+  // Often the guest is the only process left, and this tells so much sooner than a listing of /proc.
+  if (::kill(-1, 0) < 0 && errno == ESRCH) return {};
   const auto mark = mark_of(command);
   std::vector<Descendant> found;
   std::error_code error;
