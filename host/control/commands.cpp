@@ -32,7 +32,7 @@ wire::Process Commands::launch(const Launch& launch, const std::string& actor) {
     if (closed_) throw Error(code::run_ended, "the run has ended");
     // The guest has the same limit, but the host cannot trust it to keep it.
     if (watched_.size() >= wire::max_processes) throw Error(code::limit_reached, "the run has 256 commands running");
-    watched_.insert(process);
+    watched_.emplace(process, std::make_shared<Sighting>());
   }
   try {
     core::Note started = note_of(start_of(process, launch), actor);
@@ -71,7 +71,9 @@ void Commands::adopt(RunStore& store) {
                    }
                  });
   for (const auto& [process, timeout] : timeouts) {
-    if (const std::scoped_lock lock(mutex_); !watched_.insert(process).second) continue;
+    if (const std::scoped_lock lock(mutex_); !watched_.emplace(process, std::make_shared<Sighting>()).second) {
+      continue;
+    }
     run_.workers.spawn(Pool::commands, run_.project, watch(process, false, timeout));
   }
 }
@@ -81,6 +83,7 @@ Task<> Commands::watch(ProcessId process, bool foreground, std::optional<Duratio
   try {
     end = co_await await_end(process, timeout);
   } catch (const std::exception& error) {
+    share_exit(process, std::nullopt);
     if (left_) co_return unwatch(process);
     end.process = process;
     end.error = error.what();
@@ -103,6 +106,7 @@ Task<CommandFinished> Commands::await_end(ProcessId process, std::optional<Durat
     report = co_await run_.guest.final_report(process, {});
   }
   end.exit_code = report->status.exit_code;
+  share_exit(process, std::move(report));
   co_return end;
 }
 
@@ -112,20 +116,40 @@ Task<> Commands::finish(CommandFinished end, bool foreground) {
   unwatch(end.process);
 }
 
-void Commands::unwatch(ProcessId process) {
+void Commands::share_exit(ProcessId process, std::optional<wire::Process> last_report) {
   const std::scoped_lock lock(mutex_);
-  watched_.erase(process);
-  unwatched_.notify_all();
+  *watched_.at(process) = {true, std::move(last_report)};
+  changed_.notify_all();
 }
 
-Task<wire::Process> Commands::wait(ProcessId process, std::stop_token stop, Duration record_limit) {
-  wire::Process report = co_await run_.guest.final_report(process, stop);
+void Commands::unwatch(ProcessId process) {
+  const std::scoped_lock lock(mutex_);
+  watched_.at(process)->over = true;  // A command that could not be started had no watcher to say so.
+  watched_.erase(process);
+  changed_.notify_all();
+}
+
+Task<wire::Process> Commands::await_exit(ProcessId process, std::stop_token stop) {
+  std::shared_ptr<const Sighting> sighting;
+  if (const std::scoped_lock lock(mutex_); watched_.contains(process)) sighting = watched_.at(process);
+  if (sighting) {
+    const std::function<bool()> is_over = [this, &sighting] {
+      const std::scoped_lock lock(mutex_);
+      return sighting->over;
+    };
+    const bool over = co_await changed_.wait_until(is_over, forever, stop);
+    if (over && sighting->last_report) co_return *sighting->last_report;
+  }
+  // If the wait was cancelled or the guest is lost, this call fails and says why.
+  co_return co_await run_.guest.final_report(process, stop);
+}
+
+Task<> Commands::await_record(ProcessId process, std::stop_token stop, Duration limit) {
   const std::function<bool()> is_recorded = [this, process] {
     const std::scoped_lock lock(mutex_);
     return !watched_.contains(process);
   };
-  co_await unwatched_.wait_until(is_recorded, record_limit, stop);
-  co_return report;
+  co_await changed_.wait_until(is_recorded, limit, stop);
 }
 
 bool Commands::timed_out(ProcessId process) {
@@ -134,7 +158,7 @@ bool Commands::timed_out(ProcessId process) {
 }
 
 void Commands::close() {
-  block_on(unwatched_.wait_until([this] {
+  block_on(changed_.wait_until([this] {
     const std::scoped_lock lock(mutex_);
     closed_ = true;
     return watched_.empty();

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -16,8 +18,10 @@ class Commands {
   explicit Commands(RunContext run) : run_(std::move(run)) {}
 
   wire::Process launch(const Launch& launch, const std::string& actor);
-  /// Ends when the process has exited and that is on record, or the record has taken `record_limit`.
-  Task<wire::Process> wait(ProcessId process, std::stop_token stop, Duration record_limit = forever);
+  /// Ends when the process has exited. From then on the guest may be told to forget it.
+  Task<wire::Process> await_exit(ProcessId process, std::stop_token stop);
+  /// Ends when the process's exit is on record, or after `limit`.
+  Task<> await_record(ProcessId process, std::stop_token stop, Duration limit = forever);
   [[nodiscard]] bool timed_out(ProcessId process);
   /// Watches the commands whose end the host before this one did not see. They no longer keep the run `running`.
   void adopt(RunStore& store);
@@ -27,17 +31,24 @@ class Commands {
   void close();
 
  private:
+  /// What a watcher has learnt. Callers who wait for the same process take it from here, and need not ask the guest.
+  struct Sighting {
+    bool over = false;
+    std::optional<wire::Process> last_report;  ///< Empty if the watcher lost the guest.
+  };
+
   Task<> watch(ProcessId process, bool foreground, std::optional<Duration> timeout);
   Task<CommandFinished> await_end(ProcessId process, std::optional<Duration> timeout);
   Task<> finish(CommandFinished end, bool foreground);
+  void share_exit(ProcessId process, std::optional<wire::Process> last_report);
   void unwatch(ProcessId process);
 
   RunContext run_;
   std::mutex mutex_;
-  Condition unwatched_;
+  Condition changed_;
   bool closed_ = false;
   std::atomic<bool> left_ = false;
-  std::set<ProcessId> watched_;
+  std::map<ProcessId, std::shared_ptr<Sighting>> watched_;
   std::set<ProcessId> timed_out_;
 };
 

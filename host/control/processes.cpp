@@ -45,8 +45,7 @@ class ExecStreams {
 
   // While it waits for memory it does not read, and the command then waits too.
   Task<> capture(Channel channel, BothEnds* result) {
-    const wire::Read request{process_, channel, 0, true};
-    const std::unique_ptr<Body> output = guest_.open_output(request, {});
+    const std::unique_ptr<Body> output = guest_.follow_output(process_, channel);
     BothEndsBuffer buffer(ExecResult::max_output);
     for (std::size_t most = 0;;) {
       const std::string piece = co_await output->next();
@@ -81,12 +80,14 @@ Task<ExecResult> exec(WorkingSandbox sandbox, Launch launch, std::string input) 
   try {
     ExecStreams streams(sandbox->guest(), process, *result.memory);
     std::vector<Task<>> tasks;
-    tasks.push_back(streams.feed(std::move(input)));
     tasks.push_back(streams.capture(Channel::out, &result.out));
     tasks.push_back(streams.capture(Channel::err, &result.err));
+    tasks.push_back(streams.feed(std::move(input)));
     co_await when_all(std::move(tasks));
-    result.process = co_await await_process(sandbox, process, {});
+    wire::Process told = co_await sandbox->commands().await_exit(process, {});
+    result.process = report_of(sandbox, std::move(told));
     sandbox->guest().forget(process);
+    co_await sandbox->commands().await_record(process, {});
   } catch (const Error& error) {
     throw FailedMidway(sandbox->guest().released().stop_requested() ? Error(code::run_ended, "the run has ended")
                                                                     : error);
@@ -110,7 +111,8 @@ ProcessReport inspect_process(const ReadableSandbox& sandbox, ProcessId process)
 }
 
 Task<ProcessReport> await_process(ReadableSandbox sandbox, ProcessId process, std::stop_token stop) {
-  wire::Process told = co_await sandbox->commands().wait(process, stop);
+  wire::Process told = co_await sandbox->commands().await_exit(process, stop);
+  co_await sandbox->commands().await_record(process, stop);
   co_return report_of(sandbox, std::move(told));
 }
 
@@ -156,7 +158,8 @@ void signal_process(const WorkingSandbox& sandbox, ProcessId process, int number
 
 Task<> delete_process(WorkingSandbox sandbox, ProcessId process, std::stop_token stop) {
   sandbox->guest().signal(process, SIGKILL);
-  co_await sandbox->commands().wait(process, stop, core::record_wait);
+  co_await sandbox->commands().await_exit(process, stop);
+  co_await sandbox->commands().await_record(process, stop, core::record_wait);
   sandbox->guest().forget(process);
 }
 

@@ -9,9 +9,14 @@ constexpr Duration halt_limit = std::chrono::seconds(2);
 
 class OutputBody : public Body {
  public:
-  explicit OutputBody(std::unique_ptr<Link> link) : link_(std::move(link)) {}
+  OutputBody(std::unique_ptr<Link> link, bool accepted) : link_(std::move(link)), accepted_(accepted) {}
 
   Task<std::string> next() override {
+    if (!std::exchange(accepted_, true)) {
+      const wire::Frame answer = co_await link_->async_receive();
+      wire::decode<wire::Done>(answer);
+      link_->set_timeout(forever);
+    }
     wire::Frame frame = co_await link_->async_receive();
     if (frame.type == wire::Type::done) co_return "";
     if (frame.type != wire::Type::data || frame.payload.empty()) throw wire::malformed();
@@ -20,6 +25,7 @@ class OutputBody : public Body {
 
  private:
   std::unique_ptr<Link> link_;
+  bool accepted_;  // The guest has answered the request, and what follows is output.
 };
 
 class PortConnection : public Duplex {
@@ -220,7 +226,13 @@ std::unique_ptr<Body> GuestClient::open_output(const wire::Read& request, const 
   link->send(request);
   link->expect<wire::Done>();
   if (request.follow) link->set_timeout(forever);
-  return std::make_unique<OutputBody>(std::move(link));
+  return std::make_unique<OutputBody>(std::move(link), true);
+}
+
+std::unique_ptr<Body> GuestClient::follow_output(ProcessId process, Channel channel) {
+  auto link = open();
+  link->send(wire::Read{process, channel, 0, true});
+  return std::make_unique<OutputBody>(std::move(link), false);
 }
 
 Task<bool> GuestClient::write_input_at(ProcessId process, std::uint64_t offset, std::string_view bytes,

@@ -64,6 +64,8 @@ class GuestClient : public Guest {
     return blocking_reader(open_output({process, channel, offset, true}, stop));
   }
   std::unique_ptr<Body> open_output(const wire::Read& request, const std::stop_token& stop);
+  /// All of a stream. This does not wait for the guest's answer, so a refusal is thrown by the first read.
+  std::unique_ptr<Body> follow_output(ProcessId process, Channel channel);
   bool write_input(ProcessId process, std::string_view bytes, const std::stop_token& stop) override {
     return block_on(write_input_at(process, wire::Input::at_the_end, bytes, stop));
   }
