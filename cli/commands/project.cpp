@@ -97,7 +97,8 @@ void print_project(const Json& project, bool json) {
   if (!project.at("ceiling").is_null()) print_service_bounds(project.at("ceiling"));
 }
 
-struct ProjectCreateCommand : Command {
+// The options that `create` and `update` share.
+struct ProjectBoundsCommand : Command {
   std::string id;
   ProjectBounds bounds;
   bool json = false;
@@ -109,7 +110,9 @@ struct ProjectCreateCommand : Command {
     declare_json(flags, json);
     connection.declare(flags);
   }
+};
 
+struct ProjectCreateCommand : ProjectBoundsCommand {
   [[nodiscard]] int execute() const override {
     Json request = project_request(bounds);
     request["id"] = id;
@@ -118,19 +121,7 @@ struct ProjectCreateCommand : Command {
   }
 };
 
-struct ProjectUpdateCommand : Command {
-  std::string id;
-  ProjectBounds bounds;
-  bool json = false;
-  ConnectionOptions connection;
-
-  void declare(Flags& flags) override {
-    flags.argument("PROJECT", id, "The project's id");
-    bounds.declare(flags);
-    declare_json(flags, json);
-    connection.declare(flags);
-  }
-
+struct ProjectUpdateCommand : ProjectBoundsCommand {
   [[nodiscard]] int execute() const override {
     const Json request = project_request(bounds);
     if (request.empty()) throw Error(code::invalid, "say what to change: --quota or --ceiling");

@@ -46,8 +46,9 @@ void TurnRecorder::delta(std::string_view text) {
 
 void TurnRecorder::message(std::string_view text) {
   const std::scoped_lock lock(mutex_);
-  so_far_.add_message(cut(text));
-  record(MessageCompleted{cut(text)});
+  std::string kept = cut(text);
+  so_far_.add_message(kept);
+  record(MessageCompleted{std::move(kept)});
   await_batch();
 }
 
