@@ -4,6 +4,7 @@
 #include <linux/netlink.h>
 #include <sched.h>
 #include <sys/ioctl.h>
+#include <sys/personality.h>
 
 #include <iostream>
 #include <iterator>
@@ -20,7 +21,8 @@ namespace {
 // A call that is on neither list fails with ENOSYS, which makes C libraries fall back to an older one. That is
 // how clone3, whose flags a filter cannot read, and io_uring are refused.
 constexpr std::string_view allowed = R"(
-  read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek sendfile splice tee copy_file_range
+  read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek sendfile copy_file_range
+  splice tee vmsplice name_to_handle_at
   open openat openat2 creat close close_range dup dup2 dup3 pipe pipe2 fcntl flock ioctl memfd_create
   stat fstat lstat newfstatat statx statfs fstatfs access faccessat faccessat2 readlink readlinkat getdents getdents64
   getcwd chdir fchdir mkdir mkdirat rmdir mknod mknodat link linkat symlink symlinkat unlink unlinkat
@@ -39,7 +41,7 @@ constexpr std::string_view allowed = R"(
   pkey_alloc pkey_free pkey_mprotect get_mempolicy
 
   clone fork vfork execve execveat exit exit_group wait4 waitid getpid getppid gettid
-  setsid getsid setpgid getpgid getpgrp prctl arch_prctl personality set_tid_address
+  setsid getsid setpgid getpgid getpgrp prctl arch_prctl modify_ldt set_tid_address
   futex futex_waitv set_robust_list get_robust_list rseq restart_syscall
   pidfd_open pidfd_send_signal ptrace process_vm_readv process_vm_writev
   getrlimit setrlimit prlimit64 getrusage getpriority setpriority ioprio_get ioprio_set
@@ -54,7 +56,7 @@ constexpr std::string_view allowed = R"(
   rt_sigtimedwait rt_sigqueueinfo rt_tgsigqueueinfo
 
   time times gettimeofday clock_gettime clock_getres clock_nanosleep nanosleep getitimer setitimer
-  timer_create timer_delete timer_settime timer_gettime timer_getoverrun
+  timer_create timer_delete timer_settime timer_gettime timer_getoverrun adjtimex clock_adjtime
 
   socket socketpair bind listen accept accept4 connect shutdown getsockname getpeername getsockopt setsockopt
   sendto recvfrom sendmsg recvmsg sendmmsg recvmmsg
@@ -65,12 +67,33 @@ constexpr std::string_view allowed = R"(
   uname sysinfo getrandom
 )";
 
+// These are allowed too, but an older libseccomp does not know their names. Since Linux 5.1, a new call has the same
+// number on every architecture.
+constexpr std::array allowed_recent{
+    451,  // cachestat
+    452,  // fchmodat2
+    453,  // map_shadow_stack
+    454,  // futex_wake
+    455,  // futex_wait
+    456,  // futex_requeue
+    462,  // mseal
+    463,  // setxattrat
+    464,  // getxattrat
+    465,  // listxattrat
+    466,  // removexattrat
+};
+
+// The personalities that only change what uname says, and the value that asks for the current one. Others would turn
+// off address randomisation, or make all readable memory executable.
+constexpr std::array<std::uint32_t, 5> personalities{PER_LINUX, PER_LINUX32, UNAME26, UNAME26 | int{PER_LINUX32},
+                                                     0xffff'ffff};
+
 // These fail with EPERM, which tells a person more than "not implemented" does.
 constexpr std::string_view forbidden = R"(
   mount umount2 pivot_root chroot fsopen fsconfig fsmount fspick move_mount open_tree mount_setattr unshare setns
   bpf perf_event_open userfaultfd keyctl add_key request_key syslog fanotify_init open_by_handle_at
   init_module finit_module delete_module kexec_load kexec_file_load reboot swapon swapoff acct quotactl
-  settimeofday clock_settime clock_adjtime adjtimex sethostname setdomainname ioperm iopl
+  settimeofday clock_settime sethostname setdomainname ioperm iopl
 )";
 
 class Filter {
@@ -87,6 +110,10 @@ class Filter {
     require(::seccomp_rule_add_array(context_.get(), action, id, static_cast<unsigned>(conditions.size()),
                                      conditions.data()),
             call);
+  }
+
+  void allow(int number) {
+    require(::seccomp_rule_add(context_.get(), SCMP_ACT_ALLOW, number, 0), std::to_string(number));
   }
 
   void save(const std::string& path) const {
@@ -117,6 +144,8 @@ std::vector<std::string> words_of(std::string_view text) {
 void save_calls(const std::string& path) {
   Filter filter(SCMP_ACT_ERRNO(ENOSYS));
   for (const auto& call : words_of(allowed)) filter.add(SCMP_ACT_ALLOW, call);
+  for (const int number : allowed_recent) filter.allow(number);
+  for (const std::uint32_t value : personalities) filter.add(SCMP_ACT_ALLOW, "personality", {is(0, value)});
   for (const auto& call : words_of(forbidden)) filter.add(SCMP_ACT_ERRNO(EPERM), call);
   // A sandbox's volumes die with it. Flushing would only wait on the host's disks, so it succeeds at once.
   for (const char* call : {"sync", "syncfs"}) filter.add(SCMP_ACT_ERRNO(0), call);
