@@ -117,6 +117,7 @@ void Images::unpack(const std::string& name, const std::string& into, const Prog
   const std::string layout = draft + "/layout:image";
   const auto copy_from = [&](const std::string& source, bool verify) {
     std::vector<std::string> command{"skopeo", "--tmpdir", draft, "copy", "--remove-signatures", "--retry-times=2"};
+    command.emplace_back("--dest-compress-format=gzip");  // umoci reads zstd only from its version 0.5.
     if (!verify) command.emplace_back("--src-tls-verify=false");
     command.insert(command.end(), {"--", source, "oci:" + layout});
     return run_image_tool(command, progress, stop);
