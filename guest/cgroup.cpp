@@ -9,16 +9,12 @@ namespace sandmoat::guest::cgroup {
 namespace {
 
 // The number that follows `label` in a file.
-std::uint64_t number_at(const std::string& path, std::string_view label) {
-  const std::string text = read_file(path, 64 * KiB).value_or("");
+std::uint64_t number_in(const std::string& file, std::string_view label = "") {
+  const std::string text = read_file("/sys/fs/cgroup/" + file, 64 * KiB).value_or("");
   const std::size_t start = text.find(label);
   std::uint64_t value = 0;
   if (start != std::string::npos) std::from_chars(text.data() + start + label.size(), text.data() + text.size(), value);
   return value;
-}
-
-std::uint64_t number_in(const std::string& file, std::string_view label = "") {
-  return number_at("/sys/fs/cgroup/" + file, label);
 }
 
 }  // namespace
@@ -32,7 +28,5 @@ std::uint64_t memory_peak() { return number_in("memory.peak") + number_in("memor
 std::uint64_t memory_kills() {
   return number_in("memory.events", "\noom_kill ") + number_in("memory/memory.oom_control", "\noom_kill ");
 }
-
-std::uint64_t memory_kills_on_machine() { return number_at("/proc/vmstat", "\noom_kill "); }
 
 }  // namespace sandmoat::guest::cgroup

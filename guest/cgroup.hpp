@@ -8,7 +8,5 @@ namespace sandmoat::guest::cgroup {
 std::uint64_t cpu_milliseconds();
 std::uint64_t memory_peak();
 std::uint64_t memory_kills();
-/// In all cgroups together, which every sandbox can see.
-std::uint64_t memory_kills_on_machine();
 
 }  // namespace sandmoat::guest::cgroup

@@ -38,6 +38,6 @@ void LimitWatch::look_at_disk() {
   if (std::exchange(free_bytes_, free_bytes) != free_bytes) last_activity_ = std::chrono::steady_clock::now();
 }
 
-void LimitWatch::look_at_memory() { counts_.memory_kills = cgroup::memory_kills_on_machine(); }
+void LimitWatch::look_at_memory() { counts_.memory_kills = cgroup::memory_kills(); }
 
 }  // namespace sandmoat::guest

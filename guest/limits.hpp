@@ -14,7 +14,6 @@ class LimitWatch {
   /// How often each has happened so far. A command compares those at its start and at its end.
   struct Counts {
     std::uint64_t disk_fills = 0;
-    /// On the whole machine, since a sandbox may not see its own cgroup. The host knows whether any was this run's.
     std::uint64_t memory_kills = 0;
   };
 

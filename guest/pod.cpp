@@ -11,6 +11,7 @@
 
 #include <sandmoat/guest_commands.hpp>
 #include <sandmoat/runtime.hpp>
+#include <sandmoat/sandbox_tree.hpp>
 
 #include "guest/cgroup.hpp"
 #include "guest/host_listener.hpp"
@@ -40,7 +41,12 @@ void install(const std::string& files, const std::string& folder, const std::str
   fs::create_directory(folder + "/closed");
   const Fd mount_point(checked(::creat((folder + "/closed/log").c_str(), 0), folder));
   fs::permissions(folder + "/closed", fs::perms::none);
-  for (const char* name : {"/workspace", "/tmp", "/home"}) checked(::mkdir((volume + name).c_str(), 0700), volume);
+  const Fd script(checked(::creat((folder + "/" + login_script_name).c_str(), 0644), folder));
+  if (const int failure = write_all(script.get(), login_script); failure != 0) throw file_error(folder, failure);
+  for (const char* name : {"/workspace", "/tmp", "/home", "/var-tmp", "/run"}) {
+    checked(::mkdir((volume + name).c_str(), 0700), volume);
+  }
+  for (const char* name : run_folders) checked(::mkdir((volume + "/run/" + name).c_str(), 0700), volume);
 }
 
 void confine() {

@@ -4,6 +4,7 @@
 
 #include <sandmoat/base64.hpp>
 #include <sandmoat/digest.hpp>
+#include <sandmoat/sandbox_tree.hpp>
 
 namespace sandmoat::k8s {
 namespace {
@@ -77,8 +78,10 @@ Json agent(const Options& options, const SandboxSpec& spec, bool held_back) {
   made["volumeMounts"] = {mount("sandmoat", files_folder, true),
                           // For the programs that no variable can point at a bundle, such as those on GnuTLS.
                           mount("sandmoat", "/etc/ssl/certs/ca-certificates.crt", true, ca_bundle),
+                          mount("sandmoat", login_script_path, true, login_script_name),
                           mount("volume", "/workspace", false, "workspace"), mount("volume", "/tmp", false, "tmp"),
-                          mount("volume", "/home/agent", false, "home")};
+                          mount("volume", "/home/agent", false, "home"), mount("volume", "/var/tmp", false, "var-tmp"),
+                          mount("volume", "/run", false, "run")};
   if (held_back) made["volumeMounts"].push_back(mount("release", fs::path(release_file).parent_path(), true));
   return made;
 }

@@ -77,10 +77,13 @@ CgroupPaths prepare_v1(const CgroupPaths& own) {
     if (usable.empty()) throw Error(code::unsupported, "this user cannot make a cgroup in " + path);
     return usable;
   };
-  return {.memory = require("memory", own.memory),
-          .pids = require("pids", own.pids),
-          .cpu = require("cpu", own.cpu),
-          .accounting = usable_v1(own.accounting)};
+  CgroupPaths parent = own;
+  parent.memory = require("memory", own.memory);
+  parent.pids = require("pids", own.pids);
+  parent.cpu = require("cpu", own.cpu);
+  parent.accounting = usable_v1(own.accounting);
+  if (parent.accounting.empty() && !own.accounting.empty()) parent.inherited["cpuacct"] = own.accounting;
+  return parent;
 }
 
 CgroupPaths prepare_v2(const CgroupPaths& current) {
@@ -116,18 +119,28 @@ std::vector<std::string> CgroupPaths::distinct() const {
   return paths;
 }
 
+Files CgroupPaths::by_name() const {
+  if (unified) return {{"", memory}};
+  Files paths{{"memory", memory}, {"pids", pids}, {"cpu", cpu}};
+  if (!accounting.empty()) paths["cpuacct"] = accounting;
+  return paths;
+}
+
 CgroupPaths CgroupPaths::of_sandbox(const std::string& name) const {
   const auto beneath = [&](const std::string& path) {
     if (path.empty()) return path;
     return path + (path == memory ? std::string(shared_prefix) + std::to_string(::geteuid()) : "") + "/" + name;
   };
-  return {unified, beneath(memory), beneath(pids), beneath(cpu), beneath(accounting)};
+  return {unified, beneath(memory), beneath(pids), beneath(cpu), beneath(accounting), inherited};
 }
 
 CgroupPaths own_cgroups(std::string_view memberships, std::string_view mounts) {
   const auto find = [&](const std::string& controller) { return own_cgroup(memberships, mounts, controller); };
   if (std::string memory = find("memory"); !memory.empty()) {
-    return {.memory = std::move(memory), .pids = find("pids"), .cpu = find("cpu"), .accounting = find("cpuacct")};
+    CgroupPaths own{
+        .memory = std::move(memory), .pids = find("pids"), .cpu = find("cpu"), .accounting = find("cpuacct")};
+    if (const std::string cpuset = find("cpuset"); !cpuset.empty()) own.inherited["cpuset"] = cpuset;
+    return own;
   }
   const std::string path = find("");
   return {.unified = true, .memory = path, .pids = path, .cpu = path, .accounting = path};
@@ -202,6 +215,7 @@ void Cgroup::create(const Resources& resources, std::int64_t shared_memory) {
   for (const auto& path : paths_.distinct()) {
     const std::string what = "cannot make the cgroup " + path;
     if (path != paths_.memory) checked(::mkdir(path.c_str(), 0755), what);
+    checked(::chmod(path.c_str(), 0755), what);  // The sandbox reads its limits here, whatever our umask is.
   }
   // The parent may be new, whoever made it. It is set up only now, when this child keeps it from being removed. It
   // never holds a process, so v2 lets it pass controllers on.

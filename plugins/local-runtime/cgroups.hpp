@@ -20,8 +20,13 @@ struct CgroupPaths {
   std::string pids;
   std::string cpu;
   std::string accounting;  ///< v1's cpuacct. It only measures, so it may be empty.
+  /// By controller, the v1 cgroups in which a sandbox stays with its host. Java ignores all limits unless it finds each
+  /// of these mounted too.
+  Files inherited;
 
   [[nodiscard]] std::vector<std::string> distinct() const;
+  /// By the names that they usually have in /sys/fs/cgroup. The one of v2 is that folder itself, with an empty name.
+  [[nodiscard]] Files by_name() const;
   /// A sandbox's cgroups beneath these. Where memory is limited, the parent that all sandboxes share lies between.
   [[nodiscard]] CgroupPaths of_sandbox(const std::string& name) const;
 };

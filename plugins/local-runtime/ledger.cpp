@@ -29,8 +29,7 @@ void Ledger::record(const std::string& name, const std::vector<std::string>& cgr
   const std::string path = path_of(name);
   std::string text;
   for (const auto& cgroup : cgroups) text += cgroup + "\n";
-  const Fd file(checked(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), path));
-  if (const int failure = write_all(file.get(), text); failure != 0) throw file_error(path, failure);
+  make_file(path, text, 0600);
 }
 
 void Ledger::clear(const std::string& name) const {

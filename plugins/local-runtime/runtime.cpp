@@ -8,6 +8,7 @@
 #include "images.hpp"
 #include "ledger.hpp"
 #include "machine.hpp"
+#include "machine_etc.hpp"
 #include "text.hpp"
 #include "tokens.hpp"
 #include "watcher.hpp"
@@ -26,7 +27,8 @@ struct Live {
   std::mutex mutex;  // For `sandbox.labels`, `resources` and `token_file`.
   Sandbox sandbox;
   Resources resources;
-  std::unique_ptr<Cgroup> cgroup;  // Null under `no-cgroup`.
+  std::unique_ptr<Cgroup> cgroup;      // Null under `no-cgroup`.
+  std::shared_ptr<const EtcCopy> etc;  // Null with an image.
   Holder holder;
   Fd token_file;
   std::vector<Watcher::Watch> watches;
@@ -73,6 +75,7 @@ class LocalRuntime : public Runtime {
         capacity_(settings_),
         deadlines_([this](const std::string& name) { return find(name); }),
         tokens_(host),
+        etc_(host.state_dir()),
         images_(host.state_dir(),
                 settings_.get<std::vector<std::string>>("insecure_registries").value_or(std::vector<std::string>())) {}
   ~LocalRuntime() override { watcher_.stop(); }
@@ -113,6 +116,7 @@ class LocalRuntime : public Runtime {
     const bool sidecar = spec.sidecar.has_value();
     const auto live = std::make_shared<Live>(host_);
     live->resources = settle(spec.resources);
+    if (spec.image.empty()) live->etc = etc_.current();
     if (machine.cgroup) {
       live->cgroup = std::make_unique<Cgroup>(machine.cgroup->of_sandbox(Ledger::cgroup_name(spec.name)), sidecar);
     }
@@ -252,6 +256,10 @@ class LocalRuntime : public Runtime {
               .newuidmap = machine.newuidmap,
               .newgidmap = machine.newgidmap};
     plan.files = spec.files;
+    if (live.etc) {
+      plan.etc = live.etc->path;
+      plan.etc_folders = live.etc->shared_folders;
+    }
     if (spec.sidecar)
       plan.sidecar = spec.sidecar->bootstrap.empty() ? SidecarStart::beside_agent : SidecarStart::before_agent;
     if (machine.ids) {
@@ -262,6 +270,8 @@ class LocalRuntime : public Runtime {
     if (live.cgroup) {
       plan.cgroup_version = live.cgroup->paths().unified ? 2 : 1;
       plan.cgroups = live.cgroup->paths().distinct();
+      plan.shown_cgroups = live.cgroup->paths().by_name();
+      plan.covered_cgroups = live.cgroup->paths().inherited;
     } else {
       plan.memory_rlimit = live.resources.memory;
       plan.process_rlimit = live.resources.pids.value_or(0) + Cgroup::pids_headroom(spec.sidecar.has_value());
@@ -300,6 +310,7 @@ class LocalRuntime : public Runtime {
   std::unique_ptr<const Machine> machine_;
   std::unique_ptr<Ledger> ledger_;
   Tokens tokens_;
+  MachineEtc etc_;
   Images images_;
   Watcher watcher_;
   std::mutex mutex_;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/file.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cstdint>
@@ -10,7 +12,7 @@
 #include <sandmoat/descriptors.hpp>
 #include <sandmoat/types.hpp>
 
-/// Reading and writing the kernel's small text files.
+/// Reading and writing small text files, such as the kernel's.
 namespace sandmoat::local {
 
 /// The parts of `text` between any of `separators`, without the empty ones.
@@ -59,6 +61,21 @@ inline void must_write(const std::string& path, const std::string& text) {
   if (const int failure = try_write(path, text); failure != 0) {
     throw Error(code::unavailable, "cannot write '" + text + "' to " + path + ": " + errno_text(failure));
   }
+}
+
+inline void make_file(const std::string& path, std::string_view text = {}, mode_t mode = 0644) {
+  const Fd file(checked(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode), path));
+  if (const int failure = write_all(file.get(), text); failure != 0) throw file_error(path, failure);
+}
+
+/// Opens a folder and applies flock's `operation` to it. Empty if that has LOCK_NB and another has the lock.
+inline Fd lock_folder(const std::string& path, int operation) {
+  Fd folder(checked(::open(path.c_str(), O_RDONLY | O_CLOEXEC), path));
+  while (::flock(folder.get(), operation) < 0) {
+    if (errno == EWOULDBLOCK) return {};
+    if (errno != EINTR) checked(-1, "cannot lock " + path);
+  }
+  return folder;
 }
 
 }  // namespace sandmoat::local

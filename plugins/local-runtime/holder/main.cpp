@@ -209,13 +209,12 @@ int hold(const Plan& plan, const Fd& mapped) {
     // Opened while this process still has the caller's uid, since the files may lie in a private home folder.
     agent_filters = open_filters();
     sidecar_filters = open_filters();
-    const Mounts mounts = open_files(plan);
-    const Fd image = open_image(plan);
+    const Sources sources = open_sources(plan);
     checked(::chdir("/"), "/");
     if (char byte = 0; ::read(mapped.get(), &byte, 1) != 1) return no_namespaces;
     switch_user(plan, holder_uid);
     open_exit("gateway", gateway_port);
-    build_stage(plan, mounts, image);
+    build_stage(plan, sources);
     if (plan.sidecar != SidecarStart::never) {
       open_exit("broker", broker_port);
       const std::vector<Fd> files = build_sidecar_stage();

@@ -13,6 +13,7 @@ void for_each_value(auto& plan, const auto& visit) {
   visit("address", plan.address);
   visit("helper_dir", plan.helper_dir);
   visit("image", plan.image);
+  visit("etc", plan.etc);
   visit("bubblewrap", plan.bubblewrap);
   visit("disk", plan.disk);
   visit("inodes", plan.inodes);
@@ -25,6 +26,17 @@ void for_each_value(auto& plan, const auto& visit) {
   visit("cgroup_version", plan.cgroup_version);
   visit("memory_rlimit", plan.memory_rlimit);
   visit("process_rlimit", plan.process_rlimit);
+}
+
+void for_each_list(auto& plan, const auto& visit) {
+  visit("cgroup", plan.cgroups);
+  visit("etc_folder", plan.etc_folders);
+}
+
+void for_each_map(auto& plan, const auto& visit) {
+  visit("file", plan.files);
+  visit("shown_cgroup", plan.shown_cgroups);
+  visit("covered_cgroup", plan.covered_cgroups);
 }
 
 std::string write_value(const std::string& value) { return value; }
@@ -46,9 +58,13 @@ std::vector<std::string> to_arguments(const Plan& plan) {
   std::vector<std::string> arguments;
   for_each_value(
       plan, [&](const std::string& name, const auto& value) { arguments.push_back(name + "=" + write_value(value)); });
-  for (const std::string& cgroup : plan.cgroups) arguments.push_back("cgroup=" + cgroup);
-  // A file takes two arguments, because its name and its path may both hold any character.
-  for (const auto& [name, path] : plan.files) arguments.insert(arguments.end(), {"file=" + name, "file_path=" + path});
+  for_each_list(plan, [&](const std::string& name, const std::vector<std::string>& items) {
+    for (const std::string& item : items) arguments.push_back(name + "=" + item);
+  });
+  // An entry takes two arguments, because its key and its path may both hold any character.
+  for_each_map(plan, [&](const std::string& name, const Files& paths) {
+    for (const auto& [key, path] : paths) arguments.insert(arguments.end(), {name + "=" + key, name + "_path=" + path});
+  });
   return arguments;
 }
 
@@ -60,8 +76,12 @@ Plan plan_from_arguments(const std::vector<std::string>& arguments) {
     if (equals == std::string::npos) throw not_a_plan();
     const std::string name = argument.substr(0, equals);
     const std::string value = argument.substr(equals + 1);
-    if (name == "cgroup") plan.cgroups.push_back(value);
-    if (name == "file_path") plan.files[values["file"]] = value;
+    for_each_list(plan, [&](const std::string& list, std::vector<std::string>& items) {
+      if (name == list) items.push_back(value);
+    });
+    for_each_map(plan, [&](const std::string& map, Files& paths) {
+      if (name == map + "_path") paths[values[map]] = value;
+    });
     values[name] = value;
   }
   for_each_value(plan, [&](const std::string& name, auto& value) {

@@ -32,6 +32,11 @@ inline constexpr int sidecar_host_socket_fd = 5;
 /// The holder's exit status when the kernel would not give it namespaces or mounts.
 inline constexpr int no_namespaces = 3;
 
+/// The folders in which a sandbox has both files of its own and those of its image.
+inline constexpr std::array merged_folders{"/", "/etc/", "/etc/profile.d/", "/home/", "/var/"};
+/// These share one file system with /dev/shm, so `disk` bounds them together.
+inline constexpr std::array writable_folders{"/workspace", "/home/agent", "/tmp", "/var/tmp", "/run"};
+
 /// When the identity sidecar starts, relative to the agent's container.
 enum class SidecarStart : std::uint8_t {
   never,
@@ -44,7 +49,9 @@ struct Plan {
   std::string name;
   std::string address;
   std::string helper_dir;
-  std::string image;  ///< A root folder. Empty for the machine's system folders.
+  std::string image;                     ///< A root folder. Empty for the machine's system folders.
+  std::string etc;                       ///< Without an image: the folder to show as /etc.
+  std::vector<std::string> etc_folders;  ///< The machine's folders to mount in that.
   Files files;
   std::string bubblewrap;
   std::int64_t disk = 0;
@@ -58,6 +65,8 @@ struct Plan {
   std::string newgidmap;
 
   std::vector<std::string> cgroups;
+  Files shown_cgroups;              ///< By their folder's name in /sys/fs/cgroup, which is empty for v2.
+  Files covered_cgroups;            ///< Likewise, but mounted with an empty folder over them.
   std::int64_t cgroup_version = 0;  ///< 1 or 2. It is 0 without cgroups, and the two rlimits then apply instead.
   std::int64_t memory_rlimit = 0;
   std::int64_t process_rlimit = 0;

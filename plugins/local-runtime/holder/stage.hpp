@@ -11,14 +11,20 @@ namespace sandmoat::local {
 
 using Mounts = std::vector<std::pair<std::string, Fd>>;
 
-/// The guest, from the working folder, and the plan's files, each by its name and as a detached mount.
-Mounts open_files(const Plan& plan);
+/// What a container is made from that the holder cannot reach once it has changed its user and mounted the stage. Each
+/// is a detached mount.
+struct Sources {
+  Mounts files;  ///< The guest and the plan's files, by name.
+  Mounts sys;    ///< By their paths in the container.
+  Fd image;      ///< Either this or `etc`.
+  Fd etc;
+};
 
-/// The plan's image as a detached mount, if it has one.
-Fd open_image(const Plan& plan);
+/// The guest comes from the working folder.
+Sources open_sources(const Plan& plan);
 
 /// Mounts, in the holder's own namespace, all that the container is made from.
-void build_stage(const Plan& plan, const Mounts& files, const Fd& image);
+void build_stage(const Plan& plan, const Sources& sources);
 
 /// Mounts the sidecar's root: the guest and its private files, and nothing else. Returns those files, for writing.
 std::vector<Fd> build_sidecar_stage();
