@@ -35,6 +35,17 @@ LOCAL_ONLY = {
         test_has_no_network
         test_cannot_reach_another_sandbox
         test_only_the_volumes_are_writable
+        test_hard_links_cross_the_writable_folders
+        test_sys_shows_only_processors_memory_and_the_runs_cgroups
+        test_var_and_run_hold_nothing_of_the_machine
+        test_maven_starts_and_an_edited_settings_file_stays_hidden
+        test_etc_has_only_the_packaged_files_that_all_may_read
+        test_etc_follows_the_packages_and_a_living_run_keeps_its_own
+        test_the_system_stays_unwritable_under_shared_uid
+        test_the_calls_that_containers_allow_reach_the_kernel
+        test_bubblewrap_may_be_installed_under_tmp
+        test_a_run_can_change_none_of_its_limits_and_sees_no_other_cgroup
+        test_a_strict_umask_hides_neither_the_limits_nor_etc
         test_its_cgroups_lie_beneath_the_callers
         test_limits_change_while_a_run_lives
         test_without_a_cgroup_it_refuses_until_that_is_accepted
@@ -84,6 +95,8 @@ LOCAL_ONLY = {
     """,
     "it needs programs that the default image lacks": """
         test_pip_and_npm_install
+        test_java_sizes_itself_by_the_run
+        test_node_sizes_itself_by_the_run
         test_curl_wget_python_node_and_java_fetch
         test_node_still_reaches_its_own_loopback_and_is_told_of_a_refusal
     """,

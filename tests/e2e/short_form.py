@@ -11,7 +11,9 @@ from shared_suite import names
 
 # These tiers mostly repeat another's tests in a new setting, so they keep only what that setting could break.
 ONLY = {
-    "local, as an ordinary user": "test_boundaries test_configuration test_images test_run test_soak test_suspension",
+    "local, as an ordinary user": """
+        test_boundaries test_configuration test_images test_run test_soak test_suspension test_usual_tree
+    """,
     "postgres": """
         test_frozen test_manual test_plugins test_postgres test_projects test_turns test_retention test_project_reuse
         test_stalled_store test_store_faults

@@ -64,9 +64,11 @@ def test_sees_no_file_of_the_host_but_its_programs(sandmoat):
         secret,
         sandmoat.state,
         "/root",
-        "/var",
-        "/run",
-        "/sys",
+        "/var/lib",
+        "/var/log",
+        "/run/user",
+        "/sys/class",
+        "/sys/firmware",
         "/opt",
         "/etc/shadow",
         "/etc/machine-id",
@@ -127,11 +129,16 @@ def test_cannot_reach_another_sandbox(server):
 
 
 def test_only_the_volumes_are_writable(sandmoat):
-    read_only = ["/", "/usr", "/usr/bin", "/etc", "/etc/alternatives", "/dev", "/home", "/.sandmoat"]
+    read_only = ["/usr", "/usr/bin", "/etc", "/etc/alternatives", "/dev", "/sys", "/.sandmoat"]
     assert attempts(sandmoat, *(f"open('{folder}/x', 'w')" for folder in read_only)) == ["EROFS"] * len(read_only)
     mounts = [line.split() for line in sandmoat.sh("cat /proc/mounts").out.splitlines()]
     writable = {m[1] for m in mounts if m[3].startswith("rw") and not re.fullmatch(r"/proc|/dev/(?!shm).*", m[1])}
-    assert writable == {"/workspace", "/tmp", "/home/agent", "/dev/shm"}
+    assert writable == {"/", "/dev/shm"}
+    # The root is the volume, but only these folders in it are the sandbox's.
+    found = sandmoat.sh("find / -xdev ! -type l '(' -writable -o -user agent ')' -prune -print").out
+    assert set(found.split()) == {"/workspace", "/tmp", "/home/agent", "/var/tmp", "/run"}
+    changes = ["os.chmod('/', 0o777)", "os.rename('/home', '/x')", "os.remove('/var/run')", "os.rmdir('/tmp')"]
+    assert attempts(sandmoat, *changes) == ["EPERM", "EACCES", "EACCES", "EACCES"]
     assert all("nosuid" in m[3] for m in mounts)
 
 
@@ -208,7 +215,7 @@ def test_the_guest_answers_when_no_process_can_start(server):
 
 
 def test_the_disk_limit_covers_every_volume_together(sandmoat):
-    script = "for f in /workspace /tmp ~ /dev/shm; do head -c 3M /dev/zero >$f/f && echo $f; done"
+    script = "for f in /workspace /tmp ~ /dev/shm /var/tmp /run; do head -c 3M /dev/zero >$f/f && echo $f; done"
     result = sandmoat.sh(script, "--disk", "8MiB", status=1)
     assert result.out.split() == ["/workspace", "/tmp"]
     assert "No space left" in result.err and "disk of 8MiB" in result.err and "--disk" in result.err

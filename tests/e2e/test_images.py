@@ -136,6 +136,27 @@ def test_an_image_may_be_a_file_or_a_folder(sandmoat, form):
     assert sandmoat.sh("cat /opt/which", "--config", config).err == ""
 
 
+def test_an_image_may_have_zstd_layers(sandmoat):
+    layout, packed = make_layout(sandmoat.folder / "layout"), sandmoat.folder / "zstd"
+    command = ["skopeo", "copy", "--quiet", "--dest-compress-format=zstd", f"oci:{layout}", f"oci:{packed}"]
+    subprocess.run(command, env=sandmoat.env, check=True, timeout=60)
+    assert any(b"tar+zstd" in blob.read_bytes() for blob in packed.glob("blobs/*/*"))
+    assert sandmoat.sh("cat /opt/which", "--image", packed).out == "first\n"
+
+
+def test_an_image_keeps_its_var_its_folders_in_run_and_its_login_scripts(sandmoat):
+    layer = make_tar(
+        *((name, FOLDER) for name in ("etc", "etc/profile.d", "var", "var/lib", "run", "run/mysqld")),
+        ("etc/profile", Path("/usr/share/base-files/profile").read_bytes()),
+        ("etc/profile.d/tool.sh", b"PATH=$PATH:/tool"),
+        ("var/lib/data", b"kept\n"),
+    )
+    script = "touch /var/run/mysqld/x /var/tmp/x && cat /var/lib/data && SANDMOAT_PATH=$PATH sh -lc 'echo $PATH'"
+    assert sandmoat.sh(script, "--image", make_layout(sandmoat.folder / "image", layer)).out == (
+        "kept\n/home/agent/.local/bin:/.sandmoat/bin:/bin:/opt:/tool\n"
+    )
+
+
 def test_an_archive_that_changes_is_unpacked_again(sandmoat):
     for word in ("one", "two"):
         layout = make_layout(sandmoat.folder / word, make_tar(("opt/which", word.encode())))
@@ -143,14 +164,16 @@ def test_an_archive_that_changes_is_unpacked_again(sandmoat):
         assert sandmoat.sh("cat /opt/which", "--image", "image.tar").out == word
 
 
-@pytest.mark.parametrize("trap", ["etc", "etc/ssl", "etc/passwd", "home", "workspace", ".sandmoat", "usr"])
+@pytest.mark.parametrize(
+    "trap", ["etc", "etc/ssl", "etc/passwd", "etc/profile.d", "var", "run", "home", "workspace", ".sandmoat", "usr"]
+)
 def test_an_images_links_lead_nowhere_on_the_host(sandmoat, trap):
     (sandmoat.folder / "private").mkdir()
     null = {"type": tarfile.CHRTYPE, "devmajor": 1, "devminor": 5, "mode": 0o666}
     bait = link("/etc/passwd-" if trap == "etc/passwd" else "/etc")
     layer = make_tar((trap, bait), ("zero", null), ("out", link(sandmoat.folder / "private")), ("out/x", b""))
     image = make_layout(sandmoat.folder / "image", layer)
-    script = "touch /workspace/a ~/b && ! ls /etc/shadow /usr/shadow /home/shadow 2>/dev/null | grep . && cat /zero"
+    script = "touch /workspace/a ~/b && ! ls /*/shadow /etc/*/shadow 2>/dev/null | grep . && cat /zero"
     assert sandmoat.sh(f"{script} && id && grep CapEff /proc/self/status", "--image", image).out == (
         "uid=1000(agent) gid=1000(agent)\nCapEff:\t0000000000000000\n"
     )

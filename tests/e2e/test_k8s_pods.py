@@ -57,7 +57,8 @@ def test_the_boundaries_from_inside_a_pod(sandmoat, pool):
     writable = (
         "cut -d ' ' -f 2 /proc/mounts | while read path; do test -w $path -a ! -c $path && echo $path; done; true"
     )
-    assert set(run.sh(writable).split()) == {"/workspace", "/tmp", "/home/agent", "/dev/shm", "/dev/mqueue"}
+    volumes = {"/workspace", "/tmp", "/var/tmp", "/run", "/home/agent"}
+    assert set(run.sh(writable).split()) == volumes | {"/dev/shm", "/dev/mqueue"}
 
     # The gateway and the broker, but not the canary, the API server, DNS, the kubelet, the host's API or a neighbour.
     port, next_door = sandmoat.runtime["port"], neighbour.created["sandbox"]["address"]

@@ -70,6 +70,21 @@ class TestTheDebianPackage:
         no_scope_is_left(machine)
 
     @pytest.mark.parametrize("user", ["root", "person"])
+    def test_a_run_sees_its_own_limits_and_can_change_none(self, machine, user):
+        inside = "cd /sys/fs/cgroup; cat memory.max cpu.max /proc/self/cgroup; find * -type d -o -writable"
+        script = f"""sandmoat serve --listen 127.0.0.1:7802 2>/dev/null &
+            export SANDMOAT_URL=http://127.0.0.1:7802
+            until export SANDMOAT_API_KEY="$(cat ~/.local/state/sandmoat/admin.key)" && sandmoat ls; do
+              sleep 1
+            done >/dev/null 2>&1
+            run=$(sandmoat create --memory 64MiB --cpu 0.5)
+            sandmoat exec $run -n -- sh -c '{inside}'
+            sandmoat update $run --memory 128MiB --cpu 0.75 >/dev/null
+            sandmoat exec $run -n -- sh -c '{inside}'
+            kill $!; wait"""
+        assert machine.sh(script, user).out == f"{72 * MiB}\n50000 100000\n0::/\n{136 * MiB}\n75000 100000\n0::/\n"
+
+    @pytest.mark.parametrize("user", ["root", "person"])
     def test_runs_that_together_pass_the_hosts_cgroup_leave_it_its_memory(self, machine, user):
         script = """sandmoat run -n --memory 500MiB -- true || echo "status $?"
             sandmoat serve --listen 127.0.0.1:7801 2>/dev/null &
