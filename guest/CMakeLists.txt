@@ -9,7 +9,8 @@ find_library(STATIC_VTERM libvterm.a REQUIRED)
 sandmoat_add_static_helper(sandmoat-guest cgroup.cpp connection.cpp host_listener.cpp limits.cpp main.cpp offspring.cpp pod.cpp
                            probe.cpp process.cpp processes.cpp relay.cpp sidecar.cpp spawn.cpp stragglers.cpp
                            commands/commands.cpp commands/connectors.cpp commands/gateway.cpp commands/keeper.cpp
-                           commands/screen.cpp commands/services.cpp commands/terminal.cpp commands/wrappers.cpp)
+                           commands/screen.cpp commands/services.cpp commands/terminal.cpp commands/wrappers.cpp
+                           files.cpp)
 target_link_libraries(sandmoat-guest PRIVATE guest_output sandmoat_tunnels Boost::headers nlohmann_json::nlohmann_json
                                              ${SSL_STATIC_LDFLAGS} ${STATIC_VTERM})
 # OpenSSL refers to name lookups and dlopen, about which glibc warns in a static program. The guest calls neither.

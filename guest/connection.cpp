@@ -1,15 +1,14 @@
 #include "guest/connection.hpp"
 
 #include <csignal>
-#include <filesystem>
 
+#include <boost/asio/post.hpp>
 #include <boost/asio/read.hpp>
 #include <boost/asio/write.hpp>
 
 #include "guest/cgroup.hpp"
+#include "guest/files.hpp"
 #include "guest/probe.hpp"
-#include "protocol/tree/walker.hpp"
-#include "protocol/tree/writer.hpp"
 #include "protocol/wire/protocol.hpp"
 
 namespace sandmoat::guest {
@@ -137,7 +136,7 @@ class Connection {
         processes_.forget(wire::decode<wire::Forget>(request).id);
         break;
       case Type::remove:
-        remove(wire::decode<wire::Remove>(request).path);
+        remove_path(workspace_, wire::decode<wire::Remove>(request).path);
         break;
       default:
         throw wire::malformed();
@@ -224,7 +223,7 @@ class Connection {
   }
 
   Task<> get(wire::Get request) {
-    tree::Walker walker(tree::locate(workspace_, request.path), "", request.listing);
+    tree::Walker walker = walker_for(workspace_, request);
     std::string buffer(wire::chunk_size, '\0');
     while (true) {
       auto entry = walker.next();
@@ -247,28 +246,29 @@ class Connection {
   }
 
   Task<> put(wire::Put request) {
-    tree::Writer writer(tree::open_folder(workspace_, request.folder, true));
-    while (true) {
-      const auto frame = co_await receive();
-      if (!frame) throw Error(code::invalid, "the upload was cut short");
-      if (frame->type == Type::done) break;
-      if (frame->type == Type::data) {
-        writer.write(frame->payload);
-      } else {
-        writer.begin(wire::decode<wire::Entry>(*frame).entry);
-      }
+    std::unique_ptr<tree::Writer> writer;
+    try {
+      writer = writer_for(workspace_, request);
+      co_await receive_tree(writer.get());
+    } catch (const Error& error) {
+      throw with_limit_on_files(workspace_, error);
     }
-    writer.finish();
     co_await done();
   }
 
-  void remove(const std::string& path) const {
-    const tree::Place place = tree::locate(workspace_, path);
-    if (place.name == ".") throw Error(code::invalid, "the workspace itself cannot be deleted");
-    std::error_code error;
-    const auto removed =
-        std::filesystem::remove_all("/proc/self/fd/" + std::to_string(place.folder.get()) + "/" + place.name, error);
-    if (error || removed == 0) throw file_error(path, error ? error.value() : ENOENT);
+  Task<> receive_tree(tree::Writer* writer) {
+    while (true) {
+      const auto frame = co_await receive();
+      if (!frame) throw Error(code::invalid, "the upload was cut short");
+      if (frame->type == Type::data) {
+        writer->write(frame->payload);
+        continue;
+      }
+      // Finishing a large file can take long, and the other connections must be served meanwhile.
+      while (writer->finish_part()) co_await asio::post(socket_.get_executor(), asio::use_awaitable);
+      if (frame->type == Type::done) break;
+      writer->begin(wire::decode<wire::Entry>(*frame).entry);
+    }
   }
 
   Task<> dial(wire::Dial request) {

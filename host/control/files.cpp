@@ -1,5 +1,7 @@
 #include "host/control/files.hpp"
 
+#include <sandmoat/system_error.hpp>
+
 #include "host/control/parts.hpp"
 #include "host/input/quantity.hpp"
 #include "host/input/text.hpp"
@@ -16,6 +18,12 @@ std::string kind_of(const tree::Entry& entry) {
   return entry.kind == tree::Kind::folder ? "a folder" : "a link";
 }
 
+// For a path that is not what the caller can use, or that the sandbox's user may not read.
+Error cannot_be(const std::string& done, const std::string& path, const tree::Entry& entry, const char* hint = "") {
+  const bool denied = entry.kind == tree::Kind::other && entry.target == errno_text(EACCES);
+  return {denied ? code::forbidden : code::conflict, quote(path) + " cannot be " + done + ": " + kind_of(entry) + hint};
+}
+
 tree::Entry root_of(tree::Source& entries) {
   auto root = entries.next();
   if (!root) throw wire::malformed();
@@ -25,8 +33,8 @@ tree::Entry root_of(tree::Source& entries) {
 // A file or folder on its way out. It keeps the run from being idle meanwhile.
 class Outgoing : public tree::Source {
  public:
-  Outgoing(const ReadableSandbox& sandbox, const std::string& path, const std::stop_token& stop)
-      : sandbox_(sandbox), entries_(sandbox->guest().get({path, false, disk_limit(sandbox)}, stop)) {}
+  Outgoing(const ReadableSandbox& sandbox, const std::string& path, bool follow, const std::stop_token& stop)
+      : sandbox_(sandbox), entries_(sandbox->guest().get({path, false, disk_limit(sandbox), follow}, stop)) {}
 
   std::optional<tree::Entry> next() override { return entries_->next(); }
   std::size_t read(std::span<char> buffer) override { return entries_->read(buffer); }
@@ -42,11 +50,9 @@ class Export : public tree::Source {
   Export(const ReadableSandbox& sandbox, TreeRequest request, const std::stop_token& stop)
       : sandbox_(sandbox),
         request_(std::move(request)),
-        entries_(sandbox, request_.path, stop),
+        entries_(sandbox, request_.path, request_.follow, stop),
         root_(root_of(entries_)) {
-    if (!request_.name.empty() && !is_sent(*root_)) {
-      throw Error(code::conflict, quote(request_.path) + " cannot be copied: " + kind_of(*root_));
-    }
+    if (!request_.name.empty() && !is_sent(*root_)) throw cannot_be("copied", request_.path, *root_);
     sandbox->record_after(FilesRead{request_.path});
   }
 
@@ -96,17 +102,18 @@ class EmptyTree : public tree::Source {
   std::size_t read(std::span<char> /*buffer*/) override { return 0; }
 };
 
-// A tree that is written into the workspace itself. Each of its top paths gets an event before it is written. If
-// there are too many, one event for the whole workspace stands for the rest.
+// A tree that is written into the workspace itself, or into the root. Each of its top paths gets an event before it is
+// written. If there are too many, one event for the whole folder stands for the rest.
 class RecordedUpload : public tree::Source {
  public:
-  RecordedUpload(const WorkingSandbox& sandbox, tree::Source& entries) : sandbox_(sandbox), entries_(entries) {}
+  RecordedUpload(const WorkingSandbox& sandbox, std::string folder, tree::Source& entries)
+      : sandbox_(sandbox), folder_(std::move(folder)), entries_(entries) {}
 
   std::optional<tree::Entry> next() override {
     auto entry = entries_.next();
     if (entry && std::ranges::none_of(tops_, [&](const std::string& top) { return tree::within(entry->path, top); })) {
       tops_.push_back(tops_.size() < max_written_events ? entry->path : "");
-      sandbox_->record_before(FilesWritten{tops_.back()});
+      sandbox_->record_before(FilesWritten{tree::sandbox_path(tree::join(folder_, tops_.back()))});
     }
     return entry;
   }
@@ -114,6 +121,7 @@ class RecordedUpload : public tree::Source {
 
  private:
   const WorkingSandbox& sandbox_;
+  std::string folder_;
   tree::Source& entries_;
   std::vector<std::string> tops_;
 };
@@ -130,9 +138,9 @@ Task<> name_limit_if_full(std::uint64_t limit, Task<> upload) {
 
 Listing open_listing(GuestClient& guest, const std::string& path) {
   // It may outlive this call, so it does not stop with it.
-  Listing listing{.path = path, .entries = guest.get({path, true}, {})};
+  Listing listing{.path = path, .entries = guest.get({.path = path, .listing = true, .follow = true}, {})};
   if (const tree::Entry root = root_of(*listing.entries); root.kind != tree::Kind::folder) {
-    throw Error(code::conflict, quote(path) + " cannot be listed: " + kind_of(root));
+    throw cannot_be("listed", path, root);
   }
   listing.current = listing.entries->next();
   return listing;
@@ -163,11 +171,10 @@ Page<tree::Entry> list_folder(const ReadableSandbox& sandbox, const std::string&
 }
 
 Download read_file_in(const ReadableSandbox& sandbox, const std::string& path, const std::stop_token& stop) {
-  auto file = std::make_unique<Outgoing>(sandbox, path, stop);
+  auto file = std::make_unique<Outgoing>(sandbox, path, true, stop);
   const tree::Entry entry = root_of(*file);
   if (entry.kind != tree::Kind::file) {
-    const char* hint = entry.kind == tree::Kind::folder ? "; add a slash to list it" : "";
-    throw Error(code::conflict, quote(path) + " cannot be read: " + kind_of(entry) + hint);
+    throw cannot_be("read", path, entry, entry.kind == tree::Kind::folder ? "; add a slash to list it" : "");
   }
   sandbox->record_after(FilesRead{path});
   return {std::move(file), entry.size};
@@ -192,14 +199,15 @@ Task<> write_entry(WorkingSandbox sandbox, tree::Entry entry, Body* contents) {
   co_await name_limit_if_full(disk_limit(sandbox), sandbox->guest().put_one(std::move(entry), contents));
 }
 
-Task<> write_tree(WorkingSandbox sandbox, std::string folder, tree::Source* entries) {
-  RecordedUpload recorded(sandbox, *entries);
-  if (folder.empty()) {
+Task<> write_tree(WorkingSandbox sandbox, std::string folder, tree::Source* entries, bool follow) {
+  RecordedUpload recorded(sandbox, folder, *entries);
+  if (folder.empty() || folder == "/") {
     entries = &recorded;
   } else {
     sandbox->record_before(FilesWritten{folder});
   }
-  co_await name_limit_if_full(disk_limit(sandbox), sandbox->guest().put(folder, entries));
+  const wire::Put request{.folder = std::move(folder), .follow = follow};
+  co_await name_limit_if_full(disk_limit(sandbox), sandbox->guest().put(request, entries));
 }
 
 void delete_path(const WorkingSandbox& sandbox, const std::string& path) {

@@ -7,7 +7,7 @@
 #include "host/control/sandbox_handle.hpp"
 #include "protocol/tree/entry.hpp"
 
-/// The files in a run's workspace. A path is relative to that, and as `tree::normalize` gives it.
+/// The files that a sandbox's user can reach. A path is as `tree::sandbox_path` gives it, and links in it are followed.
 ///
 /// A change is recorded before it is made, and is refused if it cannot be. A download goes ahead without waiting for
 /// its event, since a store that fails must not cost a run its results.
@@ -32,16 +32,18 @@ struct TreeRequest {
   /// A link could point an unpacker anywhere, so it stays behind with devices and pipes, and an event says so. With
   /// `all`, the caller gets the links, and a marker for each of the rest.
   bool all = false;
+  bool follow = false;  ///< If `path` itself is a link, send what it leads to.
 };
 std::unique_ptr<tree::Source> read_tree(const ReadableSandbox& sandbox, const TreeRequest& request,
                                         const std::stop_token& stop);
 /// What the folder `out` holds, which is nothing if the run has deleted it.
 std::unique_ptr<tree::Source> read_artifacts(const ReadableSandbox& sandbox, bool all, const std::stop_token& stop);
 
-/// Makes one file or folder. `contents` may be null.
+/// Writes one file as `cat >PATH` does, or makes a folder. `contents` may be null.
 Task<> write_entry(WorkingSandbox sandbox, tree::Entry entry, Body* contents);
-/// Reads `entries` on the thread that awaits it.
-Task<> write_tree(WorkingSandbox sandbox, std::string folder, tree::Source* entries);
+/// Reads `entries` on the thread that awaits it. With `follow`, each is written as by `write_entry`. Otherwise it
+/// replaces what has its name, and no link beneath `folder` is followed.
+Task<> write_tree(WorkingSandbox sandbox, std::string folder, tree::Source* entries, bool follow);
 void delete_path(const WorkingSandbox& sandbox, const std::string& path);
 
 }  // namespace sandmoat::host

@@ -8,15 +8,18 @@
 namespace sandmoat::host {
 namespace {
 
-std::string path_of(const Call& call) { return tree::normalize(call.params.at("path")); }
+std::string path_of(const Call& call) { return tree::sandbox_path(call.params.at("path")); }
 bool names_folder(const Call& call) { return call.params.at("path").empty() || call.params.at("path").ends_with('/'); }
 
 Json present_entry(const tree::Entry& entry) {
   constexpr std::array types{"file", "folder", "link", "link", "other"};
-  return {{"name", entry.path},
-          {"type", types.at(static_cast<std::size_t>(entry.kind))},
-          {"size", entry.size},
-          {"modified", format_time(Time(std::chrono::seconds(entry.modified)))}};
+  Json shown{{"name", entry.path},
+             {"type", types.at(static_cast<std::size_t>(entry.kind))},
+             {"size", entry.size},
+             {"modified", format_time(Time(std::chrono::seconds(entry.modified)))}};
+  // JSON cannot hold a name that is not UTF-8.
+  if (!wire::is_utf8(entry.path)) shown["encoded_name"] = percent_encode(entry.path);
+  return shown;
 }
 
 Response tar_response(const Call& call, std::unique_ptr<tree::Source> entries) {
@@ -60,7 +63,8 @@ Response delete_file(const Call& call) {
 Response get_archive(const Call& call) {
   const std::string path = path_of(call);
   const ReadableSandbox sandbox = call.run().readable();
-  const TreeRequest request{path, names_folder(call) ? "" : tree::name_of(path), call.flag("all", false)};
+  const TreeRequest request{path, names_folder(call) ? "" : tree::name_of(path), call.flag("all", false),
+                            call.flag("follow", false)};
   return tar_response(call, read_tree(sandbox, request, call.request.stop));
 }
 
@@ -71,7 +75,7 @@ Task<Response> put_archive(const Call* call) {
   const std::string folder = path_of(*call);
   const std::unique_ptr<Reader> archive = blocking_reader(borrowed(*call->request.body));
   const auto entries = load_module<TarModule>().unpack(*archive, disk_limit(sandbox));
-  co_await write_tree(sandbox, folder, entries.get());
+  co_await write_tree(sandbox, folder, entries.get(), call->flag("follow", false));
   co_return no_content();
 }
 
@@ -87,11 +91,11 @@ std::vector<Route> file_routes() {
       {"GET", "/v1/runs/{run}/files/{path}", get_file, {"limit", "cursor"}, {.descriptors = 2}},
       {"PUT", "/v1/runs/{run}/files/{path}", put_file, {"executable"}, {.descriptors = 2, .streams_body = true}},
       {"DELETE", "/v1/runs/{run}/files/{path}", delete_file},
-      {"GET", "/v1/runs/{run}/archive/{path}", get_archive, {"all"}, {.descriptors = 2}},
+      {"GET", "/v1/runs/{run}/archive/{path}", get_archive, {"all", "follow"}, {.descriptors = 2}},
       {"PUT",
        "/v1/runs/{run}/archive/{path}",
        put_archive,
-       {},
+       {"follow"},
        {.descriptors = 2, .blocks = true, .streams_body = true}},
       {"GET", "/v1/runs/{run}/artifacts", get_artifacts, {"all"}, {.descriptors = 2}},
   };

@@ -268,9 +268,9 @@ std::unique_ptr<tree::Source> GuestClient::get(const wire::Get& request, const s
   return std::make_unique<TreeReader>(std::move(link), request);
 }
 
-Task<> GuestClient::put(std::string folder, tree::Source* entries) {
+Task<> GuestClient::put(wire::Put request, tree::Source* entries) {
   const auto link = open();
-  link->send(wire::Put{folder});
+  link->send(request);
   const std::unique_ptr<Body> contents = body_of(borrowed<Reader>(*entries));
   while (auto entry = entries->next()) co_await send_entry(link.get(), std::move(*entry), contents.get());
   co_await finish_upload(link.get());
@@ -278,7 +278,7 @@ Task<> GuestClient::put(std::string folder, tree::Source* entries) {
 
 Task<> GuestClient::put_one(tree::Entry entry, Body* contents) {
   const auto link = open();
-  link->send(wire::Put{});
+  link->send(wire::Put{.follow = true, .executable = (entry.mode & 0100U) != 0});
   co_await send_entry(link.get(), std::move(entry), contents);
   co_await finish_upload(link.get());
 }

@@ -87,8 +87,8 @@ class GuestClient : public Guest {
   /// The entries are checked: each path stays within the tree, and the whole within `request`'s limit.
   std::unique_ptr<tree::Source> get(const wire::Get& request, const std::stop_token& stop);
   /// Reads `entries` on the thread that awaits it.
-  Task<> put(std::string folder, tree::Source* entries);
-  /// `contents` may be null.
+  Task<> put(wire::Put request, tree::Source* entries);
+  /// Writes as `cat >PATH` does. `contents` may be null.
   Task<> put_one(tree::Entry entry, Body* contents);
   void remove(const std::string& path) { call(wire::Remove{path}); }
   OpenListings& listings() { return listings_; }

@@ -30,4 +30,10 @@ std::string normalize(std::string_view path) {
   return joined;
 }
 
+std::string sandbox_path(std::string_view path) {
+  if (!path.starts_with('/')) return normalize(path);
+  const std::string from_root = normalize(path.substr(std::min(path.find_first_not_of('/'), path.size())));
+  return within(from_root, "workspace") ? beneath(from_root, "workspace") : "/" + from_root;
+}
+
 }  // namespace sandmoat::tree

@@ -45,18 +45,24 @@ std::vector<std::string> split(std::string_view path);
 /// The path as `split` reads it.
 std::string normalize(std::string_view path);
 
+/// The one spelling of a path in a sandbox: from /workspace if it lies there, and otherwise absolute. So the workspace
+/// itself has the empty path. Throws as `split` does, except for a leading slash.
+std::string sandbox_path(std::string_view path);
+
 inline std::string join(const std::string& folder, const std::string& name) {
-  return folder.empty() || name.empty() ? folder + name : folder + "/" + name;
+  return folder.empty() || folder == "/" || name.empty() ? folder + name : folder + "/" + name;
 }
 
 /// Whether `path` is `folder` or lies beneath it. Every path lies beneath the empty one.
 inline bool within(std::string_view path, std::string_view folder) {
+  if (folder == "/") return path.starts_with('/');
   return folder.empty() || (path.starts_with(folder) && (path.size() == folder.size() || path[folder.size()] == '/'));
 }
 
 /// What follows `folder` in a path that is within it.
 inline std::string beneath(const std::string& path, const std::string& folder) {
-  return folder.empty() ? path : path.substr(std::min(folder.size() + 1, path.size()));
+  const bool has_separator = !folder.empty() && folder != "/";
+  return path.substr(std::min(folder.size() + (has_separator ? 1 : 0), path.size()));
 }
 
 inline std::string name_of(const std::string& path) { return path.substr(path.rfind('/') + 1); }

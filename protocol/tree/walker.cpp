@@ -1,13 +1,19 @@
 #include "protocol/tree/walker.hpp"
 
 #include <dirent.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include <algorithm>
 #include <memory>
 
+#include "protocol/tree/resolve.hpp"
+
 namespace sandmoat::tree {
 namespace {
+
+constexpr std::size_t max_generated_mebibytes = 1;
 
 // With room for one more name, so that what lies too deep can still be reported by a valid path.
 bool may_descend(const std::string& path) {
@@ -19,6 +25,13 @@ Entry unusable(const std::string& path, std::string why) {
   return {.path = path, .kind = Kind::other, .target = std::move(why)};
 }
 
+// Whether the kernel makes up the file's contents on each read, so that its size says nothing.
+bool is_generated(int file) {
+  constexpr std::array<long, 4> kinds{PROC_SUPER_MAGIC, SYSFS_MAGIC, CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC};
+  struct statfs volume{};
+  return ::fstatfs(file, &volume) == 0 && std::ranges::count(kinds, volume.f_type) > 0;
+}
+
 }  // namespace
 
 Walker::Walker(Place start, std::string prefix, bool listing)
@@ -26,6 +39,7 @@ Walker::Walker(Place start, std::string prefix, bool listing)
 
 std::optional<Entry> Walker::next() {
   file_.reset();
+  generated_.reset();
   left_ = 0;
   if (start_) {
     const Place start = std::move(*start_);
@@ -59,7 +73,7 @@ std::optional<Entry> Walker::visit(int folder, const std::string& name, const st
     entry.kind = Kind::folder;
     if (listing_ && !levels_.empty()) return entry;
     if (!may_descend(path)) return unusable(path, "a folder that lies too deep");
-    return enter(folder, name, path) ? entry : unusable(path, errno_text(errno));
+    return visit_folder(folder, name, std::move(entry));
   }
   if (S_ISLNK(status.st_mode)) {
     entry.kind = Kind::link;
@@ -77,28 +91,50 @@ std::optional<Entry> Walker::visit(int folder, const std::string& name, const st
   if (!S_ISREG(status.st_mode)) return unusable(path, special_file);
   entry.size = static_cast<std::uint64_t>(status.st_size);
   file_path_ = path.empty() ? name : path;
+  if (!listing_ && status.st_blocks == 0 && is_generated(file_.get())) return read_generated(std::move(entry));
   left_ = listing_ ? 0 : entry.size;
   return entry;
 }
 
-bool Walker::enter(int folder, const std::string& name, const std::string& path) {
-  Level level{.folder = Fd(::openat(folder, name.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)),
-              .path = path};
-  if (!level.folder) return false;
+Entry Walker::read_generated(Entry entry) {
+  std::string contents;
+  std::string piece(64 * KiB, '\0');
+  while (const ssize_t count = ::read(file_.get(), piece.data(), piece.size())) {
+    if (count < 0) return unusable(entry.path, errno_text(errno));
+    if (contents.append(piece, 0, static_cast<std::size_t>(count)).size() > max_generated_mebibytes * MiB) {
+      return unusable(entry.path, "a file of the kernel's that is larger than 1MiB");
+    }
+  }
+  left_ = entry.size = contents.size();
+  generated_ = std::move(contents);
+  return entry;
+}
+
+Entry Walker::visit_folder(int parent, const std::string& name, Entry entry) {
+  Level level{.folder = Fd(::openat(parent, name.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)),
+              .path = entry.path};
+  if (!level.folder) return unusable(entry.path, errno_text(errno));
+  // A walk through /proc would come to this process's own memory and environment.
+  if (!listing_ && is_in_proc(level.folder.get())) return unusable(entry.path, "a folder in /proc");
   const std::unique_ptr<DIR, int (*)(DIR*)> items(::fdopendir(::fcntl(level.folder.get(), F_DUPFD_CLOEXEC, 0)),
                                                   ::closedir);
-  if (!items) return false;
+  if (!items) return unusable(entry.path, errno_text(errno));
   while (const dirent* item = ::readdir(items.get())) {
     const std::string_view found = item->d_name;
     if (found != "." && found != "..") level.names.emplace_back(found);
   }
   std::ranges::sort(level.names, std::greater<>());
   levels_.push_back(std::move(level));
-  return true;
+  return entry;
 }
 
 std::size_t Walker::read(std::span<char> buffer) {
   if (left_ == 0) return 0;
+  if (generated_) {
+    const std::size_t copied = generated_->copy(buffer.data(), buffer.size(), generated_->size() - left_);
+    left_ -= copied;
+    return copied;
+  }
   const auto count = static_cast<std::size_t>(
       checked(::read(file_.get(), buffer.data(), std::min<std::uint64_t>(buffer.size(), left_)), file_path_));
   if (count == 0) throw Error(code::conflict, "'" + file_path_ + "' shrank while it was read");
@@ -107,7 +143,8 @@ std::size_t Walker::read(std::span<char> buffer) {
 }
 
 void Walker::rewind() {
-  if (!file_) return;
+  if (generated_) left_ = generated_->size();
+  if (generated_ || !file_) return;
   left_ += static_cast<std::uint64_t>(checked(::lseek(file_.get(), 0, SEEK_CUR), file_path_));
   checked(::lseek(file_.get(), 0, SEEK_SET), file_path_);
 }

@@ -9,6 +9,7 @@
 namespace sandmoat::tree {
 
 /// Reads a file, or a folder and what it holds, in name order. It follows no link and opens only regular files.
+/// It reads a single file of /proc, but does not go through a folder there.
 class Walker : public Source {
  public:
   /// The first entry is `start` itself, with the path `prefix`. A listing neither descends nor opens files.
@@ -29,13 +30,15 @@ class Walker : public Source {
   };
 
   std::optional<Entry> visit(int folder, const std::string& name, const std::string& path);
-  bool enter(int folder, const std::string& name, const std::string& path);
+  Entry visit_folder(int parent, const std::string& name, Entry entry);
+  Entry read_generated(Entry entry);
 
   std::optional<Place> start_;
   std::string prefix_;
   bool listing_;
   std::vector<Level> levels_;
   Fd file_;
+  std::optional<std::string> generated_;  // All of the current file, if the kernel makes it up on each read.
   std::string file_path_;
   std::uint64_t left_ = 0;
 };

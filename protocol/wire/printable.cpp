@@ -39,6 +39,11 @@ std::size_t utf8_length(char lead) {
   return value >= 0xc0 ? 2 : 1;
 }
 
+bool is_utf8(std::string_view text) {
+  while (!text.empty() && first_character(text)) text.remove_prefix(utf8_length(text.front()));
+  return text.empty();
+}
+
 std::string printable(std::string_view text, bool multiline) {
   std::string shown;
   shown.reserve(text.size());

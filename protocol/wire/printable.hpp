@@ -12,6 +12,8 @@ namespace sandmoat::wire {
 /// The characters that JSON lets a string hold unescaped become `\uXXXX`. So with `multiline`, JSON keeps its meaning.
 std::string printable(std::string_view text, bool multiline = false);
 
+bool is_utf8(std::string_view text);
+
 /// The length of the UTF-8 character that starts with `lead`.
 std::size_t utf8_length(char lead);
 

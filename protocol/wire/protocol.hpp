@@ -176,17 +176,20 @@ struct Forget {
   ProcessId id = 0;
 };
 /// Answered by each `Entry`, a file's followed by exactly its size in data, then `Done`.
-/// A listing has no data and does not descend.
+/// A listing has no data and does not descend. Here and below, a path is absolute or starts at /workspace.
 struct Get {
   static constexpr Type type = Type::get;
   std::string path;
   bool listing = false;
   std::uint64_t max_bytes = 0;
+  bool follow = false;  ///< Follow `path` if it is a link. Links on the way to it are always followed.
 };
 /// Followed by each `Entry` with its data, then `Done`. A file that is cut short is not kept.
 struct Put {
   static constexpr Type type = Type::put;
   std::string folder;
+  bool follow = false;      ///< Write as `cat >PATH` does. Otherwise an entry replaces what has its name, as in tar.
+  bool executable = false;  ///< With `follow`, a file that exists becomes executable.
 };
 struct Entry {
   static constexpr Type type = Type::entry;
@@ -222,8 +225,8 @@ template <> struct Members<Halt> { static auto of(auto& m) { return std::tie(m.f
 template <> struct Members<Signal> { static auto of(auto& m) { return std::tie(m.id, m.number); } };
 template <> struct Members<Resize> { static auto of(auto& m) { return std::tie(m.id, m.rows, m.columns); } };
 template <> struct Members<Forget> { static auto of(auto& m) { return std::tie(m.id); } };
-template <> struct Members<Get> { static auto of(auto& m) { return std::tie(m.path, m.listing, m.max_bytes); } };
-template <> struct Members<Put> { static auto of(auto& m) { return std::tie(m.folder); } };
+template <> struct Members<Get> { static auto of(auto& m) { return std::tie(m.path, m.listing, m.max_bytes, m.follow); } };
+template <> struct Members<Put> { static auto of(auto& m) { return std::tie(m.folder, m.follow, m.executable); } };
 template <> struct Members<Entry> { static auto of(auto& m) { return std::tie(m.entry); } };
 template <> struct Members<Remove> { static auto of(auto& m) { return std::tie(m.path); } };
 template <> struct Members<Dial> { static auto of(auto& m) { return std::tie(m.port); } };

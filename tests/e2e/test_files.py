@@ -90,7 +90,7 @@ def test_artifacts_that_are_links_or_devices_stay_behind(sandmoat):
     script = f"""cd out; echo ok >kept; ln -s /etc/passwd absolute; ln -s {outside} mine; ln -s .. up
         ln -s /proc/1/environ guest
         mkfifo pipe; python3 -c "import socket; socket.socket(socket.AF_UNIX).bind('socket')"; truncate -s 1T sparse
-        echo x >locked; chmod 0 locked; echo x >setuid; chmod 6777 setuid; ln -s x "$(printf '\\033[2J')" """
+        echo x >locked; chmod 0 locked; echo x >setuid; chmod 6777 setuid; ln -s /x "$(printf '\\033[2J')" """
     result = sandmoat.sh(script, "--out", "results", status=125)
     assert "2 of the files could not be saved" in result.err  # The sparse one and the locked one.
     assert sorted(os.listdir(sandmoat.folder / "results")) == ["kept", "setuid"]
@@ -108,9 +108,8 @@ def test_what_the_command_left_running_cannot_spoil_its_artifacts(sandmoat):
 
 
 def test_end_keeps_a_run_whose_artifacts_could_not_be_saved(sandmoat, run):
-    run.sh("echo x >out/locked; chmod 0 out/locked; ln -s out link")
+    run.sh("echo x >out/locked; chmod 0 out/locked")
     assert "could not be saved" in sandmoat.fails("end", run.id, "--out", "results")
-    assert "a link" in sandmoat.fails("cp", f"{run.id}:link", "copy")
     assert run.get()["state"] == "idle"
 
 
@@ -212,22 +211,17 @@ def test_files_through_the_api(run):
     run.request("DELETE", "/files/", status=400)
 
 
-def test_no_path_leaves_the_workspace(run):
-    run.sh("ln -s /etc etc; ln -s /proc/self/mem mem; ln -s /tmp tmp; touch /tmp/kept; mkfifo pipe")
+def test_a_bad_path_is_refused_and_deleting_a_link_leaves_its_target(run):
+    run.sh("ln -s /proc/self/mem mem; ln -s /tmp tmp; touch /tmp/kept; mkfifo pipe")
     for path, status in [
         ("../etc/passwd", 400),
         ("%2e%2e/etc/passwd", 400),
-        ("/etc/passwd", 400),
         ("a%00b", 400),
-        ("etc/passwd", 409),
-        ("etc/", 409),
-        ("mem", 409),
+        ("mem", 403),
         ("pipe", 409),
         ("a/" * 200 + "b", 413),
     ]:
         run.get("/files/" + path, status=status)
-    run.request("PUT", "/files/tmp/x", b"x", status=409)
-    run.request("DELETE", "/files/tmp/kept", status=409)
     run.request("DELETE", "/files/tmp")
     assert run.sh("ls /tmp") == "kept\n"
 
