@@ -16,7 +16,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view workspace = "/workspace";
+constexpr const char* home_folder = "/home/agent";
+
+// An absolute path starts with an encoded slash, since a proxy may merge two slashes into one.
+std::string encoded_path(const std::string& path, bool as_folder) {
+  const std::string start = path.starts_with('/') ? "%2F" : "";
+  const std::string rest = path.substr(start.empty() ? 0 : 1);
+  return start + percent_encode(rest, true) + (as_folder && !rest.empty() ? "/" : "");
+}
 
 // The last name as it was written, so that a link keeps its own; for "." and "..", that of the folder.
 std::string own_name(const std::string& source) {
@@ -35,7 +42,10 @@ class UploadEntries : public tree::Source {
     while (auto entry = entries_.next()) {
       throw_if_stopped(stop_);
       progress_.add(0, entry->kind == tree::Kind::file ? 1 : 0);
-      if (entry->kind != tree::Kind::other) return entry;
+      if (entry->kind != tree::Kind::other) {
+        if (!input_.is_in_workspace()) entry->path.erase(0, 1);  // Such a tar is unpacked at the root.
+        return entry;
+      }
       const std::string local =
           fs::path(input_.source + "/" + entry->path.substr(input_.destination.size())).lexically_normal();
       if (tree::is_unreadable(*entry)) {
@@ -85,12 +95,8 @@ class WholeTar : public Reader {
 
 }  // namespace
 
-std::string in_workspace(const std::string& path) {
-  if (path == workspace || path.starts_with(std::string(workspace) + "/")) {
-    return tree::normalize("." + path.substr(workspace.size()));
-  }
-  if (path.starts_with('/')) throw Error(code::invalid, quote(path) + " is not within /workspace");
-  return tree::normalize(path);
+std::string in_sandbox(const std::string& path) {
+  return tree::sandbox_path(tree::within(path, "~") ? home_folder + path.substr(1) : path);
 }
 
 bool means_contents(const std::string& path) { return path == "." || path.ends_with("/."); }
@@ -102,20 +108,27 @@ Input plan_input(const std::string& source, const std::string& destination, bool
   if (!folder && !fs::is_regular_file(source)) {
     throw Error(code::invalid, source + " is " + tree::special_file + "; save it to a file, or pass it on stdin");
   }
-  const std::string path = in_workspace(destination);
-  return {source, inside_it || (!folder && path.empty()) ? tree::join(path, own_name(source)) : path,
+  const bool names_a_folder = destination.empty() || destination == home_folder;
+  return {source, inside_it || (!folder && names_a_folder) ? tree::join(destination, own_name(source)) : destination,
           selection.for_source(source)};
 }
 
-std::string archive_route(const std::string& path, bool contents) {
-  return "/archive/" + percent_encode(path, true) + (contents && !path.empty() ? "/" : "");
+std::string archive_route(const std::string& path, bool contents) { return "/archive/" + encoded_path(path, contents); }
+
+std::string file_route(const std::string& path) { return "/files/" + encoded_path(path, false); }
+
+std::string listing_route(const std::string& path) { return "/files/" + encoded_path(path, true); }
+
+std::string listed_name(const Json& item) {
+  return item.contains("encoded_name") ? percent_decode(item.at("encoded_name").get<std::string>())
+                                       : item.at("name").get<std::string>();
 }
 
 void fetch_tree(const Client& client, const std::string& run, const std::string& route, const std::stop_token& stop,
                 const TakeTree& take) {
   const auto transfer = [&] {
     const HttpResponse response =
-        client.send_once({.method = "GET", .target = run_path(run) + route + "?all=true", .stop = stop});
+        client.send_once({.method = "GET", .target = with_query(run_path(run) + route, "all", "true"), .stop = stop});
     WholeTar archive(*response.body);
     take(*host::load_module<host::TarModule>().unpack(archive, UINT64_MAX));
   };
@@ -142,7 +155,8 @@ std::vector<Input> read_inputs(const InputOptions& options) {
     const std::string destination = colon == std::string::npos ? "" : text.substr(colon + 1);
     try {
       const bool inside_it = destination.empty() || (destination.ends_with('/') && destination != "./");
-      const Input& input = inputs.emplace_back(plan_input(text.substr(0, colon), destination, inside_it, selection));
+      const Input& input =
+          inputs.emplace_back(plan_input(text.substr(0, colon), in_sandbox(destination), inside_it, selection));
       if (!input.destination.empty() && !taken.insert(input.destination).second) {
         throw Error(code::invalid, "two inputs would become " + quote(input.destination) + "; name one with PATH:DEST");
       }
@@ -162,7 +176,12 @@ bool fills_out(const std::vector<Input>& inputs) {
   });
 }
 
-Repositories copy_in(const Client& client, const std::string& run, const Input& input, const std::stop_token& stop) {
+Repositories copy_in(const Client& client, const std::string& run, const Input& input, const std::stop_token& stop,
+                     Existing existing) {
+  // The system's folders are full of links, such as /var/run.
+  const bool follow = existing == Existing::overwritten || !input.is_in_workspace();
+  const std::string target =
+      run_path(run) + archive_route(input.is_in_workspace() ? "" : "/", true) + (follow ? "?follow=true" : "");
   Repositories sent;
   const auto transfer = [&] {
     SelectedInput entries(input);
@@ -170,8 +189,7 @@ Repositories copy_in(const Client& client, const std::string& run, const Input& 
     {
       const auto archive =
           host::load_module<host::TarModule>().pack(std::make_unique<UploadEntries>(input, entries, skipped, stop));
-      static_cast<void>(client.send(
-          {"PUT", run_path(run) + "/archive/", {{"content-type", "application/x-tar"}}, archive.get(), stop}));
+      static_cast<void>(client.send({"PUT", target, {{"content-type", "application/x-tar"}}, archive.get(), stop}));
     }
     for (const std::string& line : skipped) say("not copied: " + line);
     entries.report();
@@ -184,7 +202,7 @@ Repositories copy_in(const Client& client, const std::string& run, const Input& 
 void copy_out(const Client& client, const std::string& run, const std::string& route, const std::string& path,
               const Fd& folder, const std::string& name, const std::stop_token& stop) {
   fetch_tree(client, run, route, stop, [&](tree::Source& entries) {
-    LocalFolder saved(folder);
+    LocalFolder saved(folder, name);
     {
       Progress progress("copying out");
       CountingReader contents(entries, progress);

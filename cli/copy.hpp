@@ -9,8 +9,8 @@
 
 namespace sandmoat::cli {
 
-/// A path as the API takes it, from /workspace. Throws for one that leaves that.
-std::string in_workspace(const std::string& path);
+/// A path that a user wrote, as `tree::sandbox_path` spells it. A leading `~` is the sandbox's home folder.
+std::string in_sandbox(const std::string& path);
 /// Whether a path means what a folder holds, as `repo/.` does.
 bool means_contents(const std::string& path);
 /// Checks that `source` can be read. With `inside_it`, it goes into `destination` under its own name.
@@ -21,9 +21,16 @@ Input plan_input(const std::string& source, const std::string& destination, bool
 std::vector<Input> read_inputs(const InputOptions& options);
 /// Whether `/workspace/out` starts with something of the inputs.
 bool fills_out(const std::vector<Input>& inputs);
+/// What a copy does to a file or a link that is there already: it replaces it as tar does, or writes as `cat >` does.
+enum class Existing : std::uint8_t { replaced, overwritten };
 /// Copies an input into a run, names the files that it leaves out, and returns the repositories that it sent.
-Repositories copy_in(const Client& client, const std::string& run, const Input& input, const std::stop_token& stop);
+Repositories copy_in(const Client& client, const std::string& run, const Input& input, const std::stop_token& stop,
+                     Existing existing = Existing::replaced);
 
+std::string file_route(const std::string& path);
+std::string listing_route(const std::string& path);
+/// The exact name of an item of a listing.
+std::string listed_name(const Json& item);
 /// The route of a tar with the file or folder at `path`, or with the folder's `contents`.
 std::string archive_route(const std::string& path, bool contents);
 /// Reads the entries of a tar. If the connection breaks, it is called again from the first entry.
@@ -35,7 +42,7 @@ void fetch_tree(const Client& client, const std::string& run, const std::string&
 void fetch_tree_if_there(const Client& client, const std::string& run, const std::string& route,
                          const std::stop_token& stop, const TakeTree& take);
 
-/// Unpacks the tar at `route` beneath `folder`. The tar has the contents of the workspace's folder `path`. With a
+/// Unpacks the tar at `route` beneath `folder`. The tar has the contents of the sandbox's folder `path`. With a
 /// `name`, it has the file or folder `path` itself, which is saved under that name.
 void copy_out(const Client& client, const std::string& run, const std::string& route, const std::string& path,
               const Fd& folder, const std::string& name, const std::stop_token& stop);

@@ -10,8 +10,10 @@ Changes::Changes(const ResultOptions& options, std::vector<Input> inputs) : inpu
   const auto& patch = options.patch;
   const auto& folder = options.changes;
   if (!patch && !folder) return;
+  // An input elsewhere, such as ~/.gitconfig, sets the sandbox up and is no part of the work.
+  std::erase_if(inputs_, [](const Input& input) { return !input.is_in_workspace(); });
   if (inputs_.empty()) {
-    throw Error(code::invalid, "`--patch` and `--changes` are about what `--in` gives, so they need it");
+    throw Error(code::invalid, "`--patch` and `--changes` are about what `--in` gives to /workspace, so they need it");
   }
   if (inputs_.size() == 1 && fs::is_directory(inputs_.front().source)) root_ = inputs_.front().destination;
   if (folder) {

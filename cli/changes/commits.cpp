@@ -109,8 +109,10 @@ Commits::Commits(const std::optional<std::string>& path, const std::vector<Input
     const std::string git_folder = tree::join(input.destination, ".git");
     std::error_code absent;
     const fs::file_type type = fs::symlink_status(fs::path(input.source) / ".git", absent).type();
-    if (type == fs::file_type::directory) repositories.push_back(git_folder);
-    if (type == fs::file_type::not_found && fs::is_directory(input.source)) before_.try_emplace(git_folder);
+    const bool is_linked = type == fs::file_type::regular && LinkedRepository::of(fs::canonical(input.source));
+    if (type == fs::file_type::directory || is_linked) repositories.push_back(git_folder);
+    if (type == fs::file_type::not_found && fs::is_directory(input.source) && input.is_in_workspace())
+      before_.try_emplace(git_folder);
   }
   if (!path) return;
   if (repositories.empty()) {
@@ -118,8 +120,8 @@ Commits::Commits(const std::optional<std::string>& path, const std::vector<Input
   }
   if (repositories.size() != 1) {
     throw Error(code::invalid,
-                "`--bundle` is about one repository, so `--in` must give exactly one folder with a "
-                ".git folder in it, or one in which the run makes that");
+                "`--bundle` is about one repository, so `--in` must give exactly one folder that is the top "
+                "of one, or in which the run makes one");
   }
   git_folder_ = repositories.front();
   before_.try_emplace(git_folder_);

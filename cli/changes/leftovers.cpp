@@ -9,14 +9,13 @@ namespace {
 std::vector<std::string> paths_in(const Client& client, const std::string& run, const std::string& folder,
                                   const std::stop_token& stop) {
   std::vector<std::string> paths;
-  const std::string route = folder.empty() ? "/files/" : "/files/" + percent_encode(folder, true) + "/";
   try {
-    client.for_each_item(run_path(run) + route, [&](const Json& item) {
-      paths.push_back(tree::join(folder, item.at("name")));
+    client.for_each_item(run_path(run) + listing_route(folder), [&](const Json& item) {
+      paths.push_back(tree::join(folder, listed_name(item)));
       return !stop.stop_requested();
     });
   } catch (const Error& error) {
-    if (error.code() != code::not_found && error.code() != code::conflict) throw;
+    if (error.code() != code::not_found && error.code() != code::conflict && error.code() != code::forbidden) throw;
   }
   return paths;
 }
@@ -38,12 +37,12 @@ void name_artifacts(const Client& client, const std::string& run, const std::sto
 
 void name_files_beside(const Client& client, const std::string& run, const std::vector<Input>& inputs,
                        const std::stop_token& stop) {
-  // A listing is JSON, which changes a name that is not UTF-8, so names are compared as JSON.
-  std::set<std::string> expected{to_text("out")};
+  std::set<std::string> expected{"out"};
   std::set<std::string> folders{""};
   for (const Input& input : inputs) {
+    if (!input.is_in_workspace()) continue;
     for (std::string path = input.destination; !path.empty(); path = tree::parent_of(path)) {
-      expected.insert(to_text(path));
+      expected.insert(path);
       folders.insert(tree::parent_of(path));
     }
   }
@@ -52,10 +51,11 @@ void name_files_beside(const Client& client, const std::string& run, const std::
     const auto holds_it = [&](const Input& input) { return tree::within(folder, input.destination); };
     if (tree::within(folder, "out") || std::ranges::any_of(inputs, holds_it)) continue;
     for (std::string& path : paths_in(client, run, folder, stop)) {
-      if (!expected.contains(to_text(path)) && !is_cache_name(tree::name_of(path))) beside.push_back(std::move(path));
+      if (!expected.contains(path) && !is_cache_name(tree::name_of(path))) beside.push_back(std::move(path));
     }
   }
-  if (inputs.empty()) return say_paths("not returned, as --out receives only what is written to out/:", beside);
+  if (std::ranges::none_of(inputs, &Input::is_in_workspace))
+    return say_paths("not returned, as --out receives only what is written to out/:", beside);
   say_paths(
       "not returned, as they are beside the inputs; --out DIR receives what is written to out/, and --patch FILE "
       "what is written within an input, such as --in DIR:.",

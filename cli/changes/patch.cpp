@@ -23,13 +23,9 @@ void replace_with_lfs_pointer(const fs::path& path) {
 }
 
 std::string config_of(const PatchTarget& target) {
-  const auto text_of = [](const fs::path& path) {
-    std::error_code absent;
-    return fs::is_regular_file(path, absent) ? read_file(path, MiB).value_or("") : "";
-  };
   // A linked work tree names the folder that has the configuration.
   const fs::path git_folder = git_folder_of(target.work_tree);
-  return text_of(git_folder / trim(text_of(git_folder / "commondir")) / "config");
+  return git_text(git_folder / trim(git_text(git_folder / "commondir")) / "config");
 }
 
 bool uses_lfs(const PatchTarget& target, const Scratch& scratch) {

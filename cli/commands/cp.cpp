@@ -2,6 +2,7 @@
 
 #include "cli/commands/list.hpp"
 #include "cli/copy.hpp"
+#include "cli/copy/standard_streams.hpp"
 #include "cli/signals.hpp"
 #include "cli/text.hpp"
 
@@ -24,10 +25,9 @@ std::optional<RunPath> as_run_path(const std::string& text) {
 }
 
 bool is_folder_in_run(const Client& client, const RunPath& place) {
-  const std::string path = in_workspace(place.path);
+  const std::string path = in_sandbox(place.path);
   try {
-    return path.empty() ||
-           !client.call("GET", run_path(place.run) + "/files/" + percent_encode(path, true) + "/?limit=1").is_null();
+    return path.empty() || !client.call("GET", run_path(place.run) + listing_route(path) + "?limit=1").is_null();
   } catch (const Error& error) {
     if (error.code() != code::not_found && error.code() != code::conflict) throw;
     return false;
@@ -35,9 +35,9 @@ bool is_folder_in_run(const Client& client, const RunPath& place) {
 }
 
 void copy_from_run(const Client& client, const RunPath& from, const std::string& to, const std::stop_token& stop) {
-  const std::string path = in_workspace(from.path);
-  const bool contents = path.empty() || means_contents(from.path);
-  const std::string route = archive_route(path, contents);
+  const std::string path = in_sandbox(from.path);
+  const bool contents = path.empty() || path == "/" || means_contents(from.path);
+  const std::string route = archive_route(path, contents) + "?follow=true";
   if (contents || to.ends_with('/') || fs::is_directory(to)) {
     copy_out(client, from.run, route, path, open_local_folder(to), contents ? "" : tree::name_of(path), stop);
   } else {
@@ -46,13 +46,20 @@ void copy_from_run(const Client& client, const RunPath& from, const std::string&
   }
 }
 
+// The route of the one file that stdin is written to, or that is written to stdout.
+std::string streamed_file(const RunPath& place) {
+  const std::string path = in_sandbox(place.path);
+  if (path.empty() || place.path.ends_with('/')) throw Error(code::invalid, "with `-`, RUN:PATH must name a file");
+  return run_path(place.run) + file_route(path);
+}
+
 struct CpCommand : Command {
   std::vector<std::string> paths;
   SelectionOptions selection;
   ConnectionOptions connection;
 
   void declare(Flags& flags) override {
-    flags.arguments("FROM_TO", paths, 2, 2, "Two paths; the one in the run is RUN:PATH, from /workspace");
+    flags.arguments("FROM_TO", paths, 2, 2, "Two paths; the one in the run is RUN:PATH, absolute or from /workspace");
     selection.declare(flags);
     connection.declare(flags);
   }
@@ -64,14 +71,23 @@ struct CpCommand : Command {
     if (from && (!selection.exclude.empty() || !selection.include.empty())) {
       throw Error(code::invalid, "`--exclude` and `--include` are for a copy into a run");
     }
-    const Interruption interruption;
     const Client client(connection, Reach::server);
+    if (to && paths[0] == "-") {
+      put_stdin(client, streamed_file(*to));
+      return 0;
+    }
+    if (from && paths[1] == "-") {
+      copy_to_stdout(*client.send({.method = "GET", .target = streamed_file(*from)}).body);
+      return 0;
+    }
+    const Interruption interruption;
     return run_interruptible(interruption, [&] {
       if (from) copy_from_run(client, *from, paths[1], interruption.token());
       if (to) {
         const std::string& source = paths[0];
         const bool inside_it = !means_contents(source) && (to->path.ends_with('/') || is_folder_in_run(client, *to));
-        copy_in(client, to->run, plan_input(source, to->path, inside_it, Selection(selection)), interruption.token());
+        const Input input = plan_input(source, in_sandbox(to->path), inside_it, Selection(selection));
+        copy_in(client, to->run, input, interruption.token(), Existing::overwritten);
       }
     });
   }

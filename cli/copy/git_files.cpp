@@ -96,6 +96,34 @@ bool is_credential_setting(const std::string& section, std::string_view setting)
          std::ranges::any_of(std::array{"extraheader", "cookiefile", "pass", "token", "secret", "oauth"}, in_key);
 }
 
+bool is_core_setting(const std::string& section, std::string_view setting, std::string_view key) {
+  return section.starts_with("[core]") && lower(trim(setting.substr(0, setting.find('=')))) == key;
+}
+
+// `drops` is given the line of each setting, and the header of its section in lower case.
+std::string without_settings(std::string_view config,
+                             const std::function<bool(const std::string&, std::string_view)>& drops) {
+  std::string kept;
+  std::string section;
+  while (!config.empty()) {
+    const std::string_view line = take_setting(config);
+    // A setting may follow its section's header on the same line.
+    std::size_t header_size = 0;
+    if (trim(line).starts_with('[')) {
+      const bool has_subsection = line.find('"') < line.find(']');
+      const std::size_t close = line.find(']', has_subsection ? line.find("\"]") : 0);
+      header_size = close == std::string_view::npos ? 0 : close + 1;
+      section = lower(trim(line));
+    }
+    if (!drops(section, line.substr(header_size))) {
+      kept += line;
+    } else if (header_size > 0) {
+      kept.append(line.substr(0, header_size)).append("\n");
+    }
+  }
+  return kept;
+}
+
 }  // namespace
 
 bool is_dot_git(const std::string& name) { return lower(name) == ".git"; }
@@ -127,6 +155,8 @@ fs::path git_folder_of(const fs::path& work_tree) {
   if (!is_regular(work_tree / ".git")) return work_tree / ".git";
   return work_tree / git_file_target(read_file(work_tree / ".git", tree::max_path).value_or(""));
 }
+
+std::string git_text(const fs::path& path) { return is_regular(path) ? read_file(path, MiB).value_or("") : ""; }
 
 bool for_each_tracked(std::string_view index, const std::function<void(const std::string&)>& take) {
   // The index does not say whether its ids are of SHA-1 or of SHA-256, but only the right size makes sense of it.
@@ -184,25 +214,23 @@ std::string without_url_credentials(std::string_view text) {
 }
 
 std::string without_config_credentials(std::string_view config) {
-  std::string kept;
-  std::string section;
-  while (!config.empty()) {
-    const std::string_view line = take_setting(config);
-    // A setting may follow its section's header on the same line.
-    std::size_t header_size = 0;
-    if (trim(line).starts_with('[')) {
-      const bool has_subsection = line.find('"') < line.find(']');
-      const std::size_t close = line.find(']', has_subsection ? line.find("\"]") : 0);
-      header_size = close == std::string_view::npos ? 0 : close + 1;
-      section = lower(trim(line));
-    }
-    if (!is_credential_setting(section, line.substr(header_size))) {
-      kept += line;
-    } else if (header_size > 0) {
-      kept.append(line.substr(0, header_size)).append("\n");
-    }
-  }
-  return without_url_credentials(kept);
+  return without_url_credentials(without_settings(config, is_credential_setting));
+}
+
+std::string without_work_tree_settings(std::string_view config) {
+  return without_settings(config, [](const std::string& section, std::string_view setting) {
+    return is_core_setting(section, setting, "worktree") || is_core_setting(section, setting, "bare");
+  });
+}
+
+std::string work_tree_in_config(std::string_view config) {
+  std::string value;
+  without_settings(config, [&](const std::string& section, std::string_view setting) {
+    if (is_core_setting(section, setting, "worktree")) value = trim(setting.substr(setting.find('=') + 1));
+    return false;
+  });
+  std::erase(value, '"');  // Git quotes a path that holds the mark of a comment.
+  return value;
 }
 
 }  // namespace sandmoat::cli

@@ -25,6 +25,9 @@ std::filesystem::path git_file_target(std::string_view contents);
 /// The folder with a local work tree's repository data.
 std::filesystem::path git_folder_of(const std::filesystem::path& work_tree);
 
+/// The start of one of git's small files. It is empty if there is no such regular file.
+std::string git_text(const std::filesystem::path& path);
+
 /// Passes each path in an index file. If that is damaged, it passes none and returns false.
 bool for_each_tracked(std::string_view index, const std::function<void(const std::string&)>& take);
 
@@ -61,5 +64,9 @@ class Refs {
 std::string without_url_credentials(std::string_view text);
 /// A git configuration file without those, and without the settings that hold or lead to credentials.
 std::string without_config_credentials(std::string_view config);
+/// A git configuration file without the settings that say where its work tree is, or that it has none.
+std::string without_work_tree_settings(std::string_view config);
+/// The value of `core.worktree`, or nothing.
+std::string work_tree_in_config(std::string_view config);
 
 }  // namespace sandmoat::cli

@@ -18,12 +18,19 @@ Fd open_local_folder(const std::string& path) {
 }
 
 void LocalFolder::add(const tree::Entry& entry, Reader& contents, const std::string& origin) {
-  if (entry.kind != tree::Kind::file && entry.kind != tree::Kind::folder) {
+  if (entry.kind == tree::Kind::link && links_) {
+    links_->hold(entry);
+    link_origins_[entry.path] = origin;
+  } else if (entry.kind != tree::Kind::file && entry.kind != tree::Kind::folder) {
     const std::string reason = entry.kind == tree::Kind::other ? entry.target : "a link";
     if (tree::is_unreadable(entry)) ++lost_;
     skipped_.push_back(quote(origin) + ": " + printable(reason));
-    return;
+  } else if (write(entry, contents) && links_) {
+    links_->note(entry);
   }
+}
+
+bool LocalFolder::write(const tree::Entry& entry, Reader& contents) {
   tree::Writer writer(Fd(checked(::fcntl(folder_.get(), F_DUPFD_CLOEXEC, 0), "dup")));
   bool sound = true;
   const auto attempt = [&](const auto& step) {
@@ -39,9 +46,18 @@ void LocalFolder::add(const tree::Entry& entry, Reader& contents, const std::str
   attempt([&] { writer.begin(entry); });
   for_each_piece(contents, [&](std::string_view piece) { attempt([&] { writer.write(piece); }); });
   attempt([&] { writer.finish(); });
+  return sound;
 }
 
 void LocalFolder::finish() {
+  if (links_) {
+    StringReader nothing("");
+    links_->settle(
+        [&](const tree::Entry& link) { return write(link, nothing); },
+        [&](const tree::Entry& link) {
+          skipped_.push_back(quote(link_origins_.at(link.path)) + ": a link that leads out of what is copied");
+        });
+  }
   guard_.finish();
   for (std::size_t i = 0; i < std::min(skipped_.size(), max_named); ++i) say("not copied: " + skipped_[i]);
   if (skipped_.size() > max_named) say("not copied: " + std::to_string(skipped_.size() - max_named) + " more");

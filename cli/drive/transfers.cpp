@@ -1,12 +1,12 @@
 #include "cli/drive/transfers.hpp"
 
-#include <csignal>
 #include <filesystem>
 
 #include <sandmoat/streams.hpp>
 
 #include "cli/copy.hpp"
 #include "cli/copy/counting_reader.hpp"
+#include "cli/copy/standard_streams.hpp"
 #include "cli/resuming_reader.hpp"
 #include "cli/text.hpp"
 #include "protocol/tree/writer.hpp"
@@ -42,30 +42,6 @@ class DriveFile : public ResumingReader {
   std::string route_;
   std::string path_;
   std::string version_;
-};
-
-// Stdin. Its start is kept, so that an upload which has got no further can be made again.
-class RewindableStdin : public Reader {
- public:
-  std::size_t read(std::span<char> buffer) override {
-    const bool replays = offset_ < start_.size();
-    const std::size_t size = replays ? start_.copy(buffer.data(), buffer.size(), offset_) : input_.read(buffer);
-    offset_ += size;
-    if (!replays && offset_ <= kept) start_.append(buffer.data(), size);
-    return size;
-  }
-
-  void rewind() {
-    if (offset_ > kept) throw Error(code::conflict, "the upload broke off, and stdin cannot be read again past 8MiB");
-    offset_ = 0;
-  }
-
- private:
-  static constexpr std::size_t kept = 8 * MiB;
-
-  FdReader input_{STDIN_FILENO, "stdin"};
-  std::string start_;
-  std::size_t offset_ = 0;
 };
 
 void upload_entry(const ProjectDrive& drive, const tree::Entry& entry, Reader& bytes, const std::stop_token& stop) {
@@ -150,21 +126,12 @@ void download_tree(const ProjectDrive& drive, const std::string& source, const s
 }
 
 void upload_stdin(const ProjectDrive& drive, const std::string& path) {
-  RewindableStdin input;
-  const auto upload = [&] {
-    input.rewind();
-    static_cast<void>(drive.client().send({"PUT", drive.file_route(path), {}, &input}));
-  };
-  drive.client().retry(upload, {});
+  put_stdin(drive.client(), drive.file_route(path));
 }
 
 void download_to_stdout(const ProjectDrive& drive, const std::string& path) {
   DriveFile download(drive, path, {});
-  for_each_piece(download, [](std::string_view piece) {
-    const int failure = write_all(STDOUT_FILENO, piece);
-    if (failure == EPIPE) ::_exit(128 + SIGPIPE);
-    if (failure != 0) throw file_error("cannot write to stdout", failure);
-  });
+  copy_to_stdout(download);
 }
 
 }  // namespace sandmoat::cli

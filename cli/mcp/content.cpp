@@ -1,5 +1,7 @@
 #include "cli/mcp/content.hpp"
 
+#include <charconv>
+
 #include <sandmoat/base64.hpp>
 #include <sandmoat/streams.hpp>
 
@@ -25,7 +27,35 @@ bool is_utf8_text(std::string_view bytes) {
   }
 }
 
+bool needs_escape(char byte) {
+  return byte == '\\' || static_cast<unsigned char>(byte) < ' ' || static_cast<unsigned char>(byte) > '~';
+}
+
 }  // namespace
+
+std::string escape_path(const std::string& path) {
+  if (printable(path) == path && path.find("\\x") == std::string::npos) return path;
+  std::string text;
+  for (const char byte : path) {
+    text += needs_escape(byte) ? "\\x" + percent_encode({&byte, 1}).substr(1) : std::string{byte};
+  }
+  return text;
+}
+
+std::string unescape_path(std::string_view text) {
+  std::string path;
+  while (!text.empty()) {
+    unsigned char byte = 0;
+    const bool is_escape = text.size() >= 4 && text.starts_with("\\x") &&
+                           std::from_chars(&text[2], &text[2] + 2, byte, 16).ptr == &text[2] + 2 &&
+                           needs_escape(static_cast<char>(byte));
+    path += is_escape ? static_cast<char>(byte) : text.front();
+    text.remove_prefix(is_escape ? 4 : 1);
+  }
+  return path;
+}
+
+std::string absolute_path(const std::string& path) { return path.starts_with('/') ? path : "/workspace/" + path; }
 
 Json text_content(const std::string& text) { return {{"type", "text"}, {"text", text}}; }
 
@@ -33,7 +63,7 @@ Json file_content(const std::string& path, std::string_view bytes, std::size_t o
   if (const char* type = picture_type(bytes))
     return {{"type", "image"}, {"mimeType", type}, {"data", to_base64(bytes)}};
   if (!is_utf8_text(bytes)) {
-    const Json resource{{"uri", "sandmoat:///workspace/" + percent_encode(path, true)},
+    const Json resource{{"uri", "sandmoat://" + percent_encode(absolute_path(path), true)},
                         {"mimeType", "application/octet-stream"},
                         {"blob", to_base64(bytes)}};
     return {{"type", "resource"}, {"resource", resource}};

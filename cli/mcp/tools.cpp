@@ -32,18 +32,18 @@ constexpr const char* descriptions = R"json({"tools": [
   {"name": "read_file", "title": "Read a file", "annotations": {"readOnlyHint": true},
    "description": "Returns a file of the sandbox, up to 5MiB. PNG, JPEG, GIF and WebP come as pictures.",
    "inputSchema": {"type": "object", "additionalProperties": false, "required": ["path"], "properties": {
-     "path": {"type": "string", "description": "Within /workspace."},
+     "path": {"type": "string", "description": "Absolute, or from /workspace."},
      "offset": {"type": "integer", "minimum": 0, "description": "The byte at which to go on in a long text."}}}},
   {"name": "write_file", "title": "Write a file", "annotations": {"idempotentHint": true},
    "description": "Makes or replaces a file in the sandbox, and the folders above it.",
    "inputSchema": {"type": "object", "additionalProperties": false, "required": ["path", "content"], "properties": {
-     "path": {"type": "string", "description": "Within /workspace."},
+     "path": {"type": "string", "description": "Absolute, or from /workspace."},
      "content": {"type": "string"},
      "encoding": {"type": "string", "enum": ["text", "base64"], "default": "text"}}}},
   {"name": "list_files", "title": "List a folder", "annotations": {"readOnlyHint": true},
    "description": "Lists a folder of the sandbox.",
    "inputSchema": {"type": "object", "additionalProperties": false, "properties": {
-     "path": {"type": "string", "description": "Within /workspace, which is the default."}}}},
+     "path": {"type": "string", "description": "Absolute, or from /workspace, which is the default."}}}},
   {"name": "get_artifacts", "title": "Fetch the artifacts", "annotations": {"readOnlyHint": true},
    "description": "Returns the files in /workspace/out: pictures as pictures, and text as text.",
    "inputSchema": {"type": "object", "additionalProperties": false, "properties": {}}}
@@ -73,7 +73,7 @@ struct ToolCall {
   }
   [[nodiscard]] std::string file_path() const {
     const std::string given = arguments["path"].required(arguments["path"].text());
-    std::string path = in_workspace(given);
+    std::string path = in_sandbox(unescape_path(given));
     if (path.empty() || given.ends_with('/')) arguments["path"].fail("must name a file");
     return path;
   }
@@ -132,13 +132,13 @@ void read_one_file(ToolCall& call) {
   call.arguments.only({"path", "offset"});
   const std::string path = call.file_path();
   const auto offset = static_cast<std::size_t>(call.arguments["offset"].integer(0, max_shown_file).value_or(0));
-  const std::string target = call.run() + "/files/" + percent_encode(path, true);
+  const std::string target = call.run() + file_route(path);
   std::string bytes;
   try {
     call.get(target, [&](Reader& file) { bytes = read_all(&file, max_shown_file / MiB, quote(path)); });
   } catch (const Error& error) {
-    if (error.code() != code::conflict) throw;
-    throw Error(code::conflict, quote(path) + " is not a plain file; list_files shows what it is, or what it holds");
+    if (error.code() != code::conflict || !std::string_view(error.what()).ends_with("to list it")) throw;
+    throw Error(code::conflict, quote(path) + " is not a plain file; list_files shows what it holds");
   }
   call.content.push_back(file_content(path, bytes, offset));
 }
@@ -150,20 +150,21 @@ void write_one_file(ToolCall& call) {
   std::optional<std::string> bytes = content.required(content.bytes(SIZE_MAX));
   if (call.arguments["encoding"].choice({"text", "base64"}) == "base64") bytes = from_base64(*bytes);
   if (!bytes) content.fail("must be padded base64, as `encoding` says");
-  const std::string summary = "wrote " + std::to_string(bytes->size()) + " bytes to /workspace/" + path;
-  call.put(call.run() + "/files/" + percent_encode(path, true), *bytes);
+  const std::string summary =
+      "wrote " + std::to_string(bytes->size()) + " bytes to " + escape_path(absolute_path(path));
+  call.put(call.run() + file_route(path), *bytes);
   call.content.push_back(text_content(summary));
 }
 
 void list_files(ToolCall& call) {
   call.arguments.only({"path"});
-  const std::string path = in_workspace(call.arguments["path"].text().value_or(""));
-  const std::string target = call.run() + "/files/" + (path.empty() ? "" : percent_encode(path, true) + "/");
+  const std::string path = in_sandbox(unescape_path(call.arguments["path"].text().value_or("")));
+  const std::string target = call.run() + listing_route(path);
   const Json page = call.sandbox.client().call("GET", target + "?limit=" + std::to_string(max_listed_files));
   std::string text;
   for (const Json& item : page.at("items")) {
     const std::string type = item.at("type");
-    text += printable(item.at("name").get<std::string>());
+    text += escape_path(listed_name(item));
     text += type == "folder" ? "/\n" : "\t" + (type == "file" ? item.at("size").dump() + " bytes" : type) + "\n";
   }
   call.content.push_back(text_content(text.empty() ? "the folder is empty" : text));
@@ -190,7 +191,7 @@ void show_artifacts(ToolCall& call, Reader& archive) {
     }
     const bool fits = entry->size <= std::min(room, max_shown_file);
     call.content.push_back(
-        text_content(printable(path) + ", " + std::to_string(entry->size) + (fits ? " bytes:" : " bytes: left out")));
+        text_content(escape_path(path) + ", " + std::to_string(entry->size) + (fits ? " bytes:" : " bytes: left out")));
     if (!fits || entry->size == 0) continue;
     room -= entry->size;
     call.content.push_back(file_content(path, read_all(entries.get(), max_shown_file / MiB, quote(path))));

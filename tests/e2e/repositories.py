@@ -9,6 +9,7 @@ AUTHOR = {
     for role in ("AUTHOR", "COMMITTER")
     for part, value in (("NAME", "A"), ("EMAIL", "a@example.test"))
 }
+SECRET_URL = "https://user:s3cr3t@git.test/x"
 AS_AUTHOR = [f"--env={name}={value}" for name, value in AUTHOR.items()]
 
 
@@ -32,6 +33,28 @@ def make_repository(sandmoat, files, name="repo", flags=""):
     write_files(sandmoat.folder / name, files)
     shell(sandmoat, f"git init -q -b main {flags}; git add -Af; git commit -qm first", name)
     return sandmoat.folder / name
+
+
+def make_linked(sandmoat, kind):
+    """A work tree whose `.git` is a file. Its branch `topic` has a second commit, and a change that is staged.
+
+    The repository has a credential, and the word "private" in what belongs to another work tree.
+    """
+    make_repository(sandmoat, {"a": "1\n"}, "main")
+    if kind == "submodule":
+        make_repository(sandmoat, {"other": "private\n"}, "super")
+        shell(
+            sandmoat, "git -c protocol.file.allow=always submodule -q add ../main module; git commit -qm add", "super"
+        )
+    else:
+        shell(sandmoat, "git clone -q --bare main bare.git; echo private >main/.git/MERGE_MSG")
+        script = "git worktree add -q --detach ../linked; git worktree add -q --detach ../private"
+        shell(sandmoat, script, "main" if kind == "worktree" else "bare.git")
+    folder = sandmoat.folder / ("super/module" if kind == "submodule" else "linked")
+    script = f"""git config remote.origin.url {SECRET_URL}; git checkout -qb topic
+        git commit -qm second --allow-empty; echo 2 >a; git add a"""
+    shell(sandmoat, script, folder)
+    return folder
 
 
 def state_of(folder):

@@ -72,6 +72,8 @@ LOCAL_ONLY = {
         test_a_turn_that_hits_a_limit_names_it
         test_input_that_does_not_fit_stops_the_run_before_its_command
         test_uploads_past_the_disk_limit_are_refused_and_the_old_file_stays
+        test_a_hard_link_without_room_for_its_new_contents_keeps_the_old
+        test_too_many_files_name_the_limit_on_files
     """,
     "a Pod outlives its host; test_k8s_replicas.py has what happens then": """
         test_after_kill_9_nothing_survives_and_the_next_start_clears_only_what_it_left

@@ -36,7 +36,7 @@ env = { GREETING = "héllo" }
         (["run", "--allow", "a b", "--", "true"], "`--allow[0]` must be HOST"),
         (["run", "--in", "missing.csv", "--", "true"], "missing.csv: No such file"),
         (["run", "--in", "home:../x", "--", "true"], "'..'"),
-        (["run", "--in", "home:/etc", "--", "true"], "not within /workspace"),
+        (["run", "--in", "home:../etc", "--", "true"], "must not hold '..'"),
         (["run", "--out", "/dev/null/x", "--", "true"], "cannot write to /dev/null/x"),
         (["run", "--config", "missing.toml", "--", "true"], "missing.toml: No such file"),
         (["run", "--", "echo", os.fsdecode(b"\xff")], "must be UTF-8"),

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "protocol/tree/entry.hpp"
+
+namespace sandmoat::cli {
+
+/// Chooses the links of a download that can be made on this machine. Such a link is relative, and leads to something
+/// that came with the download or to nothing. So it cannot show anything that was here before, inside the folder or
+/// outside it, by itself or through other links.
+class InnerLinks {
+ public:
+  /// Paths start at the open folder `root`. `top` is the folder beneath it that the download brings.
+  InnerLinks(int root, std::string top) : root_(root), top_(std::move(top)) {}
+
+  /// Notes a file or folder that has been written.
+  void note(const tree::Entry& entry);
+  /// Holds a link back until all that it may lead to has been written.
+  void hold(tree::Entry link);
+  /// Passes each link that may be made to `make`, which says whether it was, and each other one to `refuse`.
+  void settle(const std::function<bool(const tree::Entry&)>& make,
+              const std::function<void(const tree::Entry&)>& refuse);
+
+ private:
+  enum class Verdict : std::uint8_t { inside, outside, behind_a_held_link };
+  struct Trace {
+    Verdict verdict = Verdict::outside;
+    std::string end;  // Where a link that stays inside leads.
+  };
+  [[nodiscard]] Trace trace(const tree::Entry& link) const;
+  [[nodiscard]] bool is_absent(const std::string& path) const;
+
+  int root_;
+  std::string top_;
+  std::map<std::string, tree::Kind> written_;
+  std::map<std::string, tree::Entry> held_;
+  std::map<std::string, std::string> made_;  // Each link, and where it leads in the end.
+};
+
+}  // namespace sandmoat::cli
