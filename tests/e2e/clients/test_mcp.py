@@ -72,6 +72,22 @@ def test_an_agent_runs_code_and_gets_files_and_pictures(sandmoat, served):
     assert not served or [run["end_reason"] for run in server.get("/v1/runs")["items"]] == ["requested"]
 
 
+def test_the_file_tools_take_any_path_and_every_name_that_they_list(sandmoat):
+    async def main():
+        async with connect(sandmoat) as client:
+            assert "to /home/agent/a" in await use(client, "write_file", path="~/a", content="home")
+            assert await use(client, "read_file", path="/home/agent/a") == "home"
+            names = [b"raw\xff", b"raw\\xFF", b"line\n", "é".encode()]
+            code = f"import os\nfor name in {names}: open(b'/tmp/' + name, 'w').write(name.hex())\nos.remove(__file__)"
+            await use(client, "run_code", code=code)
+            listed = [line.split("\t")[0] for line in (await use(client, "list_files", path="/tmp")).splitlines()]
+            found = [await use(client, "read_file", path=f"/tmp/{name}") for name in listed]
+            assert found == [name.hex() for name in sorted(names)]
+            assert "Read-only" in await use(client, "write_file", True, path="/usr/a", content="")
+
+    asyncio.run(main())
+
+
 def test_no_argument_widens_what_the_flags_gave(sandmoat, outside):
     outside.configure()
 
@@ -85,7 +101,7 @@ def test_no_argument_widens_what_the_flags_gave(sandmoat, outside):
             assert "b.test" not in said
             for name, value in {"allow": ["b.test"], "limits": {"memory": "1GiB"}, "env": {}, "timeout": 3601}.items():
                 assert f"`{name}`" in await use(client, "run_code", True, code="", **{name: value})
-            for path in ("/etc/passwd", "../../exec", ""):
+            for path in ("/proc/1/environ", "../../exec", ""):
                 await use(client, "read_file", True, path=path)
                 await use(client, "write_file", True, path=path, content="")
 

@@ -87,7 +87,7 @@ def test_files_and_artifacts(client, tmp_path):
         assert [path.read_text() for path in run.download("tree", tmp_path / "back")] == ["a"]
         with pytest.raises(SandmoatError, match="max_bytes"):
             run.read("tree/sub/a", max_bytes=0)
-        for path in ("../x", "/etc/passwd", ""):
+        for path in ("../x", "/tmp/../x", ""):
             with pytest.raises(ValueError):
                 run.read(path)
 

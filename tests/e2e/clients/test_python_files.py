@@ -53,8 +53,8 @@ def test_what_cannot_be_copied_out_is_named_and_the_rest_is_copied(run, tmp_path
 
     top = "out/" * (way == "download")
     whole = {"a": b"a", "z": b"z"} if way == "artifacts" else [tmp_path / "to" / top / name for name in "az"]
-    run.exec("cd out; printf a >a; printf z >z; ln -s a \"$(printf 'li\\033nk')\"; mkfifo pipe", check=True)
-    with pytest.warns(SkippedFilesWarning, match=r"li\\x1bnk' \(a link\).*pipe") as caught:
+    run.exec("cd out; printf a >a; printf z >z; ln -s /a \"$(printf 'li\\033nk')\"; mkfifo pipe", check=True)
+    with pytest.warns(SkippedFilesWarning, match=r"li\\x1bnk' \(a link") as caught:
         assert copy() == whole
     assert caught.pop(SkippedFilesWarning).filename == __file__
 

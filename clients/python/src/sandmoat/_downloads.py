@@ -7,12 +7,14 @@ import tarfile
 import uuid
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Generic, TypeVar
 
 from ._errors import IncompleteCopy, SandmoatError, SkippedFilesWarning
 from ._git import Tracked, is_git_folder
+from ._links import InnerLinks, Names
 
 SPECIAL_FILE = "a device, pipe or socket"
 # The server sends what it cannot copy as an empty FIFO, with the reason in this header.
@@ -60,25 +62,27 @@ def is_whole(tar: IO[bytes]) -> bool:
 
 
 def members(tar: IO[bytes], copy: Copy[Files]) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
-    """Each file with its contents, and each folder. The other members are noted in `copy`."""
+    """Each file with its contents, each folder and each link. The other members are noted in `copy`."""
     tar.seek(0)
     with tarfile.open(fileobj=tar, mode="r:") as archive:
         for member in archive:
             name = member.name
-            if member.issym():
-                copy.left_out[name] = "a link"
-            elif not member.isfile() and not member.isdir():
+            if not member.isfile() and not member.isdir() and not member.issym():
                 reason = member.pax_headers.get(REASON_HEADER, "neither a file nor a folder")
                 (copy.left_out if reason == SPECIAL_FILE else copy.lost)[name] = reason
             elif {"", ".", ".."} & set(name.split("/")) or (os.name == "nt" and {"\\", ":"} & set(name)):
                 raise SandmoatError(f"the archive has the unsafe name {name!r}")
             else:
-                yield member, archive.extractfile(member)
+                yield member, archive.extractfile(member) if member.isfile() else None
 
 
 def read(tar: IO[bytes]) -> Copy[dict[str, bytes]]:
     copy: Copy[dict[str, bytes]] = Copy({})
-    copy.files = {member.name: contents.read() for member, contents in members(tar, copy) if contents}
+    for member, contents in members(tar, copy):
+        if contents:
+            copy.files[member.name] = contents.read()
+        elif member.issym():
+            copy.left_out[member.name] = "a link"
     return copy
 
 
@@ -114,7 +118,7 @@ class Destination:
             if is_dot_git:
                 self.repositories.append(inside.as_posix())
 
-    def make_folder(self, names: list[str]) -> Path:
+    def make_folder(self, names: Names) -> Path:
         if self._is_in_git:
             raise Protected(self._folder, self.IN_GIT)
         place = self._folder
@@ -132,36 +136,69 @@ class Destination:
             place = self._checked[place, name]
         return place
 
-    def write(self, names: list[str], mode: int, contents: IO[bytes]) -> Path:
-        """Whatever happens, the name holds either the earlier file or the whole new one."""
+    @contextmanager
+    def _replacing(self, names: Names) -> Iterator[Path]:
+        """Gives a temporary path. Whatever happens, the name holds either the earlier file or the whole new one."""
         place = self.make_folder(names[:-1]) / names[-1]
         self._require_outside_git(place)
         temporary = place.with_name(f".sandmoat-{uuid.uuid4().hex}")
-        permissions = 0o777 if mode & stat.S_IXUSR else 0o666
         try:
-            with open(temporary, "xb", opener=lambda path, flags: os.open(path, flags, permissions)) as file:
-                shutil.copyfileobj(contents, file)
+            yield temporary
             temporary.replace(place)
         except BaseException:
             temporary.unlink(missing_ok=True)
             raise
-        return place
+
+    def write(self, names: Names, mode: int, contents: IO[bytes]) -> Path:
+        permissions = 0o777 if mode & stat.S_IXUSR else 0o666
+        with (
+            self._replacing(names) as temporary,
+            open(temporary, "xb", opener=lambda path, flags: os.open(path, flags, permissions)) as file,
+        ):
+            shutil.copyfileobj(contents, file)
+        return self._folder.joinpath(*names)
+
+    def link(self, names: Names, target: str) -> None:
+        with self._replacing(names) as temporary:
+            temporary.symlink_to(target)
 
 
-def unpack(tar: IO[bytes], folder: Path) -> Copy[list[Path]]:
-    """Replaces files of the same name. A file that cannot be written does not stop the others."""
+def unpack(tar: IO[bytes], folder: Path, top: str = "") -> Copy[list[Path]]:
+    """Replaces files of the same name. A file that cannot be written does not stop the others.
+
+    If all of the archive lies in one folder, `top` is its name, and no link may lead out of it.
+    """
     copy: Copy[list[Path]] = Copy([])
-    destination = Destination(folder)
-    for member, contents in members(tar, copy):
+    destination, links = Destination(folder), InnerLinks(folder, (top,) if top else ())
+
+    @contextmanager
+    def noting_failure(names: Names) -> Iterator[None]:
         try:
-            if contents:
-                copy.files.append(destination.write(member.name.split("/"), member.mode, contents))
-            else:
-                destination.make_folder(member.name.split("/"))
+            yield
         except Protected as refusal:
             copy.lost[refusal.path.relative_to(folder).as_posix()] = refusal.reason
         except OSError as error:
-            copy.lost[member.name] = error.strerror or str(error)
+            copy.lost["/".join(names)] = error.strerror or str(error)
             copy.retryable = True
+
+    def make_link(names: Names, target: str) -> bool:
+        with noting_failure(names):
+            destination.link(names, target)
+            return True
+        return False
+
+    for member, contents in members(tar, copy):
+        names = tuple(member.name.split("/"))
+        if member.issym():
+            links.held[names] = member.linkname
+            continue
+        with noting_failure(names):
+            if contents:
+                copy.files.append(destination.write(names, member.mode, contents))
+            else:
+                destination.make_folder(names)
+            links.written[names] = member.isdir()
+    for names in links.settle(make_link):
+        copy.left_out["/".join(names)] = "a link that leads out of what is copied"
     copy.repositories = destination.repositories
     return copy

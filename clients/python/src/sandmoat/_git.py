@@ -4,10 +4,21 @@ import os
 import re
 import struct
 from bisect import bisect_left
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 MAX_INDEX = 1024 * 1024 * 1024
+MAX_TEXT = 1024 * 1024
+# gitrepository-layout(5) says which parts the work trees of a repository share. These are the lists of `--in`.
+SHARED_PARTS = (
+    *("objects", "refs", "packed-refs", "config", "hooks", "info", "logs", "remotes", "shallow", "branches"),
+    *("rr-cache", "common", "lfs", "description"),
+)
+UNSHARED_PARTS = ("logs/HEAD", "refs/bisect", "refs/worktree", "refs/rewritten", "info/sparse-checkout")
+# These tie a git folder to other places. A submodule in `modules` is copied into its own work tree.
+TIES = ("commondir", "gitdir", "locked", "worktrees", "modules")
+WORK_TREE_SETTING = re.compile(r"^[ \t]*worktree[ \t]*=(.*)", re.IGNORECASE | re.MULTILINE)
 # A section's header, a comment, or a key with its value, which a backslash continues on the next line.
 CONFIG_PART = re.compile(
     rb"""\[\s*(?P<section>[\w-]*)(?:"(?:\\.|[^"\\\n])*+"|[^\]\n])*+\]?
@@ -32,19 +43,79 @@ def strip_urls(text: bytes) -> bytes:
     return URL_CREDENTIAL.sub(b"", text)
 
 
-def strip_config(text: bytes) -> bytes:
+def without_settings(text: bytes, drops: Callable[[bytes, bytes, bytes], bool]) -> bytes:
+    """`drops` is given the section and the key of each setting in lower case, and then the whole setting."""
     section = b""
 
     def strip(part: re.Match[bytes]) -> bytes:
         nonlocal section
         if part["section"] is not None:
             section = part["section"].lower()
-        if not (key := part["key"] or part["disabled"]):
-            return part[0]
-        has_proxy_login = b"proxy" in key.lower() and b"@" in part[0]
-        return b"" if section == b"credential" or SECRET_KEY.search(key) or has_proxy_login else part[0]
+        key = part["key"] or part["disabled"]
+        return b"" if key and drops(section, key.lower(), part[0]) else part[0]
 
-    return strip_urls(CONFIG_PART.sub(strip, text))
+    return CONFIG_PART.sub(strip, text)
+
+
+def strip_config(text: bytes) -> bytes:
+    def is_credential(section: bytes, key: bytes, setting: bytes) -> bool:
+        return section == b"credential" or bool(SECRET_KEY.search(key)) or (b"proxy" in key and b"@" in setting)
+
+    return strip_urls(without_settings(text, is_credential))
+
+
+def without_work_tree_settings(text: bytes) -> bytes:
+    return without_settings(text, lambda section, key, _: section == b"core" and key in (b"worktree", b"bare"))
+
+
+def git_text(path: Path) -> str:
+    """The start of one of git's small files. It is empty if there is no such regular file."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return os.fsdecode(file.read(MAX_TEXT)).replace("\0", "").strip()
+    return ""
+
+
+def git_folder_of(work_tree: Path) -> Path:
+    """The real path of the folder with a work tree's HEAD and index."""
+    pointer = git_text(work_tree / ".git").partition("\n")[0].removeprefix("gitdir:").strip()
+    return Path(os.path.realpath(work_tree / (pointer or ".git")))
+
+
+def linked_repository(work_tree: Path) -> list[tuple[Path, Callable[[str], bool]]]:
+    """The folders that make up the repository of a linked work tree or a submodule. Each comes with a test of whether
+    a path in it belongs in the `.git` of an ordinary repository.
+
+    There are none unless the repository also points back at the work tree. A sandbox may have written the `.git` file,
+    and must not be able to name a repository of this machine for the next run to be given.
+    """
+    own = git_folder_of(work_tree)
+
+    def leads_to(path: str) -> Path:
+        return Path(os.path.realpath(own / path))
+
+    def is_within(path: str, parts: tuple[str, ...]) -> bool:
+        return any(f"{path}/".startswith(f"{part}/") for part in parts)
+
+    def is_own(path: str) -> bool:
+        return not is_within(path, TIES)
+
+    def is_shared(path: str) -> bool:
+        return is_within(path, SHARED_PARTS) and not is_within(path, UNSHARED_PARTS)
+
+    if not is_git_folder(own):
+        return []
+    if not os.path.exists(own / "commondir"):
+        named = WORK_TREE_SETTING.findall(git_text(own / "config") + "\n" + git_text(own / "config.worktree"))
+        return [(own, is_own)] if named and leads_to(named[-1].strip().strip('"')) == work_tree else []
+    common = leads_to(git_text(own / "commondir"))
+    # Only the repository itself can have made a folder in its `worktrees`.
+    points_back = leads_to(git_text(own / "gitdir")) == work_tree / ".git" and own.parent == common / "worktrees"
+    # Each work tree has a reftable of its own, and only git can join two of them.
+    if not points_back or not is_git_folder(common) or os.path.exists(common / "reftable"):
+        return []
+    return [(common, is_shared), (own, is_own)]
 
 
 def paths_in_index(index: bytes, hash_size: int) -> set[bytes]:
@@ -76,12 +147,8 @@ def paths_in_index(index: bytes, hash_size: int) -> set[bytes]:
 
 def tracked_in(top: Path) -> set[bytes]:
     """The paths in the index of the work tree at `top`. One that cannot be read tracks nothing, so no secret passes."""
-    git = top / ".git"
     with suppress(OSError, ValueError):
-        if git.is_file():
-            with git.open("rb") as pointer:
-                git = top / os.fsdecode(pointer.readline(4200).removeprefix(b"gitdir:").strip())
-        if (index := git / "index").is_file() and index.stat().st_size <= MAX_INDEX:
+        if (index := git_folder_of(top) / "index").is_file() and index.stat().st_size <= MAX_INDEX:
             contents = index.read_bytes()
             for hash_size in (20, 32):
                 with suppress(ValueError, IndexError, struct.error):

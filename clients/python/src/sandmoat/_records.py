@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Any, Self
+from urllib.parse import unquote
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,14 @@ class Aftermath(Record):
     """What else is known of a command that has exited."""
 
     limits_reached: list[str] = field(default_factory=list, hash=False)  # "memory" or "disk"
+    refused: list[str] = field(default_factory=list, hash=False)  # Each "name:port" that the gateway refused meanwhile.
     left_running: list[str] = field(default_factory=list, hash=False)  # The names of the processes that it left behind.
     unfinished: bool = False  # One of them was still filtering its output, so the results may not be whole.
 
     def troubles(self) -> list[str]:
         """The reasons to doubt its results, even after the status 0."""
         found = [f"reached the run's `{limit}` limit" for limit in self.limits_reached]
+        found += [f"was refused {host!r}" for host in self.refused]
         return found + [f"left {self.left_running!r} at work on its output"] * self.unfinished
 
 
@@ -96,10 +99,18 @@ class ProcessInfo(Aftermath):
 
 @dataclass(frozen=True)
 class FileInfo(Record):
+    """A `name` that is not UTF-8 has surrogate escapes, as from `os.listdir`, and works in every call."""
+
     name: str
     type: str
     size: int
     modified: datetime
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> Self:
+        if "encoded_name" in value:
+            value = value | {"name": unquote(value["encoded_name"], errors="surrogateescape")}
+        return super().from_json(value)
 
 
 @dataclass(frozen=True)
@@ -119,13 +130,15 @@ class Turn(Record):
 
 @dataclass(frozen=True)
 class Approval(Record):
-    """A tool call that waits. `approval` is its id."""
+    """A tool call that waits, or a connection to the `host` "name:port", which has no `turn`. `approval` is its id."""
 
     approval: str
     call: str
     tool: str
     input: str
     expires_at: datetime
+    turn: str | None = None
+    host: str | None = None
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 # Text is a script for `sh -c`. Give a list wherever a part of it is somebody else's.
 Command = str | Sequence[str]
+HOME = "/home/agent"
 
 
 class Limits(TypedDict, total=False):
@@ -33,6 +34,7 @@ class RunOptions(TypedDict, total=False):
     env: dict[str, str]
     limits: Limits
     allow: Sequence[str | Rule]
+    ask_hosts: bool
     credentials: Sequence[str]
     model: str
     max_tokens: int
@@ -48,6 +50,10 @@ class CommandOptions(TypedDict, total=False):
     env: dict[str, str]
     cwd: str
     timeout: float | str
+
+
+def new_run(options: RunOptions) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name != "ask_hosts" or value}
 
 
 def launch(command: Command, options: CommandOptions) -> dict[str, Any]:
@@ -72,8 +78,19 @@ def segment(name: str) -> str:
     return quote(name, safe="", errors="surrogateescape")
 
 
-def workspace_path(path: str) -> str:
-    inside = (path + "/").removeprefix("/workspace/") if path else ""
-    if inside.startswith("/"):
-        raise ValueError(f"{path!r} is outside /workspace")
-    return "/".join(segment(name) for name in inside.split("/") if name not in ("", "."))
+def sandbox_path(path: str) -> str:
+    """The one spelling of a path: from /workspace if it lies there, and otherwise absolute. `~` is the home folder."""
+    if path.partition("/")[0] == "~":
+        path = HOME + path[1:]
+    names = [name for name in path.split("/") if name not in ("", ".")]
+    if ".." in names:
+        raise ValueError(f"{path!r} must not hold '..'")
+    if path.startswith("/") and names[:1] != ["workspace"]:
+        return "/" + "/".join(names)
+    return "/".join(names[1:] if path.startswith("/") else names)
+
+
+def path_in_url(path: str) -> str:
+    """An absolute path starts with an encoded slash, since a proxy may merge two slashes into one."""
+    path = sandbox_path(path)
+    return "%2F" * path.startswith("/") + "/".join(segment(name) for name in path.split("/") if name)

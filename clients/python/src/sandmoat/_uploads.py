@@ -2,15 +2,25 @@
 
 import io
 import os
+import posixpath
 import stat
 import tarfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from ._downloads import SPECIAL_FILE
-from ._git import Tracked, is_git_folder, strip_config, strip_urls
+from ._git import (
+    Tracked,
+    git_folder_of,
+    git_text,
+    is_git_folder,
+    linked_repository,
+    strip_config,
+    strip_urls,
+    without_work_tree_settings,
+)
 
 Globs = str | Iterable[str]
 
@@ -77,36 +87,90 @@ class Patterns:
         return any(fnmatchcase(f"{one}/", f"{glob}/*") for one in (path, f"{self._destination}/{path}"))
 
 
-def pack(source: Path, name: str, into: IO[bytes], exclude: Globs, include: Globs) -> dict[str, str]:
-    """Links within a folder go as links. Returns what was held back unasked, with the reasons."""
+class Pending(NamedTuple):
+    """A local file or folder that is still to be packed."""
+
+    path: Path
+    names: tuple[str, ...]  # Its path below the copied folder.
+    git_folder: Path | None = None  # The one that it is in.
+    # If that folder stands in for a `.git` file, whether a path in it is wanted.
+    is_wanted: Callable[[str], bool] | None = None
+
+
+def relocated(file: Pending, top: Path, destination: str, contents: bytes | None) -> bytes | None:
+    """What to send for a file in which git has noted places on this machine. `contents` is what would be sent anyway,
+    and None stands for the file as it is.
+    """
+    path = file.path
+    if file.is_wanted and path.parent == file.git_folder and path.name in ("config", "config.worktree"):
+        return without_work_tree_settings(path.read_bytes() if contents is None else contents)
+    if file.names and path.name == ".git" and is_copied_too(target := git_folder_of(path.parent), top):
+        return os.fsencode(f"gitdir: {os.path.relpath(target, path.parent)}\n")
+    if path.name == "gitdir" and path.parent == file.git_folder and (back := Path(git_text(path))).is_relative_to(top):
+        return os.fsencode(posixpath.join("/workspace", destination, *back.relative_to(top).parts) + "\n")
+    return contents
+
+
+def is_copied_too(git_folder: Path, top: Path) -> bool:
+    return git_folder.is_relative_to(top) and git_folder.is_dir() and is_git_folder(git_folder)
+
+
+def pack(source: Path, destination: str, into: IO[bytes], exclude: Globs, include: Globs) -> dict[str, str]:
+    """Links within a folder go as links. Returns what was held back unasked, with the reasons.
+
+    For an absolute `destination`, the archive is to be unpacked at the root.
+    """
+    name = destination.lstrip("/") or "."
     excluded, included, tracked = Patterns(exclude, source, name), Patterns(include, source, name), Tracked()
     top = source.resolve(strict=True)
     if not top.is_file() and not top.is_dir():
         raise ValueError(f"{str(source)!r} is {SPECIAL_FILE}")
     skipped = {}
     with tarfile.open(fileobj=into, mode="w") as archive:
-        pending: list[tuple[Path, Path | None]] = [(top, None)]  # Each with the git folder that it is in.
+        pending = [Pending(top, ())]
         while pending:
-            path, git_folder = pending.pop()
-            names, mode = path.relative_to(top).parts, path.lstat().st_mode
-            inside, shown = "/".join((name, *names)), str(source.joinpath(*names))
+            path, names, git_folder, is_wanted = this = pending.pop()
+            mode, inside, shown = path.lstat().st_mode, "/".join((name, *names)), str(source.joinpath(*names))
             is_unnamed_file = stat.S_ISREG(mode) and bool(names) and not included.match(names)
             may_be_branch = git_folder not in (None, path.parent)  # A branch may have any name.
             if excluded.match(names):
                 continue
+            if (
+                is_wanted
+                and git_folder
+                and path != git_folder
+                and not is_wanted(path.relative_to(git_folder).as_posix())
+            ):
+                continue
+            is_pointer = stat.S_ISREG(mode) and names[-1:] == (".git",) and not git_folder
+            if is_pointer and not is_copied_too(git_folder_of(path.parent), top):
+                if parts := linked_repository(path.parent):
+                    pending += [Pending(folder, names, folder, test) for folder, test in reversed(parts)]
+                    continue
+                skipped[shown] = "only its repository, which does not name it as a work tree or is in a reftable"
             if stat.S_ISDIR(mode):
                 archive.add(path, inside, recursive=False)
-                git_folder = path if is_git_folder(path) else git_folder
-                pending += [(one, git_folder) for one in sorted(path.iterdir(), reverse=True)]
-            elif not stat.S_ISREG(mode) and not stat.S_ISLNK(mode):
+                git_folder = path if is_git_folder(path) and not is_wanted else git_folder
+                inner = sorted(path.iterdir(), reverse=True)
+                pending += [Pending(one, (*names, one.name), git_folder, is_wanted) for one in inner]
+            elif stat.S_ISLNK(mode):
+                archive.add(path, inside)
+            elif not stat.S_ISREG(mode):
                 skipped[shown] = SPECIAL_FILE
             elif is_unnamed_file and not may_be_branch and looks_secret(path, names) and path not in tracked:
                 skipped[shown] = "an untracked file that may be a secret; `include` passes it"
-            elif is_unnamed_file and git_folder and (stripped := without_credentials(path, git_folder)) is not None:
-                skipped[shown] = "only the credentials in it; `include` passes them"
-                info = tarfile.TarInfo(inside)
-                info.size, info.mode = len(stripped), stat.S_IMODE(mode)
-                archive.addfile(info, io.BytesIO(stripped))
             else:
-                archive.add(path, inside)
+                stripped = without_credentials(path, git_folder) if is_unnamed_file and git_folder else None
+                if stripped is not None:
+                    skipped[shown] = "only the credentials in it; `include` passes them"
+                add_file(archive, path, inside, relocated(this, top, destination, stripped))
     return skipped
+
+
+def add_file(archive: tarfile.TarFile, path: Path, name: str, contents: bytes | None) -> None:
+    if contents is None:
+        archive.add(path, name)
+        return
+    info = tarfile.TarInfo(name)
+    info.size, info.mode = len(contents), stat.S_IMODE(path.lstat().st_mode)
+    archive.addfile(info, io.BytesIO(contents))

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any, Self, Unpack
 
 from .._records import Event, RunInfo
-from .._requests import RunOptions
+from .._requests import RunOptions, new_run
 from .api import AsyncApi
 from .run import AsyncRun
 
@@ -39,7 +39,7 @@ class AsyncSandmoat:
 
     async def create(self, /, *, idempotency_key: str | None = None, **options: Unpack[RunOptions]) -> AsyncRun:
         """A new run that is ready. It lives until `end` or its deadline."""
-        return self.attach(await self._api.create("/v1/runs", options, idempotency_key))
+        return self.attach(await self._api.create("/v1/runs", new_run(options), idempotency_key))
 
     def attach(self, id: str) -> AsyncRun:
         """A run that exists. This makes no call."""

@@ -10,7 +10,7 @@ from typing import TypeAlias, TypeVar
 
 from httpx import AsyncHTTPTransport as Transport
 
-__all__ = ["Answer", "Lock", "Transport", "closing", "offload", "settle", "sleep", "to_the_end"]
+__all__ = ["Answer", "Lock", "Transport", "closing", "offload", "settle", "sleep", "to_the_end", "together"]
 
 T = TypeVar("T")
 Answer: TypeAlias = T | Awaitable[T]
@@ -18,6 +18,17 @@ Answer: TypeAlias = T | Awaitable[T]
 
 async def settle(answer: Answer[T]) -> T:
     return await answer if inspect.isawaitable(answer) else answer
+
+
+async def together(*works: Callable[[], Awaitable[object]]) -> None:
+    """Does them side by side. The first failure is raised, and cancels the others."""
+    tasks = [asyncio.ensure_future(work()) for work in works]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def to_the_end(work: Callable[[], Awaitable[object]]) -> None:

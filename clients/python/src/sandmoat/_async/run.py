@@ -1,16 +1,39 @@
+import io
 import os
 import warnings
 from base64 import b64decode, b64encode
 from collections.abc import AsyncGenerator, Callable, Sequence
-from typing import Any, Self, Unpack
+from dataclasses import asdict
+from functools import partial
+from typing import IO, Any, Self, Unpack
 
 from .._errors import ApiError, CommandFailed, leaves_results_behind, report
+from .._output import BothEnds
 from .._records import Aftermath, Approval, Event, ExecResult, RunInfo, Turn
 from .._requests import Command, CommandOptions, Limits, Rule, as_bytes, launch, segment
-from .api import AsyncApi, clean_up
+from .api import PIECE, AsyncApi, clean_up
 from .files import AsyncFiles
-from .io import Answer, closing, settle
+from .io import Answer, closing, offload, settle, together
 from .process import AsyncProcess
+
+# The most input that is sent within the request of an `exec`. As Base64, it leaves room there for the arguments.
+INLINE_STDIN = 5 * 1024 * 1024
+
+
+async def feed(process: AsyncProcess, stdin: IO[bytes]) -> None:
+    try:
+        while piece := await offload(stdin.read, PIECE):
+            await process.write(piece)
+        await process.close_stdin()
+    except ApiError as error:
+        if error.code != "conflict":  # Otherwise the command has closed its input, which is its right.
+            raise
+
+
+async def collect(output: AsyncGenerator[bytes, None], into: BothEnds) -> None:
+    async with closing(output) as pieces:
+        async for piece in pieces:
+            into.add(piece)
 
 
 def warn_of_troubles(command: Aftermath) -> None:
@@ -63,20 +86,47 @@ class AsyncRun(AsyncFiles):
         self,
         command: Command,
         *,
-        stdin: bytes | str = b"",
+        stdin: bytes | str | IO[bytes] = b"",
         check: bool = False,
         idempotency_key: str | None = None,
         **options: Unpack[CommandOptions],
     ) -> ExecResult:
-        """Runs a command to its end. With `check`, a status other than 0 raises `CommandFailed`."""
-        body = launch(command, options) | {"encoding": "base64", "stdin": b64encode(as_bytes(stdin)).decode()}
-        got = await self._api.call("POST", f"{self._path}/exec", body, key=idempotency_key, waits=True)
-        result = ExecResult.from_json(got | {f"{name}_bytes": b64decode(got[name]) for name in ("stdout", "stderr")})
+        """Runs a command to its end. With `check`, a status other than 0 raises `CommandFailed`.
+
+        A `stdin` that is an open file, or larger than 5 MiB, is streamed.
+        """
+        body = launch(command, options)
+        if isinstance(stdin, str | bytes | bytearray | memoryview):
+            data = as_bytes(stdin)
+            if len(data) <= INLINE_STDIN:
+                result = await self._exec_inline(body, data, idempotency_key)
+            else:
+                result = await self._exec_streamed(body, io.BytesIO(data), idempotency_key)
+        else:
+            result = await self._exec_streamed(body, stdin, idempotency_key)
         if check and result.exit_code != 0:
             raise CommandFailed(result.exit_code, result.timed_out, result.stderr, result.troubles())
         if check:
             warn_of_troubles(result)
         return result
+
+    async def _exec_inline(self, body: dict[str, Any], stdin: bytes, key: str | None) -> ExecResult:
+        body = body | {"encoding": "base64", "stdin": b64encode(stdin).decode()}
+        got = await self._api.call("POST", f"{self._path}/exec", body, key=key, waits=True)
+        return ExecResult.from_json(got | {f"{name}_bytes": b64decode(got[name]) for name in ("stdout", "stderr")})
+
+    async def _exec_streamed(self, body: dict[str, Any], stdin: IO[bytes], key: str | None) -> ExecResult:
+        """If this is interrupted, the command is killed, or it would wait for the rest of its input for ever."""
+        process, out, err = await self._start(body | {"foreground": True}, key), BothEnds(), BothEnds()
+        async with self._api.holding(f"{self._path}/processes/{process.id}"):
+            await together(
+                partial(feed, process, stdin),
+                partial(collect, process.stdout(), out),
+                partial(collect, process.stderr(), err),
+            )
+            status = await process.wait()
+        output = {"stdout_bytes": bytes(out), "stderr_bytes": bytes(err), "truncated": out.truncated or err.truncated}
+        return ExecResult.from_json(asdict(status) | output)
 
     async def stream(
         self, command: Command, *, check: bool = True, **options: Unpack[CommandOptions]
@@ -105,8 +155,8 @@ class AsyncRun(AsyncFiles):
         more = {"merge_stderr": merge_stderr, "overflow": "wait" if keep_output else "drop"}
         return await self._start(launch(command, options) | more)
 
-    async def _start(self, body: dict[str, Any]) -> AsyncProcess:
-        return AsyncProcess(self._api, self._path, await self._api.create(f"{self._path}/processes", body))
+    async def _start(self, body: dict[str, Any], key: str | None = None) -> AsyncProcess:
+        return AsyncProcess(self._api, self._path, await self._api.create(f"{self._path}/processes", body, key))
 
     async def submit(self, text: str, *, idempotency_key: str | None = None) -> Turn:
         """Queues a prompt, and returns at once."""

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, Self, Unpack
 
 from .._records import Event, RunInfo
-from .._requests import RunOptions
+from .._requests import RunOptions, new_run
 from .api import Api
 from .run import Run
 
@@ -40,7 +40,7 @@ class Sandmoat:
 
     def create(self, /, *, idempotency_key: str | None = None, **options: Unpack[RunOptions]) -> Run:
         """A new run that is ready. It lives until `end` or its deadline."""
-        return self.attach(self._api.create("/v1/runs", options, idempotency_key))
+        return self.attach(self._api.create("/v1/runs", new_run(options), idempotency_key))
 
     def attach(self, id: str) -> Run:
         """A run that exists. This makes no call."""

@@ -1,6 +1,7 @@
 # Generated from _async/files.py by `scripts/lint --fix`.
 import io
 import os
+import posixpath
 import tempfile
 import warnings
 from collections.abc import Generator
@@ -11,7 +12,7 @@ from typing import IO
 from .. import _downloads, _uploads
 from .._errors import IncompleteCopy, SkippedFilesWarning
 from .._records import FileInfo
-from .._requests import as_bytes, workspace_path
+from .._requests import HOME, as_bytes, path_in_url, sandbox_path
 from .._uploads import Globs
 from .api import Api
 from .io import offload
@@ -27,17 +28,18 @@ def local_path(path: LocalPath) -> Path:
 
 
 class Files:
-    """A run's files. Paths start at /workspace."""
+    """A run's files. A path is absolute, or starts at /workspace. `~` is the home folder."""
 
     _api: Api
     _path: str
 
     def _file(self, path: str) -> str:
-        if not (inside := workspace_path(path)):
+        if not (inside := path_in_url(path)):
             raise ValueError(f"{path!r} is the workspace itself")
         return f"{self._path}/files/{inside}"
 
     def write(self, path: str, data: bytes | str, *, executable: bool = False) -> None:
+        """Writes as `cat >path` does, but whole or not at all."""
         self._api.call("PUT", self._file(path), content=as_bytes(data), params={"executable": executable})
 
     def read(self, path: str, *, max_bytes: int | None = IN_MEMORY) -> bytes:
@@ -48,7 +50,7 @@ class Files:
         return (self.read(path)).decode(errors="replace")
 
     def ls(self, path: str = "") -> list[FileInfo]:
-        target = f"{self._path}/files/{workspace_path(path)}".rstrip("/") + "/"
+        target = f"{self._path}/files/{path_in_url(path)}".rstrip("/") + "/"
         return [FileInfo.from_json(item) for item in self._api.items(target, {})]
 
     def remove(self, path: str) -> None:
@@ -61,41 +63,42 @@ class Files:
         them. `include` passes those that it matches, and `exclude` leaves more out.
         """
         local, name = local_path(source), path or ""
-        if path is None or path.endswith("/"):
-            name += Path(os.path.abspath(local)).name
-        workspace_path(name)
-        name = (name + "/").removeprefix("/workspace/").rstrip("/") or "."
+        name = sandbox_path(name)
+        if path is None or path.endswith("/") or (name == HOME and not local.is_dir()):
+            name = posixpath.join(name, Path(os.path.abspath(local)).name)
+        root = "%2F" * name.startswith("/")
         with tempfile.TemporaryFile() as tar:
             if skipped := offload(_uploads.pack, local, name, tar, exclude, include):
                 warnings.warn(SkippedFilesWarning(skipped), stacklevel=2)
-            self._api.call("PUT", f"{self._path}/archive/", content=tar)
+            self._api.call("PUT", f"{self._path}/archive/{root}", content=tar, params={"follow": True})
 
     def download(self, path: str, folder: LocalPath) -> list[Path]:
         """Copies a file or folder into a local folder, under its own name. Returns the files written.
 
-        A `SkippedFilesWarning` names the links and special files, which stay behind. If anything else cannot be copied,
-        the rest is, and then `IncompleteCopy` is raised.
+        A `SkippedFilesWarning` names the special files and the links that lead out of the folder, which stay behind. If
+        anything else cannot be copied, the rest is, and then `IncompleteCopy` is raised.
         """
-        return (self._unpack(f"{self._path}/archive/{workspace_path(path)}", local_path(folder))).result()
+        target = f"{self._path}/archive/{path_in_url(path)}?all=true&follow=true"
+        return (self._unpack(target, local_path(folder), posixpath.basename(sandbox_path(path)))).result()
 
     def artifacts(self, *, max_bytes: int | None = IN_MEMORY) -> dict[str, bytes]:
         """The files in /workspace/out, by their paths there. It warns and raises as `download` does."""
-        with self._archive(f"{self._path}/artifacts", max_bytes) as tar:
+        with self._archive(f"{self._path}/artifacts?all=true", max_bytes) as tar:
             return (offload(_downloads.read, tar)).result()
 
     def save_artifacts(self, folder: LocalPath) -> list[Path]:
         """Copies what is in /workspace/out into a local folder. It warns and raises as `download` does."""
-        return (self._unpack(f"{self._path}/artifacts", local_path(folder))).result()
+        return (self._unpack(f"{self._path}/artifacts?all=true", local_path(folder), "")).result()
 
-    def _unpack(self, target: str, folder: Path) -> _downloads.Copy[list[Path]]:
+    def _unpack(self, target: str, folder: Path, top: str) -> _downloads.Copy[list[Path]]:
         with self._archive(target, None) as tar:
-            return offload(_downloads.unpack, tar, folder)
+            return offload(_downloads.unpack, tar, folder, top)
 
     @contextmanager
     def _archive(self, target: str, max_bytes: int | None) -> Generator[IO[bytes], None, None]:
         try:
             with tempfile.TemporaryFile() as tar:
-                self._api.save(f"{target}?all=true", tar, max_bytes, _downloads.is_whole)
+                self._api.save(target, tar, max_bytes, _downloads.is_whole)
                 yield tar
         except OSError as error:
             raise IncompleteCopy({".": str(error)}, [], retryable=True) from error

@@ -117,7 +117,9 @@ class Activities:
             out, err = done.stdout, done.stderr
             cut = done.truncated or max(len(out), len(err)) > MAX_OUTPUT
             out, err = out[-MAX_OUTPUT:], err[-MAX_OUTPUT:]
-            return Executed(done.exit_code, out, err, done.timed_out, cut, done.limits_reached, done.unfinished)
+            return Executed(
+                done.exit_code, out, err, done.timed_out, cut, done.limits_reached, done.unfinished, done.refused
+            )
 
     @activity.defn(name="sandmoat.end")
     async def end(self, run: str) -> None:

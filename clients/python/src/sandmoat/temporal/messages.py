@@ -52,6 +52,7 @@ class Executed:
     truncated: bool
     limits_reached: list[str] = field(default_factory=list)
     unfinished: bool = False
+    refused: list[str] = field(default_factory=list)
 
 
 @dataclass
