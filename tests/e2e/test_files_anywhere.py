@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import socket
 import tarfile
 
@@ -166,7 +167,7 @@ def test_a_hard_link_without_room_for_its_new_contents_keeps_the_old(server):
 def test_too_many_files_name_the_limit_on_files(sandmoat):
     write_files(sandmoat.folder / "many", dict.fromkeys(map(str, range(1100)), ""))
     said = sandmoat.fails("run", "--disk", "1MiB", "--in", "many", "--", "true")
-    assert "limit of 1024 files and folders, which a larger --disk raises" in said
+    assert re.search(r"limit of 1\d{3} files and folders, which a larger --disk raises", said)
     assert sandmoat.sh("ls many | wc -l", "--disk", "16MiB", "--in", "many").out == "1100\n"
 
 

@@ -108,6 +108,11 @@ def test_exec_streams_a_large_input(server, run, form):
     assert execute("head -c 5", stdin=data).stdout_bytes == data[:5]
     assert execute("sleep 600", stdin=data, timeout=0.2).timed_out
 
+    execute("cat >>once", stdin=io.BytesIO(b"1"), idempotency_key="once")
+    with pytest.raises(ApiError, match="not_found"):
+        execute("cat >>once", stdin=io.BytesIO(b"1"), idempotency_key="once")
+    assert run.read("once") == b"1"
+
     class Failing(io.BytesIO):
         def read(self, size):
             raise OSError("the disk failed")
