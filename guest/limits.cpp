@@ -1,6 +1,7 @@
 #include "guest/limits.hpp"
 
-#include <sys/statvfs.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 
 #include <algorithm>
 
@@ -29,12 +30,14 @@ void LimitWatch::command_started() {
 }
 
 void LimitWatch::look_at_disk() {
-  struct statvfs volume{};
-  if (::fstatvfs(volume_, &volume) < 0) return;
-  const bool full = volume.f_bavail == 0 || (volume.f_files > 0 && volume.f_favail == 0);
+  struct statfs volume{};
+  if (::fstatfs(volume_, &volume) < 0) return;
+  const std::uint64_t free_bytes = volume.f_bavail * static_cast<std::uint64_t>(volume.f_frsize);
+  // On a disk, the kernel takes room for up to 2 MiB of a write at once, and fails if less than that is left.
+  const std::uint64_t least_usable = volume.f_type == TMPFS_MAGIC ? 1 : 2 * MiB;
+  const bool full = free_bytes < least_usable || (volume.f_files > 0 && volume.f_ffree == 0);
   if (full && !full_) ++counts_.disk_fills;
   full_ = full;
-  const std::uint64_t free_bytes = volume.f_bavail * volume.f_frsize;
   if (std::exchange(free_bytes_, free_bytes) != free_bytes) last_activity_ = std::chrono::steady_clock::now();
 }
 

@@ -241,7 +241,8 @@ void Cgroup::resize(const Resources& from, const Resources& to) const {
   try {
     // v2 would kill processes to fit the new limit, where v1 refuses it.
     const std::string used = paths_.memory + (paths_.unified ? "/memory.current" : "/memory.usage_in_bytes");
-    const std::int64_t cache = counter(paths_.memory + "/memory.stat", "inactive_file");
+    const std::string statistics = paths_.memory + "/memory.stat";
+    const std::int64_t cache = counter(statistics, "inactive_file") + counter(statistics, "active_file");
     if (number(contents(used)) - cache > to.memory + memory_headroom(sidecar_)) {
       throw Error(code::conflict, "the run is using more memory than the new limit");
     }

@@ -24,7 +24,7 @@ std::string error_output(const Fd& errors) {
 
 }  // namespace
 
-Holder::Descriptors Holder::stage(const Plan& plan, const std::stop_token& cancel) {
+Holder::Descriptors Holder::stage(const Plan& plan, Fd volume, const std::stop_token& cancel) {
   // The holder opens these by itself. Asking for them here has the host check them, if this plugin is pinned.
   for (const char* name : {"sandmoat-guest", "seccomp-arguments.bpf", "seccomp-calls.bpf"}) {
     static_cast<void>(host_.part(name));
@@ -40,6 +40,9 @@ Holder::Descriptors Holder::stage(const Plan& plan, const std::stop_token& cance
     std::tie(control_, theirs[1]) = socket_pair(SOCK_SEQPACKET);
     std::tie(host_socket_, theirs[2]) = socket_pair(SOCK_SEQPACKET);
     std::tie(sidecar_host_socket_, theirs[3]) = socket_pair(SOCK_SEQPACKET);
+    if (const int failure = volume ? send_with_fd(control_.get(), "volume", volume.get()) : 0; failure != 0) {
+      throw file_error("cannot pass on the run's disk", failure);
+    }
     launcher = spawn(command, {theirs[0].get(), theirs[0].get(), theirs[1].get(), theirs[2].get(), theirs[3].get()});
   }
   const int launch_status = await_exit(P_PID, launcher);

@@ -19,8 +19,8 @@ class Holder : public Interface {
   using Descriptors = std::map<std::string, Fd>;
 
   /// Makes the namespaces and mounts, and returns the listeners and the sidecar's files, by name.
-  /// This and `start` throw with what the holder or bubblewrap said.
-  Descriptors stage(const Plan& plan, const std::stop_token& cancel);
+  /// `volume` is the mount of an `ext4` one. This and `start` throw with what the holder or bubblewrap said.
+  Descriptors stage(const Plan& plan, Fd volume, const std::stop_token& cancel);
   /// Starts the containers, and returns when the guests are ready.
   void start(const std::stop_token& cancel);
   /// Kills the sandbox if it lives, waits until it is gone, and returns the holder's status as a shell would.

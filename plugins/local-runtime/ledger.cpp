@@ -18,10 +18,14 @@ Ledger::Ledger(const std::string& state_dir) : folder_(state_dir + "/sandboxes")
   locks_.reset(checked(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600), path));
 }
 
-std::string Ledger::path_of(const std::string& name) const {
+void Ledger::require_name(const std::string& name) {
   if (name.empty() || name.find_first_of("/.") != std::string::npos) {
     throw Error(code::invalid, "'" + name + "' is not the name of a sandbox");
   }
+}
+
+std::string Ledger::path_of(const std::string& name) const {
+  require_name(name);
   return folder_ + "/" + name;
 }
 

@@ -12,7 +12,7 @@ namespace sandmoat::local {
 
 /// What the hosts on one state folder know of each other's sandboxes.
 ///
-/// When a server dies, only the cgroups of its sandboxes remain. So each sandbox has a file that lists its cgroups, and
+/// When a server dies, the cgroups of its sandboxes remain. So each sandbox has a file that lists its cgroups, and
 /// is written before they are made. An address is reserved by locking one byte of a shared file, and the kernel drops
 /// that lock if the server dies.
 class Ledger {
@@ -28,6 +28,8 @@ class Ledger {
   std::string take_address();
   void return_address(const std::string& address);
 
+  /// Throws unless `name` can be part of a path.
+  static void require_name(const std::string& name);
   static std::string cgroup_name(const std::string& sandbox) { return "sandmoat-" + sandbox; }
 
  private:

@@ -5,11 +5,6 @@
 #include "text.hpp"
 
 namespace sandmoat::local {
-namespace {
-
-std::string in_mebibytes(std::int64_t bytes) { return std::to_string(bytes / MiB) + "MiB"; }
-
-}  // namespace
 
 std::int64_t MemoryBudget::shared() const { return std::max<std::int64_t>(total - reserved, 0) / MiB * MiB; }
 

@@ -4,6 +4,7 @@
 
 #include <sandmoat/runtime.hpp>
 
+#include "disk_volumes.hpp"
 #include "holder.hpp"
 #include "images.hpp"
 #include "ledger.hpp"
@@ -11,6 +12,7 @@
 #include "machine_etc.hpp"
 #include "text.hpp"
 #include "tokens.hpp"
+#include "volume_guard.hpp"
 #include "watcher.hpp"
 
 namespace sandmoat::local {
@@ -29,6 +31,8 @@ struct Live {
   Resources resources;
   std::unique_ptr<Cgroup> cgroup;      // Null under `no-cgroup`.
   std::shared_ptr<const EtcCopy> etc;  // Null with an image.
+  bool volume_in_memory = true;
+  std::unique_ptr<VolumeGuard> guard;  // Null unless its volume is a folder.
   Holder holder;
   Fd token_file;
   std::vector<Watcher::Watch> watches;
@@ -75,6 +79,7 @@ class LocalRuntime : public Runtime {
         capacity_(settings_),
         deadlines_([this](const std::string& name) { return find(name); }),
         tokens_(host),
+        volumes_(host.state_dir()),
         etc_(host.state_dir()),
         images_(host.state_dir(),
                 settings_.get<std::vector<std::string>>("insecure_registries").value_or(std::vector<std::string>())) {}
@@ -89,11 +94,6 @@ class LocalRuntime : public Runtime {
     Resources settled = wanted;
     settled.disk = wanted.disk.value_or(wanted.memory / 2);
     settled.pids = wanted.pids.value_or(default_pids);
-    if (settled.disk > settled.memory) {
-      throw Error(code::unsupported,
-                  "`disk` cannot exceed `memory`, because a local sandbox's volumes live in memory. The disk is " +
-                      std::to_string(settled.disk.value_or(0) / MiB) + "MiB, and is set only when the run is made");
-    }
     return settled;
   }
 
@@ -116,6 +116,7 @@ class LocalRuntime : public Runtime {
     const bool sidecar = spec.sidecar.has_value();
     const auto live = std::make_shared<Live>(host_);
     live->resources = settle(spec.resources);
+    live->volume_in_memory = live->resources.disk <= live->resources.memory;
     if (spec.image.empty()) live->etc = etc_.current();
     if (machine.cgroup) {
       live->cgroup = std::make_unique<Cgroup>(machine.cgroup->of_sandbox(Ledger::cgroup_name(spec.name)), sidecar);
@@ -135,7 +136,7 @@ class LocalRuntime : public Runtime {
     live->sandbox = sandbox;
     Holder::Descriptors handed;
     try {
-      handed = live->holder.stage(plan(machine, *live, spec, image), stop);
+      handed = stage(*live, plan(machine, *live, spec, image), stop);
     } catch (const std::exception&) {
       ledger_->return_address(sandbox.address);
       throw;
@@ -162,6 +163,12 @@ class LocalRuntime : public Runtime {
     live->watches.push_back(watcher_.once(live->holder.pidfd(), [this, name = spec.name] {
       if (const auto dead = find(name)) listener_->lost(explain(*dead));
     }));
+    if (live->guard) {
+      // Nothing else would limit the sandbox's disk.
+      live->watches.push_back(watcher_.once(live->guard->pidfd(), [this, name = spec.name] {
+        if (const auto unguarded = find(name)) unguarded->holder.stop();
+      }));
+    }
     return sandbox;
   }
 
@@ -193,6 +200,10 @@ class LocalRuntime : public Runtime {
     if (!live->cgroup) throw Error(code::unsupported, "CPU and memory cannot be changed under `no-cgroup`");
     inspected_machine().memory.require(resources.memory);
     const std::scoped_lock guard(live->mutex);
+    if (const std::int64_t disk = live->resources.disk.value_or(0); live->volume_in_memory && resources.memory < disk) {
+      throw Error(code::unsupported, "`memory` cannot go below the run's `disk` of " + in_mebibytes(disk) +
+                                         ", because its files are in memory. That is set when a run is made");
+    }
     live->cgroup->resize(live->resources, settle(resources));
     live->resources = resources;
   }
@@ -212,7 +223,9 @@ class LocalRuntime : public Runtime {
       tokens_.withdraw(name);
       entry.mapped()->holder.stop();
       ledger_->return_address(entry.mapped()->sandbox.address);
+      if (entry.mapped()->guard) entry.mapped()->guard->finish();
     }
+    remove_leftover_folder(name);
     ledger_->clear(name);
   }
 
@@ -226,7 +239,11 @@ class LocalRuntime : public Runtime {
     return live->holder.connect(container);
   }
 
-  std::vector<Finding> diagnose() override { return inspected_machine().diagnose(); }
+  std::vector<Finding> diagnose() override {
+    std::vector<Finding> findings = inspected_machine().diagnose();
+    findings.push_back(volumes_.diagnose());
+    return findings;
+  }
 
  private:
   // Inspected on first use, because that may ask systemd for a scope, and a command such as `ls` needs none.
@@ -244,17 +261,28 @@ class LocalRuntime : public Runtime {
         }));
   }
 
-  [[nodiscard]] Plan plan(const Machine& machine, const Live& live, const SandboxSpec& spec, const Image& image) const {
-    const std::int64_t disk = live.resources.disk.value_or(0);
-    Plan plan{.name = live.sandbox.name,
-              .address = live.sandbox.address,
-              .helper_dir = host_.helper_dir(),
-              .image = image.root,
+  // The part of a plan that is the same for every sandbox.
+  [[nodiscard]] Plan machine_plan(const Machine& machine) const {
+    Plan plan{.helper_dir = host_.helper_dir(),
               .bubblewrap = machine.bubblewrap,
-              .disk = disk,
-              .inodes = std::max(disk / bytes_per_inode, least_inodes),
               .newuidmap = machine.newuidmap,
               .newgidmap = machine.newgidmap};
+    if (machine.ids) {
+      plan.own_ids = true;
+      plan.first_uid = machine.ids->uid;
+      plan.first_gid = machine.ids->gid;
+    }
+    return plan;
+  }
+
+  [[nodiscard]] Plan plan(const Machine& machine, const Live& live, const SandboxSpec& spec, const Image& image) const {
+    Plan plan = machine_plan(machine);
+    plan.name = live.sandbox.name;
+    plan.address = live.sandbox.address;
+    plan.image = image.root;
+    plan.disk = live.resources.disk.value_or(0);
+    plan.inodes = std::max(plan.disk / bytes_per_inode, least_inodes);
+    plan.shared_memory = live.resources.memory / 2;
     plan.files = spec.files;
     if (live.etc) {
       plan.etc = live.etc->path;
@@ -262,11 +290,6 @@ class LocalRuntime : public Runtime {
     }
     if (spec.sidecar)
       plan.sidecar = spec.sidecar->bootstrap.empty() ? SidecarStart::beside_agent : SidecarStart::before_agent;
-    if (machine.ids) {
-      plan.own_ids = true;
-      plan.first_uid = machine.ids->uid;
-      plan.first_gid = machine.ids->gid;
-    }
     if (live.cgroup) {
       plan.cgroup_version = live.cgroup->paths().unified ? 2 : 1;
       plan.cgroups = live.cgroup->paths().distinct();
@@ -279,8 +302,32 @@ class LocalRuntime : public Runtime {
     return plan;
   }
 
+  Holder::Descriptors stage(Live& live, Plan plan, const std::stop_token& stop) const {
+    Fd volume = live.volume_in_memory ? Fd() : volumes_.make(plan);
+    if (plan.volume == VolumeKind::folder) live.guard = std::make_unique<VolumeGuard>(host_, plan);
+    Holder::Descriptors handed = live.holder.stage(plan, std::move(volume), stop);
+    if (live.guard) live.guard->watch(live.holder.pidfd());
+    return handed;
+  }
+
+  // A volume's folder is left if its guard died too, as in a power cut. Only another guard can remove its files.
+  void remove_leftover_folder(const std::string& name) {
+    Ledger::require_name(name);
+    const std::string folder = volumes_.folder_of(name);
+    const auto is_there = [&] { return ::access(folder.c_str(), F_OK) == 0; };
+    if (!is_there()) return;
+    Plan plan = machine_plan(inspected_machine());
+    plan.volume_folder = folder;
+    VolumeGuard guard(host_, plan);
+    guard.finish();
+    if (is_there()) throw Error(code::unavailable, "the volume " + folder + " is left: " + guard.report());
+  }
+
   static Loss explain(Live& live) {
     const int status = live.holder.stop();
+    if (const std::string cause = live.guard ? live.guard->report() : ""; !cause.empty()) {
+      return {live.sandbox.name, "evicted", cause};
+    }
     const auto reached =
         status == 128 + SIGKILL && live.cgroup ? live.cgroup->usage().limits_reached : std::vector<std::string>();
     if (contains(reached, machine_memory)) {
@@ -310,6 +357,7 @@ class LocalRuntime : public Runtime {
   std::unique_ptr<const Machine> machine_;
   std::unique_ptr<Ledger> ledger_;
   Tokens tokens_;
+  DiskVolumes volumes_;
   MachineEtc etc_;
   Images images_;
   Watcher watcher_;

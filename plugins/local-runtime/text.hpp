@@ -37,6 +37,8 @@ inline std::int64_t number(std::string_view text) {
   return value;
 }
 
+inline std::string in_mebibytes(std::int64_t bytes) { return std::to_string(bytes / MiB) + "MiB"; }
+
 /// Empty if the file cannot be read.
 inline std::string contents(const std::string& path) { return read_file(path, 16 * MiB).value_or(""); }
 

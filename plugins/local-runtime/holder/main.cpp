@@ -1,6 +1,7 @@
 // sandmoat-holder makes a sandbox's outer namespaces and stays in them as PID 1. When it exits, as it does once the
 // host's socket closes, the kernel kills everything in the sandbox. So nothing outlives a host, however that dies.
 // It also keeps the run's deadline, for the case that the host is suspended then.
+// The same program guards a volume on disk, since AppArmor may let only this path make a user namespace.
 
 #include <arpa/inet.h>
 #include <grp.h>
@@ -22,6 +23,7 @@
 
 #include "../text.hpp"
 #include "deadline.hpp"
+#include "guard.hpp"
 #include "stage.hpp"
 
 namespace sandmoat::local {
@@ -231,8 +233,15 @@ int hold(const Plan& plan, const Fd& mapped) {
   return supervise(plan, agent_filters, sidecar_filters, deadline);
 }
 
+int guard(const Plan& plan, const Fd& mapped) {
+  if (char byte = 0; ::read(mapped.get(), &byte, 1) != 1) return no_namespaces;
+  guard_volume(plan);
+  return 0;
+}
+
 int launch(const Plan& plan) {
   for (const int fd : {control_fd, host_socket_fd, sidecar_host_socket_fd}) {
+    if (plan.is_guard && fd != control_fd) continue;
     checked(::fcntl(fd, F_SETFD, FD_CLOEXEC), "the host's socket");
   }
   ::umask(022);
@@ -242,10 +251,11 @@ int launch(const Plan& plan) {
   int pidfd = -1;
   clone_args options{};
   // CLONE_PARENT makes the holder the host's own child, so this process can leave.
-  options.flags = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_PIDFD | CLONE_PARENT;
+  options.flags = CLONE_NEWUSER | CLONE_PIDFD | CLONE_PARENT;
+  if (!plan.is_guard) options.flags |= CLONE_NEWNS | CLONE_NEWPID;
   options.pidfd = reinterpret_cast<std::uintptr_t>(&pidfd);
   Fd cgroup;
-  if (plan.cgroup_version == 2) {
+  if (plan.cgroup_version == 2 && !plan.is_guard) {
     cgroup.reset(checked(::open(plan.cgroups.at(0).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), plan.cgroups.at(0)));
     options.flags |= CLONE_INTO_CGROUP;
     options.cgroup = static_cast<std::uint64_t>(cgroup.get());
@@ -264,7 +274,7 @@ int launch(const Plan& plan) {
   }
   announce.reset();
   cgroup.reset();
-  return hold(plan, mapped);
+  return plan.is_guard ? guard(plan, mapped) : hold(plan, mapped);
 }
 
 }  // namespace

@@ -17,6 +17,10 @@ void for_each_value(auto& plan, const auto& visit) {
   visit("bubblewrap", plan.bubblewrap);
   visit("disk", plan.disk);
   visit("inodes", plan.inodes);
+  visit("volume", plan.volume);
+  visit("volume_folder", plan.volume_folder);
+  visit("is_guard", plan.is_guard);
+  visit("shared_memory", plan.shared_memory);
   visit("sidecar", plan.sidecar);
   visit("own_ids", plan.own_ids);
   visit("first_uid", plan.first_uid);

@@ -44,6 +44,13 @@ enum class SidecarStart : std::uint8_t {
   before_agent,  ///< The agent's container starts only once the sidecar has been attested.
 };
 
+/// Where all that a sandbox may write is kept.
+enum class VolumeKind : std::uint8_t {
+  memory,
+  ext4,    ///< The host sends its mount to `control_fd` first of all.
+  folder,  ///< `Plan::volume_folder`, which a guard measures.
+};
+
 /// The sandbox that the holder is to make. It gets this as arguments of the form NAME=VALUE.
 struct Plan {
   std::string name;
@@ -56,6 +63,10 @@ struct Plan {
   std::string bubblewrap;
   std::int64_t disk = 0;
   std::int64_t inodes = 0;
+  VolumeKind volume = VolumeKind::memory;
+  std::string volume_folder;
+  bool is_guard = false;           ///< The process is not to make the sandbox, but to guard `volume_folder`.
+  std::int64_t shared_memory = 0;  ///< The size of /dev/shm, unless that is part of a volume in memory.
   SidecarStart sidecar = SidecarStart::never;
 
   bool own_ids = false;  ///< Otherwise the sandbox shares the caller's uid and gid, and the next four are unused.

@@ -145,6 +145,13 @@ void add_mount_points() {
 void add_devices() {
   for (const char* device : devices) bind_mount(device, inside(device));
   mount_new("devpts", inside("/dev/pts"), MS_NOEXEC, "newinstance,ptmxmode=0666,mode=620,max=64");
+}
+
+void add_shared_memory(const Plan& plan) {
+  if (plan.volume != VolumeKind::memory) {
+    mount_new("tmpfs", inside("/dev/shm"), MS_NODEV, "mode=1777,size=" + std::to_string(plan.shared_memory));
+    return;
+  }
   const std::string shared_memory = std::string(volume_folder) + "/shm";
   make_agents_folder(shared_memory);
   bind_mount(shared_memory, inside("/dev/shm"));
@@ -185,6 +192,8 @@ Sources open_sources(const Plan& plan) {
     if (name == first_name_of(plan.shown_cgroups, path)) sources.sys.emplace_back(cgroup_path(name), copy_mounts(path));
   }
   for (const auto& [name, path] : plan.covered_cgroups) sources.sys.emplace_back(cgroup_path(name), copy_mounts(path));
+  if (plan.volume == VolumeKind::ext4) sources.volume = receive_with_fd(control_fd).fd;
+  if (plan.volume == VolumeKind::folder) sources.volume = copy_mounts(plan.volume_folder);
   if (plan.image.empty()) {
     sources.etc = copy_mounts(plan.etc);
   } else {
@@ -199,7 +208,11 @@ void build_stage(const Plan& plan, const Sources& sources) {
   make_file(empty_file);
   fs::create_directory(empty_folder);
   fs::create_directory(volume_folder);
-  mount_new("tmpfs", volume_folder, MS_NODEV, "mode=711");
+  if (plan.volume == VolumeKind::memory) {
+    mount_new("tmpfs", volume_folder, MS_NODEV, "mode=711");
+  } else {
+    attach(sources.volume, volume_folder);
+  }
   fs::create_directory(container_root);
   bind_mount(container_root, container_root);
 
@@ -218,7 +231,8 @@ void build_stage(const Plan& plan, const Sources& sources) {
 
   for (const std::string& mount : writable) allow_writes(mount);
   add_devices();
-  limit_volume(plan);
+  add_shared_memory(plan);
+  if (plan.volume == VolumeKind::memory) limit_volume(plan);
 }
 
 std::vector<Fd> build_sidecar_stage() {

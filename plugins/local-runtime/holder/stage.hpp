@@ -18,6 +18,7 @@ struct Sources {
   Mounts sys;    ///< By their paths in the container.
   Fd image;      ///< Either this or `etc`.
   Fd etc;
+  Fd volume;  ///< Empty for one in memory.
 };
 
 /// The guest comes from the working folder.
