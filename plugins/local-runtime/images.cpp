@@ -9,8 +9,10 @@
 #include <nlohmann/json.hpp>
 
 #include <sandmoat/digest.hpp>
+#include <sandmoat/random.hpp>
 #include <sandmoat/scope_guard.hpp>
 
+#include "image_survey.hpp"
 #include "spawn.hpp"
 #include "text.hpp"
 
@@ -82,7 +84,10 @@ Image Images::get(const std::string& name, const Progress& progress, const std::
   if (name.starts_with('/')) {
     struct stat status{};
     if (::stat(name.c_str(), &status) < 0) throw bad_image(name, "cannot be read: " + errno_text(errno));
-    if (S_ISDIR(status.st_mode) && ::stat((name + "/index.json").c_str(), &status) < 0) return {name};
+    if (S_ISDIR(status.st_mode) && ::stat((name + "/index.json").c_str(), &status) < 0) {
+      const std::string list = folder_ + "/" + sha256_hex(name + version_of(status)).substr(0, 32) + ".open-parts";
+      return surveyed({.root = name, .open_parts = list}, stop);
+    }
     if (!S_ISREG(status.st_mode)) throw bad_image(name, "is neither a folder nor an archive");
     for (const auto number : {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec}) {
       identity += " " + std::to_string(number);
@@ -101,7 +106,19 @@ Image Images::get(const std::string& name, const Progress& progress, const std::
     }
     if (!is_there()) unpack(name, place, progress, stop);
   }
-  return {place + "/rootfs", environment_in(name, place)};
+  return surveyed({place + "/rootfs", environment_in(name, place), place + "/open-parts"}, stop);
+}
+
+// Writes the image's list of open parts, unless that is there. Hosts that do so at once write the same.
+Image Images::surveyed(Image image, const std::stop_token& stop) const {
+  if (::access(image.open_parts.c_str(), F_OK) == 0) return image;
+  const std::string list = list_open_parts(image.root, stop);
+  if (::mkdir(folder_.c_str(), 0700) < 0 && errno != EEXIST) checked(-1, folder_);
+  const std::string draft = image.open_parts + random_name(".");
+  const ScopeGuard clean_up([&] { ::unlink(draft.c_str()); });
+  checked(::fsync(make_file(draft, list, 0600).get()), draft);
+  checked(::rename(draft.c_str(), image.open_parts.c_str()), image.open_parts);
+  return image;
 }
 
 void Images::unpack(const std::string& name, const std::string& into, const Progress& progress,

@@ -12,6 +12,7 @@ namespace sandmoat::local {
 struct Image {
   std::string root;  ///< A folder.
   Environment env;
+  std::string open_parts;  ///< The file that lists what all users may write in it.
 };
 
 /// The images in the state folder. Hosts that share it unpack each one once between them.
@@ -26,6 +27,7 @@ class Images {
   [[nodiscard]] Image get(const std::string& name, const Progress& progress, const std::stop_token& stop) const;
 
  private:
+  [[nodiscard]] Image surveyed(Image image, const std::stop_token& stop) const;
   void unpack(const std::string& name, const std::string& into, const Progress& progress,
               const std::stop_token& stop) const;
 

@@ -44,11 +44,6 @@ struct EtcSources {
   std::string fingerprint;  ///< It changes whenever the copy has to.
 };
 
-std::string version_of(const struct stat& file) {
-  return " " + std::to_string(file.st_ino) + " " + std::to_string(file.st_ctim.tv_sec) + "." +
-         std::to_string(file.st_ctim.tv_nsec) + "\n";
-}
-
 EtcSources find_sources() {
   std::vector<std::string> names(always_shared.begin(), always_shared.end());
   for (const auto& entry : fs::directory_iterator("/etc")) {

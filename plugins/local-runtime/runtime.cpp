@@ -280,6 +280,7 @@ class LocalRuntime : public Runtime {
     plan.name = live.sandbox.name;
     plan.address = live.sandbox.address;
     plan.image = image.root;
+    plan.open_parts = image.open_parts;
     plan.disk = live.resources.disk.value_or(0);
     plan.inodes = std::max(plan.disk / bytes_per_inode, least_inodes);
     plan.shared_memory = live.resources.memory / 2;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <sys/file.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <charconv>
@@ -65,9 +66,16 @@ inline void must_write(const std::string& path, const std::string& text) {
   }
 }
 
-inline void make_file(const std::string& path, std::string_view text = {}, mode_t mode = 0644) {
-  const Fd file(checked(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode), path));
+inline Fd make_file(const std::string& path, std::string_view text = {}, mode_t mode = 0644) {
+  Fd file(checked(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode), path));
   if (const int failure = write_all(file.get(), text); failure != 0) throw file_error(path, failure);
+  return file;
+}
+
+/// A text that differs whenever the file has been changed or replaced.
+inline std::string version_of(const struct stat& file) {
+  return " " + std::to_string(file.st_ino) + " " + std::to_string(file.st_ctim.tv_sec) + "." +
+         std::to_string(file.st_ctim.tv_nsec) + "\n";
 }
 
 /// Opens a folder and applies flock's `operation` to it. Empty if that has LOCK_NB and another has the lock.

@@ -13,6 +13,7 @@ void for_each_value(auto& plan, const auto& visit) {
   visit("address", plan.address);
   visit("helper_dir", plan.helper_dir);
   visit("image", plan.image);
+  visit("open_parts", plan.open_parts);
   visit("etc", plan.etc);
   visit("bubblewrap", plan.bubblewrap);
   visit("disk", plan.disk);

@@ -57,6 +57,7 @@ struct Plan {
   std::string address;
   std::string helper_dir;
   std::string image;                     ///< A root folder. Empty for the machine's system folders.
+  std::string open_parts;                ///< The file that lists the image's open parts.
   std::string etc;                       ///< Without an image: the folder to show as /etc.
   std::vector<std::string> etc_folders;  ///< The machine's folders to mount in that.
   Files files;

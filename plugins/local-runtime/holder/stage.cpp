@@ -13,6 +13,7 @@
 #include "etc_files.hpp"
 #include "image.hpp"
 #include "mounts.hpp"
+#include "open_parts.hpp"
 
 // The holder puts the container's root together itself, and bubblewrap takes it whole. That is several times faster
 // than a bubblewrap option for each mount, and the kernel locks the flags of mounts that a user namespace inherits.
@@ -198,6 +199,7 @@ Sources open_sources(const Plan& plan) {
     sources.etc = copy_mounts(plan.etc);
   } else {
     sources.image = copy_mounts(plan.image);
+    sources.open_parts = contents(plan.open_parts);
   }
   return sources;
 }
@@ -216,13 +218,14 @@ void build_stage(const Plan& plan, const Sources& sources) {
   fs::create_directory(container_root);
   bind_mount(container_root, container_root);
 
-  const std::vector<std::string> writable = add_writable_folders(plan);
+  std::vector<std::string> writable = add_writable_folders(plan);
   add_mount_points();
   add_files(sources.files);
   add_sys(plan, sources.sys);
   add_etc(plan, sources.etc);
   if (sources.image) {
     add_image(sources.image);
+    for (std::string& mount : add_open_parts(sources.open_parts)) writable.push_back(std::move(mount));
   } else {
     add_system_folders();
   }

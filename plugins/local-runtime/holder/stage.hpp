@@ -11,14 +11,15 @@ namespace sandmoat::local {
 
 using Mounts = std::vector<std::pair<std::string, Fd>>;
 
-/// What a container is made from that the holder cannot reach once it has changed its user and mounted the stage. Each
-/// is a detached mount.
+/// What a container is made from that the holder cannot reach once it has changed its user and mounted the stage. The
+/// descriptors are detached mounts.
 struct Sources {
   Mounts files;  ///< The guest and the plan's files, by name.
   Mounts sys;    ///< By their paths in the container.
   Fd image;      ///< Either this or `etc`.
   Fd etc;
-  Fd volume;  ///< Empty for one in memory.
+  Fd volume;               ///< Empty for one in memory.
+  std::string open_parts;  ///< The text of that list.
 };
 
 /// The guest comes from the working folder.
