@@ -10,7 +10,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from support import BUILD, eventually, make_tar
+from support import BUILD, MiB, eventually, make_tar
 
 REGISTRY = BUILD / "docker-registry/usr/bin/docker-registry"
 TOOLS = ["sh", "cat", "ls", "id", "touch", "grep", "env"]
@@ -155,6 +155,53 @@ def test_an_image_keeps_its_var_its_folders_in_run_and_its_login_scripts(sandmoa
     assert sandmoat.sh(script, "--image", make_layout(sandmoat.folder / "image", layer)).out == (
         "kept\n/home/agent/.local/bin:/.sandmoat/bin:/bin:/opt:/tool\n"
     )
+
+
+def open_image(sandmoat):
+    open_folder, open_file = FOLDER | {"mode": 0o777}, {"mode": 0o666}
+    layer = make_tar(
+        *((name, FOLDER) for name in ("etc", "var", "var/log", "srv")),
+        *((name, open_folder) for name in ("go", "go/bin", "srv/a,b:c", "srv/a,b:c/deep")),
+        ("srv/a,b:c/closed", FOLDER),
+        ("srv/a,b:c/closed/inner", open_folder),
+        ("srv/a,b:c/settings", b"old\n", open_file),
+        ("srv/a,b:c/fixed", b"fixed\n"),
+        ("srv/a,b:c/large", bytes(MiB), open_file),
+        ("srv/a,b:c/link", link("/etc")),
+        ("var/log/app", b"old\n", open_file),
+        ("etc/passwd", b"", open_file),
+    )
+    return make_layout(sandmoat.folder / "image", layer)
+
+
+def test_what_an_image_lets_all_write_is_writable_and_dies_with_the_run(sandmoat):
+    image = open_image(sandmoat)
+    script = """set -e; cd /srv/a*; ls /go/bin deep; busybox mkdir /go/pkg; touch /go/bin/tool deep/x closed/inner/x
+        echo new >>settings; echo new >>/var/log/app; cat settings /var/log/app fixed; busybox rm large
+        for path in fixed closed/x /srv/x /var/log/x /etc/passwd; do touch $path 2>&- && echo $path; done; id -un"""
+    for _ in range(2):
+        assert sandmoat.sh(script, "--image", image).out == "/go/bin:\n\ndeep:\nold\nnew\nold\nnew\nfixed\nagent\n"
+
+
+def test_an_images_writable_folders_count_toward_the_disk(sandmoat):
+    script = "for f in /workspace /go /srv/a*; do busybox head -c 3000000 /dev/zero >$f/f && echo $f; done"
+    result = sandmoat.sh(script, "--image", open_image(sandmoat), "--disk", "8MiB", status=1)
+    assert result.out.split() == ["/workspace", "/go"] and "--disk" in result.err
+
+
+def test_a_writable_folder_that_has_become_a_link_leads_nowhere_on_the_host(sandmoat):
+    (sandmoat.folder / "base.tar").write_bytes(base_layer())
+    (image := sandmoat.folder / "root").mkdir(mode=0o755)
+    subprocess.run(["tar", "-xf", "../base.tar", "--no-same-permissions"], cwd=image, check=True, umask=0o022)
+    (image / "opt").chmod(0o755)
+    (image / "opt/cache").mkdir()
+    (image / "opt/cache").chmod(0o777)
+    (image / "opt/cache/closed").write_text("")
+    sandmoat.sh("touch /opt/cache/x", "--image", image)
+    (image / "opt/cache/closed").unlink()
+    (image / "opt/cache").rmdir()
+    (image / "opt/cache").symlink_to("/var/tmp")
+    assert sandmoat.sh("ls -A /opt/cache/", "--image", image).out == ""
 
 
 def test_an_archive_that_changes_is_unpacked_again(sandmoat):

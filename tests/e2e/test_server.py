@@ -184,7 +184,7 @@ def test_events_stream_resume_and_end(server, run):
         ({"limits": {"deadline": "49h"}}, 400, "48h"),
         ({"limits": {"pids": 64}}, 422, "`pids` cannot be set on Kubernetes")
         if ON_NODE
-        else ({"limits": {"memory": "1GiB", "disk": "2GiB"}}, 422, "`disk` cannot exceed `memory`"),
+        else ({"limits": {"memory": "1000000GiB"}}, 422, "`memory` can be at most"),
         ({"env": {"A=B": "c"}}, 400, "without '='"),
         ({"env": {"A": "b\0c"}}, 400, "NUL"),
         ({"template": "nope"}, 400, "no template 'nope'"),

@@ -84,6 +84,12 @@ class TestTheDebianPackage:
             kill $!; wait"""
         assert machine.sh(script, user).out == f"{72 * MiB}\n50000 100000\n0::/\n{136 * MiB}\n75000 100000\n0::/\n"
 
+    @pytest.mark.parametrize(("user", "status"), [("root", 1), ("person", 125)])
+    def test_a_volume_on_disk_holds_more_than_the_memory(self, machine, user, status):
+        script = "head -c 100M /dev/zero >a && echo fits && head -c 100M /dev/zero >b && sleep 99"
+        result = machine.sh(f"sandmoat run -n --memory 64MiB --disk 128MiB -- sh -c '{script}'", user, status)
+        assert result.out == "fits\n" and "raise it with --disk" in result.err
+
     @pytest.mark.parametrize("user", ["root", "person"])
     def test_runs_that_together_pass_the_hosts_cgroup_leave_it_its_memory(self, machine, user):
         script = """sandmoat run -n --memory 500MiB -- true || echo "status $?"
