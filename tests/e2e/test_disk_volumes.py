@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support import IS_ROOT, eventually, proc, processes_of, with_mounts
+from test_images import open_image
 
 SMALL = ["--memory", "32MiB", "--disk", "64MiB"]
 NO_LOOP_DEVICES = "[ ! -e /dev/loop-control ] || mount --bind /dev/null /dev/loop-control"
@@ -150,6 +151,20 @@ def test_a_run_is_ended_before_the_machines_disk_is_full(disk):
     # A file that has lost its name is not measured.
     script = "exec 3>hidden; rm hidden; fallocate -l 100M /proc/self/fd/3; sleep 99"
     assert "kept for the store" in disk.sh(script, *SMALL, status=125).err
+
+
+@only_folders
+@pytest.mark.skipif(IS_ROOT, reason="root always has ids for its sandboxes")
+def test_a_folder_is_measured_and_removed_under_shared_uid_too(disk):
+    disk.prefix = ["setpriv", "--no-new-privs"]
+    script = f"{AWKWARD}\nhead -c 99M /dev/zero >big; sleep 99"
+    assert "`disk` limit of 64MiB" in disk.sh(script, *SMALL, "--accept", "shared-uid", status=125).err
+    assert not disk.volumes()
+
+
+def test_an_images_writable_folders_work_on_disk(disk):
+    script = "cd /srv/a*; echo new >>settings; busybox head -c 40000000 /dev/zero >/go/a; cat settings fixed"
+    assert disk.sh(script, *SMALL, "--image", open_image(disk.sandmoat)).out == "old\nnew\nfixed\n"
 
 
 def test_a_disk_that_does_not_fit_on_the_machine_is_refused(disk):
