@@ -26,7 +26,7 @@ LOCAL_ONLY = {
         test_a_gibibyte_goes_through_the_drive_in_flat_memory
     """,
     "it is about how the local runtime builds a sandbox; test_k8s_pods.py has the boundaries of a Pod": """
-        test_suspension test_machine_memory
+        test_suspension test_machine_memory test_disk_volumes
         test_a_paged_listing_reads_its_folder_once
         test_a_full_disk_leaves_the_earlier_results_and_says_so
         test_the_drive_is_no_way_round_either_rule

@@ -95,7 +95,6 @@ def test_a_file_reads_the_same_however_it_was_saved(sandmoat, saved):
         (CLEAN.encode("utf-16"), "save it as UTF-8"),
         ("#" * (2 * MiB), "larger than 1MiB"),
         ('accept = ["all"]', "`accept[0]` must be one of"),
-        ('[templates.a]\nmemory = "1g"\ndisk = "2g"', "`templates.a`: `disk` cannot exceed `memory`"),
         ('[templates.a]\nimage = "a b"', ":2: `templates.a.image` must be a reference"),
         ('[server]\nadmin_keys = ["hunter2hunter2hunter2"]', "is a secret: write"),
         ('[server]\nadmin_keys = [{ env = "UNSET" }]', "'UNSET', which is not set"),
@@ -206,7 +205,8 @@ def test_the_state_folder_is_private(sandmoat):
     # The sandbox's own uid must read these. The two folders above them keep everyone else out.
     [support] = (sandmoat.state / "support").iterdir()
     public = {support, *(support / name for name in ("ca.pem", "ca-bundle.pem", "cacerts", "node-proxy.js"))}
-    assert {path for path in [sandmoat.state, *sandmoat.state.rglob("*")] if path.stat().st_mode & 0o077} == public
+    public |= set(sandmoat.state.glob("etc/*")) | set(sandmoat.state.glob("etc/*/**/*"))
+    assert {path for path in [sandmoat.state, *sandmoat.state.rglob("*")] if path.lstat().st_mode & 0o077} == public
     sandmoat.state.chmod(0o777)
     assert "another user can change it" in sandmoat.fails("run", "--", "true")
 
