@@ -175,6 +175,7 @@ Run admit(const RunRequest& request, const Project& project, const Policy& polic
           .resources = runtime.settle(resources_of(limits)),
           .allow = request.allow,
           .template_allow = base.allow,
+          .ask_hosts = request.ask_hosts,
           .credentials = request.credentials,
           .model = model_for(request, project, policy),
           .max_tokens = request.max_tokens,

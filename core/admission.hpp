@@ -17,6 +17,7 @@ struct RunRequest {
   Environment env;
   Limits limits;
   std::vector<Rule> allow;
+  bool ask_hosts = false;
   std::vector<std::string> credentials;
   std::string model;
   std::optional<std::int64_t> max_tokens;
@@ -29,6 +30,9 @@ struct RunRequest {
 struct Change {
   Limits limits;
   std::optional<std::vector<Rule>> allow;
+  // The answer about a host that the run asked for.
+  std::optional<HostPort> approved;
+  std::optional<HostPort> declined;
 };
 
 /// Whether the project's ceiling has the template.

@@ -39,6 +39,15 @@ struct Members<Rule> {
     member("port", rule.port);
     member("methods", rule.methods);
     member("paths", rule.paths);
+    member("tcp", rule.tcp);
+  }
+};
+
+template <>
+struct Members<HostPort> {
+  static void of(auto& to, const auto& member) {
+    member("host", to.host);
+    member("port", to.port);
   }
 };
 

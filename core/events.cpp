@@ -30,6 +30,7 @@ struct document::Members<RunUpdated> {
     if (changed.deadline) limits["deadline"] = thousandths(changed.deadline->count());
     member("limits", limits);
     if (event.change.allow) member("allow", rules_as<Json>(*event.change.allow));
+    if (event.change.declined) member("declined", event.change.declined->text());
   }
 };
 
@@ -81,7 +82,7 @@ struct document::Members<KeyCreated> {
   }
 };
 
-template <OneOf<EgressAllowed, EgressDenied> T>
+template <OneOf<EgressAllowed, EgressDenied, EgressAsked> T>
 struct document::Members<T> {
   static void of(const auto& event, const auto& member) {
     const auto unless_empty = [&](const char* name, const auto& value) {
@@ -120,7 +121,7 @@ struct document::Members<T> {
 Note note_of(const CoreEvent& event, std::string actor) {
   const auto encode = [&]<class T>(const T& typed) {
     Note note(std::string(T::type), document::write(typed), std::move(actor));
-    if constexpr (OneOf<T, EgressAllowed, EgressDenied>) note.event.host = typed.decision.to.host;
+    if constexpr (OneOf<T, EgressAllowed, EgressDenied, EgressAsked>) note.event.host = typed.decision.to.host;
     if constexpr (OneOf<T, EgressAllowed>) note.event.cleanup = typed.decision.action.starts_with("delete /");
     note.event.changes_run = OneOf<T, RunUpdated>;
     return note;
@@ -131,6 +132,12 @@ Note note_of(const CoreEvent& event, std::string actor) {
 Note state_note(const Run& run, std::string actor) {
   const std::string end_reason = run.ending && has_ended(run.state) ? run.ending->reason : "";
   return note_of(StateEntered{run.state, end_reason}, std::move(actor));
+}
+
+HostPort destination_of(const Event& event) {
+  HostPort to;
+  document::read(Json::parse(event.data), to);
+  return to;
 }
 
 Json envelope_of(const Event& event) {

@@ -85,6 +85,11 @@ struct EgressDenied {
   Decision decision;
 };
 
+struct EgressAsked {
+  static constexpr std::string_view type = "egress.asked";
+  Decision decision;
+};
+
 struct TokensSpent {
   static constexpr std::string_view type = "usage";
   Spending spending;
@@ -96,12 +101,15 @@ struct ConfigReloaded {
 
 using CoreEvent = std::variant<StateEntered, RunUpdated, RunTakenOver, ClaimRejected, PoolStateEntered, ProjectCreated,
                                ProjectUpdated, ProjectDeleted, KeyCreated, KeyRevoked, EgressAllowed, EgressDenied,
-                               TokensSpent, ConfigReloaded>;
+                               EgressAsked, TokensSpent, ConfigReloaded>;
 
 Note note_of(const CoreEvent& event, std::string actor = host_actor);
 
 /// The note that a run has entered the state that it is in.
 Note state_note(const Run& run, std::string actor);
+
+/// The host and port of a stored event of the gateway's. The host is empty if the event names none.
+HostPort destination_of(const Event& event);
 
 /// All of a stored event but its `data`, as the API and the log show it.
 nlohmann::ordered_json envelope_of(const Event& event);

@@ -10,6 +10,7 @@ namespace {
 Time today(const Clock& clock) { return std::chrono::floor<std::chrono::days>(clock.now()); }
 
 CoreEvent event_of(const Decision& decision) {
+  if (decision.asked) return EgressAsked{decision};
   if (decision.allowed) return EgressAllowed{decision};
   return EgressDenied{decision};
 }

@@ -22,8 +22,8 @@ bool path_is_within(const std::string& pattern, const Rule& bound) {
 }
 
 bool is_within(const Rule& rule, std::uint16_t port, const Rule& bound) {
-  return covers(bound, {rule.host, port}) && (bound.methods.empty() || !rule.methods.empty()) &&
-         (bound.paths.empty() || !rule.paths.empty()) &&
+  return covers(bound, {rule.host, port}) && (bound.tcp || !rule.tcp) &&
+         (bound.methods.empty() || !rule.methods.empty()) && (bound.paths.empty() || !rule.paths.empty()) &&
          std::ranges::all_of(rule.methods, [&](const auto& method) { return permits_method(bound, method); }) &&
          std::ranges::all_of(rule.paths, [&](const auto& pattern) { return path_is_within(pattern, bound); });
 }
@@ -93,8 +93,36 @@ void require_allowed(const std::vector<Rule>& allow, const Project& project, con
   if (!project.ceiling) return;
   for (const Rule& rule : allow) {
     if (is_within(rule, project.ceiling->allow) || is_within(rule, held)) continue;
-    throw above_ceiling("the entry for '" + HostPort{rule.host, rule.port}.text() + "'", "allow", project);
+    throw above_ceiling("the entry for '" + entry_text(rule) + "'", "allow", project);
   }
+}
+
+void require_no_way_round(const Grants& grants) {
+  for (const Rule& entry : grants.allow) {
+    if (!entry.tcp) continue;
+    const HostPort to{entry.host, entry.port};
+    const auto refuse = [&](const std::string& guard) {
+      throw Error(code::invalid, "'" + entry_text(entry) + "' cannot be granted, because " + to.text() + " also has " +
+                                     guard + ", for which the gateway must read what is sent");
+    };
+    for (const Rule& other : grants.allow) {
+      if (is_narrowed(other) && covers(other, to)) refuse("an entry with `methods` or `paths`");
+    }
+    for (const Credential& credential : grants.credentials) {
+      if (std::ranges::any_of(credential.hosts, [&](const Rule& rule) { return covers(rule, to); })) {
+        refuse("the credential '" + credential.name + "'");
+      }
+    }
+  }
+}
+
+std::optional<Rule> rule_to_approve(const HostPort& to, const Project& project) {
+  const Rule exact{to.host, to.port};
+  const Rule usual{to.host};
+  for (const Rule& rule : {covers(usual, to) ? usual : exact, exact}) {
+    if (!project.ceiling || is_within(rule, project.ceiling->allow)) return rule;
+  }
+  return std::nullopt;
 }
 
 void require_grantable(const Run& run, const Project& project, const Policy& policy) {
@@ -102,6 +130,7 @@ void require_grantable(const Run& run, const Project& project, const Policy& pol
   for (const auto& name : run.credentials) {
     require_named("credential", name, project, &Ceiling::credentials, policy.credentials.contains(name), policy);
   }
+  require_no_way_round(grants_of(run, policy));
   if (!run.model.empty()) {
     require_named("model", run.model, project, &Ceiling::models, policy.models.contains(run.model), policy);
   }
@@ -117,6 +146,10 @@ Grants grants_of(const Run& run, const Policy& policy) {
     if (policy.credentials.contains(name)) grants.credentials.push_back(policy.credentials.at(name));
   }
   if (policy.models.contains(run.model)) grants.models.push_back(policy.models.at(run.model));
+  if (run.ask_hosts && run.declined.size() < max_declined) {
+    grants.approval_timeout = policy.approval_timeout;
+    grants.declined = run.declined;
+  }
   return grants;
 }
 

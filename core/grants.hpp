@@ -11,6 +11,13 @@ bool is_within(const Rule& rule, const std::vector<Rule>& bounds);
 
 /// Throws, naming the entry, unless each of `allow` is within the project's ceiling or among `held`.
 void require_allowed(const std::vector<Rule>& allow, const Project& project, const std::vector<Rule>& held);
+/// Throws if a `tcp://` entry would let bytes past a narrowed entry or a credential for the same host and port.
+void require_no_way_round(const Grants& grants);
+
+/// A run whose hosts have been declined this often may ask about no more.
+inline constexpr std::size_t max_declined = 100;
+/// The entry that an approval of this host adds to a run. Empty if the project's ceiling has no room for it.
+std::optional<Rule> rule_to_approve(const HostPort& to, const Project& project);
 
 Error above_ceiling(const std::string& what, const std::string& key, const Project& project);
 

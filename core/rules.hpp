@@ -6,6 +6,7 @@
 /// The matching of hosts and paths. It exists only here: plugins reach it through `Matcher`, which documents it.
 namespace sandmoat::core {
 
+inline constexpr std::size_t max_entries = 1000;  ///< Of one allow-list.
 inline constexpr std::size_t max_path_pattern = 255;
 inline constexpr std::size_t max_judged_path = 4096;
 

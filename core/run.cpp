@@ -58,6 +58,8 @@ struct document::Members<Run> {
     member("resources", run.resources);
     member("allow", run.allow);
     member("template_allow", run.template_allow);
+    member("ask_hosts", run.ask_hosts);
+    member("declined", run.declined);
     member("credentials", run.credentials);
     member("model", run.model);
     member("max_tokens", run.max_tokens);

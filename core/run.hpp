@@ -55,6 +55,8 @@ struct Run {
   Resources resources;
   std::vector<Rule> allow;
   std::vector<Rule> template_allow;  ///< As it was when the run was made.
+  bool ask_hosts = false;            ///< A person is asked about each host that it may not reach yet.
+  std::vector<HostPort> declined;    ///< Those that were not approved, which are not asked about again.
   std::vector<std::string> credentials;
   std::string model;
   std::optional<std::int64_t> max_tokens;

@@ -2,8 +2,30 @@
 
 #include "core/events.hpp"
 #include "core/grants.hpp"
+#include "core/rules.hpp"
 
 namespace sandmoat::core {
+namespace {
+
+// Changes the hosts that `run` may reach, and those that it may not ask about again.
+void change_hosts(Run& run, const Change& change, const Project& project, const Policy& policy) {
+  if (change.allow) {
+    std::vector<Rule> held = run.allow;
+    held.insert(held.end(), run.template_allow.begin(), run.template_allow.end());
+    require_allowed(*change.allow, project, held);
+    run.allow = *change.allow;
+    require_no_way_round(grants_of(run, policy));
+  }
+  if (change.approved) {
+    const auto rule = rule_to_approve(*change.approved, project);
+    if (!rule) throw above_ceiling("the host " + change.approved->text(), "allow", project);
+    if (run.allow.size() >= max_entries) throw Error(code::too_large, "the run's allow-list has 1000 entries already");
+    run.allow.push_back(*rule);
+  }
+  if (change.declined) run.declined.push_back(*change.declined);
+}
+
+}  // namespace
 
 Run Updater::update(const DrivenRun::Ptr& driven, const Change& change, const std::string& actor) const {
   RunWriter run(parts_.writing, driven);
@@ -18,16 +40,13 @@ Run Updater::update(const DrivenRun::Ptr& driven, const Change& change, const st
     parts_.projects.require_not_replaced(before.project, before.id);
     project = *found;
     after = amend(before, change.limits, project, *parts_.policy.get(), parts_.runtime, now);
-    if (change.allow) {
-      std::vector<Rule> held = before.allow;
-      held.insert(held.end(), before.template_allow.begin(), before.template_allow.end());
-      require_allowed(*change.allow, project, held);
-      after.allow = *change.allow;
-    }
+    change_hosts(after, change, project, *parts_.policy.get());
   });
   if (after.resources != before.resources) resize(run, project, after.resources, now);
-  save_with_deadline(run, after, note_of(RunUpdated{change}, actor));
-  if (change.allow) parts_.callers.refresh(before.id);
+  RunUpdated updated{change};
+  if (change.approved) updated.change.allow = after.allow;
+  save_with_deadline(run, after, note_of(updated, actor));
+  if (change.allow || change.approved || change.declined) parts_.callers.refresh(before.id);
   run->last_used = now;
   return after;
 }

@@ -87,6 +87,9 @@ Credential read_credential(const Field& table, Role role, core::Policy& policy) 
   table.only({"hosts", "header", "prefix", "username", "value", "plain_http"});
   std::vector<Rule> hosts = read_rules(table["hosts"]);
   if (hosts.empty()) table["hosts"].fail("is required: the hosts that the secret may go to");
+  if (std::ranges::any_of(hosts, &Rule::tcp)) {
+    table["hosts"].fail("cannot have a tcp:// entry, because the gateway can add a secret only to HTTP");
+  }
   Credential credential = read_secret_header(table, "credentials", role, policy);
   credential.hosts = std::move(hosts);
   credential.plain_http = table["plain_http"].boolean().value_or(false);

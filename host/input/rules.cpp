@@ -8,7 +8,6 @@
 namespace sandmoat::host {
 namespace {
 
-constexpr std::size_t max_entries = 1000;
 constexpr std::size_t max_paths = 1000;  // In a whole list, as one request may be held against each of them.
 
 // An empty list could be meant as "none" or as "any".
@@ -37,10 +36,22 @@ std::string read_path(const Field& item) {
   return pattern;
 }
 
+Rule read_tcp_rule(const std::string& text, const Field& where) {
+  const auto to = core::parse_host_port(std::string_view(text).substr(tcp_scheme.size()));
+  if (!to || to->port == 0) where.fail("must be tcp://HOST:PORT, with one exact host and a port, not " + quote(text));
+  return {.host = to->host, .port = to->port, .tcp = true};
+}
+
 Rule read_rule(const Field& entry) {
   if (!entry.is_text()) entry.only({"host", "methods", "paths"});
   const Field host = entry.is_text() ? entry : entry["host"];
   const std::string text = host.required(host.text());
+  if (lower(text).starts_with(tcp_scheme)) {
+    if (entry["methods"] || entry["paths"]) {
+      entry.fail("cannot have `methods` or `paths`, because the gateway does not read what a tcp:// entry carries");
+    }
+    return read_tcp_rule(text, host);
+  }
   Rule rule = read_host_pattern(text, host);
   if (rule.host.starts_with('*') && load_module<SuffixModule>().is_public(rule.host.substr(2).c_str())) {
     host.fail("cannot be " + quote(text) + ": " + rule.host.substr(2) +
@@ -67,7 +78,7 @@ Rule read_host_pattern(const std::string& text, const Field& where) {
 std::vector<Rule> read_rules(const Field& list) {
   std::vector<Rule> rules;
   std::size_t paths = 0;
-  for (const Field& entry : list.items(max_entries)) {
+  for (const Field& entry : list.items(core::max_entries)) {
     paths += rules.emplace_back(read_rule(entry)).paths.size();
     if (paths > max_paths) list.fail("has more than 1000 paths in all", code::too_large);
   }

@@ -29,6 +29,7 @@ Json present(const core::Run& run) {
       {"env", run.env},
       {"allow", rules_as<Json>(run.allow)},
       {"template_allow", rules_as<Json>(run.template_allow)},
+      {"ask_hosts", run.ask_hosts},
       {"credentials", credentials},
       {"model", or_null(run.model)},
       {"max_tokens", number_or_null(run.max_tokens)},

@@ -14,8 +14,8 @@ core::Limits read_limits_of(const Field& body) {
 
 core::RunRequest read_request(const Call& call) {
   const Field body =
-      call.body({"project", "task", "agent", "template", "env", "labels", "allow", "credentials", "model", "drive",
-                 "connectors", "search", "services", "grants", "tools", "max_tokens", "limits"});
+      call.body({"project", "task", "agent", "template", "env", "labels", "allow", "ask_hosts", "credentials", "model",
+                 "drive", "connectors", "search", "services", "grants", "tools", "max_tokens", "limits"});
   return {.id = call.new_run,
           .project = body["project"].name().value_or(call.caller.is_admin() ? core::default_name : call.caller.project),
           .template_name = body["template"].name().value_or(core::default_name),
@@ -25,6 +25,7 @@ core::RunRequest read_request(const Call& call) {
           .env = read_env(body["env"]),
           .limits = read_limits_of(body),
           .allow = read_rules(body["allow"]),
+          .ask_hosts = body["ask_hosts"].boolean().value_or(false),
           .credentials = read_names(body["credentials"]),
           .model = body["model"].name().value_or(""),
           .max_tokens = body["max_tokens"].integer(0, max_count),

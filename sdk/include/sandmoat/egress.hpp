@@ -45,6 +45,10 @@ struct Grants {
   std::vector<Credential> credentials;  ///< Each admits its own hosts too.
   std::vector<Model> models;
   ServiceGrants services;
+  /// How long a connection to any other host may wait for a person's answer. The gateway asks by recording a `Decision`
+  /// with `asked`. The answer comes as new grants, which have the host in `allow` or in `declined`.
+  std::optional<Duration> approval_timeout;
+  std::vector<HostPort> declined;
   bool operator==(const Grants&) const = default;
 };
 
@@ -77,6 +81,7 @@ struct Decision {
   std::int64_t count = 1;  ///< More in the summary of a flood.
   /// Random, or empty. A decision that has one is stored once, however often a failed `record` is repeated with it.
   std::string id;
+  bool asked = false;  ///< It is neither allowed nor refused yet. See `Grants::approval_timeout`.
 };
 
 /// One call to a model.

@@ -24,6 +24,7 @@ struct Rule {
   std::uint16_t port = 0;            ///< 0 for 80 and 443.
   std::vector<std::string> methods;  ///< Empty for any.
   std::vector<std::string> paths;    ///< Patterns for `Matcher::path_matches`. Empty for any.
+  bool tcp = false;                  ///< Any bytes may pass unread. Then it has one exact host and port.
   bool operator==(const Rule&) const = default;
 };
 

@@ -18,13 +18,21 @@ inline std::string unbracketed(const std::string& host) {
   return host.starts_with('[') ? host.substr(1, host.size() - 2) : host;
 }
 
+/// What a `Rule` with `tcp` starts with, where people write or read it.
+inline constexpr std::string_view tcp_scheme = "tcp://";
+
+/// A rule's host and port, as people write them.
+inline std::string entry_text(const Rule& rule) {
+  return std::string(rule.tcp ? tcp_scheme : "") + HostPort{rule.host, rule.port}.text();
+}
+
 /// An allow-list as replies and events show it, in the caller's own JSON type.
 template <class Json>
 Json rules_as(const std::vector<Rule>& rules) {
   Json entries = Json::array();
   for (const Rule& rule : rules) {
     Json& entry = entries.emplace_back();
-    entry["host"] = HostPort{rule.host, rule.port}.text();
+    entry["host"] = entry_text(rule);
     if (!rule.methods.empty()) entry["methods"] = rule.methods;
     if (!rule.paths.empty()) entry["paths"] = rule.paths;
   }
