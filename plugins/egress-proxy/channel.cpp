@@ -34,15 +34,15 @@ Task<> Channel::wait(Socket::wait_type readiness) {
   if (cancelled) throw failure(cancelled.message());
 }
 
-Task<> Channel::connect(Address address, std::uint16_t port) {
+Task<> Channel::connect(Address address, std::uint16_t port, bool we_speak_first) {
   sockaddr_in v4{.sin_family = AF_INET, .sin_port = htons(port)};
   sockaddr_in6 v6{.sin6_family = AF_INET6, .sin6_port = htons(port)};
   std::memcpy(&v4.sin_addr, &address.bytes[12], sizeof v4.sin_addr);
   std::memcpy(&v6.sin6_addr, address.bytes.data(), sizeof v6.sin6_addr);
   const int fd = socket_.native_handle();
-  // The gateway always speaks first, so the handshake's last ACK can go with its first bytes.
+  // The handshake's last ACK can go with our first bytes, unless the server needs it before it sends its own.
   const int off = 0;
-  ::setsockopt(fd, IPPROTO_TCP, TCP_QUICKACK, &off, sizeof off);
+  if (we_speak_first) ::setsockopt(fd, IPPROTO_TCP, TCP_QUICKACK, &off, sizeof off);
   const int result = address.is_v4() ? ::connect(fd, reinterpret_cast<const sockaddr*>(&v4), sizeof v4)
                                      : ::connect(fd, reinterpret_cast<const sockaddr*>(&v6), sizeof v6);
   if (result < 0 && errno != EINPROGRESS) throw failure(errno_text(errno));
@@ -217,6 +217,16 @@ void Channel::close(const char* cause) {
   closed_for_ = cause;
   boost::system::error_code ignored;
   static_cast<void>(socket_.close(ignored));
+}
+
+void Channel::reset_on_close(bool reset) {
+  const ::linger no_wait{.l_onoff = reset ? 1 : 0, .l_linger = 0};
+  if (is_open()) ::setsockopt(socket_.native_handle(), SOL_SOCKET, SO_LINGER, &no_wait, sizeof no_wait);
+}
+
+bool Channel::peer_has_spoken() {
+  char byte = 0;
+  return !pending().empty() || (is_open() && ::recv(socket_.native_handle(), &byte, 1, MSG_PEEK) == 1);
 }
 
 bool Channel::is_quiet() {

@@ -14,7 +14,7 @@ class Channel : public Interface {
  public:
   Channel(Io& io, FairQueue& queue, Fd socket, std::string peer);
 
-  Task<> connect(Address address, std::uint16_t port);
+  Task<> connect(Address address, std::uint16_t port, bool we_speak_first);
   /// What is pending counts as the first bytes of the handshake.
   Task<> handshake(Ssl ssl);
 
@@ -36,11 +36,14 @@ class Channel : public Interface {
   void finish();
   /// Every wait ends, and throws with `cause`.
   void close(const char* cause = "it was closed");
+  /// Whether the peer is to see a close as a reset, and not as the end of what was sent.
+  void reset_on_close(bool reset);
   [[nodiscard]] bool is_open() const { return socket_.is_open(); }
   void require_open() const;
   /// Whether a connection that was put aside can carry a request: the peer has neither sent anything nor closed.
   [[nodiscard]] bool is_quiet();
   [[nodiscard]] bool peer_has_closed();
+  [[nodiscard]] bool peer_has_spoken();
   /// Whether a byte has moved since the last call.
   bool take_activity() { return std::exchange(active_, false); }
 

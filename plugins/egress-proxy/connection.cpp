@@ -2,7 +2,6 @@
 
 #include <sandmoat/scope_guard.hpp>
 
-#include "judge/hello.hpp"
 #include "judge/model_request.hpp"
 #include "judge/reasons.hpp"
 
@@ -12,13 +11,16 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration first_head_limit = 15s;  // For the first request's head.
-constexpr Duration head_limit = 60s;        // For a later one, or a TLS handshake.
 // Many clients read no answer until they have sent their whole request.
 constexpr Duration linger_limit = 30s;
 constexpr Duration refusal_limit = 2s;  // For a connection that has no identity, or is one too many.
 
 constexpr Duration last_answer_limit = 3s;
 constexpr Duration probe_interval = 1s;
+constexpr Duration approval_poll = 50ms;
+// The run's driver declines a host when its time is up, and this is how long that news may take.
+constexpr Duration approval_slack = 3s;
+constexpr std::string_view ports_route = "/ports/";
 constexpr std::size_t max_preamble = 256;
 constexpr std::size_t max_recorded_path = 256;
 
@@ -142,6 +144,7 @@ Task<> Connection::handle(Exchange* exchange) {
   require_admitted();
   exchange->keep_alive = request.keep_alive && !request.http10;
   judged_ = exchange;
+  if (target.kind != Target::Kind::gateway && tenant->may_ask_about(target.to)) co_await await_approval(target.to);
   if (target.kind == Target::Kind::outside) {
     co_await forward(this, exchange);
   } else if (target.kind == Target::Kind::tunnel) {
@@ -151,6 +154,8 @@ Task<> Connection::handle(Exchange* exchange) {
   } else if (exchange->decision.service = shared.setup.gatekeeper.service_at(exchange->decision.path);
              !exchange->decision.service.empty()) {
     co_await call_service(this, exchange);
+  } else if (target.path.starts_with(ports_route)) {
+    co_await describe_ports(exchange);
   } else {
     co_await describe_run(exchange);
   }
@@ -171,39 +176,31 @@ Task<> Connection::describe_run(Exchange* exchange) {
   co_await answer(exchange, std::move(made));
 }
 
-// A tunnel carries TLS for the host that it names, or plain HTTP, which is judged like any other. Nothing else.
-Task<> Connection::open_tunnel(Exchange* exchange) {
-  const HostPort& to = exchange->target.to;
-  opaque_ = !judge_tunnel(shared.matcher(), tenant->identity.grants, to);
-  if (opaque_) {
-    const Destination destination{.to = to, .raw = true};
-    co_await dial(this, destination, false);
+// The guest's resolver asks this where it must open a listener for each port. If it cannot, it says so with `taken`.
+Task<> Connection::describe_ports(Exchange* exchange) {
+  if (exchange->request.method != "GET") throw Error(code::method_not_allowed, "/ports/NAME takes GET");
+  const auto host = shared.matcher().canonical_host(std::string_view(exchange->target.path).substr(ports_route.size()));
+  if (!host) throw Error(code::invalid, "the request names no valid host");
+  exchange->decision = {.to = {*host}};
+  const std::set<std::uint16_t> ports = ports_of(shared.matcher(), tenant->identity.grants, *host);
+  for (const std::uint16_t port : ports) {
+    if (exchange->target.query != "?taken=" + std::to_string(port)) continue;
+    exchange->decision.to.port = port;
+    throw Error(reason::port_taken, *host + " does not resolve, because a server in the sandbox listens on port " +
+                                        std::to_string(port) + " of every address; bind that server to 127.0.0.1");
   }
-  tunnel_ = std::make_unique<Target>(exchange->target);
-  if (opaque_) co_await record_allowed(exchange);
-  exchange->answered = exchange->keep_alive = true;
-  co_await client.write("HTTP/1.1 200 Connection established\r\n\r\n");
+  Answer made = list_ports(ports);
+  co_await answer(exchange, std::move(made));
+}
 
-  limit_client(head_limit);
-  std::optional<std::string> name;
-  while (client.pending().empty() || (client.pending().front() == tls_handshake &&
-                                      !(name = read_server_name(shared.matcher(), client.pending())))) {
-    const bool more = co_await client.fill();
-    if (!more) throw Error(reason::disconnected, "the tunnel was closed before it was used");
-  }
-  if (client.pending().front() != tls_handshake) {
-    if (std::exchange(opaque_, false)) tenant->keep_spare(upstream_key, std::move(upstream));
-    co_return;
-  }
-  if (name != to.host && !(name == "" && (is_address(to.host) || !opaque_))) {
-    throw Error(reason::host_mismatch, "a tunnel to " + to.text() + " must carry that server name");
-  }
-  if (opaque_) {
-    co_await pipe();
-  } else {
-    tunnel_->tls = true;
-    const TlsContext context = co_await tenant->certificate_for(to.host);
-    co_await client.handshake(accept_tls(context));
+Task<> Connection::await_approval(HostPort to) {
+  const Time give_up_at = shared.now() + tenant->identity.grants.approval_timeout.value_or(Duration()) + approval_slack;
+  waits_for_ = Wait::approval;
+  const ScopeGuard on_leaving([this] { waits_for_ = Wait::nothing; });
+  const bool asked = co_await tenant->ask_about(to, give_up_at);
+  while (asked && tenant->may_ask_about(to) && shared.now() < give_up_at) {
+    co_await shared.io.sleep(approval_poll);
+    client.require_open();
   }
 }
 
@@ -279,12 +276,14 @@ Task<> Connection::invite_body(const Message* request) {
 
 bool Connection::is_permitted() const {
   const Grants& grants = tenant->identity.grants;
+  if (waits_for_ == Wait::approval) return true;
   try {
-    if (tunnel_ && judge_tunnel(shared.matcher(), grants, tunnel_->to) && opaque_) return false;
+    if (tunnel_ && judge_tunnel(shared.matcher(), grants, tunnel_->to) > scrutiny_) return false;
     if (judged_ == nullptr) return true;
     const Target& target = judged_->target;
-    if (target.kind == Target::Kind::tunnel && judge_tunnel(shared.matcher(), grants, target.to) && opaque_)
+    if (target.kind == Target::Kind::tunnel && judge_tunnel(shared.matcher(), grants, target.to) > scrutiny_) {
       return false;
+    }
     if (target.kind == Target::Kind::outside) {
       const auto granted = judge_request(shared.matcher(), grants, judged_->request, target);
       for (const auto& name : judged_->decision.credentials) {
@@ -321,7 +320,14 @@ void Connection::sweep(Time now) {
     last_active_ = now;
     next_probe_ = now + probe_interval;
   }
-  const bool idle = now >= last_active_ + shared.setup.limits.idle;
+  if (waits_for_ == Wait::opening && upstream && upstream->peer_has_spoken()) {
+    server_spoke_first_ = true;
+    client.reset_on_close(true);
+    client.close();
+  }
+  // A pool's connection to a database may be silent for the whole of a run.
+  const bool may_be_silent = scrutiny_ == Scrutiny::none || waits_for_ == Wait::approval;
+  const bool idle = !may_be_silent && now >= last_active_ + shared.setup.limits.idle;
   if (upstream && (now >= upstream_deadline_ || idle)) upstream->close("it took too long");
   if (now >= client_deadline_ || idle) close();
   // Nothing reads from a client that is waiting for its answer, so nothing else would notice that it has gone.

@@ -20,6 +20,8 @@ struct Exchange {
   bool keep_alive = false;
 };
 
+inline constexpr std::chrono::seconds head_limit{60};  ///< For a later request's head, or a TLS handshake.
+
 /// A connection that is over a limit is only told so, and then closed.
 enum class Admission : std::uint8_t { admitted, over_sandbox_limit, over_project_share };
 
@@ -73,8 +75,15 @@ class Connection : public Interface {
   Task<> identify(const Message* request);
   void require_admitted() const;
   Task<> refuse(Exchange* exchange, Error error);
+  /// Returns when the host is allowed or declined, or nobody has answered in time. It judges nothing itself.
+  Task<> await_approval(HostPort to);
+  // These three are in tunnel.cpp.
   Task<> open_tunnel(Exchange* exchange);
+  Task<> carry_tcp(Exchange* exchange);
+  /// The server name of a TLS hello, or nothing for plain HTTP. Refuses anything else.
+  Task<std::optional<std::string>> read_opening(HostPort to);
   Task<> describe_run(Exchange* exchange);
+  Task<> describe_ports(Exchange* exchange);
 
   Source& source_;
   std::string key_;
@@ -82,7 +91,10 @@ class Connection : public Interface {
   std::optional<ScopeGuard> share_;
   const Exchange* judged_ = nullptr;
   std::unique_ptr<Target> tunnel_;
-  bool opaque_ = false;  // The tunnel's requests cannot be seen.
+  Scrutiny scrutiny_ = Scrutiny::every_request;  // What the connection gets. The run's grants must not ask for more.
+  enum class Wait : std::uint8_t { nothing, approval, opening };
+  Wait waits_for_ = Wait::nothing;
+  bool server_spoke_first_ = false;
   bool piped_ = false;
   Time client_deadline_ = Time::max();
   Time upstream_deadline_ = Time::max();

@@ -77,13 +77,13 @@ Task<std::vector<Address>> resolve(Connection* connection, std::string host, con
   co_return found;
 }
 
-Task<> connect(Connection* connection, std::vector<Address> addresses, std::uint16_t port, std::string peer) {
+Task<> connect(Connection* connection, std::vector<Address> addresses, Destination destination, std::string peer) {
   for (std::size_t i = 0;; ++i) {
     try {
       Fd socket(::socket(addresses[i].is_v4() ? AF_INET : AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0));
       if (!socket) throw Error(reason::bad_gateway, "cannot connect to " + peer + ": " + errno_text(errno));
       Channel& channel = connection->attach(std::move(socket), peer, connect_limit);
-      co_await channel.connect(addresses[i], port);
+      co_await channel.connect(addresses[i], destination.to.port, !destination.tcp);
       connection->limit_upstream(step_limit);
       co_return;
     } catch (const Error& error) {
@@ -97,7 +97,7 @@ Task<> connect_to_proxy(Connection* connection, std::string peer) {
   const Destination proxy{.to = network.proxy, .trusted = true};
   const Pin* pin = way_to(connection->shared.matcher(), proxy, network).pin;
   const std::vector<Address> found = co_await resolve(connection, proxy.to.host, pin);
-  co_await connect(connection, permitted(found, proxy, pin), proxy.to.port, peer + " by the upstream proxy");
+  co_await connect(connection, permitted(found, proxy, pin), proxy, peer + " by the upstream proxy");
 }
 
 Task<> ask_for_tunnel(Connection* connection, std::string authority, std::string peer) {
@@ -140,7 +140,7 @@ Task<bool> dial(Connection* connection, Destination destination, bool may_reuse)
     co_await connect_to_proxy(connection, peer);
     if (!way.relayed) co_await ask_for_tunnel(connection, exit.text(), peer);
   } else {
-    co_await connect(connection, std::move(addresses), destination.to.port, peer);
+    co_await connect(connection, std::move(addresses), destination, peer);
   }
   if (destination.tls) co_await connection->upstream->handshake(shared.tls.connect(destination.to.host));
   connection->limit_upstream(std::nullopt);

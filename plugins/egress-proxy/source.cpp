@@ -89,9 +89,7 @@ void Source::take(Identity identity, const std::string& key) {
     tenant_ = std::make_shared<Tenant>(shared_, std::move(identity));
     return;
   }
-  const bool same = tenant_->identity.grants == identity.grants;
-  tenant_->identity = std::move(identity);
-  if (same) return;
+  if (!tenant_->renew(std::move(identity))) return;
   for (const auto& connection : connections_) {
     if (connection->tenant == tenant_ && !connection->is_permitted()) connection->close();
   }

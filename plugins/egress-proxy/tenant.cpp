@@ -3,6 +3,7 @@
 #include <sandmoat/random.hpp>
 
 #include "judge/answers.hpp"
+#include "judge/request.hpp"
 
 namespace sandmoat::egress {
 namespace {
@@ -11,6 +12,7 @@ constexpr std::size_t threads_per_tenant = 2;
 constexpr std::size_t max_lookups = 8;
 constexpr std::size_t max_model_calls = 16;
 constexpr std::size_t max_service_calls = 16;
+constexpr std::size_t max_questions = 16;
 constexpr std::size_t max_spares = 32;
 constexpr std::size_t max_certificates = 32;
 constexpr std::chrono::hours certificate_use{1};
@@ -141,6 +143,31 @@ Task<TlsContext> Tenant::certificate_for(std::string host) {
   if (certificates_.size() >= max_certificates) certificates_.clear();
   certificates_[host] = {context, now + certificate_use};
   co_return context;
+}
+
+bool Tenant::may_ask_about(const HostPort& to) const {
+  const Grants& grants = identity.grants;
+  return grants.approval_timeout && !is_listed(shared_.matcher(), grants, to) &&
+         std::ranges::count(grants.declined, to) == 0;
+}
+
+Task<bool> Tenant::ask_about(HostPort to, Time open_until) {
+  std::erase_if(questions_, [now = shared_.now()](const auto& question) { return question.second <= now; });
+  if (questions_.contains(to.text())) co_return true;
+  if (questions_.size() == max_questions) co_return false;
+  questions_[to.text()] = open_until;
+  const Decision question{.to = to, .asked = true};
+  const bool stored = co_await store(std::vector(1, question));
+  if (stored) co_return true;
+  questions_.erase(to.text());
+  throw cannot_decide();
+}
+
+bool Tenant::renew(Identity renewed) {
+  const bool changed = identity.grants != renewed.grants;
+  identity = std::move(renewed);
+  if (changed) questions_.clear();
+  return changed;
 }
 
 std::unique_ptr<Channel> Tenant::take_spare(const std::string& key) {

@@ -46,6 +46,13 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
   void dismiss();
   Task<TlsContext> certificate_for(std::string host);
 
+  /// Whether a person could still approve this host, which the run may not reach yet.
+  [[nodiscard]] bool may_ask_about(const HostPort& to) const;
+  /// Puts the question, unless it is open already. False if too many others are.
+  Task<bool> ask_about(HostPort to, Time open_until);
+  /// Takes a renewed identity. Returns whether its grants differ.
+  bool renew(Identity renewed);
+
   /// A kept connection to that server, or null.
   std::unique_ptr<Channel> take_spare(const std::string& key);
   void keep_spare(std::string key, std::unique_ptr<Channel> channel);
@@ -77,7 +84,8 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
   Semaphore threads_;
   bool store_has_failed_ = false;  // The latest attempt to store a decision failed.
   bool dismissed_ = false;
-  std::list<Spare> spares_;  // Newest first.
+  std::map<std::string, Time> questions_;  // The hosts that were asked about under the present grants.
+  std::list<Spare> spares_;                // Newest first.
   std::map<std::string, std::pair<TlsContext, Time>> certificates_;
 };
 

@@ -28,6 +28,7 @@ struct Destination {
   bool tls = false;
   bool raw = false;      ///< It will carry more than plain requests: a tunnel or a WebSocket.
   bool trusted = false;  ///< The operator chose it, so it may have any address.
+  bool tcp = false;      ///< It will carry any protocol, so the server may be the first to speak.
 };
 
 struct Way {

@@ -85,6 +85,8 @@ Answer provider_error(const Error& error, Model::Api api) {
   return failure(error, "application/json", api == Model::Api::openai ? openai : anthropic);
 }
 
+Answer list_ports(const std::set<std::uint16_t>& ports) { return answer(200, "OK", "application/json", ports); }
+
 Answer describe(const Identity& caller, std::optional<std::int64_t> tokens_left) {
   Ordered credentials = Ordered::array();
   for (const Credential& credential : caller.grants.credentials) {

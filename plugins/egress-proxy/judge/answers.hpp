@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include <sandmoat/egress.hpp>
 
 /// What the gateway says for itself.
@@ -21,5 +23,8 @@ Answer provider_error(const Error& error, Model::Api api);
 
 /// `/run`.
 Answer describe(const Identity& caller, std::optional<std::int64_t> tokens_left);
+
+/// The answer to `GET /ports/NAME`.
+Answer list_ports(const std::set<std::uint16_t>& ports);
 
 }  // namespace sandmoat::egress

@@ -10,6 +10,11 @@ constexpr auto overriding_fields =
     std::to_array<std::string_view>({"forwarded", "x-forwarded-host", "x-host", "x-http-method",
                                      "x-http-method-override", "x-method-override", "x-original-url", "x-rewrite-url"});
 
+constexpr std::size_t max_method = 32;
+constexpr std::string_view method_letters = "ABCDEFGHIJKLMNOPQRSTUVWXYZ-";
+
+Error not_listed(const HostPort& to) { return {reason::not_allowed, to.text() + " is not on this run's allow-list"}; }
+
 Error malformed(const std::string& problem) { return {code::invalid, "the request " + problem}; }
 
 HostPort read_authority(const Matcher& matcher, std::string_view text, std::uint16_t usual_port) {
@@ -39,11 +44,6 @@ bool has_credential(const Matcher& matcher, const Grants& grants, const HostPort
                              [&](const Credential& credential) { return any_covers(matcher, credential.hosts, to); });
 }
 
-bool is_open(const Matcher& matcher, const Grants& grants, const HostPort& to) {
-  return std::ranges::any_of(grants.allow,
-                             [&](const Rule& rule) { return matcher.covers(rule, to) && !matcher.is_narrowed(rule); });
-}
-
 void refuse_overrides(const Message& request) {
   // Both ask the server to send the request back, with the secret in it.
   if (request.method == "TRACE" || request.method == "TRACK") {
@@ -69,8 +69,8 @@ void append_overrides(std::string& head, const Overrides& overrides) {
 }  // namespace
 
 Target read_target(const Matcher& matcher, const Message& request, const Target* tunnel) {
-  if (request.method.size() > 32 ||
-      request.method.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ-") != std::string_view::npos) {
+  if (request.method.size() > max_method ||
+      request.method.find_first_not_of(method_letters) != std::string_view::npos) {
     throw malformed("has a method that is not a word in capitals");
   }
   std::string_view text = request.target;
@@ -110,16 +110,55 @@ bool asks_for_websocket(const Message& request) {
          equal_in_any_case(request.value("upgrade"), "websocket");
 }
 
-bool judge_tunnel(const Matcher& matcher, const Grants& grants, const HostPort& to) {
-  if (has_credential(matcher, grants, to)) return true;
-  if (!any_covers(matcher, grants.allow, to))
-    throw Error(reason::not_allowed, to.text() + " is not on this run's allow-list");
-  return !is_open(matcher, grants, to);
+bool is_listed(const Matcher& matcher, const Grants& grants, const HostPort& to) {
+  return has_credential(matcher, grants, to) || any_covers(matcher, grants.allow, to);
+}
+
+std::set<std::uint16_t> ports_of(const Matcher& matcher, const Grants& grants, const std::string& host) {
+  const std::set<std::uint16_t> web_ports{80, 443};
+  std::set<std::uint16_t> ports = grants.approval_timeout ? web_ports : std::set<std::uint16_t>();
+  const auto take = [&](const std::vector<Rule>& rules) {
+    for (const Rule& rule : rules) {
+      if (!matcher.host_matches(rule.host, host)) continue;
+      if (rule.port == 0) ports.insert(web_ports.begin(), web_ports.end());
+      if (rule.port != 0) ports.insert(rule.port);
+    }
+  };
+  take(grants.allow);
+  for (const Credential& credential : grants.credentials) take(credential.hosts);
+  if (ports.empty()) throw not_listed({host});
+  return ports;
+}
+
+// The core refuses a `tcp://` entry beside a credential, but a reload can give a credential new hosts. It then wins.
+Scrutiny judge_tunnel(const Matcher& matcher, const Grants& grants, const HostPort& to) {
+  if (has_credential(matcher, grants, to)) return Scrutiny::every_request;
+  std::optional<Scrutiny> least;
+  for (const Rule& rule : grants.allow) {
+    if (!matcher.covers(rule, to)) continue;
+    const Scrutiny of_web_entry = matcher.is_narrowed(rule) ? Scrutiny::every_request : Scrutiny::server_name;
+    least = std::min(least.value_or(Scrutiny::every_request), rule.tcp ? Scrutiny::none : of_web_entry);
+  }
+  if (!least) throw not_listed(to);
+  return *least;
+}
+
+std::optional<bool> starts_like_http(std::string_view bytes) {
+  const std::size_t method = std::min(bytes.find_first_not_of(method_letters), bytes.size());
+  if (method > max_method) return false;
+  if (method == bytes.size()) return std::nullopt;
+  if (method == 0 || bytes[method] != ' ') return false;
+  const std::size_t line_end = bytes.find('\n');
+  if (bytes.substr(method).starts_with(" /") || bytes.substr(0, line_end).find(" HTTP/") != std::string_view::npos) {
+    return true;
+  }
+  // A long line is left to the parser, which has the limit.
+  return line_end == std::string_view::npos ? (bytes.size() > 1 * KiB ? std::optional(true) : std::nullopt) : false;
 }
 
 std::vector<Credential> judge_request(const Matcher& matcher, const Grants& grants, const Message& request,
                                       const Target& target) {
-  if (!judge_tunnel(matcher, grants, target.to)) return {};
+  if (judge_tunnel(matcher, grants, target.to) != Scrutiny::every_request) return {};
   refuse_overrides(request);
   const auto permits = [&](const std::vector<Rule>& rules) {
     return std::ranges::any_of(

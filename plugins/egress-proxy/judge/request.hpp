@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include <sandmoat/egress.hpp>
 #include <sandmoat/secret_mask.hpp>
 
@@ -32,8 +34,23 @@ void require_same_host(const Matcher& matcher, const Message& request, const Tar
 
 bool asks_for_websocket(const Message& request);
 
-/// Refuses a host that nothing covers. Otherwise says whether the gateway must see the requests in the tunnel.
-bool judge_tunnel(const Matcher& matcher, const Grants& grants, const HostPort& to);
+/// How closely the gateway must look at a connection to one host and port, from the least to the most.
+enum class Scrutiny : std::uint8_t {
+  none,           ///< A `tcp://` entry lets any bytes pass.
+  server_name,    ///< TLS passes unread, once its hello has named the host.
+  every_request,  ///< TLS is intercepted.
+};
+
+/// Whether any entry or credential is about this host and port.
+bool is_listed(const Matcher& matcher, const Grants& grants, const HostPort& to);
+/// The ports on which a name may be reached, or asked about. Refuses a name that has none.
+std::set<std::uint16_t> ports_of(const Matcher& matcher, const Grants& grants, const std::string& host);
+
+/// Refuses a host that nothing covers.
+Scrutiny judge_tunnel(const Matcher& matcher, const Grants& grants, const HostPort& to);
+
+/// Whether a tunnel's first bytes are those of an HTTP request. Empty while there are too few to tell.
+std::optional<bool> starts_like_http(std::string_view bytes);
 
 /// Refuses a request that nothing permits. Otherwise returns the credentials that go on it.
 std::vector<Credential> judge_request(const Matcher& matcher, const Grants& grants, const Message& request,
