@@ -1,4 +1,5 @@
-add_library(guest_output STATIC output.cpp)
+# The parts that touch no descriptor, which tests and fuzzers link too.
+add_library(guest_output STATIC dns.cpp name_table.cpp output.cpp)
 target_link_libraries(guest_output PUBLIC sandmoat_wire)
 set_target_properties(guest_output PROPERTIES SANDMOAT_STATIC ON)
 
@@ -6,8 +7,9 @@ set_target_properties(guest_output PROPERTIES SANDMOAT_STATIC ON)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(SSL REQUIRED libssl)
 find_library(STATIC_VTERM libvterm.a REQUIRED)
-sandmoat_add_static_helper(sandmoat-guest cgroup.cpp connection.cpp host_listener.cpp limits.cpp main.cpp offspring.cpp pod.cpp
-                           probe.cpp process.cpp processes.cpp relay.cpp sidecar.cpp spawn.cpp stragglers.cpp
+sandmoat_add_static_helper(sandmoat-guest cgroup.cpp connection.cpp direct.cpp host_listener.cpp limits.cpp main.cpp
+                           offspring.cpp pod.cpp probe.cpp process.cpp processes.cpp relay.cpp sidecar.cpp sockets.cpp
+                           spawn.cpp stragglers.cpp
                            commands/commands.cpp commands/connectors.cpp commands/gateway.cpp commands/keeper.cpp
                            commands/screen.cpp commands/services.cpp commands/terminal.cpp commands/wrappers.cpp
                            files.cpp)

@@ -24,6 +24,7 @@ class Connection {
       : socket_(std::move(socket)),
         processes_(services.processes),
         relay_(services.relay),
+        direct_(services.direct),
         workspace_(services.workspace_folder) {}
 
   Task<> serve() {
@@ -111,7 +112,8 @@ class Connection {
                                              ", but the guest speaks " + std::to_string(wire::version));
         }
         processes_.set_environment(std::move(message.env));
-        if (!message.gateway.empty()) relay_.open(message.gateway, message.key);
+        relay_.configure(message);
+        direct_.open();
         break;
       }
       case Type::close_output: {
@@ -272,8 +274,7 @@ class Connection {
   }
 
   Task<> dial(wire::Dial request) {
-    std::string address = "127.0.0.1:" + std::to_string(request.port);
-    Descriptor port = co_await connect_to(std::move(address));
+    Descriptor port = co_await connect_to_own(request.port);
     co_await done();
     splice(std::move(socket_), std::move(port), nullptr);
   }
@@ -281,6 +282,7 @@ class Connection {
   Descriptor socket_;
   Processes& processes_;
   Relay& relay_;
+  DirectNetwork& direct_;
   int workspace_;
 };
 

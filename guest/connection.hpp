@@ -3,6 +3,7 @@
 #include <sandmoat/descriptors.hpp>
 
 #include "guest/async.hpp"
+#include "guest/direct.hpp"
 #include "guest/processes.hpp"
 #include "guest/relay.hpp"
 
@@ -11,6 +12,7 @@ namespace sandmoat::guest {
 struct Services {
   Processes& processes;
   Relay& relay;
+  DirectNetwork& direct;
   int workspace_folder;
 };
 

@@ -60,7 +60,8 @@ Task<> accept_from_network(asio::io_context* loop, HostListener* listener, Servi
 }
 
 // The host comes through `network` if there is one, and otherwise through the socket `host_socket`.
-void supervise(int host_socket, HostListener* network) {
+// `redirected` is as `DirectNetwork` takes it.
+void supervise(int host_socket, HostListener* network, Fd redirected = {}) {
   Spawner spawner;
   // The agent's code has the same uid. This keeps it out of the guest's memory and descriptors.
   checked(::prctl(PR_SET_DUMPABLE, 0), "cannot stop tracing");
@@ -75,9 +76,10 @@ void supervise(int host_socket, HostListener* network) {
   LimitWatch limits(folder.get());
   Processes processes(loop, std::move(spawner), limits);
   Relay relay(loop);
+  DirectNetwork direct(loop, relay, std::move(redirected));
   asio::signal_set children(loop, SIGCHLD);
   const auto rethrow = [](const std::exception_ptr& error) { std::rethrow_exception(error); };
-  const Services services{processes, relay, folder.get()};
+  const Services services{processes, relay, direct, folder.get()};
   asio::co_spawn(loop, reap_children(&children, &processes, network != nullptr), rethrow);
   asio::co_spawn(loop, limits.watch_disk(), rethrow);
   if (network != nullptr) {
@@ -93,7 +95,7 @@ void supervise(int host_socket, HostListener* network) {
 }
 
 constexpr const char* usage = R"(usage, on one machine:
-  sandmoat-guest supervise FD
+  sandmoat-guest supervise FD [LISTENER_FD]
   sandmoat-guest sidecar NAME FOLDER BROKER FD RELEASE_FD
 and in a Pod:
   sandmoat-guest pod-install FILES FOLDER VOLUME
@@ -106,6 +108,8 @@ void run(const std::vector<std::string>& words) {
   };
   if (is("supervise", 1)) {
     supervise(std::stoi(words[2]), nullptr);
+  } else if (is("supervise", 2)) {
+    supervise(std::stoi(words[2]), nullptr, Fd(std::stoi(words[3])));
   } else if (is("sidecar", 5)) {
     run_sidecar({words[2], words[3], words[4], std::stoi(words[5]), std::stoi(words[6])});
   } else if (is("pod-install", 3)) {

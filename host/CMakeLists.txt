@@ -53,4 +53,3 @@ file(GLOB console RELATIVE ${PROJECT_SOURCE_DIR}/clients ../clients/console/*.js
 foreach(file console/index.html ${console})
   configure_file(../clients/${file} ${SANDMOAT_HELPER_DIR}/${file} COPYONLY NO_SOURCE_PERMISSIONS)
 endforeach()
-configure_file(sandbox/node-proxy.js ${SANDMOAT_HELPER_DIR}/node-proxy.js COPYONLY NO_SOURCE_PERMISSIONS)

@@ -13,7 +13,7 @@
 
 #include <sandmoat/http_helpers.hpp>
 
-#include "guest/relay.hpp"
+#include "guest/sockets.hpp"
 
 namespace sandmoat::guest::commands {
 

@@ -127,12 +127,10 @@ void trust_the_gateway() {
 
 }  // namespace
 
-// Chromium reads none of the variables that point other programs at the gateway and its CA.
+// Chromium reads none of the variables that point other programs at the gateway's CA.
 void become_browser(std::vector<std::string> words) {
   words.front() = find_real("agent-browser", "It is in the image from deploy/browser.Containerfile, with Chromium");
   trust_the_gateway();
-  ::setenv("AGENT_BROWSER_PROXY", variable("SANDMOAT_GATEWAY").c_str(), 0);
-  ::setenv("AGENT_BROWSER_PROXY_BYPASS", variable("NO_PROXY").c_str(), 0);
   // Chromium's own sandbox needs user namespaces, which this one refuses.
   const std::string more = variable("AGENT_BROWSER_ARGS");
   if (!more.starts_with("--no-sandbox"))

@@ -25,7 +25,14 @@ constexpr const char* all_authorities = "ca-bundle.pem";
 static_assert(std::string_view(ca_bundle).ends_with(all_authorities));
 constexpr const char* added_authorities = "ca.pem";
 constexpr const char* java_authorities = "cacerts";
-constexpr const char* node_script = "node-proxy.js";
+constexpr const char* git_settings = "gitconfig";
+// git reads these before all of its other settings, so an author that is set anywhere else wins.
+constexpr const char* git_settings_text = R"([user]
+	name = sandmoat agent
+	email = agent@sandmoat.invalid
+[include]
+	path = /etc/gitconfig
+)";
 
 std::vector<std::string_view> base64_blocks(std::string_view pem) {
   std::vector<std::string_view> blocks;
@@ -63,23 +70,18 @@ std::string certificates_in(std::string_view pem) {
 
 std::string prepare_support(const std::string& state_dir, const std::string& authorities) {
   const std::string system = system_bundle();
-  const std::string script = helper_dir() + "/" + node_script;
-  std::string sources = SANDMOAT_VERSION + authorities;
-  for (const std::string& path : {system, script}) {
-    struct stat status{};
-    ::stat(path.c_str(), &status);
-    sources += path + " " + std::to_string(status.st_mtime) + " " + std::to_string(status.st_size);
-  }
+  struct stat status{};
+  ::stat(system.c_str(), &status);
+  const std::string sources = SANDMOAT_VERSION + authorities + git_settings_text + system + " " +
+                              std::to_string(status.st_mtime) + " " + std::to_string(status.st_size);
   std::string folder = state_dir + "/support/" + sha256_hex(sources).substr(0, 16);
   if (::access(folder.c_str(), F_OK) == 0) return folder;
 
   const std::string bundle = certificates_in(read_file(system, 16 * MiB).value_or("")) + authorities;
-  const auto script_text = read_file(script, 1 * MiB);
-  if (!script_text) checked(-1, script);
   const Labels files{{all_authorities, bundle},
                      {added_authorities, authorities},
                      {java_authorities, java_key_store(base64_blocks(bundle))},
-                     {node_script, script_text.value_or("")}};
+                     {git_settings, git_settings_text}};
   ::mkdir((state_dir + "/support").c_str(), 0700);  // A failure shows in the next step.
   std::error_code ignored;
   std::string draft = folder + ".XXXXXX";
@@ -108,33 +110,26 @@ ModelRoute route_to(const Model& model, const std::string& gateway) {
           model.max_output_tokens};
 }
 
-void point_at_gateway(Environment& env, const std::string& gateway, const Grants& grants) {
+namespace {
+
+// Adds the variables that lead programs to the gateway, and have them trust it. Those that `env` has stay.
+void point_at_gateway(Environment& env, const Sandbox& sandbox, const Grants& grants) {
+  const std::string gateway = gateway_url(sandbox);
   const std::string url = "http://" + gateway;
   const std::string address = gateway.substr(0, gateway.rfind(':'));
-  const std::string port = gateway.substr(gateway.rfind(':') + 1);
   env["SANDMOAT_GATEWAY"] = url;
   for (const char* name : {"HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"}) env.emplace(name, url);
-  for (const char* name : {"NO_PROXY", "no_proxy"}) {
-    env.emplace(name, "localhost,127.0.0.1,::1,0.0.0.0" + (address == "127.0.0.1" ? "" : "," + address));
-  }
+  const std::string own = "localhost,127.0.0.1,::1,0.0.0.0," + sandbox.name + "," + sandbox.address;
+  for (const char* name : {"NO_PROXY", "no_proxy"})
+    env.emplace(name, address == "127.0.0.1" ? own : own + "," + address);
   for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO",
-                           "AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO"}) {
+                           "AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"}) {
     env.emplace(name, inside(all_authorities));
   }
-  // The root is read-only, so both installers are sent to the home folder.
-  env.insert({{"NODE_EXTRA_CA_CERTS", inside(added_authorities)},
-              {"NODE_USE_ENV_PROXY", "1"},
-              {"NPM_CONFIG_PREFIX", "/home/agent/.local"},
-              {"PIP_BREAK_SYSTEM_PACKAGES", "1"}});
-
-  // These hold several options, so the caller's own follow ours.
-  const auto prepend = [&](const char* name, const std::string& options) {
-    env[name] = env.contains(name) ? options + " " + env[name] : options;
-  };
-  prepend("NODE_OPTIONS", "--require=" + inside(node_script));
-  prepend("JAVA_TOOL_OPTIONS", "-Dhttp.proxyHost=" + address + " -Dhttp.proxyPort=" + port + " -Dhttps.proxyHost=" +
-                                   address + " -Dhttps.proxyPort=" + port + " -Dhttp.nonProxyHosts=localhost|" +
-                                   address + " -Djavax.net.ssl.trustStore=" + inside(java_authorities));
+  env.emplace("NODE_EXTRA_CA_CERTS", inside(added_authorities));
+  // This variable holds several options, so the caller's own follow ours.
+  std::string& java_options = env["JAVA_TOOL_OPTIONS"];
+  java_options.insert(0, "-Djavax.net.ssl.trustStore=" + inside(java_authorities) + (java_options.empty() ? "" : " "));
 
   for (const Model& model : grants.models) {
     const bool is_openai = model.api == Model::Api::openai;
@@ -143,6 +138,8 @@ void point_at_gateway(Environment& env, const std::string& gateway, const Grants
     env.emplace(is_openai ? "OPENAI_BASE_URL" : "ANTHROPIC_BASE_URL", route_to(model, gateway).url);
   }
 }
+
+}  // namespace
 
 std::string gateway_url(const Sandbox& sandbox) {
   return sandbox.has_sidecar ? sandbox.gateway : "127.0.0.1:" + std::to_string(wire::relay_port);
@@ -155,7 +152,9 @@ Environment with_service_variables(Environment env, const Sandbox& sandbox, cons
 }
 
 wire::Configure settings_for(const Sandbox& sandbox, Environment env, const std::string& key, const Grants& grants) {
-  point_at_gateway(env, gateway_url(sandbox), grants);
+  point_at_gateway(env, sandbox, grants);
+  // The system is read-only, so both installers are sent to the home folder.
+  env.insert({{"NPM_CONFIG_PREFIX", "/home/agent/.local"}, {"PIP_BREAK_SYSTEM_PACKAGES", "1"}});
   if (!key.empty()) env["SANDMOAT_RUN_KEY"] = key;
   const std::string path = sandbox.env.contains("PATH")
                                ? sandbox.env.at("PATH")
@@ -165,8 +164,9 @@ wire::Configure settings_for(const Sandbox& sandbox, Environment env, const std:
               {"LOGNAME", "agent"},
               {"PATH", "/home/agent/.local/bin:/.sandmoat/bin:" + path}});
   env.insert(sandbox.env.begin(), sandbox.env.end());
-  env.emplace("LANG", "C.UTF-8");
-  return {.env = std::move(env), .gateway = sandbox.has_sidecar ? "" : sandbox.gateway, .key = key};
+  env.insert({{"LANG", "C.UTF-8"}, {"GIT_CONFIG_SYSTEM", inside(git_settings)}});
+  env["SANDMOAT_PATH"] = env.at("PATH");  // A login shell's profile resets PATH, and ours then restores it from this.
+  return {.env = std::move(env), .gateway = sandbox.gateway, .relay = !sandbox.has_sidecar, .key = key};
 }
 
 }  // namespace sandmoat::host

@@ -24,9 +24,6 @@ std::string prepare_support(const std::string& state_dir, const std::string& aut
 
 ModelRoute route_to(const Model& model, const std::string& gateway);
 
-/// Adds the variables for the gateway at `gateway`, which is an address and a port. Those that `env` has stay.
-void point_at_gateway(Environment& env, const std::string& gateway, const Grants& grants);
-
 /// Where the agent's code finds the gateway.
 std::string gateway_url(const Sandbox& sandbox);
 

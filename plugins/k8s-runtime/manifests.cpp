@@ -4,6 +4,7 @@
 
 #include <sandmoat/base64.hpp>
 #include <sandmoat/digest.hpp>
+#include <sandmoat/guest_network.hpp>
 #include <sandmoat/sandbox_tree.hpp>
 
 namespace sandmoat::k8s {
@@ -206,15 +207,19 @@ std::vector<std::string> pull_secrets_for(const Options& options, const SandboxS
 Json pod_spec(const Options& options, const SandboxSpec& spec, const SharedFiles& files, const std::string& broker) {
   const bool held_back = spec.sidecar && !spec.sidecar->bootstrap.empty();
   const Json shared{{"name", "files"}, {"configMap", {{"name", name_of(files.config_map)}, {"items", files.items}}}};
+  const Json low_ports{{"name", "net.ipv4.ip_unprivileged_port_start"}, {"value", "0"}};
   Json pod{{"restartPolicy", "Never"},
            {"serviceAccountName", sandbox_account},
            {"automountServiceAccountToken", false},
            {"enableServiceLinks", false},
-           // Kubernetes requires a name server, so we name an address at which nothing answers.
+           // The guest is the name server, and it looks nothing up.
            {"dnsPolicy", "None"},
-           {"dnsConfig", {{"nameservers", Json::array({"127.0.0.1"})}}},
+           {"dnsConfig", {{"nameservers", Json::array({resolver_address})}}},
            {"terminationGracePeriodSeconds", 1},
-           {"securityContext", {{"runAsNonRoot", true}, {"seccompProfile", {{"type", "RuntimeDefault"}}}}},
+           {"securityContext",
+            {{"runAsNonRoot", true},
+             {"sysctls", Json::array({low_ports})},
+             {"seccompProfile", {{"type", "RuntimeDefault"}}}}},
            {"initContainers", Json::array({installer(options, spec)})},
            {"containers", Json::array({agent(options, spec, held_back)})},
            {"volumes", {shared, scratch("sandmoat", 64 * MiB), scratch("volume", spec.resources.disk.value_or(0))}}};

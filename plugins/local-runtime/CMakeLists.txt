@@ -8,8 +8,8 @@ target_link_libraries(local-runtime PRIVATE local_runtime_machine nlohmann_json:
                                             Threads::Threads)
 
 sandmoat_add_static_helper(sandmoat-holder holder/deadline.cpp holder/etc_files.cpp holder/guard.cpp holder/image.cpp
-                           holder/main.cpp holder/mounts.cpp holder/open_parts.cpp holder/plan.cpp holder/stage.cpp
-                           holder/untrusted_tree.cpp)
+                           holder/main.cpp holder/mounts.cpp holder/network.cpp holder/open_parts.cpp holder/plan.cpp
+                           holder/stage.cpp holder/untrusted_tree.cpp)
 
 add_executable(sandmoat-setup setup/apparmor.cpp setup/delegation.cpp setup/ids.cpp setup/main.cpp)
 target_link_libraries(sandmoat-setup PRIVATE local_runtime_machine)

@@ -60,7 +60,8 @@ Holder::Descriptors Holder::stage(const Plan& plan, Fd volume, const std::stop_t
 }
 
 void Holder::start(const std::stop_token& cancel) {
-  if (send_with_fd(control_.get(), "start", -1) != 0 || receive(host_socket_, cancel).message != "ready" ||
+  if (send_with_fd(control_.get(), "start", -1) != 0 || receive(control_, cancel).message != "started" ||
+      receive(host_socket_, cancel).message != "ready" ||
       (has_sidecar_ && receive(sidecar_host_socket_, cancel).message != "ready")) {
     fail(0, cancel);
   }

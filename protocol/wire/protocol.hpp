@@ -77,9 +77,9 @@ struct Configure {
   static constexpr Type type = Type::configure;
   std::uint32_t protocol = version;
   Environment env;
-  /// With identity off: the gateway's address and port, to which `relay_port` leads, and the key that the relay shows.
-  std::string gateway;
-  std::string key;
+  std::string gateway;  ///< Its address and port.
+  bool relay = false;   ///< With identity off, `relay_port` leads to the gateway.
+  std::string key;      ///< What the guest shows on each connection to the gateway, if anything.
 };
 /// For a pooled sandbox's sidecar. Answered by `Done` once the broker has accepted it.
 struct Attest {
@@ -209,7 +209,7 @@ struct Dial {
 template <> struct Members<Channel> { static constexpr auto last = Channel::err; };
 template <> struct Members<tree::Kind> { static constexpr auto last = tree::Kind::other; };
 template <> struct Members<Failure> { static auto of(auto& m) { return std::tie(m.code, m.message); } };
-template <> struct Members<Configure> { static auto of(auto& m) { return std::tie(m.protocol, m.env, m.gateway, m.key); } };
+template <> struct Members<Configure> { static auto of(auto& m) { return std::tie(m.protocol, m.env, m.gateway, m.relay, m.key); } };
 template <> struct Members<Attest> { static auto of(auto& m) { return std::tie(m.sandbox, m.bootstrap); } };
 template <> struct Members<Health> { static auto of(auto& m) { return std::tie(m.disk_full, m.cpu_milliseconds, m.memory_peak, m.protocol); } };
 template <> struct Members<Probe> { static auto of(auto& m) { return std::tie(m.gateway, m.canary); } };

@@ -116,7 +116,7 @@ def test_has_no_network(sandmoat):
     devices, routes = sandmoat.sh("tail -n +3 /proc/net/dev; echo --; tail -n +2 /proc/net/route").out.split("--\n")
     assert [line.split(":")[0].strip() for line in devices.splitlines()] == ["lo"]
     assert routes == ""
-    assert "dns" not in sandmoat.sh("cat /etc/nsswitch.conf; ! test -e /etc/resolv.conf").out
+    assert sandmoat.sh("cat /etc/resolv.conf").out == "nameserver 127.0.0.53\n"
 
 
 def test_cannot_reach_another_sandbox(server):

@@ -14,6 +14,7 @@
 #include "egress-proxy/judge/meter.hpp"
 #include "egress-proxy/judge/model_request.hpp"
 #include "egress-proxy/judge/websocket.hpp"
+#include "guest/dns.hpp"
 #include "host/input/rules.hpp"
 #include "host/net/http_parser.hpp"
 #include "host/net/websocket_codec.hpp"
@@ -48,6 +49,20 @@ bool host(std::string_view bytes) {
   in_addr address{};
   PROMISE(is_address(read.host) || ::inet_aton(read.host.c_str(), &address) == 0);
   PROMISE(!core::host_matches("*.a.test", read.host) || lower(bytes).find(".a.test") != npos);
+  return true;
+}
+
+bool resolver(std::string_view bytes) {
+  namespace dns = guest::dns;
+  const auto query = dns::read_query(bytes);
+  if (!query) return false;
+  // The name goes into the line of a request to the gateway.
+  PROMISE(query->name.size() <= 253 &&
+          query->name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.") == npos);
+  const std::string answer = dns::answer(*query, dns::Status::found, 0x1c000002);
+  PROMISE(answer.size() <= 512 && answer.starts_with(bytes.substr(0, 2)) && answer.ends_with({"\x1c\0\0\2", 4}));
+  PROMISE(answer.substr(12, query->asked.size() - 12) == bytes.substr(12, query->asked.size() - 12));
+  PROMISE(!dns::read_query(answer));  // Otherwise a forged sender could have the resolver talk to itself for ever.
   return true;
 }
 
@@ -380,6 +395,10 @@ const std::vector<Target>& targets() {
        {"PUT /v1/a?b HTTP/1.1\r\nHost: a\r\nContent-Length: 11\r\nA: b\r\nA: c\r\n\r\nhello thereGET / "
         "HTTP/1.0\r\n\r\n",
         "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n5;a=b\r\nhello\r\n6\r\n there\r\n0\r\nA: b\r\n\r\n"}},
+      {"resolver",
+       resolver,
+       {std::string("id\1\0\0\1\0\0\0\0\0\0\1a\4TEST\0\0\1\0\1", 24),
+        std::string("id\1\0\0\1\0\0\0\0\0\1\3b_c\0\0\34\0\1\0\0\51\4\320\0\0\0\0\0\0", 32)}},
       {"websocket",
        websocket,
        {"\x02\x83maskone\x89\x82maskhi\x80\x83masktwo\x82\x80mask",

@@ -3,14 +3,11 @@
 // It also keeps the run's deadline, for the case that the host is suspended then.
 // The same program guards a volume on disk, since AppArmor may let only this path make a user namespace.
 
-#include <arpa/inet.h>
 #include <grp.h>
 #include <linux/capability.h>
 #include <linux/sched.h>
-#include <net/if.h>
 #include <sched.h>
 #include <spawn.h>
-#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -24,6 +21,7 @@
 #include "../text.hpp"
 #include "deadline.hpp"
 #include "guard.hpp"
+#include "network.hpp"
 #include "stage.hpp"
 
 namespace sandmoat::local {
@@ -61,25 +59,6 @@ void map_ids(const Plan& plan, pid_t holder) {
     for (const pid_t pid : {start(plan.newuidmap, first_uid), start(plan.newgidmap, first_gid)}) {
       if (exit_status(pid) != 0) throw Error(code::unsupported, "cannot map the sandbox's user ids");
     }
-  }
-}
-
-void start_loopback(const std::string& address) {
-  constexpr std::string_view what = "cannot set up the sandbox's network";
-  checked(::unshare(CLONE_NEWNET), what);
-  const Fd socket(checked(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), what));
-  ifreq request{};
-  std::ranges::copy(std::string_view("lo"), std::begin(request.ifr_name));
-  request.ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING;
-  checked(::ioctl(socket.get(), SIOCSIFFLAGS, &request), what);
-
-  std::ranges::copy(std::string_view("lo:own"), std::begin(request.ifr_name));
-  for (const auto& [operation, value] :
-       {std::pair{SIOCSIFADDR, address.c_str()}, {SIOCSIFNETMASK, "255.255.255.255"}}) {
-    sockaddr_in own{.sin_family = AF_INET};
-    ::inet_pton(AF_INET, value, &own.sin_addr);
-    std::memcpy(&request.ifr_addr, &own, sizeof own);
-    checked(::ioctl(socket.get(), static_cast<unsigned long>(operation), &request), what);
   }
 }
 
@@ -135,14 +114,7 @@ void send_to_server(const char* name, int fd) {
 
 // Makes a listener inside the sandbox's network, for the server to accept on. Each sandbox has its own listeners, which
 // is how the server knows where a connection is from.
-void open_exit(const char* name, std::uint16_t port) {
-  const Fd listener(checked(::socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), name));
-  const sockaddr_in address{
-      .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {.s_addr = htonl(INADDR_LOOPBACK)}};
-  checked(::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), name);
-  checked(::listen(listener.get(), 1024), name);
-  send_to_server(name, listener.get());
-}
+void open_exit(const char* name, std::uint16_t port) { send_to_server(name, listen_on_loopback(name, port).get()); }
 
 // bubblewrap reads each seccomp filter to its end, so each container needs descriptors of its own.
 std::vector<Fd> open_filters() {
@@ -164,6 +136,18 @@ std::size_t first_ready(const std::vector<int>& fds) {
 
 Fd open_process(pid_t pid) { return Fd(static_cast<int>(checked(::syscall(SYS_pidfd_open, pid, 0), "pidfd_open"))); }
 
+pid_t start_agent(const Plan& plan, const std::vector<Fd>& filters) {
+  const Fd redirected = listen_on_loopback("the listener for outside hosts", redirect_port);
+  std::vector<std::string> command = agent_command(plan, filters);
+  command.push_back(std::to_string(redirected.get()));
+  const pid_t agent = start_container(plan, agent_uid, command, filters, {host_socket_fd, redirected.get()});
+  ::close(host_socket_fd);
+  // This is done while bubblewrap works, so it adds nothing to a start.
+  if (!redirect_outside_hosts(redirected)) ::shutdown(redirected.get(), SHUT_RDWR);
+  send_to_server("started", -1);
+  return agent;
+}
+
 // Starts the containers, and returns when the host has gone or either of them has.
 int supervise(const Plan& plan, const std::vector<Fd>& agent_filters, const std::vector<Fd>& sidecar_filters,
               const Fd& deadline) {
@@ -181,9 +165,7 @@ int supervise(const Plan& plan, const std::vector<Fd>& agent_filters, const std:
     const std::size_t first = first_ready({control_fd, sidecar_exit.get(), released.get()});
     if (first < 2) return first == 0 ? 0 : exit_status(sidecar);
   }
-  const pid_t agent =
-      start_container(plan, agent_uid, agent_command(plan, agent_filters), agent_filters, {host_socket_fd});
-  ::close(host_socket_fd);
+  const pid_t agent = start_agent(plan, agent_filters);
   // The holder takes the agent's uid as its real uid, so that it needs no capability to kill the agent's processes at
   // the deadline. They cannot signal it in return, because it is outside their PID namespace.
   checked(::setreuid(agent_uid, static_cast<uid_t>(-1)), "cannot change the holder's user");
@@ -207,7 +189,7 @@ int hold(const Plan& plan, const Fd& mapped) {
     if (plan.cgroup_version == 1) {
       for (const auto& cgroup : plan.cgroups) must_write(cgroup + "/tasks", "0");
     }
-    start_loopback(plan.address);
+    make_network(plan.address);
     // Opened while this process still has the caller's uid, since the files may lie in a private home folder.
     agent_filters = open_filters();
     sidecar_filters = open_filters();
@@ -217,6 +199,7 @@ int hold(const Plan& plan, const Fd& mapped) {
     switch_user(plan, holder_uid);
     open_exit("gateway", gateway_port);
     build_stage(plan, sources);
+    open_low_ports();
     if (plan.sidecar != SidecarStart::never) {
       open_exit("broker", broker_port);
       const std::vector<Fd> files = build_sidecar_stage();

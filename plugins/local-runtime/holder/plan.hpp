@@ -17,13 +17,15 @@ inline constexpr int id_count = 3;  ///< The agent, the identity sidecar and the
 
 inline constexpr std::uint16_t gateway_port = 15001;
 inline constexpr std::uint16_t broker_port = 15002;
+inline constexpr std::uint16_t redirect_port = 15003;
 
 /// The sidecar's private files. The host fills them, so that no secret is in any process's arguments.
 inline constexpr std::array sidecar_files{"token", "bootstrap", "ca.pem"};
 
 /// The holder sends descriptors here, each with its name: "holder", a pidfd of itself; "gateway" and "broker", the
 /// listeners; "deadline", a timer for the host to set; and the sidecar's files. Then it sends "staged", and waits for a
-/// message before it starts a container. It exits when this socket closes.
+/// message before it starts a container. It sends "started" once both are on their way, and exits when this socket
+/// closes.
 inline constexpr int control_fd = 3;
 /// Passed on to the guest, which gets its connections through it.
 inline constexpr int host_socket_fd = 4;

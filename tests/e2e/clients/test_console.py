@@ -270,5 +270,5 @@ def test_it_needs_a_key_and_shows_a_project_its_own_alone(page, server, run):
     expect(page.get_by_role("alert")).to_contain_text("a.test")
     server.request("DELETE", f"/v1/projects/red/keys/{key['id']}")
     expect(page.get_by_label("Key")).to_be_visible()
-    for name in ("tsconfig.json", "index.html", "..%2Fnode-proxy.js", "absent.js"):
+    for name in ("tsconfig.json", "index.html", "..%2Fopenapi.json", "absent.js"):
         server.request("GET", f"/console/{name}", key="", status=404)
