@@ -59,12 +59,14 @@ Json encode(const ToolFinished& event) {
   return {{"call", event.call}, {"succeeded", event.succeeded}, {"output", event.output}};
 }
 Json encode(const ApprovalRequested& event) {
-  return {{"approval", event.approval},
-          {"call", event.call},
-          {"tool", event.tool},
-          {"input", event.input},
-          {"expires_at", format_time(event.expires_at)},
-          {"masked", event.masked}};
+  Json data{{"approval", event.approval},
+            {"call", event.call},
+            {"tool", event.tool},
+            {"input", event.input},
+            {"expires_at", format_time(event.expires_at)},
+            {"masked", event.masked}};
+  if (!event.host.empty()) data["host"] = event.host;
+  return data;
 }
 Json encode(const ApprovalResolved& event) {
   return {{"approval", event.approval},

@@ -132,6 +132,7 @@ struct ApprovalRequested {
   std::string input;
   Time expires_at;
   bool masked = false;  ///< Parts of `input` have been replaced.
+  std::string host;     ///< With its port, if the question is about a host and not about a tool call.
 };
 
 struct ApprovalResolved {

@@ -28,6 +28,7 @@ struct ExecResult {
   ProcessReport process;
   BothEnds out;
   BothEnds err;
+  std::vector<std::string> refused;  ///< The first few hosts that the gateway refused the run meanwhile, with ports.
   std::unique_ptr<MemoryBudget::Claim> memory;
 };
 

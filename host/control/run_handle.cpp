@@ -116,7 +116,10 @@ Task<TurnRecord> RunHandle::await_turn(std::string id, std::stop_token stop) con
 
 std::vector<WaitingApproval> RunHandle::approvals() const {
   if (stored().ending) return {};
-  return readable()->turns().approvals().waiting();
+  const ReadableSandbox sandbox = readable();
+  std::vector<WaitingApproval> all = sandbox->turns().approvals().waiting();
+  std::ranges::move(sandbox->workload->host_approvals->waiting(), std::back_inserter(all));
+  return all;
 }
 
 }  // namespace sandmoat::host

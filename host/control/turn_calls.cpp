@@ -45,6 +45,7 @@ std::optional<std::string> interrupt_turn(const WorkingSandbox& sandbox, const s
 ApprovalResolved answer_approval(const WorkingSandbox& sandbox, const std::string& id, bool allow,
                                  const std::string& message) {
   if (auto resolved = sandbox->turns().approvals().answer(id, allow, message, sandbox->actor)) return *resolved;
+  if (auto resolved = sandbox->workload->host_approvals->answer(id, allow, message, sandbox->actor)) return *resolved;
   const EventQuery query{.run = sandbox->run.id, .types = {ApprovalResolved::type}, .limit = 1000};
   for_each_event(sandbox->parts.store.runs(), query, [&](const Event& event) {
     const auto earlier = data_if<ApprovalResolved>(event);

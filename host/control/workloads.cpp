@@ -7,6 +7,12 @@
 
 namespace sandmoat::host {
 
+void Workload::interrupt() const {
+  if (!turns) return;
+  turns->stop();
+  host_approvals->close();
+}
+
 std::unique_ptr<GuestClient> Workloads::client(const std::string& sandbox, Container container,
                                                const std::shared_ptr<GuestKey>& key) const {
   return std::make_unique<GuestClient>(
@@ -53,6 +59,7 @@ Workloads::Bound Workloads::bind(const core::Run& run, const Environment& env, c
   workload->session->bind({run.id, settings.env, run.model, grants.services});
   std::string saved_state = workload->session->saved_state();
   put_to_work(*workload, run);
+  if (run.ask_hosts) workload->host_approvals->start();
   const std::scoped_lock lock(workload->key->mutex);
   return {std::move(saved_state), workload->key->hash, workload->degraded};
 }
@@ -70,7 +77,9 @@ void Workloads::attach(const core::Run& run) {
 
 void Workloads::resume(const core::Run& run) {
   close_orphaned_turns(parts_.store, parts_.journal, run);
-  require(run.sandbox)->commands->adopt(parts_.store);
+  const auto workload = require(run.sandbox);
+  workload->commands->adopt(parts_.store);
+  if (run.ask_hosts) workload->host_approvals->start();
 }
 
 void Workloads::close_orphans(const core::Run& run) {
@@ -81,6 +90,8 @@ void Workloads::close_orphans(const core::Run& run) {
 void Workloads::put_to_work(Workload& workload, const core::Run& run) {
   const RunContext context{run.project, run.id, *workload.guest, parts_.runs, parts_.journal, parts_.workers};
   workload.commands = std::make_unique<Commands>(context);
+  workload.host_approvals = std::make_shared<HostApprovals>(
+      HostApprovals::Parts{context, parts_.store, parts_.hub, parts_.projects, parts_.policy});
   workload.turns = std::make_unique<Turns>(context, run, parts_.policy, turn_threads_, std::move(workload.session));
 }
 
@@ -92,7 +103,7 @@ void Workloads::keep(const std::string& sandbox, std::shared_ptr<Workload> workl
 void Workloads::halt(const std::string& sandbox, bool readable) {
   const auto workload = find(sandbox);
   if (!workload) return;
-  if (workload->turns) workload->turns->stop();
+  workload->interrupt();
   if (readable) return workload->guest->halt(true);
   if (parts_.host.sandboxes_are_remote()) refresh_usage(sandbox);
   // The callers are cut off first, so that they hear that the run has ended, and not that their commands were killed.
@@ -103,7 +114,7 @@ void Workloads::halt(const std::string& sandbox, bool readable) {
 void Workloads::release(const std::string& sandbox) {
   const auto workload = find(sandbox);
   if (!workload) return;
-  if (workload->turns) workload->turns->stop();
+  workload->interrupt();
   workload->guest->release();
   if (workload->turns) {
     workload->turns->await_idle();

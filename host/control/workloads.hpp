@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "host/control/commands.hpp"
+#include "host/control/host_approvals.hpp"
 #include "host/control/turns.hpp"
 #include "host/pki/identity.hpp"
 
@@ -22,6 +23,11 @@ struct Workload {
   // Once it has one.
   std::unique_ptr<Commands> commands;
   std::unique_ptr<Turns> turns;
+  std::shared_ptr<HostApprovals> host_approvals;
+  std::atomic<std::int64_t> refusals_read_to = 0;  ///< No command that starts from now on has an event before this.
+
+  /// Stops its turns, and all that waits for a person's answer.
+  void interrupt() const;
 };
 
 class Workloads : public core::Workloads {
@@ -38,6 +44,8 @@ class Workloads : public core::Workloads {
     core::Journal& journal;
     Workers& workers;
     const core::CurrentPolicy& policy;
+    core::Projects& projects;
+    EventHub& hub;
     Duration guest_timeout;
   };
   explicit Workloads(Parts parts) : parts_(std::move(parts)) {}

@@ -16,6 +16,7 @@ class ExecJson : public PieceReader {
     Json ending{{"timed_out", result_.process.timed_out},
                 {"truncated", result_.out.truncated || result_.err.truncated}};
     add_shortcomings(ending, result_.process.shortcomings);
+    if (!result_.refused.empty()) ending["refused"] = result_.refused;
     sections_ = {
         {{R"({"exit_code":)" + std::to_string(result_.process.status.exit_code) + R"(,"stdout":")", result_.out.bytes},
          {R"(","stderr":")", result_.err.bytes},

@@ -41,7 +41,7 @@ Engine::Engine(const Config& config, const std::string& peer_address)
       }),
       journal_(store_->runs(), host_, tasks_, [this](const Event& event) { observe(event); }),
       workloads_({std::bind_front(&Engine::connect, this), host_, store_->runs(), harnesses_, runs_, journal_, workers_,
-                  policy_, config.guest_timeout}),
+                  policy_, projects_, hub_, config.guest_timeout}),
       exits_(config, host_, gate_, broker_) {
   if (host_.sandboxes_are_remote()) links_ = load_module<IdentityModule>().link_guests(authority());
   policy_.set({.identity = config.policy.identity});

@@ -139,7 +139,7 @@ class ControlTest : public testing::Test {
   core::Journal journal{journal_store, host, tasks,
                         [this](const Event& event) { hub.publish(event.project, event.run); }};
   Workloads workloads{{[this](const auto&... /*which*/) { return guest.connect(); }, host, store->runs(), harnesses,
-                       runs, journal, workers, policy, std::chrono::seconds(30)}};
+                       runs, journal, workers, policy, projects, hub, std::chrono::seconds(30)}};
   core::Sandboxes sandboxes{runtime, workloads};
   core::Projects projects{{host, *store, journal, tasks, policy}};
   core::Broker broker{{host, runtime, *store, policy}};
