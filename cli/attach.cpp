@@ -8,6 +8,7 @@
 
 #include <sandmoat/streams.hpp>
 
+#include "cli/approvals.hpp"
 #include "cli/run_report.hpp"
 #include "cli/streams.hpp"
 #include "cli/terminal.hpp"
@@ -59,6 +60,19 @@ bool stdin_is_null() {
   return ::fstat(STDIN_FILENO, &in) == 0 && S_ISCHR(in.st_mode) && in.st_rdev == makedev(1, 3);
 }
 
+// As `read`, but it leaves what is typed during a question to whoever is asking.
+ssize_t read_stdin(std::span<char> buffer) {
+  static const bool is_terminal = ::isatty(STDIN_FILENO) == 1;
+  std::unique_lock lock(terminal_mutex(), std::defer_lock);
+  for (pollfd typed{.fd = STDIN_FILENO, .events = POLLIN}; is_terminal;) {
+    if (::poll(&typed, 1, -1) < 0) return -1;
+    lock.lock();
+    if (::poll(&typed, 1, 0) > 0) break;
+    lock.unlock();
+  }
+  return ::read(STDIN_FILENO, buffer.data(), buffer.size());
+}
+
 // If so, the command's two outputs are merged in the sandbox, which keeps the order in which it wrote to them.
 bool stdout_is_stderr() {
   struct stat out{};
@@ -82,7 +96,7 @@ class Attachment {
     std::string buffer(4 * KiB, '\0');
     std::uint64_t offset = 0;
     while (!stop.stop_requested()) {
-      const ssize_t size = ::read(STDIN_FILENO, buffer.data(), buffer.size());
+      const ssize_t size = read_stdin(buffer);
       if (size > 0) {
         write_process_input(client_, process_, offset, {buffer.data(), static_cast<std::size_t>(size)}, stop);
         offset += static_cast<std::size_t>(size);
@@ -100,8 +114,12 @@ class Attachment {
   void close_input(const std::stop_token& stop) const { client_.call("DELETE", process_ + "/stdin", {}, stop); }
 
   void copy_output(const char* stream, int fd, const std::stop_token& stop) {
-    for_each_piece(*read_process_output(client_, process_ + "/" + stream, stop),
-                   [&](std::string_view piece) { deliver(stream, fd, piece, stop); });
+    const bool is_terminal = ::isatty(fd) == 1;
+    for_each_piece(*read_process_output(client_, process_ + "/" + stream, stop), [&](std::string_view piece) {
+      std::unique_lock lock(terminal_mutex(), std::defer_lock);
+      if (is_terminal) lock.lock();
+      deliver(stream, fd, piece, stop);
+    });
   }
 
   void on_signal(int number) {
@@ -239,6 +257,7 @@ int attach_to_living_run(const ConnectionOptions& connection, const std::string&
   const Client client(connection, Reach::server);
   const Json record = client.call("GET", run_path(run));
   if (!record.at("end_reason").is_null()) return report_ending(record);
+  const HostQuestions questions(client, record);
   return unless_run_ends(client, run, [&] {
     const Json process = attach(client, run, request, options, interruption);
     if (process.contains("unfinished")) {

@@ -1,5 +1,6 @@
 #include "cli/one_shot_run.hpp"
 
+#include "cli/approvals.hpp"
 #include "cli/changes/leftovers.hpp"
 #include "cli/owned_run.hpp"
 #include "cli/refusals.hpp"
@@ -52,7 +53,10 @@ int OneShotRun::perform(const Client& client, const std::function<int(const std:
       ++failures;
     }
   };
-  attempt([&] { status = work(run.id()); });
+  attempt([&] {
+    const HostQuestions questions(client, run.first_record());
+    status = work(run.id());
+  });
   attempt([&] {
     std::int64_t seen = 0;
     std::ranges::for_each(describe_refusals(client, run.id(), seen), say);

@@ -68,12 +68,14 @@ void ChangeableSettings::declare(Flags& flags) {
   flags.value("--cpu", cpu, "CORES", "Such as 0.5 or 500m");
   flags.value("--memory", memory, "SIZE", "Such as 256MiB");
   flags.value("--deadline", deadline, "TIME", "Counted from now, such as 30s or 1h30m");
-  flags.repeated("--allow", allow, "HOST[:PORT]", "Grant a host, or with *.HOST all below it");
+  flags.repeated("--allow", allow, "HOST[:PORT]",
+                 "Grant a host; *.HOST grants all below it, and tcp://HOST:PORT any protocol");
 }
 
 void RunSettings::declare(Flags& flags) {
   declare_env(flags, env);
   changeable.declare(flags);
+  flags.toggle("--ask-hosts", ask_hosts, "Ask about a host that is not allowed, in place of refusing it");
   flags.repeated("--credential", credentials, "NAME", "Grant a configured credential, and its hosts");
   flags.value("--model", model, "NAME", "Grant a configured model");
   flags.value("--max-tokens", max_tokens, "N", "The model's budget. Alone, it grants the model `default`");

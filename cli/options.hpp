@@ -71,6 +71,7 @@ struct ChangeableSettings {
 struct RunSettings {
   std::vector<std::string> env;
   ChangeableSettings changeable;
+  bool ask_hosts = false;
   std::vector<std::string> credentials;
   std::optional<std::string> model;
   std::optional<std::string> max_tokens;

@@ -12,6 +12,7 @@ class OwnedRun : public Interface {
 
   [[nodiscard]] std::string id() const { return record_.at("id"); }
   [[nodiscard]] std::string harness() const { return record_.at("harness"); }
+  [[nodiscard]] const Json& first_record() const { return record_; }
   /// Ends the run, and returns its last record. Returns nothing if it is kept or already ended, or if that failed.
   std::optional<Json> end();
   /// Leaves the run alive, and returns its first record.

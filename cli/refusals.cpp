@@ -1,5 +1,7 @@
 #include "cli/refusals.hpp"
 
+#include <sandmoat/rule_helpers.hpp>
+
 #include "cli/text.hpp"
 
 namespace sandmoat::cli {
@@ -19,6 +21,17 @@ struct Listing {
   }
 };
 
+// The gateway refuses a host that is not allowed before it has seen any bytes. These ports are so seldom the web's that
+// their hint goes straight to tcp://. They are those of SSH, mail, git, and common databases and queues.
+constexpr auto ports_of_other_protocols =
+    std::to_array({22, 25, 587, 1433, 1521, 1883, 3306, 4222, 5432, 5672, 6379, 9042, 9092, 9418, 11211, 27017});
+
+std::string entry_to_admit(const std::string& host, int port, bool needs_tcp) {
+  const std::string with_port = host + ":" + std::to_string(port);
+  if (needs_tcp || std::ranges::count(ports_of_other_protocols, port) > 0) return std::string(tcp_scheme) + with_port;
+  return port == 0 || port == 80 || port == 443 ? host : with_port;
+}
+
 std::string flag_for(const std::string& service) {
   if (service.empty()) return "";
   if (service.starts_with("services/")) return "--service";
@@ -34,12 +47,13 @@ std::vector<std::string> describe_refusals(const Client& client, const std::stri
     seen = event.at("seq");
     const Json& data = event.at("data");
     const int port = data.value("port", 0);
-    if (data.value("reason", "") == "not_allowed" && data.contains("host")) {
-      hosts.add(data.value("host", "") + (port == 80 || port == 443 ? "" : ":" + std::to_string(port)));
+    const std::string reason = data.value("reason", "");
+    if ((reason == "not_allowed" || reason == "needs_tcp") && data.contains("host")) {
+      hosts.add(entry_to_admit(data.at("host"), port, reason == "needs_tcp"));
     } else if (data.contains("detail")) {
       const std::string detail = data.at("detail");
-      const bool budget = data.value("reason", "") == "over_budget" && detail.ends_with("`max_tokens`");
-      const std::string flag = data.value("reason", "") == code::not_granted ? flag_for(data.value("service", "")) : "";
+      const bool budget = reason == "over_budget" && detail.ends_with("`max_tokens`");
+      const std::string flag = reason == code::not_granted ? flag_for(data.value("service", "")) : "";
       others.add(detail + (budget ? "; raise it with --max-tokens" : "") + (flag.empty() ? "" : "; see " + flag));
     }
     return !hosts.more && !others.more;
@@ -48,7 +62,8 @@ std::vector<std::string> describe_refusals(const Client& client, const std::stri
   std::vector<std::string> lines;
   if (!hosts.items.empty()) {
     std::string flags;
-    for (const auto& host : hosts.items) flags += " --allow " + (host.starts_with('[') ? "'" + host + "'" : host);
+    for (const auto& host : hosts.items)
+      flags += " --allow " + (host.find('[') != std::string::npos ? "'" + host + "'" : host);
     lines.push_back("the gateway refused " + join(hosts.items, ", ") + "; to admit " +
                     (hosts.items.size() == 1 ? "it" : "them") + ", add" + flags);
   }

@@ -77,6 +77,7 @@ Json create_request(const RunSettings& settings) {
   set_if_given(request, "agent", settings.agent);
   set_if_given(request, "model", settings.model);
   set_if_given(request, "drive", settings.drive);
+  if (settings.ask_hosts) request["ask_hosts"] = true;
   request["connectors"] = settings.connectors;
   request["search"] = settings.search;
   request["services"] = Json::array();

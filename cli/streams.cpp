@@ -45,8 +45,8 @@ class ProcessOutput : public ResumingReader {
 // Server-sent events. After a break it asks for those that follow the last whole event.
 class EventFeed : public ResumingReader {
  public:
-  EventFeed(const Client& api, std::optional<std::string> run, std::string target)
-      : ResumingReader(api, {}, RetryPolicy::waiting), run_(std::move(run)), target_(std::move(target)) {}
+  EventFeed(const Client& api, std::optional<std::string> run, std::string target, std::stop_token stop)
+      : ResumingReader(api, std::move(stop), RetryPolicy::waiting), run_(std::move(run)), target_(std::move(target)) {}
 
   // Returns false if `take` did, and true at the end of the stream.
   bool for_each(const std::function<bool(const Json&)>& take) {
@@ -72,6 +72,7 @@ class EventFeed : public ResumingReader {
   std::unique_ptr<Reader> open() override {
     unfinished_line_.clear();
     HttpRequest request{.method = "GET", .target = target_, .headers = {{"accept", "text/event-stream"}}};
+    request.stop = stop_token();
     if (!last_seq_.empty()) request.headers["last-event-id"] = last_seq_;
     return client().send_once(request).body;
   }
@@ -105,10 +106,10 @@ void write_process_input(const Client& client, const std::string& process, std::
 }
 
 void follow_events(const Client& client, const std::optional<std::string>& run, const std::string& target,
-                   const std::function<bool(const Json&)>& take) {
-  EventFeed feed(client, run, target);
+                   const std::function<bool(const Json&)>& take, const std::stop_token& stop) {
+  EventFeed feed(client, run, target, stop);
   // Even the stream of a deleted run may have been cut short. It gets no new events, so a list has all that are left.
-  if (feed.for_each(take)) client.for_each_item(target, take, feed.last_seq());
+  if (feed.for_each(take) && !stop.stop_requested()) client.for_each_item(target, take, feed.last_seq());
 }
 
 }  // namespace sandmoat::cli

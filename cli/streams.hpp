@@ -15,6 +15,6 @@ void write_process_input(const Client& client, const std::string& process, std::
 /// Passes each event of the route `target` as it happens, until `take` returns false or `run` has had its last event.
 /// The audit trail, which belongs to no run, has no end.
 void follow_events(const Client& client, const std::optional<std::string>& run, const std::string& target,
-                   const std::function<bool(const Json&)>& take);
+                   const std::function<bool(const Json&)>& take, const std::stop_token& stop = {});
 
 }  // namespace sandmoat::cli

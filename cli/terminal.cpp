@@ -58,16 +58,21 @@ std::string read_prompt(const std::string& argument) {
   return text.value_or("");
 }
 
-std::optional<std::string> read_line(const std::function<bool()>& give_up) {
+std::mutex& terminal_mutex() {
+  static std::mutex mutex;
+  return mutex;
+}
+
+std::optional<std::string> read_line(const std::function<bool()>& give_up, int fd) {
   std::string line;
   while (line.size() < max_line) {
-    if (!wait_for(STDIN_FILENO, POLLIN, poll_timeout_ms)) {
+    if (!wait_for(fd, POLLIN, poll_timeout_ms)) {
       if (give_up()) return std::nullopt;
       continue;
     }
     // One byte at a time, so that nothing which follows is taken from the next reader.
     char byte = 0;
-    if (::read(STDIN_FILENO, &byte, 1) != 1) return line.empty() ? std::nullopt : std::optional(line);
+    if (::read(fd, &byte, 1) != 1) return line.empty() ? std::nullopt : std::optional(line);
     if (byte == '\n') break;
     line += byte;
   }

@@ -3,6 +3,7 @@
 #include <termios.h>
 
 #include <functional>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,7 +25,11 @@ void print_table(const std::vector<std::vector<std::string>>& rows);
 /// The prompt that an argument stands for: itself, or with `-` what is on stdin.
 std::string read_prompt(const std::string& argument);
 /// A line from stdin, without its line feed. Returns nothing at the end of the input, or once `give_up` is true.
-std::optional<std::string> read_line(const std::function<bool()>& give_up);
+std::optional<std::string> read_line(const std::function<bool()>& give_up, int fd = STDIN_FILENO);
+
+/// Held for as long as a person is being asked something, and briefly for each piece that is copied between the
+/// terminal and a sandbox. So no answer goes to the sandbox, and no output from it can change what the question says.
+std::mutex& terminal_mutex();
 
 /// Passes every key through while it lives, if stdin is a terminal.
 class RawMode : public Interface {

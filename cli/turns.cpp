@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "cli/approvals.hpp"
 #include "cli/records.hpp"
 #include "cli/streams.hpp"
 #include "cli/terminal.hpp"
@@ -31,15 +32,6 @@ std::string summary_of(const std::string& input) {
   return first_line(input);
 }
 
-// The input of a call that waits for approval, as it will run. The event cannot be used, as it has secrets masked.
-std::optional<std::string> waiting_input(const Client& client, const std::string& run, const std::string& id) {
-  const Json items = client.call("GET", run_path(run) + "/approvals").at("items");
-  for (const Json& item : items) {
-    if (item.at("approval") == id) return plain(item.at("input"));
-  }
-  return std::nullopt;
-}
-
 class TurnPrinter {
  public:
   TurnPrinter(const Client& client, std::string run, TurnView view, std::stop_source stop)
@@ -48,15 +40,14 @@ class TurnPrinter {
   void take(const Json& event) {
     const std::string type = event.at("type");
     const Json& data = event.at("data");
+    std::unique_lock no_question(terminal_mutex());
     if (view_ == TurnView::events) put(event.dump(-1, ' ', true) + "\n");
     if (view_ == TurnView::work) show(type, data);
     if (type != "approval.requested") return;
-    try {
-      ask_approval(data);
-    } catch (const Error& error) {
-      // These two errors mean that the approval was answered elsewhere, or that its turn is over.
-      if (error.code() != code::conflict && error.code() != code::run_ended) throw;
-    }
+    const bool at_terminal = ::isatty(STDIN_FILENO) == 1;
+    if (at_terminal) end_line();
+    no_question.unlock();
+    ask_for_approval(client_, run_, data, at_terminal ? STDIN_FILENO : -1, stop_.get_token());
   }
 
   [[nodiscard]] bool stdout_closed() const { return stdout_closed_; }
@@ -92,33 +83,6 @@ class TurnPrinter {
   void show_on_stderr(const std::string& line) {
     end_line();
     write_stderr(line + "\n");
-  }
-
-  void ask_approval(const Json& request) {
-    const std::string id = request.at("approval");
-    const std::string target = run_path(run_) + "/approvals/" + percent_encode(id);
-    if (::isatty(STDIN_FILENO) != 1) {
-      if (!client_.is_embedded()) {
-        if (request.value("masked", false)) say("a part of this call is masked; see it with: sandmoat approve " + run_);
-        return say("to let this call run: sandmoat approve " + run_ + " " + id);
-      }
-      client_.call("POST", target, {{"decision", "deny"}, {"message", "There is no terminal to ask at."}});
-      return;
-    }
-    const auto input = waiting_input(client_, run_, id);
-    if (!input) return;
-    ::tcflush(STDIN_FILENO, TCIFLUSH);  // What was typed before the question is no answer to it.
-    show_on_stderr("  " + printable(*input));
-    write_stderr("Allow this " + first_line(plain(request.at("tool"))) + " call? [y/N, or say what to do instead] ");
-    const auto line = read_line([&] { return stop_.stop_requested() || !waiting_input(client_, run_, id); });
-    if (!line) write_stderr("\n");
-    if (stop_.stop_requested()) return;
-    const std::string answer(trim(line.value_or("")));
-    const std::string word = lower(answer);
-    const bool yes = word == "y" || word == "yes";
-    client_.call("POST", target,
-                 {{"decision", yes ? "allow" : "deny"},
-                  {"message", yes || word == "n" || word == "no" ? "" : printable(answer.substr(0, 1000))}});
   }
 
   const Client& client_;

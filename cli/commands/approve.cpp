@@ -17,7 +17,7 @@ struct ApproveCommand : Command {
   void declare(Flags& flags) override {
     declare_run_id(flags, run);
     flags.argument("APPROVAL", approval, "The approval's id");
-    flags.toggle("--deny", deny, "Refuse the call");
+    flags.toggle("--deny", deny, "Refuse the call or the host");
     flags.value("--message", message, "TEXT", "Why. With --deny, the model is told");
     declare_json(flags, json);
     connection.declare(flags);
@@ -42,7 +42,8 @@ struct ApproveCommand : Command {
 }  // namespace
 
 CommandEntry approve_command() {
-  return entry_for<ApproveCommand>("approve", "Answer a tool call that waits for approval, or list those that do");
+  return entry_for<ApproveCommand>("approve",
+                                   "Answer a tool call or a host that waits for approval, or list those that do");
 }
 
 }  // namespace sandmoat::cli

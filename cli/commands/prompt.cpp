@@ -1,3 +1,4 @@
+#include "cli/approvals.hpp"
 #include "cli/commands/list.hpp"
 #include "cli/records.hpp"
 #include "cli/run_report.hpp"
@@ -27,13 +28,15 @@ struct PromptCommand : Command {
     const Json request{{"text", read_prompt(text)}};
     const Interruption interruption;
     const Client client(connection, Reach::server);
-    const Json limits_before = client.call("GET", run_path(run)).at("usage").at("limits_reached");
+    const Json record = client.call("GET", run_path(run));
+    const Json& limits_before = record.at("usage").at("limits_reached");
     const Json turn = client.call("POST", run_path(run) + "/prompts", request);
     const std::string id = turn.at("id");
     if (detach) {
       print((json ? to_text(turn, 2) : id) + "\n");
       return 0;
     }
+    const HostQuestions questions(client, record);
     const FollowedTurn followed =
         follow_turn(client, run, id, json ? TurnView::nothing : TurnView::work, interruption.token());
     if (json) print_json(followed.turn);

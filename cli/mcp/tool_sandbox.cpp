@@ -30,6 +30,7 @@ void ToolSandbox::start_run(const std::stop_token& stop) {
   auto made = std::make_unique<OwnedRun>(client_, request_);
   for (const Input& input : inputs_) commits_->note(copy_in(client_, made->id(), input, stop));
   run_ = std::move(made);
+  questions_.emplace(client_, run_->first_record(), HostQuestions::Terminal::another_programs);
   refusals_seen_ = 0;
   limits_seen_ = Json::array();
 }
@@ -59,6 +60,7 @@ void ToolSandbox::release_if_ended() {
 }
 
 bool ToolSandbox::finish() {
+  questions_.reset();
   const auto leaving = std::exchange(run_, nullptr);
   if (!leaving) return !lost_artifacts_;
   const std::string run = leaving->id();

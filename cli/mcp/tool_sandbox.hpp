@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cli/approvals.hpp"
 #include "cli/changes/commits.hpp"
 #include "cli/owned_run.hpp"
 
@@ -37,6 +38,7 @@ class ToolSandbox : public Interface {
   int runs_ended_ = 0;
   Client client_;
   std::unique_ptr<OwnedRun> run_;
+  std::optional<HostQuestions> questions_;
   std::string last_ending_;
   std::int64_t refusals_seen_ = 0;
   Json limits_seen_;

@@ -16,7 +16,7 @@ export function readable(input) {
   }
 }
 
-/** The tool calls that wait for a person. */
+/** The tool calls and hosts that wait for a person. */
 export class Approvals {
   element = h("div", { class: "stack", "aria-live": "polite" });
   /** @type {Map<string, HTMLElement>} */
@@ -33,12 +33,12 @@ export class Approvals {
     for (const { type, data } of events) {
       if (type === "approval.requested") this.#add(data);
       if (type === "approval.resolved") this.#remove(data.approval);
-      if (type === "turn.completed") [...this.#waiting.keys()].forEach((id) => this.#remove(id));
+      if (type === "turn.completed") this.#removeCalls();
     }
   }
 
-  /** @param {{approval: string, tool: string, input: string, masked?: boolean, expires_at: string}} asked */
-  #add({ approval, tool, input, masked, expires_at: expiry }) {
+  /** @param {{approval: string, tool: string, input: string, host?: string, masked?: boolean, expires_at: string}} asked */
+  #add({ approval, tool, input, host, masked, expires_at: expiry }) {
     const answer = (/** @type {string} */ decision) => () =>
       call("POST", `${this.path}/approvals/${approval}`, { decision });
     const until = h("span", { class: "soft" }, "Denied if not answered by ", time(expiry));
@@ -48,9 +48,10 @@ export class Approvals {
     ];
     const text = h("pre", { tabindex: "0" }, readable(input));
     const shown = h("section", { class: "ask", "aria-label": "Approval" },
-      h("h2", { tabindex: "-1" }, `The agent asks to use ${visible(tool)}`),
+      h("h2", { tabindex: "-1" }, host ? "The run asks to reach a host" : `The agent asks to use ${visible(tool)}`),
       text,
       h("div", { class: "row" }, ...choices, until));
+    shown.dataset.about = host ? "host" : "call";
     this.#waiting.set(approval, shown);
     this.element.append(shown);
     if (!masked) return;
@@ -62,6 +63,13 @@ export class Approvals {
       text.replaceChildren(readable(whole.input));
       choices[0].hidden = false;
     }, () => text.append("\nThis call could not be read whole. Reload the page to approve it."));
+  }
+
+  /** A host belongs to no turn, so it goes on waiting when one ends. */
+  #removeCalls() {
+    for (const [id, shown] of this.#waiting) {
+      if (shown.dataset.about === "call") this.#remove(id);
+    }
   }
 
   /** The focus goes to a heading, so that a second Enter approves nothing. @param {string} id */
