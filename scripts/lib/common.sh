@@ -185,7 +185,9 @@ install_tool_peers() {
 # The tools and libraries that the tests run inside sandboxes.
 install_test_clients() {
   local folder=$build/tests/python-clients pins=$root/tests/e2e/requirements.txt
-  install_packages curl git python3-pip wget
+  install_packages curl git musl-tools openssh-client postgresql-client python3-pip redis-tools wget
+  command -v go >/dev/null || install_packages golang-go
+  unpack_server sshd openssh-server
   need_npm
   [[ -x /usr/bin/javac ]] || install_packages default-jdk-headless
   if ! cmp -s "$pins" "$folder/requirements.txt"; then

@@ -58,6 +58,13 @@ LOCAL_ONLY = {
         test_a_missing_or_wrong_binary_is_named
         test_long_work_shows_progress_on_a_terminal_only
     """,
+    "a Pod has a listener for each port that a name may be reached on": """
+        test_any_port_is_judged_and_plain_http_reads_its_refusal
+        test_a_guard_against_request_forgery_takes_the_address_for_a_public_one
+        test_an_address_that_no_name_has_leads_nowhere
+        test_an_own_server_shares_its_port_with_an_allowed_host
+        test_a_flood_of_names_is_forgotten_but_one_in_use_is_not
+    """,
     "Kubernetes has no process limit for a Pod": """
         test_limit_reports
         test_the_process_limit_bites
@@ -96,9 +103,9 @@ LOCAL_ONLY = {
         test_failures_are_reported_and_nobody_waits_for_ever
     """,
     "it needs programs that the default image lacks": """
-        test_pip_and_npm_install
         test_java_sizes_itself_by_the_run
         test_node_sizes_itself_by_the_run
+        test_pip_and_npm_install test_node_and_java_need_no_proxy_settings test_psql test_redis_cli test_git_over_ssh
         test_curl_wget_python_node_and_java_fetch
         test_node_still_reaches_its_own_loopback_and_is_told_of_a_refusal
     """,

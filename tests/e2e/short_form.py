@@ -32,6 +32,7 @@ ONLY = {
         test_an_unenforced_network_is_refused_to_an_embedded_run_too
         test_any_replica_serves_any_call_and_any_sandbox
         test_killing_a_replica_in_a_turn_loses_no_run_and_no_event
+        test_curl_python_and_static_go_need_no_proxy_settings
         test_a_credential_replaces_whatever_the_sandbox_sends
         test_neither_the_workspace_nor_a_command_can_change_the_policy
     """,
