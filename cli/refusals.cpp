@@ -26,9 +26,9 @@ struct Listing {
 constexpr auto ports_of_other_protocols =
     std::to_array({22, 25, 587, 1433, 1521, 1883, 3306, 4222, 5432, 5672, 6379, 9042, 9092, 9418, 11211, 27017});
 
-std::string entry_to_admit(const std::string& host, int port, bool needs_tcp) {
+std::string entry_to_admit(const std::string& host, int port) {
   const std::string with_port = host + ":" + std::to_string(port);
-  if (needs_tcp || std::ranges::count(ports_of_other_protocols, port) > 0) return std::string(tcp_scheme) + with_port;
+  if (std::ranges::count(ports_of_other_protocols, port) > 0) return std::string(tcp_scheme) + with_port;
   return port == 0 || port == 80 || port == 443 ? host : with_port;
 }
 
@@ -48,8 +48,8 @@ std::vector<std::string> describe_refusals(const Client& client, const std::stri
     const Json& data = event.at("data");
     const int port = data.value("port", 0);
     const std::string reason = data.value("reason", "");
-    if ((reason == "not_allowed" || reason == "needs_tcp") && data.contains("host")) {
-      hosts.add(entry_to_admit(data.at("host"), port, reason == "needs_tcp"));
+    if (reason == "not_allowed" && data.contains("host")) {
+      hosts.add(entry_to_admit(data.at("host"), port));
     } else if (data.contains("detail")) {
       const std::string detail = data.at("detail");
       const bool budget = reason == "over_budget" && detail.ends_with("`max_tokens`");

@@ -164,7 +164,8 @@ Task<> Connection::handle(Exchange* exchange) {
 Task<> Connection::describe_run(Exchange* exchange) {
   if (exchange->target.path != "/run") {
     throw Error(code::not_found,
-                "the gateway's routes are /run, /models/NAME/, /drive/, /search, /connectors/NAME and /services/NAME");
+                "the gateway's routes are /run, /ports/NAME, /models/NAME/, /drive/, /search, /connectors/NAME and "
+                "/services/NAME");
   }
   if (exchange->request.method != "GET") throw Error(code::method_not_allowed, "/run takes GET");
   const Identity caller = tenant->identity;

@@ -81,7 +81,7 @@ class Connection : public Interface {
   Task<> open_tunnel(Exchange* exchange);
   Task<> carry_tcp(Exchange* exchange);
   /// The server name of a TLS hello, or nothing for plain HTTP. Refuses anything else.
-  Task<std::optional<std::string>> read_opening(HostPort to);
+  Task<std::optional<std::string>> read_opening(Exchange* exchange);
   Task<> describe_run(Exchange* exchange);
   Task<> describe_ports(Exchange* exchange);
 

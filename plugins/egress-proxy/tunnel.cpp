@@ -9,9 +9,11 @@ namespace {
 
 constexpr std::string_view tunnel_is_open = "HTTP/1.1 200 Connection established\r\n\r\n";
 
+bool is_web_port(const HostPort& to) { return to.port == 80 || to.port == 443; }
+
 Error needs_tcp_entry(const HostPort& to) {
-  return {reason::needs_tcp, "what is spoken with " + to.text() + " is neither TLS nor HTTP, so it needs the entry " +
-                                 entry_text({.host = to.host, .port = to.port, .tcp = true})};
+  return {code::invalid, "what is spoken with " + to.text() + " is neither TLS nor HTTP, so it needs the entry " +
+                             entry_text({.host = to.host, .port = to.port, .tcp = true})};
 }
 
 }  // namespace
@@ -23,18 +25,17 @@ Task<> Connection::open_tunnel(Exchange* exchange) {
   const bool opaque = scrutiny_ == Scrutiny::server_name;
   // The web's own ports can be taken to carry the web, so such a tunnel is recorded while a failure can still be
   // answered. On any other port, the first bytes decide.
-  const bool is_web_port = to.port == 80 || to.port == 443;
   if (opaque) {
-    const Destination destination{.to = to, .raw = true, .tcp = !is_web_port};
+    const Destination destination{.to = to, .raw = true, .tcp = !is_web_port(to)};
     co_await dial(this, destination, false);
   }
   tunnel_ = std::make_unique<Target>(exchange->target);
-  if (opaque && is_web_port) co_await record_allowed(exchange);
+  if (opaque && is_web_port(to)) co_await record_allowed(exchange);
   exchange->answered = exchange->keep_alive = true;
   co_await client.write(tunnel_is_open);
 
   limit_client(head_limit);
-  const std::optional<std::string> name = co_await read_opening(to);
+  const std::optional<std::string> name = co_await read_opening(exchange);
   if (name && name != to.host && !(name->empty() && (is_address(to.host) || !opaque))) {
     throw Error(reason::host_mismatch, "a tunnel to " + to.text() + " must carry that server name");
   }
@@ -51,7 +52,8 @@ Task<> Connection::open_tunnel(Exchange* exchange) {
   }
 }
 
-Task<std::optional<std::string>> Connection::read_opening(HostPort to) {
+Task<std::optional<std::string>> Connection::read_opening(Exchange* exchange) {
+  const HostPort& to = exchange->target.to;
   waits_for_ = Wait::opening;
   const ScopeGuard on_leaving([this] { waits_for_ = Wait::nothing; });
   while (true) {
@@ -59,7 +61,9 @@ Task<std::optional<std::string>> Connection::read_opening(HostPort to) {
       if (auto name = read_server_name(shared.matcher(), client.pending())) co_return name;
     } else if (const std::optional<bool> is_http = starts_like_http(client.pending())) {
       if (*is_http) co_return std::nullopt;
-      client.reset_on_close(true);
+      // On the web's ports this is answered as a web server would. Elsewhere, HTTP would only confuse the client.
+      exchange->answered = !is_web_port(to);
+      client.reset_on_close(exchange->answered);
       throw needs_tcp_entry(to);
     }
     try {

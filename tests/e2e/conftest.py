@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 from outside import Outside, make_certificates
-from peers import S3, Everything
+from peers import S3, Everything, Redis
 from postgres import Postgres
 from support import NODE, ON_NODE, Sandmoat
 
@@ -41,6 +41,13 @@ def s3(tmp_path_factory):
 @pytest.fixture(scope="session")
 def everything(tmp_path_factory):
     started = Everything(tmp_path_factory.mktemp("everything"))
+    yield started
+    started.close()
+
+
+@pytest.fixture
+def redis(tmp_path):
+    started = Redis(tmp_path)
     yield started
     started.close()
 

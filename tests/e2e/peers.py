@@ -88,3 +88,21 @@ class Everything(Peer):
         (folder / "loopback.cjs").write_text(ON_LOOPBACK + WEB_CRYPTO)
         command = ["node", "--require=./loopback.cjs", EVERYTHING, "streamableHttp"]
         self.start(folder, command, lambda: "listening" in self.log.read_text(), PORT=str(port), LEAKED=SECRET)
+
+
+class Redis:
+    def __init__(self, folder):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = str(probe.getsockname()[1])
+        command = ["redis-server", "--port", self.port, "--bind", "127.0.0.1", "--save", ""]
+        # Debian's redis-server is this same program under another name, in a package that starts a service.
+        program = "/usr/bin/redis-check-rdb"
+        self.process = subprocess.Popen(command, executable=program, cwd=folder, env={}, stdout=subprocess.DEVNULL)
+        eventually(lambda: self.ask("ping") == "PONG\n")
+
+    def ask(self, *words):
+        return subprocess.run(["redis-cli", "-p", self.port, *words], env={}, capture_output=True, text=True).stdout
+
+    def close(self):
+        self.process.terminate()
+        self.process.wait()

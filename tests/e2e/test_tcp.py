@@ -121,7 +121,7 @@ except ConnectionResetError:
 """
     assert python(run, code) == ["reset"]
     [refusal] = eventually(lambda: decisions(run, "denied"))
-    assert (refusal["reason"], refusal["detail"].split()[-1]) == ("needs_tcp", "tcp://a.test:7000")
+    assert (refusal["reason"], refusal["detail"].split()[-1]) == ("invalid_request", "tcp://a.test:7000")
     assert decisions(run, "allowed") == [] and not any(received)
 
 
@@ -129,7 +129,7 @@ def test_the_command_line_names_that_entry(outside, stand_in):
     stand_in(7000, greet_and_echo)
     outside.configure()
     result = outside.sandmoat.sh("curl -s --noproxy '*' telnet://a.test:7000", "--allow", "a.test:7000", status=None)
-    assert result.err.endswith("add --allow tcp://a.test:7000\n")
+    assert result.err.endswith("it needs the entry tcp://a.test:7000\n")
 
 
 def test_an_entry_has_the_same_checks_of_addresses(outside):
@@ -178,31 +178,13 @@ def test_psql(outside, postgres):
     is_cut_within_two_seconds(run, lambda: postgres.query(database, sessions).strip())
 
 
-def test_redis_cli(outside, sandmoat):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = str(probe.getsockname()[1])
-    # Debian's redis-server is this same program under another name.
-    options = {
-        "executable": "/usr/bin/redis-check-rdb",
-        "cwd": sandmoat.folder,
-        "env": {},
-        "stdout": subprocess.DEVNULL,
-    }
-    with subprocess.Popen(["redis-server", "--port", port, "--bind", "127.0.0.1", "--save", ""], **options) as redis:
-        try:
-
-            def ask(*words):
-                return subprocess.run(["redis-cli", "-p", port, *words], capture_output=True, text=True).stdout
-
-            eventually(lambda: ask("ping") == "PONG\n")
-            outside.stand_in(6379, port)
-            run = outside.serve().create(allow=["tcp://a.test:6379"])
-            assert run.sh("redis-cli -h a.test set answer 42") == "OK\n"
-            assert ask("get", "answer") == "42\n"
-            run.spawn("redis-cli -h a.test subscribe news")
-            is_cut_within_two_seconds(run, lambda: "news" in ask("pubsub", "channels"))
-        finally:
-            redis.terminate()
+def test_redis_cli(outside, redis):
+    outside.stand_in(6379, redis.port)
+    run = outside.serve().create(allow=["tcp://a.test:6379"])
+    assert run.sh("redis-cli -h a.test set answer 42") == "OK\n"
+    assert redis.ask("get", "answer") == "42\n"
+    run.spawn("redis-cli -h a.test subscribe news")
+    is_cut_within_two_seconds(run, lambda: "news" in redis.ask("pubsub", "channels"))
 
 
 def test_git_over_ssh(outside, sandmoat, stand_in):

@@ -8,7 +8,6 @@ inline constexpr const char* outside_rule = "outside_rule";
 inline constexpr const char* private_address = "private_address";
 inline constexpr const char* plain_http = "plain_http";
 inline constexpr const char* host_mismatch = "host_mismatch";
-inline constexpr const char* needs_tcp = "needs_tcp";
 inline constexpr const char* port_taken = "port_taken";
 inline constexpr const char* not_inference = "not_inference";
 inline constexpr const char* unmaskable = "unmaskable";  ///< It is the server's answer that is refused.
