@@ -1,4 +1,5 @@
-"""Measures the gateway, from inside a sandbox with identity on, beside squid and a direct connection."""
+"""Measures the gateway, from inside a sandbox with identity on, beside squid and a direct connection. Then it
+compares a program that uses the proxy variables with one that does not."""
 
 import argparse
 import random
@@ -77,16 +78,33 @@ def make_run(server: Server, load: Path, origin: str) -> str:
 
 
 def race(contenders: dict[str, Callable[[str], str]], rounds: int) -> None:
+    """The last contender is compared with the one before it."""
+    *_, peer, last = contenders
     order = random.Random(1)
-    print(f"{'':20}" + "".join(f"{name:>10}" for name in contenders) + f"{'/ squid':>10}{'lowest':>8}")
+    print(f"{'':20}" + "".join(f"{name:>10}" for name in contenders) + f"{'/ ' + peer:>10}{'lowest':>8}")
     for mode, title in MODES.items():
         figures: dict[str, list[float]] = {name: [] for name in contenders}
         for _ in range(rounds):
             for name in order.sample(list(contenders), len(contenders)):
                 figures[name].append(float(contenders[name](mode)))
-        ratios = [ours / theirs for ours, theirs in zip(figures["sandmoat"], figures["squid"], strict=True)]
+        ratios = [ours / theirs for ours, theirs in zip(figures[last], figures[peer], strict=True)]
         medians = "".join(f"{statistics.median(every):10.0f}" for every in figures.values())
         print(f"{title:20}{medians}{statistics.median(ratios):10.2f}{min(ratios):8.2f}", flush=True)
+
+
+def race_with_and_without_proxy(server: Server, load: Path, origin: str, rounds: int) -> None:
+    run = make_run(server, load, origin)
+
+    def inside(port: str, address: str) -> Callable[[str], str]:
+        def measure(mode: str) -> str:
+            script = f"./load {mode} {port} {origin} {SECONDS} {address}"
+            result = server.call("POST", run + "/exec", {"argv": ["sh", "-c", script]})
+            return str(result["stdout"] or result["stderr"])
+
+        return measure
+
+    by_name = inside(origin.split(":")[1], f"$(getent ahostsv4 {HOST})")
+    race({"proxied": inside("${HTTP_PROXY##*:}", ""), "by name": by_name}, rounds)
 
 
 def hold_idle_tunnels(server: Server, load: Path, origin: str) -> None:
@@ -113,7 +131,7 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
-    config = f'identity.enabled = true\negress.hosts = {{ "{HOST}" = "127.0.0.1" }}\n'
+    config = f'egress.hosts = {{ "{HOST}" = "127.0.0.1" }}\n'
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, ExitStack() as cleanup:
         Path(folder).chmod(0o755)  # Started by root, squid becomes another user.
         output = start(cleanup, options.load, "serve").stdout
@@ -122,8 +140,9 @@ def main() -> None:
         origin = f"{HOST}:{port}"
         squid_port = start_squid(cleanup, options.squid, Path(folder))
 
-        def serve(name: str) -> Server:
-            server = cleanup.enter_context(closing(Server(options.program, Path(folder, name), config)))
+        def serve(name: str, identity: str = "true") -> Server:
+            settings = f"identity.enabled = {identity}\n{config}"
+            server = cleanup.enter_context(closing(Server(options.program, Path(folder, name), settings)))
             server.connect()
             return server
 
@@ -137,6 +156,9 @@ def main() -> None:
         server = serve("busy")
         run = make_run(server, options.load, origin)
         race({"direct": outside(port), "squid": outside(squid_port), "sandmoat": inside}, options.rounds)
+        for identity in ("false", "true"):
+            print(f"\nidentity.enabled = {identity}")
+            race_with_and_without_proxy(serve(f"identity-{identity}", identity), options.load, origin, options.rounds)
         hold_idle_tunnels(serve("idle"), options.load, origin)
 
 

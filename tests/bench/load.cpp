@@ -1,8 +1,10 @@
 // Both ends of the gateway's benchmark. It is static, so that the same program runs inside a sandbox and outside.
 //   load serve                          prints its port
 //   load MODE PORT HOST:PORT AMOUNT     connects to 127.0.0.1:PORT, which is a proxy unless it is the server's own port
+//   load MODE PORT HOST:PORT AMOUNT IP  connects to IP:PORT
 // The server takes a TLS hello for a request too. So a tunnel passes the gateway's check of the server name, and nobody
 // pays for cryptography, which would be the same for every contender.
+#include <arpa/inet.h>
 #include <netinet/tcp.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
@@ -25,11 +27,13 @@ using Seconds = std::chrono::duration<double>;
 
 const std::string small_answer = "HTTP/1.1 200 OK\r\nContent-Length: 128\r\n\r\n" + std::string(127, 'x') + "$";
 
+in_addr target{htonl(INADDR_LOOPBACK)};
+
 Fd tcp_socket(std::uint16_t port, int (*action)(int, const sockaddr*, socklen_t)) {
   Fd socket(checked(::socket(AF_INET, SOCK_STREAM, 0), "socket"));
   const int on = 1;
   ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-  const sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  const sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = target};
   checked(action(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), "the port");
   return socket;
 }
@@ -177,6 +181,7 @@ int main(int argc, char** argv) try {
   }
   const std::string& mode = arguments.at(0);
   if (mode == "serve") serve();
+  if (arguments.size() > 4) target.s_addr = ::inet_addr(arguments[4].c_str());
   const Client client(static_cast<std::uint16_t>(std::stoi(arguments.at(1))),
                       core::parse_host_port(arguments.at(2)).value_or(HostPort()));
   const double amount = std::stod(arguments.at(3));

@@ -187,3 +187,10 @@ def test_forwarding_over_tls(sandmoat):
     sandmoat("exec", run, "--", "sh", "-c", listening, env=trusting)
     _, address = forward(sandmoat, run, env=trusting)
     assert echoes(address, 20 * MiB)
+
+
+def test_a_server_on_the_ipv6_loopback_is_reached(sandmoat, run):
+    run.spawn("echo six >index.html; exec python3 -m http.server 7000 --bind ::1")
+    eventually(lambda: run.exec("curl -fs --noproxy '*' 'http://[::1]:7000/'")["exit_code"] == 0)
+    _, (host, port) = forward(sandmoat, run.id)
+    assert urllib.request.urlopen(f"http://{host}:{port}/").read() == b"six\n"

@@ -194,6 +194,12 @@ def test_allowing_a_host(reader, internet):
     assert (printed.count("egress.allowed"), printed.count("egress.denied")) == (1, 2)
 
 
+@follows("docs/guides/reach-a-database.md")
+def test_reaching_a_database(reader, redis):
+    reader.replacements["6379"] = redis.port
+    reader.follow()
+
+
 @follows("docs/guides/use-a-credential.md")
 def test_using_a_credential(reader, internet):
     answer(internet, "/me", {"user": "ada"})
