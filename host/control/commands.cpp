@@ -5,6 +5,8 @@
 
 #include <sandmoat/time.hpp>
 
+#include "core/events.hpp"
+
 namespace sandmoat::host {
 namespace {
 
@@ -12,6 +14,12 @@ namespace {
 constexpr std::chrono::seconds least_timeout{1};
 // The guest keeps each timeout too, in case this host is suspended. It acts this much later.
 constexpr std::chrono::milliseconds guest_timeout_delay{250};
+
+constexpr std::size_t max_refused_hosts = 20;
+
+EventQuery refusals_since(const std::string& run, Time since, std::int64_t after) {
+  return {.run = run, .types = {std::string(core::EgressDenied::type)}, .since = since, .after = after};
+}
 
 CommandStarted start_of(ProcessId process, const Launch& launch) {
   CommandStarted started{.process = process,
@@ -45,6 +53,7 @@ wire::Process Commands::launch(const Launch& launch, const std::string& actor) {
     unwatch(process);
     throw;
   }
+  EventQuery refusals = refusals_since(run_.id, system_now(), refusals_read_to_);
   wire::Process report;
   try {
     const Duration guest_timeout = launch.timeout ? *launch.timeout + guest_timeout_delay : Duration();
@@ -53,13 +62,14 @@ wire::Process Commands::launch(const Launch& launch, const std::string& actor) {
     block_on(finish({.process = process, .error = error.what()}, launch.foreground));
     throw;
   }
-  run_.workers.spawn(Pool::commands, run_.project, watch(process, launch.foreground, launch.timeout));
+  run_.workers.spawn(Pool::commands, run_.project,
+                     watch(process, launch.foreground, launch.timeout, std::move(refusals)));
   return report;
 }
 
-void Commands::adopt(RunStore& store) {
+void Commands::adopt() {
   std::map<ProcessId, std::optional<Duration>> timeouts;  // Of the commands that have no end.
-  for_each_event(store, {.run = run_.id, .types = {CommandStarted::type, CommandFinished::type}, .limit = 1000},
+  for_each_event(store_, {.run = run_.id, .types = {CommandStarted::type, CommandFinished::type}, .limit = 1000},
                  [&](const Event& event) {
                    if (const auto finished = data_if<CommandFinished>(event)) timeouts.erase(finished->process);
                    const auto started = data_if<CommandStarted>(event);
@@ -74,14 +84,16 @@ void Commands::adopt(RunStore& store) {
     if (const std::scoped_lock lock(mutex_); !watched_.emplace(process, std::make_shared<Sighting>()).second) {
       continue;
     }
-    run_.workers.spawn(Pool::commands, run_.project, watch(process, false, timeout));
+    run_.workers.spawn(Pool::commands, run_.project,
+                       watch(process, false, timeout, refusals_since(run_.id, system_now(), 0)));
   }
 }
 
-Task<> Commands::watch(ProcessId process, bool foreground, std::optional<Duration> timeout) {
+Task<> Commands::watch(ProcessId process, bool foreground, std::optional<Duration> timeout, EventQuery refusals) {
   CommandFinished end;
   try {
     end = co_await await_end(process, timeout);
+    if (run_.runs.goes_on(run_.id)) note_refusals(process, std::move(refusals));
   } catch (const std::exception& error) {
     share_exit(process, std::nullopt);
     if (left_) co_return unwatch(process);
@@ -89,6 +101,26 @@ Task<> Commands::watch(ProcessId process, bool foreground, std::optional<Duratio
     end.error = error.what();
   }
   co_await finish(std::move(end), foreground);
+}
+
+void Commands::note_refusals(ProcessId process, EventQuery refusals) {
+  std::vector<std::string> hosts;
+  // The command has run, so a store that fails now must not cost the caller its result.
+  core::error_from([&] {
+    refusals_read_to_ = for_each_event(store_, std::move(refusals), [&](const Event& event) {
+      const std::string host = hosts.size() < max_refused_hosts ? core::destination_of(event).text() : "";
+      if (!host.empty() && std::ranges::count(hosts, host) == 0) hosts.push_back(host);
+    });
+  });
+  if (hosts.empty()) return;
+  const std::scoped_lock lock(mutex_);
+  if (refused_.size() == wire::max_processes) refused_.erase(refused_.begin());
+  refused_[process] = std::move(hosts);
+}
+
+std::vector<std::string> Commands::refused(ProcessId process) {
+  const std::scoped_lock lock(mutex_);
+  return refused_.contains(process) ? refused_.at(process) : std::vector<std::string>();
 }
 
 Task<CommandFinished> Commands::await_end(ProcessId process, std::optional<Duration> timeout) {

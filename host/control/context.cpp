@@ -22,13 +22,14 @@ Task<> RunContext::finish_work(core::Note note, bool begun) const {
   runs.try_record(id, note);
 }
 
-void for_each_event(RunStore& store, EventQuery query, const std::function<void(const Event&)>& visit) {
+std::int64_t for_each_event(RunStore& store, EventQuery query, const std::function<void(const Event&)>& visit) {
   for (bool more = true; more;) {
     const EventPage page = store.events(query);
     for (const Event& event : page.events) visit(event);
     query.after = page.cursor;
     more = page.more;
   }
+  return query.after;
 }
 
 }  // namespace sandmoat::host

@@ -28,7 +28,7 @@ struct RunContext {
   Task<> finish_work(core::Note note, bool begun) const;
 };
 
-/// Calls `visit` with every event that the query finds, page after page.
-void for_each_event(RunStore& store, EventQuery query, const std::function<void(const Event&)>& visit);
+/// Calls `visit` with every event that the query finds, page after page. Returns the cursor to go on from.
+std::int64_t for_each_event(RunStore& store, EventQuery query, const std::function<void(const Event&)>& visit);
 
 }  // namespace sandmoat::host

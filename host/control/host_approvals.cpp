@@ -31,11 +31,9 @@ Task<> HostApprovals::follow(std::shared_ptr<HostApprovals> self) {
     Duration pause = store_retry_interval;
     // What fails here is tried again. Meanwhile the gateway refuses a connection that has waited for too long.
     core::error_from([&] {
-      const EventPage page = self->parts_.store.events(
-          {.run = run.id, .types = {std::string(core::EgressAsked::type)}, .after = self->cursor_});
-      for (const Event& event : page.events) self->consider(core::destination_of(event));
-      self->cursor_ = std::max(self->cursor_, page.cursor);
-      if (page.more) self->news_.notify();
+      const EventQuery asked{.run = run.id, .types = {std::string(core::EgressAsked::type)}, .after = self->cursor_};
+      self->cursor_ = for_each_event(self->parts_.store, asked,
+                                     [&](const Event& event) { self->consider(core::destination_of(event)); });
       pause = self->expire();
     });
     co_await self->news_.wait(pause, self->closing_.get_token());

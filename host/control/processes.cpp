@@ -2,14 +2,14 @@
 
 #include <csignal>
 
-#include "core/events.hpp"
 #include "host/control/parts.hpp"
 
 namespace sandmoat::host {
 namespace {
 
 ProcessReport report_of(const ReadableSandbox& sandbox, wire::Process told) {
-  Shortcomings shortcomings{{}, std::move(told.left_running), told.unfinished};
+  Shortcomings shortcomings{
+      {}, std::move(told.left_running), told.unfinished, sandbox->commands().refused(told.status.id)};
   if (told.saw_memory_kill) {
     const Usage usage = sandbox->parts.usage(sandbox->run.sandbox).value_or(Usage());
     for (const std::string& limit : usage.limits_reached) {
@@ -66,26 +66,6 @@ class ExecStreams {
   std::atomic<std::size_t> kept_ = 0;
 };
 
-// `after` only saves reading the run's earlier events again, and `since` is what counts.
-std::vector<std::string> hosts_refused(const ReadableSandbox& sandbox, std::int64_t after, Time since) {
-  constexpr std::size_t most = 20;
-  std::vector<std::string> hosts;
-  EventQuery query{.run = sandbox->run.id, .types = {std::string(core::EgressDenied::type)}, .after = after};
-  // The command has run, so a store that fails now must not cost the caller its result.
-  core::attempt(sandbox->parts.host, sandbox->run.id, [&] {
-    for (bool more = true; more;) {
-      const EventPage page = sandbox->parts.store.runs().events(query);
-      for (const Event& event : page.events) {
-        const std::string host = event.time < since ? "" : core::destination_of(event).text();
-        if (!host.empty() && hosts.size() < most && std::ranges::count(hosts, host) == 0) hosts.push_back(host);
-      }
-      sandbox->workload->refusals_read_to = query.after = page.cursor;
-      more = page.more;
-    }
-  });
-  return hosts;
-}
-
 bool is_past_deadline(const ReadableSandbox& sandbox) {
   const auto run = sandbox->parts.runs.find_driven(sandbox->run.id);  // Its deadline may have been changed meanwhile.
   return sandbox->parts.host.now() >= (run ? *run : sandbox->run).expires_at;
@@ -95,8 +75,6 @@ bool is_past_deadline(const ReadableSandbox& sandbox) {
 
 Task<ExecResult> exec(WorkingSandbox sandbox, Launch launch, std::string input) {
   launch.foreground = true;
-  const std::int64_t events_before = sandbox->workload->refusals_read_to;
-  const Time began = sandbox->parts.host.now();
   const ProcessId process = sandbox->commands().launch(launch, sandbox->actor).status.id;
   ExecResult result;
   result.memory = std::make_unique<MemoryBudget::Claim>(sandbox->parts.answers, sandbox->run.project);
@@ -108,10 +86,9 @@ Task<ExecResult> exec(WorkingSandbox sandbox, Launch launch, std::string input) 
     tasks.push_back(streams.feed(std::move(input)));
     co_await when_all(std::move(tasks));
     wire::Process told = co_await sandbox->commands().await_exit(process, {});
-    result.process = report_of(sandbox, std::move(told));
     sandbox->guest().forget(process);
-    result.refused = hosts_refused(sandbox, events_before, began);
     co_await sandbox->commands().await_record(process, {});
+    result.process = report_of(sandbox, std::move(told));
   } catch (const Error& error) {
     throw FailedMidway(sandbox->guest().released().stop_requested() ? Error(code::run_ended, "the run has ended")
                                                                     : error);

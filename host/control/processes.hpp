@@ -14,6 +14,7 @@ struct Shortcomings {
   std::vector<std::string> limits_reached;
   std::vector<std::string> left_running;  ///< The names of the first few processes that it left behind.
   bool unfinished = false;                ///< One of them was still at work on what the command had written to it.
+  std::vector<std::string> refused;       ///< The first few hosts that the gateway refused the run meanwhile.
 };
 
 struct ProcessReport {
@@ -28,7 +29,6 @@ struct ExecResult {
   ProcessReport process;
   BothEnds out;
   BothEnds err;
-  std::vector<std::string> refused;  ///< The first few hosts that the gateway refused the run meanwhile, with ports.
   std::unique_ptr<MemoryBudget::Claim> memory;
 };
 

@@ -78,7 +78,7 @@ void Workloads::attach(const core::Run& run) {
 void Workloads::resume(const core::Run& run) {
   close_orphaned_turns(parts_.store, parts_.journal, run);
   const auto workload = require(run.sandbox);
-  workload->commands->adopt(parts_.store);
+  workload->commands->adopt();
   if (run.ask_hosts) workload->host_approvals->start();
 }
 
@@ -89,7 +89,7 @@ void Workloads::close_orphans(const core::Run& run) {
 
 void Workloads::put_to_work(Workload& workload, const core::Run& run) {
   const RunContext context{run.project, run.id, *workload.guest, parts_.runs, parts_.journal, parts_.workers};
-  workload.commands = std::make_unique<Commands>(context);
+  workload.commands = std::make_unique<Commands>(context, parts_.store);
   workload.host_approvals = std::make_shared<HostApprovals>(
       HostApprovals::Parts{context, parts_.store, parts_.hub, parts_.projects, parts_.policy});
   workload.turns = std::make_unique<Turns>(context, run, parts_.policy, turn_threads_, std::move(workload.session));

@@ -24,7 +24,6 @@ struct Workload {
   std::unique_ptr<Commands> commands;
   std::unique_ptr<Turns> turns;
   std::shared_ptr<HostApprovals> host_approvals;
-  std::atomic<std::int64_t> refusals_read_to = 0;  ///< No command that starts from now on has an event before this.
 
   /// Stops its turns, and all that waits for a person's answer.
   void interrupt() const;

@@ -16,7 +16,6 @@ class ExecJson : public PieceReader {
     Json ending{{"timed_out", result_.process.timed_out},
                 {"truncated", result_.out.truncated || result_.err.truncated}};
     add_shortcomings(ending, result_.process.shortcomings);
-    if (!result_.refused.empty()) ending["refused"] = result_.refused;
     sections_ = {
         {{R"({"exit_code":)" + std::to_string(result_.process.status.exit_code) + R"(,"stdout":")", result_.out.bytes},
          {R"(","stderr":")", result_.err.bytes},
@@ -58,6 +57,7 @@ class ExecJson : public PieceReader {
 void add_shortcomings(Json& object, const Shortcomings& shortcomings) {
   if (!shortcomings.limits_reached.empty()) object["limits_reached"] = shortcomings.limits_reached;
   if (!shortcomings.left_running.empty()) object["left_running"] = shortcomings.left_running;
+  if (!shortcomings.refused.empty()) object["refused"] = shortcomings.refused;
   if (shortcomings.unfinished) object["unfinished"] = true;
 }
 

@@ -154,6 +154,16 @@ def test_a_refusal_gives_the_same_hint_with_and_without_the_proxy(outside):
     assert hints == ["sandmoat: the gateway refused b.test; to admit it, add --allow b.test\n"] * 2
 
 
+def test_each_command_names_the_hosts_that_were_refused_while_it_ran(outside):
+    run = outside.serve().create()
+    assert run.exec("curl -s https://a.test http://b.test:8443 https://a.test")["refused"] == [
+        "a.test:443",
+        "b.test:8443",
+    ]
+    assert "refused" not in run.exec("sleep 0.01")
+    assert run.get(run.spawn("curl -s http://xa.test") + "?wait=true")["refused"] == ["xa.test:80"]
+
+
 def test_any_port_is_judged_and_plain_http_reads_its_refusal(outside):
     outside.configure()
     script = NO_PROXY + "curl -s http://a.test:8443/; curl -s telnet://b.test:5432"
