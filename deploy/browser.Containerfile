@@ -11,7 +11,7 @@ RUN mkdir -p /build/lib/sandmoat && \
 
 FROM ${SANDBOX}
 USER 0:0
-RUN apt-get -q update && apt-get -q install -y --no-install-recommends chromium fonts-dejavu-core libnss3-tools && \
+RUN apt-get -q update && apt-get -q install -y --no-install-recommends chromium fonts-dejavu-core && \
     rm -rf /var/lib/apt/lists/*
 COPY --from=parts /build/lib/sandmoat/agent-browser /usr/local/bin/agent-browser
 USER 1000:1000

@@ -1,6 +1,4 @@
 // Wrappers that come before the real programs on PATH, and configure them for the gateway.
-#include <spawn.h>
-#include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -96,41 +94,10 @@ Task<> follow_child(Descriptor signals, pid_t child) {
   throw Error(code::internal, "the relay to the drive has stopped");
 }
 
-void certutil(const std::string& database, std::vector<std::string> words) {
-  words.insert(words.begin(), {"certutil", "-d", "sql:" + database});
-  pid_t child = 0;
-  int status = 0;
-  if (::posix_spawnp(&child, "certutil", nullptr, nullptr, as_argv(words).data(), environ) != 0) {
-    throw Error(code::not_found, "Chromium cannot trust the gateway without certutil, from libnss3-tools");
-  }
-  if (::waitpid(child, &status, 0) != child || status != 0) throw Error(code::unavailable, "certutil has failed");
-}
-
-void trust_the_gateway() {
-  const std::string database = variable("HOME") + "/.pki/nssdb";
-  fs::create_directories(database);
-  const Fd done(checked(::open((database + "/sandmoat").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600), database));
-  checked(::flock(done.get(), LOCK_EX), database);
-  if (::lseek(done.get(), 0, SEEK_END) > 0) return;
-  if (!fs::exists(database + "/cert9.db")) certutil(database, {"-N", "--empty-password"});
-  // It takes only a file's first certificate.
-  const std::string all = read_file(std::string(files_folder) + "/support/ca.pem", 128 * MiB).value_or("");
-  const std::string one = database + "/one.pem";
-  for (std::size_t start = 0, end = 0; start < all.size(); start = end) {
-    end = std::min(all.find("-----BEGIN", start + 1), all.size());
-    write_all(Fd(checked(::creat(one.c_str(), 0600), one)).get(), std::string_view(all).substr(start, end - start));
-    certutil(database, {"-A", "-t", "C,,", "-n", "sandmoat-" + std::to_string(start), "-i", one});
-  }
-  fs::remove(one);
-  write_all(done.get(), "done\n");
-}
-
 }  // namespace
 
-// Chromium reads none of the variables that point other programs at the gateway's CA.
 void become_browser(std::vector<std::string> words) {
   words.front() = find_real("agent-browser", "It is in the image from deploy/browser.Containerfile, with Chromium");
-  trust_the_gateway();
   // Chromium's own sandbox needs user namespaces, which this one refuses.
   const std::string more = variable("AGENT_BROWSER_ARGS");
   if (!more.starts_with("--no-sandbox"))

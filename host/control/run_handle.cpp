@@ -1,6 +1,7 @@
 #include "host/control/run_handle.hpp"
 
 #include "host/control/parts.hpp"
+#include "host/sandbox/support.hpp"
 
 namespace sandmoat::host {
 
@@ -54,9 +55,14 @@ Task<core::Run> RunHandle::await_started() const {
 }
 
 core::Run RunHandle::update(const core::Change& change) const {
-  const Tokens tokens = stored().tokens;
+  const core::Run before = stored();
   core::Run run = parts_->runs.update(id_, change, actor_);
-  run.tokens = tokens;
+  run.tokens = before.tokens;
+  const auto workload = parts_->workloads.find(run.sandbox);
+  if (workload && may_reach_hosts(run) && !may_reach_hosts(before)) {
+    // The change has been made, so a home folder that cannot be written to does not fail it.
+    core::attempt(parts_->host, id_, [&] { show_authorities_to_chromium(*workload->guest); });
+  }
   return with_usage(*parts_, std::move(run));
 }
 

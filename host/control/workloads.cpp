@@ -7,6 +7,10 @@
 
 namespace sandmoat::host {
 
+bool may_reach_hosts(const core::Run& run) {
+  return !run.allow.empty() || !run.template_allow.empty() || !run.credentials.empty() || run.ask_hosts;
+}
+
 void Workload::interrupt() const {
   if (!turns) return;
   turns->stop();
@@ -56,6 +60,7 @@ Workloads::Bound Workloads::bind(const core::Run& run, const Environment& env, c
   const wire::Configure settings =
       settings_for(workload->sandbox, with_service_variables(env, workload->sandbox, grants, *policy), key, grants);
   workload->guest->configure(settings, stop);
+  if (may_reach_hosts(run)) show_authorities_to_chromium(*workload->guest);
   workload->session->bind({run.id, settings.env, run.model, grants.services});
   std::string saved_state = workload->session->saved_state();
   put_to_work(*workload, run);

@@ -11,6 +11,9 @@
 
 namespace sandmoat::host {
 
+/// A run that cannot reach any host needs no CAs, so its home folder starts empty.
+bool may_reach_hosts(const core::Run& run);
+
 /// What the host keeps for the inside of one sandbox.
 struct Workload {
   std::unique_ptr<GuestClient> guest;

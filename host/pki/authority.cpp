@@ -8,6 +8,7 @@
 
 #include "host/install/private_file.hpp"
 #include "host/pki/identity.hpp"
+#include "host/pki/openssl_objects.hpp"
 
 namespace sandmoat::host::identity {
 namespace {
@@ -19,18 +20,8 @@ constexpr Duration server_life = 24h;
 constexpr Duration clock_skew = 1h;
 constexpr std::size_t max_kept = 1024;  // Sandboxes choose the hostnames, so the cache needs a bound.
 
-template <class T, auto release>
-using Owned = std::unique_ptr<T, decltype([](T* object) { release(object); })>;
-using Certificate = Owned<X509, ::X509_free>;
-using Key = Owned<EVP_PKEY, ::EVP_PKEY_free>;
-using Memory = Owned<BIO, ::BIO_free>;
-
 void require(bool succeeded) {
   if (!succeeded) throw Error(code::internal, "OpenSSL could not make a certificate");
-}
-
-Memory reading(const std::string& text) {
-  return Memory(::BIO_new_mem_buf(text.data(), static_cast<int>(text.size())));
 }
 
 std::string written(const std::function<int(BIO*)>& write) {

@@ -148,6 +148,6 @@ std::unique_ptr<BrokerServer> serve_broker(Authority& authority, BrokerServer::H
 }  // namespace identity
 
 extern "C" __attribute__((visibility("default"))) const IdentityModule sandmoat_identity{
-    SANDMOAT_VERSION, identity::open_authority, identity::serve_broker, identity::link_guests};
+    SANDMOAT_VERSION, identity::open_authority, identity::serve_broker, identity::link_guests, identity::nss_database};
 
 }  // namespace sandmoat::host

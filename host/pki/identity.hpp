@@ -59,12 +59,15 @@ struct IdentityModule {
                                                const Clock& clock);
   std::unique_ptr<BrokerServer> (*serve_broker)(Authority& authority, BrokerServer::Handlers handlers);
   std::unique_ptr<GuestLinks> (*link_guests)(Authority& authority);
+  /// A cert9.db in which NSS, and so Chromium, finds these CAs trusted. They are given as PEM.
+  std::string (*nss_database)(const std::string& authorities);
 };
 
 namespace identity {
 std::unique_ptr<Authority> open_authority(const std::optional<KeyPair>& configured, const std::string& path,
                                           const Clock& clock);
 std::unique_ptr<GuestLinks> link_guests(Authority& authority);
+std::string nss_database(const std::string& authorities);
 }  // namespace identity
 
 }  // namespace sandmoat::host

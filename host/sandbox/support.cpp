@@ -6,12 +6,14 @@
 
 #include <sandmoat/digest.hpp>
 #include <sandmoat/scope_guard.hpp>
+#include <sandmoat/streams.hpp>
 
 #include "core/services.hpp"
 #include "host/input/environment.hpp"
 #include "host/input/text.hpp"
 #include "host/install/install.hpp"
 #include "host/install/private_file.hpp"
+#include "host/pki/identity.hpp"
 #include "host/sandbox/java_key_store.hpp"
 
 namespace sandmoat::host {
@@ -25,6 +27,7 @@ constexpr const char* all_authorities = "ca-bundle.pem";
 static_assert(std::string_view(ca_bundle).ends_with(all_authorities));
 constexpr const char* added_authorities = "ca.pem";
 constexpr const char* java_authorities = "cacerts";
+constexpr const char* nss_authorities = "cert9.db";
 constexpr const char* git_settings = "gitconfig";
 // git reads these before all of its other settings, so an author that is set anywhere else wins.
 constexpr const char* git_settings_text = R"([user]
@@ -81,6 +84,7 @@ std::string prepare_support(const std::string& state_dir, const std::string& aut
   const Labels files{{all_authorities, bundle},
                      {added_authorities, authorities},
                      {java_authorities, java_key_store(base64_blocks(bundle))},
+                     {nss_authorities, load_module<IdentityModule>().nss_database(authorities)},
                      {git_settings, git_settings_text}};
   ::mkdir((state_dir + "/support").c_str(), 0700);  // A failure shows in the next step.
   std::error_code ignored;
@@ -96,6 +100,16 @@ std::string prepare_support(const std::string& state_dir, const std::string& aut
   // Another host may have been first.
   if (::rename(draft.c_str(), folder.c_str()) < 0 && errno != ENOTEMPTY && errno != EEXIST) checked(-1, folder);
   return folder;
+}
+
+// The file names no CA, so it stays right if it is ever carried to a sandbox with other CAs.
+void show_authorities_to_chromium(GuestClient& guest) {
+  const std::string modules =
+      "library=libsoftokn3.so\nname=sandmoat\nparameters=configdir=sql:" + inside("") + " flags=readOnly,noKeyDB\n";
+  const tree::Entry file{
+      .path = "/home/agent/.pki/nssdb/pkcs11.txt", .kind = tree::Kind::file, .mode = 0600, .size = modules.size()};
+  const std::unique_ptr<Body> contents = body_of(std::make_shared<StringReader>(modules));
+  block_on(guest.put_one(file, contents.get()));
 }
 
 ModelRoute route_to(const Model& model, const std::string& gateway) {

@@ -7,6 +7,7 @@
 #include <sandmoat/runtime.hpp>
 
 #include "core/policy.hpp"
+#include "host/sandbox/guest_client.hpp"
 #include "protocol/wire/protocol.hpp"
 
 /// The files and variables that make ordinary tools in a sandbox use the gateway, and trust it.
@@ -21,6 +22,9 @@ inline constexpr const char* support_name = "support";
 /// Makes the folder unless it is there already, and returns its path. Sandboxes then trust
 /// `authorities` beside the system's.
 std::string prepare_support(const std::string& state_dir, const std::string& authorities);
+
+/// Chromium takes further CAs only from a list of databases in the home folder. This writes that list.
+void show_authorities_to_chromium(GuestClient& guest);
 
 ModelRoute route_to(const Model& model, const std::string& gateway);
 

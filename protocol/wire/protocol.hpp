@@ -131,7 +131,7 @@ struct Process {
   std::vector<std::string> left_running;  ///< The names of the first few processes that it left behind.
   bool unfinished = false;                ///< One of them was still at work on what the command had written to it.
   bool filled_disk = false;
-  bool saw_memory_kill = false;  ///< While it ran, the kernel killed a process on this machine for lack of memory.
+  bool saw_memory_kill = false;  ///< While it ran, the kernel killed a process in this sandbox for lack of memory.
   bool timed_out = false;        ///< The guest killed it at the timeout of its `Start`.
 };
 /// Answered by `Done` at once, then data, then `Done`.

@@ -177,7 +177,7 @@ install_seaweedfs() { install_from_conda seaweedfs seaweedfs=4.18; }
 
 # What the agent's tools are tested with.
 install_tool_peers() {
-  install_packages chromium fonts-dejavu-core libnss3-tools rclone
+  install_packages chromium fonts-dejavu-core rclone
   install_agent_browser
   install_from_npm "$build/tests/mcp" @modelcontextprotocol/server-everything@2026.8.31
 }

@@ -204,7 +204,7 @@ def test_the_state_folder_is_private(sandmoat):
     sandmoat.serve().create()
     # The sandbox's own uid must read these. The two folders above them keep everyone else out.
     [support] = (sandmoat.state / "support").iterdir()
-    public = {support, *(support / name for name in ("ca.pem", "ca-bundle.pem", "cacerts", "gitconfig"))}
+    public = {support, *(support / name for name in ("ca.pem", "ca-bundle.pem", "cacerts", "cert9.db", "gitconfig"))}
     public |= set(sandmoat.state.glob("etc/*")) | set(sandmoat.state.glob("etc/*/**/*"))
     assert {path for path in [sandmoat.state, *sandmoat.state.rglob("*")] if path.lstat().st_mode & 0o077} == public
     sandmoat.state.chmod(0o777)

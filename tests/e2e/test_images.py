@@ -151,7 +151,7 @@ def test_an_image_keeps_its_var_its_folders_in_run_and_its_login_scripts(sandmoa
         ("etc/profile.d/tool.sh", b"PATH=$PATH:/tool"),
         ("var/lib/data", b"kept\n"),
     )
-    script = "touch /var/run/mysqld/x /var/tmp/x && cat /var/lib/data && SANDMOAT_PATH=$PATH sh -lc 'echo $PATH'"
+    script = "touch /var/run/mysqld/x /var/tmp/x && cat /var/lib/data && sh -lc 'echo $PATH'"
     assert sandmoat.sh(script, "--image", make_layout(sandmoat.folder / "image", layer)).out == (
         "kept\n/home/agent/.local/bin:/.sandmoat/bin:/bin:/opt:/tool\n"
     )

@@ -102,6 +102,17 @@ def test_the_browser_goes_through_the_gateway_and_trusts_its_ca(outside, identit
     assert "b.test" in [one.get("host") for one in decisions(run, "denied")]
 
 
+@pytest.mark.parametrize("intercepted", [False, True], ids=["tunnelled", "intercepted"])
+def test_any_chromium_trusts_the_gateways_ca_and_the_operators(outside, intercepted):
+    outside.routes["/page"] = lambda handler, request: handler.reply("<h1>Beyond</h1>", content_type="text/html")
+    run = outside.serve(BROWSER_TEMPLATE).create()
+    run.request("PATCH", body={"allow": [{"host": "a.test", "methods": ["GET"]} if intercepted else "a.test"]})
+    load = "chromium --headless --no-sandbox --no-proxy-server --dump-dom https://a.test/page"
+    assert "<h1>Beyond</h1>" in run.sh(load)
+    outside.show_certificate("stranger")
+    assert intercepted or "<h1>Beyond</h1>" not in run.exec(load)["stdout"]
+
+
 def test_a_service_of_ones_own_is_granted_by_name(sandmoat):
     server = sandmoat.serve(f'plugins.services = ["{FIXTURES}/service-mirror.so"]\n[projects.red]')
     assert curl(server.create(), "$SANDMOAT_GATEWAY/services/mirror")[0] == 403

@@ -22,7 +22,7 @@ def test_the_usual_folders_and_accounts_are_there(sandmoat):
 
 
 def test_a_login_shell_keeps_the_path(sandmoat):
-    script = "export SANDMOAT_PATH=${SANDMOAT_PATH:-$PATH}; bash -lc 'command -v sandmoat-cli; echo $PATH'"
+    script = "bash -lc 'command -v sandmoat-cli; echo $PATH'"
     found, path = sandmoat.sh(script).out.split()
     assert found == "/.sandmoat/bin/sandmoat-cli" and "/home/agent/.local/bin" in path.split(":")
 
