@@ -116,10 +116,19 @@ void require_no_way_round(const Grants& grants) {
   }
 }
 
-std::optional<Rule> rule_to_approve(const HostPort& to, const Project& project) {
+bool is_listed(const HostPort& to, const Grants& grants) {
+  const auto any_covers = [&](const std::vector<Rule>& rules) {
+    return std::ranges::any_of(rules, [&](const Rule& rule) { return covers(rule, to); });
+  };
+  return any_covers(grants.allow) || std::ranges::any_of(grants.credentials, any_covers, &Credential::hosts);
+}
+
+std::optional<Rule> rule_to_approve(const HostPort& to, const Project& project, const Grants& held) {
   const Rule exact{to.host, to.port};
   const Rule usual{to.host};
-  for (const Rule& rule : {covers(usual, to) ? usual : exact, exact}) {
+  // An entry for both of the web's ports would undo a narrowed entry or a credential that the other one has.
+  const bool both = covers(usual, to) && !is_listed({to.host, 80}, held) && !is_listed({to.host, 443}, held);
+  for (const Rule& rule : {both ? usual : exact, exact}) {
     if (!project.ceiling || is_within(rule, project.ceiling->allow)) return rule;
   }
   return std::nullopt;

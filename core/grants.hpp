@@ -16,8 +16,10 @@ void require_no_way_round(const Grants& grants);
 
 /// A run whose hosts have been declined this often may ask about no more.
 inline constexpr std::size_t max_declined = 100;
+/// Whether any entry or credential is about this host and port.
+bool is_listed(const HostPort& to, const Grants& grants);
 /// The entry that an approval of this host adds to a run. Empty if the project's ceiling has no room for it.
-std::optional<Rule> rule_to_approve(const HostPort& to, const Project& project);
+std::optional<Rule> rule_to_approve(const HostPort& to, const Project& project, const Grants& held);
 
 Error above_ceiling(const std::string& what, const std::string& key, const Project& project);
 

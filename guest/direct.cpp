@@ -19,6 +19,7 @@ namespace {
 constexpr std::uint32_t loopback_network = 0x7f80'0000;  // 127.128.0.0/9
 constexpr std::size_t max_listeners = 2048;
 constexpr std::size_t max_gateway_answer = 16 * KiB;
+constexpr std::chrono::seconds half_close_grace{2};
 constexpr std::string_view end_of_head = "\r\n\r\n";
 
 bool has_status(std::string_view answer, std::string_view status) { return answer.substr(0, 12).ends_with(status); }
@@ -47,6 +48,19 @@ Task<bool> speaks_http(Descriptor* client) {
     co_await pause.wait(std::chrono::milliseconds(4));
   }
   co_return false;
+}
+
+// Many clients read no answer until they have sent their whole request, so that is taken and dropped.
+Task<> pass_refusal(Descriptor client, Descriptor gateway, std::string answer) {
+  co_await asio::async_read(gateway, asio::dynamic_buffer(answer, max_gateway_answer), outcome);
+  gateway.close();
+  co_await asio::async_write(client, asio::buffer(answer), asio::use_awaitable);
+  ::shutdown(client.native_handle(), SHUT_WR);
+  answer.resize(max_gateway_answer);
+  while (true) {
+    const auto [ended, size] = co_await client.async_read_some(asio::buffer(answer), outcome);
+    if (ended) break;
+  }
 }
 
 }  // namespace
@@ -155,16 +169,35 @@ Task<> DirectNetwork::carry(Descriptor client, SpliceToken place) {
 
   std::string request = "CONNECT " + *name + ":" + std::to_string(ntohs(wanted.sin_port)) + " HTTP/1.1\r\n\r\n";
   Descriptor gateway = co_await relay_.connect(std::move(request));
+  const auto entry = unanswered_.insert(unanswered_.end(), {client, gateway, std::chrono::steady_clock::now()});
+  if (!std::exchange(watching_, true)) asio::co_spawn(loop_, drop_abandoned(), asio::detached);
   std::string answer;
-  const std::size_t head = co_await asio::async_read_until(gateway, asio::dynamic_buffer(answer, max_gateway_answer),
-                                                           end_of_head, asio::use_awaitable);
-  if (has_status(answer, "200")) {
-    answer.erase(0, head);  // What is left is the server's, if it spoke first.
-  } else if (const bool understands = co_await speaks_http(&client); !understands) {
+  const auto [failed, head] =
+      co_await asio::async_read_until(gateway, asio::dynamic_buffer(answer, max_gateway_answer), end_of_head, outcome);
+  unanswered_.erase(entry);
+  if (failed || !gateway.is_open()) co_return;
+  if (!has_status(answer, "200")) {
+    const bool understands = co_await speaks_http(&client);
+    if (understands) co_await pass_refusal(std::move(client), std::move(gateway), std::move(answer));
     co_return;
   }
+  answer.erase(0, head);  // What is left is the server's, if it spoke first.
   if (!answer.empty()) co_await asio::async_write(client, asio::buffer(answer), asio::use_awaitable);
   splice(std::move(client), std::move(gateway), place);
+}
+
+// The request of a client that has given up must not be delivered when its host is approved. A client that has only
+// closed its sending half looks the same, so it gets some time first.
+Task<> DirectNetwork::drop_abandoned() {
+  Condition pause;
+  while (!unanswered_.empty()) {
+    co_await pause.wait(std::chrono::milliseconds(100));
+    const auto long_ago = std::chrono::steady_clock::now() - half_close_grace;
+    for (const Unanswered& one : unanswered_) {
+      if (one.since < long_ago && wait_for(one.client.native_handle(), POLLRDHUP, 0)) one.gateway.close();
+    }
+  }
+  watching_ = false;
 }
 
 }  // namespace sandmoat::guest

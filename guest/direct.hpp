@@ -35,6 +35,7 @@ class DirectNetwork {
   Task<std::string> ask_gateway(std::string path);
   bool ensure_listener(const Endpoint& endpoint);
   Task<> carry(Descriptor client, SpliceToken place);
+  Task<> drop_abandoned();
 
   asio::io_context& loop_;
   const Relay& relay_;
@@ -42,6 +43,14 @@ class DirectNetwork {
   bool redirects_ = false;
   Descriptor resolver_;
   NameTable names_;
+  /// A connection for which the gateway has not answered yet, as while a person is being asked.
+  struct Unanswered {
+    Descriptor& client;
+    Descriptor& gateway;
+    std::chrono::steady_clock::time_point since;
+  };
+  std::list<Unanswered> unanswered_;
+  bool watching_ = false;
   std::deque<std::pair<Endpoint, std::shared_ptr<Descriptor>>> listeners_;  // The oldest is first.
 };
 

@@ -17,6 +17,8 @@ namespace {
 struct Spliced {
   std::array<Descriptor, 2> ends;
   SpliceToken token;
+  std::array<bool, 2> copying{true, true};  // From that end.
+  std::array<bool, 2> failed{};             // A failed write takes the error, so that a read sees an ordinary end.
 };
 
 // A reset drops what has not been sent yet, so the peer gets a moment to take that.
@@ -34,16 +36,21 @@ Task<> copy(std::shared_ptr<Spliced> pair, std::size_t from) {
   std::string buffer(4 * KiB, '\0');
   while (true) {
     const auto [ended, size] = co_await source.async_read_some(asio::buffer(buffer), outcome);
-    if (ended && ended != asio::error::eof) {
-      co_await await_sent(&sink);
-      co_return reset(sink);
-    }
+    if (ended && ended != asio::error::eof) pair->failed.at(from) = true;
     if (ended) break;
     const auto [failed, written] = co_await asio::async_write(sink, asio::buffer(buffer, size), outcome);
+    if (failed) pair->failed.at(1 - from) = true;
     if (failed) break;
     if (size == buffer.size()) buffer.resize(wire::chunk_size);
   }
-  ::shutdown(sink.native_handle(), SHUT_WR);
+  pair->copying.at(from) = false;
+  if (!pair->failed.at(from)) ::shutdown(sink.native_handle(), SHUT_WR);
+  // An end's failure is passed on once all that it had sent before has been.
+  for (const std::size_t end : {0U, 1U}) {
+    if (!pair->failed.at(end) || pair->copying.at(end)) continue;
+    co_await await_sent(&pair->ends.at(1 - end));
+    reset(pair->ends.at(1 - end));
+  }
 }
 
 // Accepted sockets inherit the option. The result is -1 if the kernel lacks the family.

@@ -16,8 +16,9 @@ void change_hosts(Run& run, const Change& change, const Project& project, const 
     run.allow = *change.allow;
     require_no_way_round(grants_of(run, policy));
   }
-  if (change.approved) {
-    const auto rule = rule_to_approve(*change.approved, project);
+  // A host may have got an entry while its question was open. That entry stands, as it may be a narrowed one.
+  if (const Grants held = grants_of(run, policy); change.approved && !is_listed(*change.approved, held)) {
+    const auto rule = rule_to_approve(*change.approved, project, held);
     if (!rule) throw above_ceiling("the host " + change.approved->text(), "allow", project);
     if (run.allow.size() >= max_entries) throw Error(code::too_large, "the run's allow-list has 1000 entries already");
     run.allow.push_back(*rule);

@@ -47,7 +47,7 @@ void HostApprovals::consider(const HostPort& to) {
   if (const std::scoped_lock lock(mutex_); std::ranges::any_of(questions_, is_about_it)) return;
   const auto record = run.runs.find_driven(run.id);
   if (!record || record->ending || may_reach(*record, to) || std::ranges::count(record->declined, to) > 0) return;
-  if (!core::rule_to_approve(to, parts_.projects.require(run.project))) {
+  if (!core::rule_to_approve(to, parts_.projects.require(run.project), {})) {
     run.runs.update(run.id, {.declined = to}, core::host_actor);
     return;
   }

@@ -219,6 +219,10 @@ void Channel::close(const char* cause) {
   static_cast<void>(socket_.close(ignored));
 }
 
+void Channel::interrupt() {
+  if (is_open()) socket_.cancel();
+}
+
 void Channel::reset_on_close(bool reset) {
   const ::linger no_wait{.l_onoff = reset ? 1 : 0, .l_linger = 0};
   if (is_open()) ::setsockopt(socket_.native_handle(), SOL_SOCKET, SO_LINGER, &no_wait, sizeof no_wait);

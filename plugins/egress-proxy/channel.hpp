@@ -36,6 +36,8 @@ class Channel : public Interface {
   void finish();
   /// Every wait ends, and throws with `cause`.
   void close(const char* cause = "it was closed");
+  /// Every wait that is under way throws, and the socket stays open.
+  void interrupt();
   /// Whether the peer is to see a close as a reset, and not as the end of what was sent.
   void reset_on_close(bool reset);
   [[nodiscard]] bool is_open() const { return socket_.is_open(); }

@@ -323,8 +323,7 @@ void Connection::sweep(Time now) {
   }
   if (waits_for_ == Wait::opening && upstream && upstream->peer_has_spoken()) {
     server_spoke_first_ = true;
-    client.reset_on_close(true);
-    client.close();
+    client.interrupt();  // It is closed once the refusal is on record.
   }
   // A pool's connection to a database may be silent for the whole of a run.
   const bool may_be_silent = scrutiny_ == Scrutiny::none || waits_for_ == Wait::approval;

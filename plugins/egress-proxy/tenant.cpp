@@ -152,21 +152,21 @@ bool Tenant::may_ask_about(const HostPort& to) const {
 }
 
 Task<bool> Tenant::ask_about(HostPort to, Time open_until) {
-  std::erase_if(questions_, [now = shared_.now()](const auto& question) { return question.second <= now; });
-  if (questions_.contains(to.text())) co_return true;
+  std::erase_if(questions_, [now = shared_.now()](const Question& one) { return one.open_until <= now; });
+  if (std::ranges::count(questions_, to, &Question::to) > 0) co_return true;
   if (questions_.size() == max_questions) co_return false;
-  questions_[to.text()] = open_until;
+  questions_.push_back({to, open_until});
   const Decision question{.to = to, .asked = true};
   const bool stored = co_await store(std::vector(1, question));
   if (stored) co_return true;
-  questions_.erase(to.text());
+  std::erase_if(questions_, [&](const Question& one) { return one.to == to; });
   throw cannot_decide();
 }
 
 bool Tenant::renew(Identity renewed) {
   const bool changed = identity.grants != renewed.grants;
   identity = std::move(renewed);
-  if (changed) questions_.clear();
+  std::erase_if(questions_, [this](const Question& one) { return !may_ask_about(one.to); });
   return changed;
 }
 

@@ -84,8 +84,12 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
   Semaphore threads_;
   bool store_has_failed_ = false;  // The latest attempt to store a decision failed.
   bool dismissed_ = false;
-  std::map<std::string, Time> questions_;  // The hosts that were asked about under the present grants.
-  std::list<Spare> spares_;                // Newest first.
+  struct Question {
+    HostPort to;
+    Time open_until;
+  };
+  std::vector<Question> questions_;
+  std::list<Spare> spares_;  // Newest first.
   std::map<std::string, std::pair<TlsContext, Time>> certificates_;
 };
 

@@ -16,6 +16,28 @@ Error needs_tcp_entry(const HostPort& to) {
                              entry_text({.host = to.host, .port = to.port, .tcp = true})};
 }
 
+// Both directions of a `tcp://` connection.
+struct TcpFlow {
+  Connection& connection;
+  bool server_is_gone = false;  // A write has found that out, and a read would now see an ordinary end.
+
+  Task<> to_server() {
+    try {
+      co_await connection.client.pour(connection.upstream.get(), UINT64_MAX);
+      connection.upstream->finish();
+    } catch (const Error& error) {
+      if (error.code() != reason::bad_gateway) throw;
+      server_is_gone = true;
+      connection.limit_client(std::chrono::seconds(2));  // To take what the server sent before.
+    }
+  }
+
+  Task<> to_client() {
+    co_await connection.upstream->pour(&connection.client, UINT64_MAX);
+    if (!server_is_gone) connection.client.finish();
+  }
+};
+
 }  // namespace
 
 Task<> Connection::open_tunnel(Exchange* exchange) {
@@ -25,10 +47,10 @@ Task<> Connection::open_tunnel(Exchange* exchange) {
   const bool opaque = scrutiny_ == Scrutiny::server_name;
   // The web's own ports can be taken to carry the web, so such a tunnel is recorded while a failure can still be
   // answered. On any other port, the first bytes decide.
-  if (opaque) {
-    const Destination destination{.to = to, .raw = true, .tcp = !is_web_port(to)};
-    co_await dial(this, destination, false);
-  }
+  const Destination destination{.to = to, .raw = true, .tcp = !is_web_port(to)};
+  // A corporate proxy that relays plain HTTP often refuses a CONNECT to port 80, so that is dialled only for TLS.
+  const bool dial_later = to.port == 80 && way_to(shared.matcher(), {.to = to}, shared.setup.network).relayed;
+  if (opaque && !dial_later) co_await dial(this, destination, false);
   tunnel_ = std::make_unique<Target>(exchange->target);
   if (opaque && is_web_port(to)) co_await record_allowed(exchange);
   exchange->answered = exchange->keep_alive = true;
@@ -42,8 +64,9 @@ Task<> Connection::open_tunnel(Exchange* exchange) {
   if (opaque) co_await record_allowed(exchange);
   if (!name) {
     scrutiny_ = Scrutiny::every_request;
-    if (opaque) tenant->keep_spare(upstream_key, std::move(upstream));
+    if (upstream) tenant->keep_spare(upstream_key, std::move(upstream));
   } else if (opaque) {
+    if (dial_later) co_await dial(this, destination, false);
     co_await pipe();
   } else {
     tunnel_->tls = true;
@@ -70,8 +93,9 @@ Task<std::optional<std::string>> Connection::read_opening(Exchange* exchange) {
       const bool more = co_await client.fill();
       if (!more) throw Error(reason::disconnected, "the tunnel was closed before it was used");
     } catch (const Error&) {
-      if (server_spoke_first_) throw needs_tcp_entry(to);
-      throw;
+      if (!server_spoke_first_) throw;
+      client.reset_on_close(true);
+      throw needs_tcp_entry(to);
     }
   }
 }
@@ -84,8 +108,10 @@ Task<> Connection::carry_tcp(Exchange* exchange) {
   exchange->answered = true;
   co_await client.write(tunnel_is_open);
   for (Channel* side : {&client, upstream.get()}) side->reset_on_close(true);
-  co_await pipe();
-  for (Channel* side : {&client, upstream.get()}) side->reset_on_close(false);
+  piped_ = true;
+  TcpFlow flow{*this};
+  co_await shared.io.together(flow.to_server(), flow.to_client(), [this] { close(); });
+  for (Channel* side : {&client, upstream.get()}) side->reset_on_close(flow.server_is_gone);
 }
 
 }  // namespace sandmoat::egress

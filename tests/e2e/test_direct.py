@@ -172,6 +172,17 @@ def test_any_port_is_judged_and_plain_http_reads_its_refusal(outside):
     assert result.err.endswith("add --allow a.test:8443 --allow tcp://b.test:5432\n")
 
 
+def test_a_refused_upload_reads_its_refusal(outside):
+    run = outside.serve().create(allow=["a.test"])
+    outside.resolve("a.test", "10.1.2.3")
+    code = """import http.client
+connection = http.client.HTTPConnection("a.test")
+connection.request("PUT", "/", bytes(20_000_000))
+print(connection.getresponse().headers["Sandmoat-Error"])
+"""
+    assert python(run, code) == ["private_address"]
+
+
 def test_a_guard_against_request_forgery_takes_the_address_for_a_public_one(outside):
     run = outside.serve().create(allow=["a.test"])
     code = "import ipaddress, socket; print(ipaddress.ip_address(socket.gethostbyname('a.test')).is_global)"

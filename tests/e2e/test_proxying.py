@@ -326,3 +326,6 @@ def test_a_corporate_proxy_carries_all_but_what_is_excepted(outside, resolves):
     assert ("lookup a.test" in outside.log) != resolves
     assert [request.tls for request in outside.requests if SECRET in str(request.headers)] == [True]
     assert outside.log.count(f"dial {PUBLIC} 443") == 1
+    if resolves:  # Many proxies refuse a CONNECT to port 80.
+        assert curl(run, "--noproxy '*' http://a.test/") == (200, "hello")
+        assert outside.requests[-1].target == "http://a.test/"

@@ -94,6 +94,20 @@ print(talk(7003, lambda server: None))
         assert python(run, code) == ["ready", "late", "reset", "reset"]
 
 
+def test_a_client_that_only_writes_learns_that_its_server_has_gone(outside, stand_in):
+    stand_in(7000, lambda peer: None)
+    run = outside.serve().create(allow=["tcp://a.test:7000"])
+    code = """import socket, time
+server = socket.create_connection(("a.test", 7000))
+try:
+    for _ in range(2000):
+        server.send(b"line"), time.sleep(0.01)
+except (BrokenPipeError, ConnectionResetError):
+    print("told")
+"""
+    assert python(run, code) == ["told"]
+
+
 def test_a_silent_connection_outlasts_the_idle_timeout_and_not_its_entry(outside, stand_in):
     stand_in(7000, greet_and_echo)
     run = outside.serve('[plugin.egress-proxy]\nidle_timeout = "1s"').create(allow=["tcp://a.test:7000"])
