@@ -30,7 +30,7 @@ ScopeGuard read_by_lines(int terminal) {
   termios lines = before;
   lines.c_iflag |= ICRNL;
   lines.c_oflag |= OPOST;
-  lines.c_lflag |= ICANON | ECHO;
+  lines.c_lflag |= ICANON | ECHO | ISIG;
   ::tcsetattr(terminal, TCSAFLUSH, &lines);  // What was typed before the question is no answer to it.
   return ScopeGuard([terminal, before] { ::tcsetattr(terminal, TCSADRAIN, &before); });
 }
@@ -62,10 +62,15 @@ void ask_and_answer(const Client& client, const std::string& run, const Json& re
   if (!input) return;
   if (terminal < 0) return leave_to_the_api(run, request);
 
+  const int dismissed_before = questions_dismissed();
   const int screen = terminal == STDIN_FILENO ? STDERR_FILENO : terminal;
   ScopeGuard restore_modes = read_by_lines(terminal);
   write_all(screen, question_about(request, *input));
-  const auto line = read_line([&] { return stop.stop_requested() || !waiting_input(client, run, id); }, terminal);
+  const auto is_moot = [&] {
+    return stop.stop_requested() || (request.contains("host") && questions_dismissed() != dismissed_before) ||
+           !waiting_input(client, run, id);
+  };
+  const auto line = read_line(is_moot, terminal);
   if (!line) write_all(screen, "\n");
   restore_modes.reset();
   lock.unlock();

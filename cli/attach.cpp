@@ -63,12 +63,11 @@ bool stdin_is_null() {
 // As `read`, but it leaves what is typed during a question to whoever is asking.
 ssize_t read_stdin(std::span<char> buffer) {
   static const bool is_terminal = ::isatty(STDIN_FILENO) == 1;
-  std::unique_lock lock(terminal_mutex(), std::defer_lock);
-  for (pollfd typed{.fd = STDIN_FILENO, .events = POLLIN}; is_terminal;) {
-    if (::poll(&typed, 1, -1) < 0) return -1;
-    lock.lock();
-    if (::poll(&typed, 1, 0) > 0) break;
-    lock.unlock();
+  if (!is_terminal) return ::read(STDIN_FILENO, buffer.data(), buffer.size());
+  const auto no_question = await_input(STDIN_FILENO, -1);
+  if (!no_question) {
+    errno = EINTR;
+    return -1;
   }
   return ::read(STDIN_FILENO, buffer.data(), buffer.size());
 }

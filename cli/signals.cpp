@@ -8,6 +8,8 @@
 
 #include <sandmoat/error.hpp>
 
+#include "cli/terminal.hpp"
+
 namespace sandmoat::cli {
 namespace {
 
@@ -39,6 +41,8 @@ Signals::Signals(const std::vector<int>& numbers, Handler handler) : handler_(st
       if (::poll(events.data(), events.size(), -1) <= 0 || events[0].revents == 0) continue;
       if (::read(signals_.get(), &info, sizeof info) != sizeof info) continue;
       if (info.ssi_signo == SIGINT && info.ssi_code == SI_KERNEL) pressed_ctrl_c = true;
+      // A question holds the command's output back, and so could keep the signal from ending this program.
+      if (info.ssi_signo != SIGWINCH) dismiss_question();
       const std::scoped_lock lock(mutex_);
       handler_(static_cast<int>(info.ssi_signo));
     }

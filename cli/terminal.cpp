@@ -3,6 +3,7 @@
 #include <sys/ioctl.h>
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
 
 #include "cli/text.hpp"
@@ -12,6 +13,8 @@ namespace {
 
 constexpr std::size_t max_line = 2 * MiB;
 constexpr int poll_timeout_ms = 200;
+
+std::atomic<int> dismissals = 0;
 
 std::size_t width_of(std::string_view text) {
   return static_cast<std::size_t>(
@@ -58,15 +61,27 @@ std::string read_prompt(const std::string& argument) {
   return text.value_or("");
 }
 
-std::mutex& terminal_mutex() {
-  static std::mutex mutex;
+std::recursive_mutex& terminal_mutex() {
+  static std::recursive_mutex mutex;
   return mutex;
 }
+
+std::unique_lock<std::recursive_mutex> await_input(int fd, int timeout_ms) {
+  pollfd input{.fd = fd, .events = POLLIN};
+  if (::poll(&input, 1, timeout_ms) <= 0) return {};
+  std::unique_lock lock(terminal_mutex());
+  if (::poll(&input, 1, 0) <= 0) lock.unlock();
+  return lock;
+}
+
+void dismiss_question() { ++dismissals; }
+int questions_dismissed() { return dismissals; }
 
 std::optional<std::string> read_line(const std::function<bool()>& give_up, int fd) {
   std::string line;
   while (line.size() < max_line) {
-    if (!wait_for(fd, POLLIN, poll_timeout_ms)) {
+    const auto no_other_reader = await_input(fd, poll_timeout_ms);
+    if (!no_other_reader) {
       if (give_up()) return std::nullopt;
       continue;
     }
@@ -80,6 +95,7 @@ std::optional<std::string> read_line(const std::function<bool()>& give_up, int f
 }
 
 RawMode::RawMode() {
+  const std::scoped_lock no_question(terminal_mutex());
   termios modes{};
   if (::tcgetattr(STDIN_FILENO, &modes) < 0) return;
   before_ = modes;
@@ -88,6 +104,12 @@ RawMode::RawMode() {
 }
 
 RawMode::~RawMode() {
+  // A question puts back the modes that it found, so it must be over first.
+  std::unique_lock no_question(terminal_mutex(), std::defer_lock);
+  while (!no_question.try_lock()) {
+    dismiss_question();
+    ::usleep(1000);
+  }
   if (before_) ::tcsetattr(STDIN_FILENO, TCSADRAIN, &*before_);
 }
 

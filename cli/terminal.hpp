@@ -29,7 +29,14 @@ std::optional<std::string> read_line(const std::function<bool()>& give_up, int f
 
 /// Held for as long as a person is being asked something, and briefly for each piece that is copied between the
 /// terminal and a sandbox. So no answer goes to the sandbox, and no output from it can change what the question says.
-std::mutex& terminal_mutex();
+std::recursive_mutex& terminal_mutex();
+/// Waits up to `timeout_ms`, or with -1 until a signal, for input that is no answer to another thread's question. If
+/// there is some, the result holds `terminal_mutex`.
+std::unique_lock<std::recursive_mutex> await_input(int fd, int timeout_ms);
+/// Has the question about a host that is on the terminal, if any, taken as denied. Each call raises
+/// `questions_dismissed`.
+void dismiss_question();
+int questions_dismissed();
 
 /// Passes every key through while it lives, if stdin is a terminal.
 class RawMode : public Interface {

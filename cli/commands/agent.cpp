@@ -56,7 +56,6 @@ int run_turns(const Client& client, const std::string& id, std::string prompt, T
     if (!interactive) return status;
     const FirstSignal signal(interruption.signals());
     const bool terminal = ::isatty(STDIN_FILENO) == 1;
-    const std::scoped_lock no_question(terminal_mutex());
     if (terminal) write_all(STDERR_FILENO, "\nprompt> ");
     const auto line = read_line([&] { return signal.number != 0; });
     if (!line) {

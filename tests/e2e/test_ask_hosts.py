@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pty
+import termios
 
 import pytest
 from outside import curl, decisions
@@ -80,10 +81,32 @@ def test_only_a_host_within_the_ceiling_is_asked_about_and_never_for_tcp(outside
     assert run.get()["allow"][1:] == [{"host": "a.test:443"}, {"host": "a.test:8443"}]
 
 
+def test_an_approval_for_the_other_web_port_leaves_a_narrowed_entry_narrow(outside):
+    run = outside.serve().create(ask_hosts=True, allow=[{"host": "a.test:443", "methods": ["GET"]}])
+    run.spawn("curl -s http://a.test/")
+    answer(run, asked(run)[0], "allow")
+    assert run.get()["allow"][1:] == [{"host": "a.test:80"}]
+    assert curl(run, "-X DELETE https://a.test/")[0] == 403
+
+
+def test_the_request_of_a_client_that_gave_up_is_not_delivered(outside):
+    run = outside.serve().create(ask_hosts=True)
+    assert run.exec(NO_PROXY + "curl -s -m 3 -d once http://a.test/")["exit_code"] == 28
+    # The guest keeps the client's socket until it has noticed, in the state CLOSE_WAIT.
+    eventually(lambda: "08" not in run.sh("cut -c35-36 /proc/net/tcp").split())
+    answer(run, asked(run)[0], "allow")
+    assert curl(run, "http://a.test/") == (200, "hello")
+    assert [request.method for request in outside.requests] == ["GET"]
+
+
 def test_a_run_cannot_bury_a_person_in_questions(outside):
     run = outside.serve().create(ask_hosts=True)
     run.spawn("for i in $(seq 20); do curl -s https://$i.a.test/ & done; wait")
     eventually(lambda: len(decisions(run, "denied")) == 4)
+    answer(run, asked(run, 16)[0], "deny")
+    eventually(lambda: len(decisions(run, "denied")) == 5)
+    run.spawn("for i in $(seq 5); do curl -s https://$i.b.test/ & done; wait")
+    eventually(lambda: len(decisions(run, "denied")) == 9)
     asked(run, 16)
 
 
@@ -94,12 +117,15 @@ def test_without_the_flag_or_a_terminal_it_is_a_refusal(outside):
         assert "add --allow a.test" in result.err
 
 
-@pytest.mark.parametrize("flags", [[], ["--tty"]], ids=["pipes", "tty"])
-def test_a_person_answers_at_the_terminal_and_the_command_gets_none_of_it(outside, flags):
+WAYS = pytest.mark.parametrize("flags", [[], ["--tty"]], ids=["pipes", "tty"])
+
+
+def converse(outside, flags, script, steps):
+    """Runs a script at a terminal, types each text once the one before it shows, and returns the exit status."""
     outside.configure()
     ours, theirs = pty.openpty()
     os.set_blocking(ours, False)
-    script = 'curl -s https://a.test/; curl -s https://b.test/; echo " status $?"; read line; echo "got $line."'
+    modes = termios.tcgetattr(theirs)
     streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
     process = outside.sandmoat.start(
         "run", "--ask-hosts", *flags, "--", "sh", "-c", script, prefix=["setsid", "--ctty", "--wait"], **streams
@@ -111,15 +137,35 @@ def test_a_person_answers_at_the_terminal_and_the_command_gets_none_of_it(outsid
             screen.extend(os.read(ours, 65536))
         return text.encode() in screen
 
-    for shown, typed in [
+    for shown, typed in steps:
+        eventually(lambda shown=shown: shows(shown))
+        os.write(ours, typed.encode())
+    status = process.wait(60)
+    assert termios.tcgetattr(theirs) == modes
+    os.close(ours)
+    os.close(theirs)
+    return status
+
+
+@WAYS
+def test_a_person_answers_at_the_terminal_and_the_command_gets_none_of_it(outside, flags):
+    script = 'curl -s https://a.test/; curl -s https://b.test/; echo " status $?"; read line; echo "got $line."'
+    steps = [
         ("connection to a.test:443? [y/N]", "y\r"),
         ("hello", ""),
         ("connection to b.test:443? [y/N]", "\r"),
         ("status 56", "mine\r"),
         ("got mine.", ""),
-    ]:
-        eventually(lambda shown=shown: shows(shown))
-        os.write(ours, typed.encode())
-    assert process.wait(60) == 0
-    os.close(ours)
-    os.close(theirs)
+    ]
+    assert converse(outside, flags, script, steps) == 0
+
+
+@WAYS
+def test_ctrl_c_at_a_question_reaches_the_command(outside, flags):
+    script = "trap 'echo stopping; exit 7' INT; curl -s https://a.test/; sleep 60"
+    assert converse(outside, flags, script, [("[y/N]", "\x03"), ("stopping", "")]) == 7
+
+
+@WAYS
+def test_a_question_ends_with_its_command(outside, flags):
+    assert converse(outside, flags, "exec curl -s -m 3 https://a.test/", [("[y/N]", "")]) == 28
