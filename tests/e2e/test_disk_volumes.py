@@ -136,6 +136,27 @@ def test_the_limit_holds_while_the_host_is_suspended(disk):
 
 
 @only_folders
+def test_a_folder_that_a_walk_missed_is_measured_again_soon(disk):
+    # The empty files make a walk slow. No name is used twice, so a walk that has listed a folder does not find it.
+    script = """python3 -c "import os, time
+for d in range(10):
+    os.mkdir(f'{d}-0')
+    for f in range(700): open(f'{d}-0/{f}', 'w').close()
+files, n = [open(f'{d}-0/big', 'w') for d in range(10)], 0
+for file in files: os.posix_fallocate(file.fileno(), 0, 7 << 20)
+end = time.monotonic() + 1
+while time.monotonic() < end:
+    for d in range(10): os.rename(f'{d}-{n}', f'{d}-{n + 1}')
+    n += 1"; sleep 7"""
+    assert "`disk` limit of 64MiB" in disk.sh(script, *SMALL, status=125).err
+
+
+@only_folders
+def test_deleting_many_files_does_not_end_a_run(disk):
+    disk.sh("for i in 1 2 3 4; do head -c 40M /dev/zero >big; seq 3000 | xargs touch; rm ./[0-9]* big; done", *SMALL)
+
+
+@only_folders
 def test_folders_too_deep_to_measure_end_the_run(disk):
     script = "python3 -c \"import os\nfor _ in range(9000): os.mkdir('d'); os.chdir('d')\"; sleep 99"
     assert "nested over 1000 deep" in disk.sh(script, *SMALL, status=125).err

@@ -16,6 +16,7 @@ using std::chrono::steady_clock;
 
 constexpr int free_space_interval_ms = 50;
 constexpr std::chrono::seconds resting_interval{10};
+constexpr std::chrono::seconds interval_after_a_miss{1};
 // The guard rests at least this many times as long as its last measurement took, since no run pays for that time.
 constexpr int rest_while_growing = 4;
 constexpr int rest_while_quiet = 100;
@@ -32,8 +33,9 @@ class VolumeMeter {
     look_at_free_space();
     const auto rested = steady_clock::now() - measured_at_;
     const bool may_be_over = left_.bytes < 0 || left_.files < 0;
-    const bool is_due = may_be_over ? rested >= rest_while_growing * took_
-                                    : rested >= resting_interval && rested >= rest_while_quiet * took_;
+    const auto interval = missed_something_ ? interval_after_a_miss : resting_interval;
+    const bool is_due =
+        may_be_over ? rested >= rest_while_growing * took_ : rested >= interval && rested >= rest_while_quiet * took_;
     // A file that moves during a measurement can be counted twice, so a second one has to agree.
     if (!is_due || !measure() || !measure()) return;
     const std::string limit =
@@ -54,10 +56,17 @@ class VolumeMeter {
   // Returns whether the volume is over its limits.
   bool measure() {
     const auto start = steady_clock::now();
-    left_ = {plan_.disk, plan_.inodes};
-    used_ = measure_tree(plan_.volume_folder, {plan_.disk, plan_.inodes}, [this] { look_at_free_space(); });
-    left_.bytes -= used_.bytes;
-    left_.files -= used_.files;
+    const TreeSize limits{plan_.disk, plan_.inodes};
+    const TreeSize left_before = std::exchange(left_, limits);
+    const Measurement found = measure_tree(plan_.volume_folder, limits, [this] { look_at_free_space(); });
+    used_ = found.size;
+    missed_something_ = found.missed_something;
+    // What was missed may be of any size, so such a walk gives no room back. If the run could be over its limits
+    // before, it still can, and the next walk comes soon. A run that only deletes takes no room, and causes no hurry.
+    const TreeSize at_least =
+        missed_something_ ? TreeSize{limits.bytes - left_before.bytes, limits.files - left_before.files} : TreeSize{};
+    left_.bytes -= std::max(used_.bytes, at_least.bytes);
+    left_.files -= std::max(used_.files, at_least.files);
     measured_at_ = steady_clock::now();
     took_ = measured_at_ - start;
     return used_.bytes > plan_.disk || used_.files > plan_.inodes;
@@ -66,6 +75,7 @@ class VolumeMeter {
   const Plan& plan_;
   FreeSpace free_;
   TreeSize used_;
+  bool missed_something_ = false;
   TreeSize left_;  ///< The least that the run can have left, if all that the disk has lost went to it.
   steady_clock::time_point measured_at_ = steady_clock::now();
   steady_clock::duration took_{};

@@ -46,13 +46,16 @@ std::vector<std::string> remove_files(const Listing& listing, const std::string&
 
 }  // namespace
 
-TreeSize measure_tree(const std::string& path, TreeSize most, const std::function<void()>& meanwhile) {
+Measurement measure_tree(const std::string& path, TreeSize most, const std::function<void()>& meanwhile) {
   TreeSize size;
+  bool missed_something = false;
   std::vector<Listing> levels;
   const auto descend = [&](int parent, const char* name) {
     if (Listing listing = open_listing(parent, name)) {
       levels.push_back(std::move(listing));
-    } else if (errno != ENOENT && errno != ENOTDIR && errno != ELOOP) {
+    } else if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP) {
+      missed_something = true;
+    } else {
       checked(-1, cannot_measure);
     }
   };
@@ -71,6 +74,7 @@ TreeSize measure_tree(const std::string& path, TreeSize most, const std::functio
     struct stat status{};
     if (::fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) < 0) {
       if (errno != ENOENT) checked(-1, cannot_measure);
+      missed_something = true;
       continue;
     }
     // All the hard links of a file are within the volume, so each counts for its share.
@@ -79,7 +83,7 @@ TreeSize measure_tree(const std::string& path, TreeSize most, const std::functio
     size.bytes += status.st_blocks * S_BLKSIZE / links;
     if (S_ISDIR(status.st_mode)) descend(parent, name);
   }
-  return size;
+  return {size, missed_something};
 }
 
 void remove_tree(const std::string& path) {
