@@ -6,6 +6,9 @@
 namespace sandmoat::cli {
 namespace {
 
+// How many files the local runtime allows a run with this `disk`.
+std::int64_t file_limit(std::int64_t disk) { return std::max<std::int64_t>(disk / 8192, 1024); }
+
 // What to tell the user about a limit that a run reached.
 std::string limit_line(const std::string& limit, const Json& limits) {
   if (limit == "machine_memory") {
@@ -19,7 +22,9 @@ std::string limit_line(const std::string& limit, const Json& limits) {
   if (limit == "pids") {
     return "the run reached its limit of " + std::to_string(value) + " processes and threads; raise it with --pids";
   }
-  return "the run filled its disk of " + format_size(value) + "; raise it with --disk";
+  // The kernel says "No space left" whether it is bytes or files that have run out, and --disk raises both.
+  return "the run filled its disk of " + format_size(value) + ", or its limit of " + std::to_string(file_limit(value)) +
+         " files; raise it with --disk";
 }
 
 }  // namespace
