@@ -226,19 +226,14 @@ class Connection {
 
   Task<> get(wire::Get request) {
     tree::Walker walker = walker_for(workspace_, request);
+    DownloadBudget budget(workspace_, request);
     std::string buffer(wire::chunk_size, '\0');
     while (true) {
       auto entry = walker.next();
       if (!entry) break;
-      // Sparse files and hard links can add up to more than the volume holds.
-      if (!request.listing && entry->size > request.max_bytes) {
-        entry->kind = tree::Kind::other;
-        entry->size = 0;
-        entry->target = "it would make the copy larger than the run's `disk` limit";
-      }
+      if (!request.listing) budget.charge(*entry, walker.file());
       co_await send_entry(*entry);
       if (entry->kind != tree::Kind::file || request.listing) continue;
-      request.max_bytes -= entry->size;
       for (std::size_t size = walker.read(buffer); size > 0; size = walker.read(buffer)) {
         const std::string_view bytes(buffer.data(), size);
         co_await send_data(bytes);

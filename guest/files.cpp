@@ -18,6 +18,17 @@ tree::Place find_existing(int start, const std::string& path, bool follow) {
   return place;
 }
 
+// Whether a file is in the volume, or is one that the sandbox can have made to look larger than it is. The device alone
+// does not say, because a volume that is a plain folder may share it with the read-only system.
+bool counts_toward_disk(int workspace_folder, int file) {
+  struct statvfs mount{};
+  struct stat status{};
+  struct stat volume{};
+  if (::fstatvfs(file, &mount) < 0 || ::fstat(file, &status) < 0 || ::fstat(workspace_folder, &volume) < 0) return true;
+  if ((mount.f_flag & ST_RDONLY) != 0) return false;
+  return status.st_dev == volume.st_dev || status.st_nlink > 1 || status.st_blocks * S_BLKSIZE < status.st_size;
+}
+
 }  // namespace
 
 tree::Walker walker_for(int workspace_folder, const wire::Get& request) {
@@ -39,6 +50,25 @@ void remove_path(int workspace_folder, const std::string& path) {
   std::error_code error;
   std::filesystem::remove_all("/proc/self/fd/" + std::to_string(place.folder.get()) + "/" + place.name, error);
   if (error) throw tree::change_error(path, error.value());
+}
+
+void DownloadBudget::charge(tree::Entry& entry, int file) {
+  if (entry.path.empty()) {
+    outside_left_ = request_.max_outside_bytes(entry);
+    may_leave_volume_ = outside_left_ > 0;
+  }
+  if (entry.kind != tree::Kind::file) return;
+  // Sparse files and hard links can add up to more than the volume holds.
+  const bool is_outside = may_leave_volume_ && !counts_toward_disk(workspace_, file);
+  std::uint64_t& left = is_outside ? outside_left_ : volume_left_;
+  if (entry.size <= left) {
+    left -= entry.size;
+    return;
+  }
+  entry.kind = tree::Kind::other;
+  entry.size = 0;
+  entry.target = is_outside ? "it would make the copy larger than the limit for files outside the writable folders"
+                            : "it would make the copy larger than the run's `disk` limit";
 }
 
 Error with_limit_on_files(int workspace_folder, const Error& error) {

@@ -11,6 +11,8 @@ namespace {
 
 constexpr std::size_t max_skipped_names = 20;
 constexpr std::size_t max_written_events = 20;
+constexpr std::array writable_folders{"/workspace", "/home/agent", "/tmp", "/var/tmp", "/run"};
+constexpr std::uint64_t max_outside_volume = std::uint64_t{64} * 1024 * MiB;
 
 std::string kind_of(const tree::Entry& entry) {
   if (entry.kind == tree::Kind::other) return printable(entry.target.substr(0, 200));
@@ -30,11 +32,24 @@ tree::Entry root_of(tree::Source& entries) {
   return std::move(*root);
 }
 
+// Only the guest knows where a path leads, and it is not trusted. So a folder that is named as part of the volume gets
+// no more than `disk`. A single file there may be a link to a program or to data of the image.
+wire::Get download_of(const std::string& path, bool follow, std::uint64_t disk) {
+  const bool in_volume = !path.starts_with('/') || std::ranges::any_of(writable_folders, [&](const char* folder) {
+    return tree::within(path, folder);
+  });
+  return {.path = path,
+          .max_bytes = disk,
+          .follow = follow,
+          .max_outside_file_bytes = max_outside_volume,
+          .max_outside_folder_bytes = in_volume ? 0 : max_outside_volume};
+}
+
 // A file or folder on its way out. It keeps the run from being idle meanwhile.
 class Outgoing : public tree::Source {
  public:
   Outgoing(const ReadableSandbox& sandbox, const std::string& path, bool follow, const std::stop_token& stop)
-      : sandbox_(sandbox), entries_(sandbox->guest().get({path, false, disk_limit(sandbox), follow}, stop)) {}
+      : sandbox_(sandbox), entries_(sandbox->guest().get(download_of(path, follow, disk_limit(sandbox)), stop)) {}
 
   std::optional<tree::Entry> next() override { return entries_->next(); }
   std::size_t read(std::span<char> buffer) override { return entries_->read(buffer); }

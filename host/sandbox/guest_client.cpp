@@ -60,8 +60,7 @@ Task<> finish_upload(Link* link) {
 
 class TreeReader : public tree::Source {
  public:
-  TreeReader(std::unique_ptr<Link> link, const wire::Get& request)
-      : link_(std::move(link)), listing_(request.listing), budget_(request.max_bytes) {}
+  TreeReader(std::unique_ptr<Link> link, wire::Get request) : link_(std::move(link)), request_(std::move(request)) {}
 
   std::optional<tree::Entry> next() override {
     while (left_ > 0) refill();
@@ -76,7 +75,8 @@ class TreeReader : public tree::Source {
     entry.mode &= 0777U;
     entry.modified = std::min(entry.modified, latest_time);
     if (entry.kind != tree::Kind::file) entry.size = 0;
-    left_ = listing_ ? 0 : entry.size;
+    if (count_ == 1) budget_ = request_.max_bytes + request_.max_outside_bytes(entry);
+    left_ = request_.listing ? 0 : entry.size;
     if (left_ > budget_) throw wire::malformed();
     budget_ -= left_;
     return entry;
@@ -111,8 +111,8 @@ class TreeReader : public tree::Source {
   }
 
   std::unique_ptr<Link> link_;
-  bool listing_;
-  std::uint64_t budget_;
+  wire::Get request_;
+  std::uint64_t budget_ = 0;
   std::uint64_t count_ = 0;
   std::uint64_t left_ = 0;  // Of the current file, and not yet received.
   std::string piece_;

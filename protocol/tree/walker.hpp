@@ -19,6 +19,8 @@ class Walker : public Source {
   std::size_t read(std::span<char> buffer) override;
   /// Leaves out what is in the folder that `next` has just returned.
   void skip_folder() { levels_.pop_back(); }
+  /// The open file that `next` has just returned.
+  [[nodiscard]] int file() const { return file_.get(); }
   /// Has `read` start the current file again.
   void rewind();
 

@@ -183,6 +183,13 @@ struct Get {
   bool listing = false;
   std::uint64_t max_bytes = 0;
   bool follow = false;  ///< Follow `path` if it is a link. Links on the way to it are always followed.
+  /// On top of `max_bytes`, for files that are not in the volume: if `path` is a file, and if it is a folder.
+  std::uint64_t max_outside_file_bytes = 0;
+  std::uint64_t max_outside_folder_bytes = 0;
+
+  [[nodiscard]] std::uint64_t max_outside_bytes(const tree::Entry& root) const {
+    return root.kind == tree::Kind::file ? max_outside_file_bytes : max_outside_folder_bytes;
+  }
 };
 /// Followed by each `Entry` with its data, then `Done`. A file that is cut short is not kept.
 struct Put {
@@ -225,7 +232,7 @@ template <> struct Members<Halt> { static auto of(auto& m) { return std::tie(m.f
 template <> struct Members<Signal> { static auto of(auto& m) { return std::tie(m.id, m.number); } };
 template <> struct Members<Resize> { static auto of(auto& m) { return std::tie(m.id, m.rows, m.columns); } };
 template <> struct Members<Forget> { static auto of(auto& m) { return std::tie(m.id); } };
-template <> struct Members<Get> { static auto of(auto& m) { return std::tie(m.path, m.listing, m.max_bytes, m.follow); } };
+template <> struct Members<Get> { static auto of(auto& m) { return std::tie(m.path, m.listing, m.max_bytes, m.follow, m.max_outside_file_bytes, m.max_outside_folder_bytes); } };
 template <> struct Members<Put> { static auto of(auto& m) { return std::tie(m.folder, m.follow, m.executable); } };
 template <> struct Members<Entry> { static auto of(auto& m) { return std::tie(m.entry); } };
 template <> struct Members<Remove> { static auto of(auto& m) { return std::tie(m.path); } };
