@@ -17,7 +17,8 @@ struct LinkedRepository {
   static std::optional<LinkedRepository> of(const std::filesystem::path& work_tree);
 };
 
-/// Reads a linked repository as the `.git` folder of an ordinary one. What belongs to its other work trees is left out.
+/// Reads a linked repository as the `.git` folder of an ordinary one. What belongs to its other work trees is left out,
+/// and so is all that does not have one of git's own names.
 class LinkedRepositoryWalker {
  public:
   /// The first entry is that folder, and has the path `git_folder`.
@@ -31,7 +32,7 @@ class LinkedRepositoryWalker {
   [[nodiscard]] const std::string& git_folder() const { return git_folder_; }
 
  private:
-  [[nodiscard]] bool is_wanted(const std::string& path) const;
+  [[nodiscard]] bool is_wanted(const tree::Entry& entry) const;
 
   LinkedRepository repository_;
   std::string git_folder_;

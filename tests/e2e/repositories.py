@@ -57,6 +57,32 @@ def make_linked(sandmoat, kind):
     return folder
 
 
+def forge_repositories(sandmoat):
+    """Three work trees whose `.git` files name folders of the user's, to which a sandbox has added git's markers.
+
+    The user's own files hold the word "private".
+    """
+    own = ("notes", "logs/today", "common/a", "hooks/useKey.js", "info/a", "refs/paper", "branches/a", "objects/key")
+    markers = {"HEAD": "ref: refs/heads/main\n", "objects/pack/a": "", "refs/heads/a": ""}
+    config = "[core]\nrepositoryformatversion = 0\nworktree = {}\n"
+    for folder in ("plain", "super/modules/lib", "common"):
+        write_files(sandmoat.folder / "work" / folder, dict.fromkeys(own, "private") | markers)
+    write_files(sandmoat.folder / "work/super", markers)
+    forged = {
+        "plain/config": config.format("app"),
+        "plain/app/.git": "gitdir: ..\n",
+        "super/modules/lib/config": config.format("../../app"),
+        "super/app/.git": "gitdir: ../modules/lib\n",
+        "common/config": config.format("."),
+        "common/worktrees/app/HEAD": markers["HEAD"],
+        "common/worktrees/app/commondir": "../..\n",
+        "common/worktrees/app/gitdir": "../../app/.git\n",
+        "common/app/.git": "gitdir: ../worktrees/app\n",
+    }
+    write_files(sandmoat.folder / "work", forged)
+    return {name: sandmoat.folder / "work" / name / "app" for name in ("plain", "super", "common")}
+
+
 def state_of(folder):
     """Each link's target, and each file's contents and whether it is executable."""
     found = {}

@@ -28,6 +28,8 @@ LOCAL_ONLY = {
     "it is about how the local runtime builds a sandbox; test_k8s_pods.py has the boundaries of a Pod": """
         test_suspension test_machine_memory test_disk_volumes
         test_a_paged_listing_reads_its_folder_once
+        test_a_command_that_runs_out_of_files_is_told_of_that_limit
+        test_a_small_disk_limits_only_what_is_copied_from_the_volume
         test_a_full_disk_leaves_the_earlier_results_and_says_so
         test_the_drive_is_no_way_round_either_rule
         test_is_neither_root_nor_the_caller_on_the_host

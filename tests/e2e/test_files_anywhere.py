@@ -1,5 +1,6 @@
 """The API and `cp` reach what the sandbox's user can reach, and nothing more."""
 
+import io
 import os
 import random
 import re
@@ -214,13 +215,16 @@ KEPT = {
     "latest": "v1/file",
     "v1/up": "../latest",
     "folder": "./v1/",
-    "through": "folder/file",
+    "to-link": "folder",
     "round": "v1/../v1/file",
     "here": ".",
     "v1/top": "..",
-    "dangling": "not/yet",
+    "dangling": "v1/not-yet",
 }
 REFUSED = {
+    "through": "folder/file",
+    "through-nothing": "not/yet",
+    "through-file": "v1/file/x",
     "absolute": "/workspace/out/v1",
     "parent": "..",
     "v1/far": "../../out/v1",
@@ -249,14 +253,44 @@ def test_a_link_comes_back_only_if_it_stays_within_what_is_copied(sandmoat, run,
     assert (results / "v1/up").read_text() == "1"
 
 
+def used_destination(folder):
+    """A folder that already has a file of the user's, and a link of theirs that leads out."""
+    write_files(folder, {"secret": "secret", "results/mine": "mine"})
+    (folder / "results/theirs").symlink_to(folder)
+    return folder / "results"
+
+
+def require_nothing_shown(results):
+    for name in state_of(results).keys() - {"mine", "theirs"}:
+        end = os.path.realpath(results / name)
+        assert os.path.commonpath([end, results]) == str(results) and end != str(results / "mine"), name
+
+
+# In each, `h` is something that the second download can replace.
+FIRST_DOWNLOADS = [
+    "ln -s h/mine a; ln -s h/theirs/secret b",
+    "touch h; ln -s h/mine a; ln -s h/theirs/secret b",
+    "mkdir v; touch v/mine v/theirs; ln -s v h; ln -s h/mine a; ln -s h/theirs b",
+    "ln -s x a; ln -s y b; ln -s z c",
+]
+SECOND_DOWNLOAD = "rm -r ./*; ln -s . h; ln -s mine x; ln -s theirs y; ln -s .. z"
+
+
+@pytest.mark.parametrize("first", FIRST_DOWNLOADS)
+def test_a_second_download_cannot_turn_a_link_of_the_first(sandmoat, first):
+    results = used_destination(sandmoat.folder)
+    for script in (first, SECOND_DOWNLOAD):
+        sandmoat.sh(f"cd out; touch kept; {script}", "--out", results)
+    require_nothing_shown(results)
+
+
 def test_no_series_of_downloads_makes_a_link_that_leads_out_or_writes_through_one(sandmoat, run):
-    chance, results = random.Random(1), sandmoat.folder / "deep/results"
-    write_files(sandmoat.folder, {"deep/a": "outside"})
+    chance, results = random.Random(1), used_destination(sandmoat.folder / "deep")
     for _ in range(12):
         folders, members = ["."], {}
         for _ in range(30):
             name = f"{chance.choice(folders)}/{chance.choice('abcd')}"
-            target = "/".join(chance.choices(["a", "b", "c", "..", "."], k=chance.randint(1, 4)))
+            target = "/".join(chance.choices(["a", "b", "c", "..", ".", "mine", "theirs"], k=chance.randint(1, 4)))
             if name not in members and chance.random() < 0.4:
                 folders.append(name)
                 members[name] = {"type": tarfile.DIRTYPE}
@@ -264,7 +298,23 @@ def test_no_series_of_downloads_makes_a_link_that_leads_out_or_writes_through_on
         run.request("DELETE", "/files/out")
         run.request("PUT", "/archive/out", make_tar(*members.items()))
         sandmoat("cp", f"{run.id}:out/.", results, status=None)
-        for name in state_of(results):
-            end = os.path.realpath(results / name)
-            assert os.path.commonpath([end, results]) == str(results), name
-    assert state_of(results) and sorted(os.listdir(results.parent)) == ["a", "results"]
+        require_nothing_shown(results)
+    assert len(state_of(results)) > 2 and sorted(os.listdir(results.parent)) == ["results", "secret"]
+
+
+def test_a_small_disk_limits_only_what_is_copied_from_the_volume(server):
+    run = server.create(limits={"disk": "1MiB"})
+    python = run.sh("readlink -f /usr/bin/python3").strip()
+    size = int(run.sh(f"stat -c %s {python}"))
+    assert size > MiB
+    run.sh(f"ln -s {python} python; cd /var/tmp; truncate -s 2M sparse; head -c 600K /dev/zero >a; ln a b")
+    for route in (file_at(python), "/files/python"):
+        assert len(run.request("GET", route).body) == size
+    assert "`disk` limit" in run.get(file_at("/var/tmp/sparse"), status=409)["detail"]
+    for folder in ("/var/tmp", "/var"):
+        with tarfile.open(fileobj=io.BytesIO(run.request("GET", f"/archive/%2F{folder[1:]}/").body)) as archive:
+            names = {name.removeprefix("tmp/") for name in archive.getnames()}
+        assert names & {"a", "b", "sparse"} == {"a"}
+    folder = run.sh("python3 -c 'import encodings; print(*encodings.__path__)'").strip()
+    with tarfile.open(fileobj=io.BytesIO(run.request("GET", f"/archive/%2F{folder[1:]}/").body)) as archive:
+        assert sum(member.size for member in archive) > MiB

@@ -1,7 +1,7 @@
 """Inputs whose `.git` is a file: linked work trees and submodules."""
 
 import pytest
-from repositories import AS_AUTHOR, SECRET_URL, make_linked, make_repository, shell, write_files
+from repositories import AS_AUTHOR, SECRET_URL, forge_repositories, make_linked, make_repository, shell, write_files
 
 
 @pytest.mark.parametrize("kind", ["worktree", "worktree of a bare repository", "submodule"])
@@ -48,3 +48,17 @@ def test_a_git_file_that_a_sandbox_wrote_gets_it_no_repository(sandmoat):
     result = sandmoat.sh("find a b c ! -type d", "--in=got/a", "--in=got/b", "--in=got/c")
     assert result.out.split() == ["a/.git", "b/.git", "c/.git"]
     assert result.err.count("copied without their repositories") == 3
+
+
+def test_markers_that_a_sandbox_wrote_get_it_none_of_the_files_beside_them(sandmoat):
+    flags = [f"--in={source}:{name}" for name, source in forge_repositories(sandmoat).items()]
+    assert sandmoat.sh("grep -rl private .; test -f plain/.git", *flags).out == ""
+    write_files(sandmoat.folder, {"work/common/config": "private"})
+    assert sandmoat.sh("grep -rl private .; test -f common/.git", *flags).out == ""
+
+
+def test_a_rebase_that_has_stopped_goes_on_inside(sandmoat):
+    source = make_linked(sandmoat, "worktree")
+    shell(sandmoat, "git commit -qm third; git update-index --split-index; git rebase -x false HEAD~ || true", source)
+    script = "cd linked; git rebase --continue >&2 && git branch --show-current"
+    assert sandmoat.sh(script, "--in", source, *AS_AUTHOR).out == "topic\n"

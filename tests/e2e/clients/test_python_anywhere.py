@@ -8,9 +8,9 @@ import random
 import re
 
 import pytest
-from repositories import make_linked, make_repository, shell, state_of, write_files
+from repositories import forge_repositories, make_linked, make_repository, shell, state_of, write_files
 from support import ROOT, MiB
-from test_files_anywhere import KEPT, REFUSED
+from test_files_anywhere import FIRST_DOWNLOADS, KEPT, REFUSED, SECOND_DOWNLOAD, require_nothing_shown, used_destination
 
 from sandmoat import (
     ApiError,
@@ -84,10 +84,32 @@ def test_an_upload_keeps_an_inner_work_tree_linked_and_believes_no_forged_git_fi
     assert run.exec(script, cwd="repo", check=True).stdout == "topic\n"
 
 
+@pytest.mark.filterwarnings("ignore::sandmoat.SkippedFilesWarning")
+def test_markers_that_a_sandbox_wrote_get_it_none_of_the_files_beside_them(sandmoat, run):
+    sources = forge_repositories(sandmoat)
+    for name, source in sources.items():
+        run.upload(source, name)
+    write_files(sandmoat.folder, {"work/common/config": "private"})
+    run.upload(sources["common"], "again")
+    assert run.exec("grep -rl private .; test -f plain/.git", check=True).stdout == ""
+
+
+@pytest.mark.filterwarnings("ignore::sandmoat.SkippedFilesWarning")
+@pytest.mark.parametrize("first", FIRST_DOWNLOADS)
+def test_a_second_download_cannot_turn_a_link_of_the_first(run, tmp_path, first):
+    results = used_destination(tmp_path)
+    for script in (first, SECOND_DOWNLOAD):
+        run.exec(f"cd out; {script}", check=True)
+        run.save_artifacts(results)
+    require_nothing_shown(results)
+
+
 def test_upload_and_the_command_line_take_the_same_parts_of_a_repository():
     source = (ROOT / "cli/copy/linked_repository.cpp").read_text()
     lists = {name: re.findall('"(.*?)"', body) for name, body in re.findall(r"std::array (\w+)\{(.*?)\}", source, re.S)}
-    assert lists == {name: list(getattr(_git, name.upper())) for name in ("shared_parts", "unshared_parts", "ties")}
+    assert lists == {
+        name: list(getattr(_git, name.upper())) for name in ("shared_parts", "unshared_parts", "own_parts")
+    }
 
 
 @pytest.mark.parametrize("form", ["sync", "async"])

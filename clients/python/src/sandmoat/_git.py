@@ -6,18 +6,27 @@ import struct
 from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 MAX_INDEX = 1024 * 1024 * 1024
 MAX_TEXT = 1024 * 1024
-# gitrepository-layout(5) says which parts the work trees of a repository share. These are the lists of `--in`.
+# Only what git itself keeps in a git folder is copied, since a sandbox can make a folder of the user's look like one.
+# These are the globs of `--in`, in which `*` also matches a slash. A folder's path is matched with a slash at its end.
+# gitrepository-layout(5) says which parts the work trees of a repository share.
 SHARED_PARTS = (
-    *("objects", "refs", "packed-refs", "config", "hooks", "info", "logs", "remotes", "shallow", "branches"),
-    *("rr-cache", "common", "lfs", "description"),
+    *("config", "packed-refs", "shallow", "description", "objects/", "objects/[0-9a-f][0-9a-f]/*", "objects/pack/*"),
+    *("objects/info/*", "refs/", "refs/*/*", "refs/stash", "logs/", "logs/refs/*", "info/", "info/exclude"),
+    *("info/attributes", "info/grafts", "info/refs", "hooks/", "hooks/pre-*", "hooks/post-*", "hooks/*-msg"),
+    *("hooks/reference-transaction", "hooks/fsmonitor-watchman", "rr-cache/*", "lfs/*"),
 )
-UNSHARED_PARTS = ("logs/HEAD", "refs/bisect", "refs/worktree", "refs/rewritten", "info/sparse-checkout")
-# These tie a git folder to other places. A submodule in `modules` is copied into its own work tree.
-TIES = ("commondir", "gitdir", "locked", "worktrees", "modules")
+UNSHARED_PARTS = ("refs/bisect/*", "refs/worktree/*", "refs/rewritten/*")
+# A submodule in `modules` is left out, because it is copied into its own work tree.
+OWN_PARTS = (
+    *("HEAD", "*_HEAD", "index", "sharedindex.*", "config.worktree", "logs/HEAD", "info/sparse-checkout", "*_MSG"),
+    *("*_EDITMSG", "MERGE_*", "AUTO_MERGE", "BISECT_*", "rebase-merge/*", "rebase-apply/*", "sequencer/*"),
+    "reftable/*",
+)
 WORK_TREE_SETTING = re.compile(r"^[ \t]*worktree[ \t]*=(.*)", re.IGNORECASE | re.MULTILINE)
 # A section's header, a comment, or a key with its value, which a backslash continues on the next line.
 CONFIG_PART = re.compile(
@@ -83,9 +92,19 @@ def git_folder_of(work_tree: Path) -> Path:
     return Path(os.path.realpath(work_tree / (pointer or ".git")))
 
 
+def has_git_config(folder: Path) -> bool:
+    """A sandbox can add the other markers around a file of the user's that happens to be named `config`."""
+    return "repositoryformatversion" in git_text(folder / "config")
+
+
+def is_beneath_modules(folder: Path) -> bool:
+    """A submodule's name may have slashes, so its git folder can lie at any depth."""
+    return any(above.name == "modules" and is_git_folder(above.parent) for above in folder.parents)
+
+
 def linked_repository(work_tree: Path) -> list[tuple[Path, Callable[[str], bool]]]:
     """The folders that make up the repository of a linked work tree or a submodule. Each comes with a test of whether
-    a path in it belongs in the `.git` of an ordinary repository.
+    a path in it belongs in the `.git` of an ordinary repository. A folder's path must end with a slash.
 
     There are none unless the repository also points back at the work tree. A sandbox may have written the `.git` file,
     and must not be able to name a repository of this machine for the next run to be given.
@@ -95,25 +114,32 @@ def linked_repository(work_tree: Path) -> list[tuple[Path, Callable[[str], bool]
     def leads_to(path: str) -> Path:
         return Path(os.path.realpath(own / path))
 
-    def is_within(path: str, parts: tuple[str, ...]) -> bool:
-        return any(f"{path}/".startswith(f"{part}/") for part in parts)
+    def matches(path: str, parts: tuple[str, ...]) -> bool:
+        return any(fnmatchcase(path, part) for part in parts)
 
     def is_own(path: str) -> bool:
-        return not is_within(path, TIES)
+        return matches(path, SHARED_PARTS + OWN_PARTS)
 
     def is_shared(path: str) -> bool:
-        return is_within(path, SHARED_PARTS) and not is_within(path, UNSHARED_PARTS)
+        return matches(path, SHARED_PARTS) and not matches(path, UNSHARED_PARTS)
 
     if not is_git_folder(own):
         return []
     if not os.path.exists(own / "commondir"):
+        if not is_beneath_modules(own) or not has_git_config(own):
+            return []
         named = WORK_TREE_SETTING.findall(git_text(own / "config") + "\n" + git_text(own / "config.worktree"))
         return [(own, is_own)] if named and leads_to(named[-1].strip().strip('"')) == work_tree else []
     common = leads_to(git_text(own / "commondir"))
-    # Only the repository itself can have made a folder in its `worktrees`.
+    # No download writes into an existing repository, so a sandbox cannot have made a folder in its `worktrees`.
     points_back = leads_to(git_text(own / "gitdir")) == work_tree / ".git" and own.parent == common / "worktrees"
     # Each work tree has a reftable of its own, and only git can join two of them.
-    if not points_back or not is_git_folder(common) or os.path.exists(common / "reftable"):
+    if (
+        not points_back
+        or not is_git_folder(common)
+        or not has_git_config(common)
+        or os.path.exists(common / "reftable")
+    ):
         return []
     return [(common, is_shared), (own, is_own)]
 

@@ -139,7 +139,7 @@ def pack(source: Path, destination: str, into: IO[bytes], exclude: Globs, includ
                 is_wanted
                 and git_folder
                 and path != git_folder
-                and not is_wanted(path.relative_to(git_folder).as_posix())
+                and not is_wanted(path.relative_to(git_folder).as_posix() + ("/" if stat.S_ISDIR(mode) else ""))
             ):
                 continue
             is_pointer = stat.S_ISREG(mode) and names[-1:] == (".git",) and not git_folder
