@@ -59,9 +59,16 @@ void examine_boundaries(Examiner& examiner, Platform& platform, const Box& box) 
       require(status.find(line) != std::string::npos, "/proc does not show '" + line + "'");
     }
   });
-  examiner.promise("the volumes are writable, the root is read-only, and the host's files are out of sight", [&] {
+  examiner.promise("the volumes are writable, the system is read-only, and the host's files are out of sight", [&] {
     require(box.sh("touch /workspace/mine /tmp/mine /home/agent/mine").status == 0, "a volume is not writable");
-    require(box.sh("grep -E '^[^ ]+ / [^ ]+ ro[, ]' /proc/mounts").status == 0, "the root is not mounted read-only");
+    const auto is_read_only_mount = [&](const std::string& path) {
+      return box.sh("grep -E '^[^ ]+ " + path + " [^ ]+ ro[, ]' /proc/mounts").status == 0;
+    };
+    // The root may be the volume's own mount, so that hard links work. It must then be another user's, and the system
+    // must be mounted on it.
+    const bool system_is_apart = box.sh("! test -O / && ! test -w /").status == 0 &&
+                                 std::ranges::all_of(std::array{"/usr", "/etc", files_folder}, is_read_only_mount);
+    require(is_read_only_mount("/") || system_is_apart, "the system is not mounted read-only");
     require(box.sh(std::string("test -r ") + files_folder + "/" + ca_bundle).status == 0,
             "the spec's files are missing");
     const ProcessId look = box.visit.guest->start({.argv = {"test", "-e", examiner.host().state_dir()}});

@@ -189,12 +189,14 @@ def test_the_agent_gains_nothing_from_the_sidecar_or_the_broker(sandmoat, pool):
     answers = run.post("/exec", {"argv": ["python3", "-c", TALK, sandmoat.broker]})["stdout"]
     assert answers.split() == ["403"] * 5 + ["closed"] * 2
     assert query(sandmoat, "SELECT * FROM epochs") == before
-    # The sidecar listens on nothing: these are the gateway and the broker, or in a Pod the guest.
+    # The sidecar listens on nothing: these are the gateway, the broker and the guest, or in a Pod the guest alone.
     rows = [line.split() for line in run.sh("tail -qn +2 /proc/net/tcp /proc/net/tcp6").splitlines()]
     assert sorted(int(row[1].split(":")[1], 16) for row in rows if row[3] == "0A") == (
-        [7820] if ON_NODE else [15001, 15002]
+        [7820] if ON_NODE else [15001, 15002, 15003]
     )
-    assert run.sh("tail -qn +2 /proc/net/udp; grep -c ' [@/]' /proc/net/unix || true") == "0\n"
+    resolver = "3500007F:0035"  # The guest's, on port 53 of 127.0.0.53.
+    assert [line.split()[1] for line in run.sh("tail -n +2 /proc/net/udp").splitlines()] == [resolver]
+    assert run.sh("grep -c ' [@/]' /proc/net/unix || true") == "0\n"
     run.exec("kill -9 -1")
     assert ask(run)["id"] == run.id
 
