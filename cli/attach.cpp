@@ -69,6 +69,7 @@ ssize_t read_stdin(std::span<char> buffer) {
     errno = EINTR;
     return -1;
   }
+  // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): there is input, so this does not block.
   return ::read(STDIN_FILENO, buffer.data(), buffer.size());
 }
 

@@ -87,6 +87,7 @@ std::optional<std::string> read_line(const std::function<bool()>& give_up, int f
     }
     // One byte at a time, so that nothing which follows is taken from the next reader.
     char byte = 0;
+    // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): there is input, so this does not block.
     if (::read(fd, &byte, 1) != 1) return line.empty() ? std::nullopt : std::optional(line);
     if (byte == '\n') break;
     line += byte;

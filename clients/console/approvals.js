@@ -37,7 +37,8 @@ export class Approvals {
     }
   }
 
-  /** @param {{approval: string, tool: string, input: string, host?: string, masked?: boolean, expires_at: string}} asked */
+  /** @param {{approval: string, tool: string, input: string, host?: string, masked?: boolean, expires_at: string}}
+   * asked */
   #add({ approval, tool, input, host, masked, expires_at: expiry }) {
     const answer = (/** @type {string} */ decision) => () =>
       call("POST", `${this.path}/approvals/${approval}`, { decision });

@@ -170,7 +170,7 @@ Task<wire::Process> Commands::await_exit(ProcessId process, std::stop_token stop
       return sighting->over;
     };
     const bool over = co_await changed_.wait_until(is_over, forever, stop);
-    if (over && sighting->last_report) co_return *sighting->last_report;
+    if (auto report = over ? sighting->last_report : std::nullopt) co_return std::move(*report);
   }
   // If the wait was cancelled or the guest is lost, this call fails and says why.
   co_return co_await run_.guest.final_report(process, stop);

@@ -104,6 +104,23 @@ def test_a_person_starts_a_run_approves_a_tool_allows_a_host_and_ends_it(page, o
     photograph(page, "ended-narrow-dark")
 
 
+def test_a_host_waits_for_its_answer_beyond_the_end_of_a_turn(page, outside):
+    server = outside.serve()
+    run = server.create(ask_hosts=True)
+    fetch = run.spawn("curl -fsS https://a.test/")
+    sign_in(page, server)
+    press(page, run.id)
+    question = page.get_by_role("region", name="Approval")
+    expect(question).to_contain_text("a.test:443")
+    run.prompt("echo $((6 * 7))")
+    run.reaches("idle")
+    page.reload()
+    expect(page.get_by_text("42", exact=True).first).to_be_visible()
+    question.get_by_role("button", name="Approve").click()
+    assert run.get(fetch + "?wait=true")["exit_code"] == 0
+    expect(question).to_have_count(0)
+
+
 def test_one_gesture_approves_one_call(page, outside):
     server = serve(outside)
     run = server.create(tools={"bash": "ask"})
