@@ -55,6 +55,7 @@ void ask_and_answer(const Client& client, const std::string& run, const Json& re
   const std::string target = run_path(run) + "/approvals/" + percent_encode(id);
   if (terminal < 0 && client.is_embedded()) {
     client.call("POST", target, {{"decision", "deny"}, {"message", "There is no terminal to ask at."}});
+    if (request.contains("host")) say("there is no terminal at which to ask about " + plain(request.at("host")));
     return;
   }
   std::unique_lock lock(terminal_mutex());

@@ -263,6 +263,10 @@ int attach_to_living_run(const ConnectionOptions& connection, const std::string&
     if (process.contains("unfinished")) {
       say("still running after the command, with output that is not shown: " + left_running(process));
     }
+    if (const auto refused = process.value("refused", std::vector<std::string>()); !refused.empty()) {
+      say("the gateway refused " + join(refused, ", ") + "; to see why: sandmoat events " + run +
+          " --type egress.denied");
+    }
     return report_process(client, run, record.at("usage").at("limits_reached"), process);
   });
 }

@@ -34,6 +34,7 @@ Task<> HostApprovals::follow(std::shared_ptr<HostApprovals> self) {
       const EventQuery asked{.run = run.id, .types = {std::string(core::EgressAsked::type)}, .after = self->cursor_};
       self->cursor_ = for_each_event(self->parts_.store, asked,
                                      [&](const Event& event) { self->consider(core::destination_of(event)); });
+      self->settle_granted();
       pause = self->expire();
     });
     co_await self->news_.wait(pause, self->closing_.get_token());
@@ -60,6 +61,16 @@ void HostApprovals::consider(const HostPort& to) {
   if (closing_.stop_requested()) return;
   if (!run.defer(note_of(asked, "agent"))) throw Error(code::unavailable, "the store cannot take the question now");
   questions_[asked.approval] = {to, asked};
+}
+
+void HostApprovals::settle_granted() {
+  const auto record = parts_.run.runs.find_driven(parts_.run.id);
+  for (const WaitingApproval& one : waiting()) {
+    const auto to = core::parse_host_port(one.request.host);
+    if (!record || !to || !may_reach(*record, *to)) continue;
+    settle({one.request.approval, true, ApprovalResolved::Reason::answered, "it was added to the run's allow-list"},
+           core::host_actor);
+  }
 }
 
 Duration HostApprovals::expire() {
@@ -90,8 +101,7 @@ std::optional<ApprovalResolved> HostApprovals::settle(const ApprovalResolved& re
   verdict = question->second.to;
   lock.unlock();
 
-  core::Run record;
-  const auto failure = core::error_from([&] { record = run.runs.update(run.id, change, actor); });
+  const auto failure = core::error_from([&] { run.runs.update(run.id, change, actor); });
   lock.lock();
   if (failure) {
     question->second.settling = false;
@@ -100,17 +110,8 @@ std::optional<ApprovalResolved> HostApprovals::settle(const ApprovalResolved& re
     if (closing_.stop_requested()) close();
     throw Error(*failure);
   }
-  // An entry for ports 80 and 443 also answers an open question about the other of the two.
-  core::Journal::Ticket ticket;
-  std::erase_if(questions_, [&](const auto& entry) {
-    const auto& [id, other] = entry;
-    const bool answered_too = resolution.allowed && !other.settling && may_reach(record, other.to);
-    if (id != resolution.approval && !answered_too) return false;
-    ApprovalResolved resolved = resolution;
-    resolved.approval = id;
-    ticket = run.defer(note_of(resolved, actor));
-    return true;
-  });
+  questions_.erase(question);
+  const auto ticket = run.defer(note_of(resolution, actor));
   lock.unlock();
   run.journal.await_stored(ticket, core::record_wait);
   return resolution;

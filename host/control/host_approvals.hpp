@@ -45,6 +45,8 @@ class HostApprovals : public std::enable_shared_from_this<HostApprovals> {
 
   static Task<> follow(std::shared_ptr<HostApprovals> self);
   void consider(const HostPort& to);
+  /// Closes the questions whose host the run may reach by now, through a change or the answer to another question.
+  void settle_granted();
   /// Declines what has expired, and returns how long it is until the next does.
   Duration expire();
   std::optional<ApprovalResolved> settle(const ApprovalResolved& resolution, const std::string& actor);

@@ -199,9 +199,9 @@ Task<> Connection::await_approval(HostPort to) {
   waits_for_ = Wait::approval;
   const ScopeGuard on_leaving([this] { waits_for_ = Wait::nothing; });
   const bool asked = co_await tenant->ask_about(to, give_up_at);
-  while (asked && tenant->may_ask_about(to) && shared.now() < give_up_at) {
+  // A client that gives up is judged all the same, so that it is on record as refused.
+  while (asked && client.is_open() && tenant->may_ask_about(to) && shared.now() < give_up_at) {
     co_await shared.io.sleep(approval_poll);
-    client.require_open();
   }
 }
 

@@ -99,6 +99,23 @@ def test_the_request_of_a_client_that_gave_up_is_not_delivered(outside):
     assert [request.method for request in outside.requests] == ["GET"]
 
 
+def test_a_client_that_gives_up_is_on_record_as_refused(outside):
+    run = outside.serve().create(ask_hosts=True)
+    assert run.exec("curl -s -m 1 http://a.test/")["exit_code"] == 28
+    assert [one["reason"] for one in eventually(lambda: decisions(run, "denied"))] == ["not_allowed"]
+    assert decisions(run, "allowed") == []
+
+
+def test_a_change_of_the_allow_list_closes_the_question(outside):
+    run = outside.serve().create(ask_hosts=True)
+    process = run.spawn("curl -fsS https://a.test/")
+    asked(run)
+    run.request("PATCH", body={"allow": ["a.test:443"]})
+    assert output(run, process) == "hello"
+    assert eventually(lambda: resolutions(run)) == [("allow", "answered")]
+    assert (run.get("/approvals")["items"], run.get()["allow"]) == ([], [{"host": "a.test:443"}])
+
+
 def test_a_run_cannot_bury_a_person_in_questions(outside):
     run = outside.serve().create(ask_hosts=True)
     run.spawn("for i in $(seq 20); do curl -s https://$i.a.test/ & done; wait")
@@ -115,6 +132,7 @@ def test_without_the_flag_or_a_terminal_it_is_a_refusal(outside):
     for flags in ([], ["--ask-hosts"]):
         result = outside.sandmoat.sh("curl -s https://a.test/", *flags, status=56, start_new_session=True)
         assert "add --allow a.test" in result.err
+        assert ("no terminal at which to ask about a.test:443" in result.err) == bool(flags)
 
 
 WAYS = pytest.mark.parametrize("flags", [[], ["--tty"]], ids=["pipes", "tty"])

@@ -162,6 +162,7 @@ def test_each_command_names_the_hosts_that_were_refused_while_it_ran(outside):
     ]
     assert "refused" not in run.exec("sleep 0.01")
     assert run.get(run.spawn("curl -s http://xa.test") + "?wait=true")["refused"] == ["xa.test:80"]
+    assert "the gateway refused b.test:80;" in outside.sandmoat("exec", run.id, "--", "curl", "-s", "http://b.test").err
 
 
 def test_any_port_is_judged_and_plain_http_reads_its_refusal(outside):

@@ -58,6 +58,19 @@ def test_any_replica_serves_any_call_and_any_sandbox(release, replicas):
     run.reaches("deleted")
 
 
+def test_a_host_is_asked_about_once_whichever_replicas_hold_its_connections(replicas):
+    run = Run(replicas[1], replicas[0].create(ask_hosts=True).created)
+    fetch = "curl -s -w %{{http_code}} -o /dev/null --noproxy '' -x http://{}:7810 http://a.test/"
+    processes = [run.spawn(fetch.format(replica.pod["status"]["podIP"])) for replica in replicas]
+    eventually(lambda: len(run.events("egress.asked")) == 2)
+    [approval] = eventually(lambda: run.get("/approvals")["items"])
+    run.post(f"/approvals/{approval['approval']}", {"decision": "deny"})
+    for process in processes:
+        run.get(process + "?wait=true")
+        assert run.request("GET", process + "/stdout").body == b"403"
+    assert len(run.events("approval.requested")) == 1
+
+
 def test_twenty_claims_at_once_through_two_hosts(replicas):
     for replica in replicas:
         full(replica)
