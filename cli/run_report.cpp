@@ -23,8 +23,8 @@ std::string limit_line(const std::string& limit, const Json& limits) {
     return "the run reached its limit of " + std::to_string(value) + " processes and threads; raise it with --pids";
   }
   // The kernel says "No space left" whether it is bytes or files that have run out, and --disk raises both.
-  return "the run filled its disk of " + format_size(value) + ", or its limit of " + std::to_string(file_limit(value)) +
-         " files; raise it with --disk";
+  return "the run filled its disk of " + format_size(value) +
+         "; raise it with --disk, which also raises its limit of " + std::to_string(file_limit(value)) + " files";
 }
 
 }  // namespace

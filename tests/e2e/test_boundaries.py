@@ -334,5 +334,5 @@ def test_inside_a_container_that_masks_proc_it_says_so(sandmoat, script):
 @pytest.mark.parametrize(("disk", "limit"), [("1MiB", 1024), ("16MiB", 2048)])
 def test_a_command_that_runs_out_of_files_is_told_of_that_limit(sandmoat, disk, limit):
     result = sandmoat.sh("seq 3000 | xargs touch 2>/dev/null; ls | wc -l; exit 1", "--disk", disk, status=1)
-    assert f"disk of {disk}, or its limit of {limit} files; raise it with --disk" in result.err
+    assert f"disk of {disk}; raise it with --disk, which also raises its limit of {limit} files" in result.err
     assert limit - 50 < int(result.out) <= limit + 1

@@ -47,11 +47,11 @@ def test_the_boundaries_from_inside_a_pod(sandmoat, pool):
     assert all("sizeLimit" in volume["emptyDir"] for volume in pod["spec"]["volumes"] if "emptyDir" in volume)
     assert "smb_" not in json.dumps(pod) and "PRIVATE" not in json.dumps(pod)
 
-    # No token, no service link and no DNS. The sidecar's token is a JWT.
+    # No token, no service link and no name server but the guest. The sidecar's token is a JWT.
     assert "KUBERNETES" not in run.sh("env") and "sidecar" not in run.sh("cat /proc/[0-9]*/cmdline")
     search = r"grep -rlE 'eyJ[A-Za-z0-9_-]{20,}\.eyJ|sm[bc]_' /run /etc /.sandmoat* /tmp ~ /workspace; ls -d /identity"
     assert run.exec(search + " /var/run/secrets")["stdout"] == ""
-    assert run.sh("cat /etc/resolv.conf") == "nameserver 127.0.0.1\n"
+    assert run.sh("cat /etc/resolv.conf") == "nameserver 127.0.0.53\n"
 
     # Nothing is writable but the volumes, not even the file for a container's last words.
     writable = (
