@@ -1,3 +1,4 @@
+import gc
 import shutil
 
 import pytest
@@ -65,6 +66,8 @@ def sandmoat(request, tmp_path):
         program.configure("")
     yield program
     program.close()
+    # A test's connection to SQLite deletes files when it is collected, which must not happen in the middle of this.
+    gc.collect()
     shutil.rmtree(tmp_path)
 
 
