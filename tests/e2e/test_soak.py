@@ -21,7 +21,7 @@ class Soak:
         self.server = sandmoat.serve(switches(True, True, size=4))
         self.restarting = threading.Lock()
         self.made, self.ran, self.ended = set(), set(), set()  # As acknowledged.
-        self.killed = set()
+        self.killed, self.ending = set(), set()
 
     def kill_host(self):
         with self.restarting:
@@ -73,8 +73,9 @@ class Soak:
             raise Refused(done)
         if "stdout" in done:
             self.ran.add(run["id"])
-        call("DELETE", path)
-        self.ended.add(run["id"])
+        # A slow store does not hold this answer back. Its state says whether the end is on record yet.
+        stored = call("DELETE", path)["state"] in ("revoked", "deleted")
+        (self.ended if stored else self.ending).add(run["id"])
 
     def work(self, numbers, kills=0):
         fatal = random.Random(1).sample(numbers[32:], kills)
@@ -125,6 +126,7 @@ def test_runs_under_fire_leak_nothing_and_lose_no_record(sandmoat, request):
     assert len(soak.made) >= 4 * quarter - 32 * kills and soak.made <= set(reasons)
     assert soak.ran <= {run for (run,) in query(sandmoat, "SELECT run FROM events WHERE type = 'command.finished'")}
     assert {reasons[run] for run in soak.ended - soak.killed} == {"requested"}
+    assert {reasons[run] for run in soak.ending - soak.killed} <= {"requested", "host_lost"}
     assert "sandbox_lost" in {reasons[run] for run in soak.killed}
     assert query(sandmoat, "PRAGMA integrity_check") == [("ok",)]
     assert soak.leftovers() == (0, 0, 0, 0)
