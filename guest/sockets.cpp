@@ -7,12 +7,14 @@
 #include <boost/asio/write.hpp>
 
 #include <sandmoat/descriptors.hpp>
+#include <sandmoat/types.hpp>
 
 #include "guest/address.hpp"
-#include "protocol/wire/protocol.hpp"
 
 namespace sandmoat::guest {
 namespace {
+
+constexpr std::size_t largest_copy = 256 * KiB;
 
 struct Spliced {
   std::array<Descriptor, 2> ends;
@@ -41,7 +43,7 @@ Task<> copy(std::shared_ptr<Spliced> pair, std::size_t from) {
     const auto [failed, written] = co_await asio::async_write(sink, asio::buffer(buffer, size), outcome);
     if (failed) pair->failed.at(1 - from) = true;
     if (failed) break;
-    if (size == buffer.size()) buffer.resize(wire::chunk_size);
+    if (size == buffer.size()) buffer.resize(std::min(4 * size, largest_copy));
   }
   pair->copying.at(from) = false;
   if (!pair->failed.at(from)) ::shutdown(sink.native_handle(), SHUT_WR);

@@ -64,6 +64,7 @@ LOCAL_ONLY = {
         test_any_port_is_judged_and_plain_http_reads_its_refusal
         test_a_guard_against_request_forgery_takes_the_address_for_a_public_one
         test_an_address_that_no_name_has_leads_nowhere
+        test_closed_connections_do_not_use_up_the_ports
         test_an_own_server_shares_its_port_with_an_allowed_host
         test_a_flood_of_names_is_forgotten_but_one_in_use_is_not
     """,

@@ -190,6 +190,29 @@ def test_a_guard_against_request_forgery_takes_the_address_for_a_public_one(outs
     assert python(run, code) == ["True"]
 
 
+SHORT_CONNECTIONS = """
+import socket, struct, time
+def connect():
+    with socket.socket() as client:
+        client.setsockopt(socket.IPPROTO_IP, 51, struct.pack("HH", 40000, 40001))  # IP_LOCAL_PORT_RANGE
+        client.connect(("a.test", 80))
+        client.sendall(b"GET / HTTP/1.1\\r\\nHost: a.test\\r\\n\\r\\n")
+        answer = b""
+        while not answer.endswith(b"hello"):
+            answer += client.recv(1000)
+        print(answer.split()[1].decode())
+for _ in range(3):
+    connect()
+    time.sleep(1.1)
+"""
+
+
+@pytest.mark.skipif(tuple(map(int, os.uname().release.split(".")[:2])) < (6, 3), reason="it needs Linux 6.3")
+def test_closed_connections_do_not_use_up_the_ports(outside):
+    run = outside.serve().create(allow=["a.test"])
+    assert python(run, SHORT_CONNECTIONS) == ["200"] * 3
+
+
 def test_an_address_that_no_name_has_leads_nowhere(outside):
     run = outside.serve().create(allow=["a.test"])
     assert run.exec(NO_PROXY + "curl -sS -H 'Host: a.test' http://28.9.9.9/")["exit_code"] in (7, 55, 56)

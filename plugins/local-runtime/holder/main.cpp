@@ -199,7 +199,7 @@ int hold(const Plan& plan, const Fd& mapped) {
     switch_user(plan, holder_uid);
     open_exit("gateway", gateway_port);
     build_stage(plan, sources);
-    open_low_ports();
+    configure_ports();
     if (plan.sidecar != SidecarStart::never) {
       open_exit("broker", broker_port);
       const std::vector<Fd> files = build_sidecar_stage();

@@ -104,7 +104,12 @@ void make_network(const std::string& address) {
   add_address(socket, "lo:own", ntohl(::inet_addr(address.c_str())), 0xffff'ffff);
 }
 
-void open_low_ports() { must_write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0"); }
+void configure_ports() {
+  must_write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+  // By default the kernel reuses the port of a closed connection only for 127.0.0.0/8, and otherwise waits a minute.
+  // Every connection here stays on the loopback device, also one to the address of an outside host.
+  must_write("/proc/sys/net/ipv4/tcp_tw_reuse", "1");
+}
 
 Fd listen_on_loopback(const char* name, std::uint16_t port) {
   Fd listener(checked(::socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), name));

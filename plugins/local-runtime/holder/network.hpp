@@ -11,8 +11,9 @@ namespace sandmoat::local {
 /// Moves this process into a new network namespace, in which `address` is the sandbox's own.
 void make_network(const std::string& address);
 
-/// Lets every user listen on ports below 1024, as in a container. It needs a /proc that can be written to.
-void open_low_ports();
+/// Lets every user listen on ports below 1024, as in a container, and keeps short connections from using up the ports.
+/// It needs a /proc that can be written to.
+void configure_ports();
 
 Fd listen_on_loopback(const char* name, std::uint16_t port);
 
