@@ -32,6 +32,11 @@ target_link_libraries(sandmoat_sdk INTERFACE $<IF:${is_static},sandmoat_support,
 target_link_libraries(${support} INTERFACE "$<$<NOT:${is_static}>:Poco::Foundation;OpenSSL::Crypto>")
 include(cmake/SandmoatPlugin.cmake)
 
+# Files in a folder or in S3, which the drive and the host share. It is not installed with the SDK.
+sandmoat_sources(storage_sources support/storage)
+add_library(sandmoat_storage STATIC ${storage_sources})
+target_link_libraries(sandmoat_storage PUBLIC Sandmoat::sdk OpenSSL::Crypto Poco::Foundation Poco::XML)
+
 add_library(conformance MODULE conformance/egress.cpp conformance/harness.cpp conformance/module.cpp
   conformance/runtime.cpp conformance/sandboxes.cpp conformance/service.cpp conformance/store.cpp conformance/tools.cpp)
 target_link_libraries(conformance PRIVATE Sandmoat::sdk Threads::Threads)

@@ -5,55 +5,14 @@
 #include <sandmoat/digest.hpp>
 #include <sandmoat/grants.hpp>
 
-#include "file_reader.hpp"
 #include "paths.hpp"
 #include "requests.hpp"
+#include "storage/bucket_settings.hpp"
 
 namespace sandmoat::drive {
 namespace {
 
 constexpr std::size_t max_idle_volumes = 64;
-
-Error bad_setting(const std::string& name, const std::string& problem) {
-  return {code::invalid, "`plugin.drive." + name + "` " + problem};
-}
-
-std::optional<Bucket> read_bucket(const Settings& settings, const Matcher& matcher) {
-  if (!settings.values.contains("bucket")) {
-    for (const char* name : {"endpoint", "region", "prefix", "access_key", "secret_key", "session_token"}) {
-      if (settings.values.contains(name)) throw bad_setting(name, "needs `bucket`");
-    }
-    return std::nullopt;
-  }
-  if (settings.values.contains("folder")) throw bad_setting("folder", "cannot go with `bucket`");
-  const auto word = [&](const char* name, const char* usual) {
-    if (usual == nullptr && !settings.values.contains(name)) throw bad_setting(name, "is required with `bucket`");
-    std::string text = settings.get<std::string>(name).value_or(usual != nullptr ? usual : "");
-    if (std::ranges::any_of(text, [](char c) { return c <= ' ' || c > '~'; })) {
-      throw bad_setting(name, "must be printable ASCII, with no space");
-    }
-    return text;
-  };
-  Bucket bucket{{},
-                word("bucket", nullptr),
-                word("prefix", ""),
-                word("region", "us-east-1"),
-                word("access_key", nullptr),
-                word("secret_key", nullptr),
-                word("session_token", "")};
-  if (bucket.prefix.ends_with('/')) bucket.prefix.pop_back();
-  if (bucket.prefix.size() > 128 || !fault_in(bucket.prefix).empty()) {
-    throw bad_setting("prefix", "must be a path of at most 128 bytes, such as sandmoat/drive");
-  }
-  if (matcher.canonical_host(bucket.name + ".x") != bucket.name + ".x")
-    throw bad_setting("bucket", "must be a bucket's name alone");
-  // Amazon's certificate does not cover a bucket with a dot in its name.
-  const bool named_host = !settings.values.contains("endpoint") && bucket.name.find('.') == std::string::npos;
-  const std::string amazon = (named_host ? bucket.name + "." : "") + "s3." + bucket.region + ".amazonaws.com";
-  bucket.server = settings.get<Url>("endpoint").value_or(Url{true, {amazon, 443}});
-  if (!named_host) bucket.server.path += "/" + bucket.name;
-  return bucket;
-}
 
 Environment rclone_variables(const ServiceGrant& grant, const std::string& url) {
   // Each drive is a remote of its own name.
@@ -70,12 +29,12 @@ class Drive : public Service {
  public:
   Drive(Host& host, const Settings& settings)
       : host_(host),
-        bucket_(read_bucket(settings, host.matcher())),
+        bucket_(storage::read_bucket(settings, "plugin.drive", host.matcher())),
         folder_(settings.get<std::string>("folder").value_or(host.state_dir() + "/drive")),
         bounds_{settings.get<std::int64_t>("quota").value_or(10 * GiB),
                 settings.get<std::int64_t>("max_files").value_or(1'000'000)},
         index_room_(settings.get<std::int64_t>("index_text").value_or(256 * MiB)) {
-    if (bounds_.entries < 1) throw bad_setting("max_files", "must be at least 1");
+    if (bounds_.entries < 1) throw Error(code::invalid, "`plugin.drive.max_files` must be at least 1");
   }
 
   [[nodiscard]] GrantDeclaration declare_grant() const override {
@@ -86,7 +45,8 @@ class Drive : public Service {
   }
 
   void start(HttpClient& client) override {
-    storage_ = bucket_ ? bucket_storage(*bucket_, client, host_, index_folder()) : folder_storage(folder_);
+    storage_ =
+        bucket_ ? storage::bucket_storage(*bucket_, client, host_, index_folder()) : storage::folder_storage(folder_);
   }
 
   HttpResponse serve(const ServiceCall& call, const HttpRequest& request) override {
@@ -117,7 +77,7 @@ class Drive : public Service {
   }
 
   Host& host_;
-  std::optional<Bucket> bucket_;
+  std::optional<storage::Bucket> bucket_;
   std::string folder_;
   Bounds bounds_;
   std::int64_t index_room_;
@@ -126,19 +86,11 @@ class Drive : public Service {
   std::map<std::string, std::shared_ptr<Volume>> volumes_;
 };
 
-constexpr std::array settings{
+constexpr auto settings = storage::with_bucket_settings(
     Setting{"folder", SettingType::path, "Where the files are. Default: `drive` in the state folder."},
-    Setting{"bucket", SettingType::text, "An S3 bucket, in place of the folder."},
-    Setting{"endpoint", SettingType::url, "The S3 server. Default: Amazon's for the region."},
-    Setting{"region", SettingType::text, "Default: us-east-1."},
-    Setting{"prefix", SettingType::text, "A folder of the bucket that holds it all."},
-    Setting{"access_key", SettingType::secret, "The id of the bucket's key."},
-    Setting{"secret_key", SettingType::secret, "That key."},
-    Setting{"session_token", SettingType::secret, "For a temporary key."},
     Setting{"quota", SettingType::size, "For each project that has no `quota.drive`. Default: 10GiB."},
     Setting{"max_files", SettingType::integer, "Files and folders, for each project. Default: 1000000."},
-    Setting{"index_text", SettingType::size, "How much of a project's text can be searched. Default: 256MiB."},
-};
+    Setting{"index_text", SettingType::size, "How much of a project's text can be searched. Default: 256MiB."});
 constexpr std::array capabilities{"drive"};
 
 }  // namespace

@@ -7,9 +7,7 @@
 
 #include <sandmoat/scope_guard.hpp>
 
-#include "file_reader.hpp"
 #include "paths.hpp"
-#include "reserve.hpp"
 #include "words.hpp"
 
 namespace sandmoat::drive {

@@ -3,14 +3,14 @@
 #include <sandmoat/descriptors.hpp>
 #include <sandmoat/types.hpp>
 
-namespace sandmoat::drive {
+namespace sandmoat::storage {
 
 /// As `checked`, but the cause is the operator's business, unless it is a full disk.
 template <class Result>
 Result stored(Result result, const std::string& what) {
   if (result >= 0) return result;
   const int number = errno;
-  if (number == ENOSPC || number == EDQUOT) throw Error(code::no_space, "the disk that holds the drive is full");
+  if (number == ENOSPC || number == EDQUOT) throw Error(code::no_space, "the server's disk is full");
   throw Error(code::unavailable, what + ": " + errno_text(number));
 }
 
@@ -40,4 +40,4 @@ class FileReader : public Reader {
   std::int64_t end_;
 };
 
-}  // namespace sandmoat::drive
+}  // namespace sandmoat::storage

@@ -15,7 +15,7 @@
 #include "reserve.hpp"
 #include "signature.hpp"
 
-namespace sandmoat::drive {
+namespace sandmoat::storage {
 namespace {
 
 using namespace std::chrono_literals;
@@ -122,6 +122,14 @@ class S3 : public Storage {
 
   std::unique_ptr<Upload> upload(const std::string& key, bool lasting, const std::stop_token& stop) override {
     return std::make_unique<Parts>(*this, key, lasting, stop);
+  }
+
+  void abandon(const std::string& key) override {
+    const auto page = ask({"GET", "", {{"uploads", ""}, {"prefix", whole_key(key)}}});
+    for (const Node* item = page->documentElement()->firstChild(); item != nullptr; item = item->nextSibling()) {
+      if (item->nodeName() != "Upload" || text_at(item, "Key") != whole_key(key)) continue;
+      drain(send({"DELETE", key, {{"uploadId", text_at(item, "UploadId")}}}, {404}));
+    }
   }
 
   void make_folder(const std::string& key) override { drain(send({"PUT", joined(key, keeper)})); }
@@ -354,4 +362,4 @@ std::unique_ptr<Storage> bucket_storage(Bucket bucket, HttpClient& client, Host&
   return std::make_unique<S3>(std::move(bucket), client, host, std::move(scratch));
 }
 
-}  // namespace sandmoat::drive
+}  // namespace sandmoat::storage

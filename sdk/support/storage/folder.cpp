@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include <sandmoat/digest.hpp>
 #include <sandmoat/random.hpp>
 #include <sandmoat/text.hpp>
 
@@ -11,7 +12,7 @@
 #include "reserve.hpp"
 #include "storage.hpp"
 
-namespace sandmoat::drive {
+namespace sandmoat::storage {
 namespace {
 
 namespace fs = std::filesystem;
@@ -25,6 +26,8 @@ Entry entry_of(std::string key, const struct stat& status) {
           std::to_string(status.st_ino) + "-" + std::to_string(status.st_size) + "-" + std::to_string(status.st_mtime) +
               "." + std::to_string(status.st_mtim.tv_nsec)};
 }
+
+std::string draft_prefix(const std::string& key) { return sha256_hex(key).substr(0, 32) + "-"; }
 
 class Folder : public Storage {
  public:
@@ -81,6 +84,14 @@ class Folder : public Storage {
     return std::make_unique<Draft>(*this, std::move(folder), key, lasting);
   }
 
+  void abandon(const std::string& key) override {
+    const std::string prefix = draft_prefix(key);
+    std::error_code missing;
+    for (const fs::directory_entry& draft : fs::directory_iterator(root_ + "/" + drafts, missing)) {
+      if (draft.path().filename().string().starts_with(prefix)) fs::remove(draft, missing);
+    }
+  }
+
   void make_folder(const std::string& key) override {
     require_reserve(open("", true));
     open(key, true);
@@ -134,7 +145,7 @@ class Folder : public Storage {
     Fd folder_;
     std::string key_;
     bool lasting_;
-    std::string name_ = to_hex(random_bytes(16));
+    std::string name_ = draft_prefix(key_) + to_hex(random_bytes(16));
     Fd file_;
   };
 
@@ -170,4 +181,4 @@ class Folder : public Storage {
 
 std::unique_ptr<Storage> folder_storage(std::string folder) { return std::make_unique<Folder>(std::move(folder)); }
 
-}  // namespace sandmoat::drive
+}  // namespace sandmoat::storage

@@ -5,7 +5,7 @@
 #include <sandmoat/digest.hpp>
 #include <sandmoat/text.hpp>
 
-namespace sandmoat::drive {
+namespace sandmoat::storage {
 
 void sign(HttpRequest& request, const Bucket& bucket, const std::string& body_hash, Time now) {
   const std::string moment = Poco::DateTimeFormatter::format(
@@ -36,4 +36,4 @@ void sign(HttpRequest& request, const Bucket& bucket, const std::string& body_ha
                                      ",SignedHeaders=" + names + ",Signature=" + to_hex(hmac_sha256(key, text));
 }
 
-}  // namespace sandmoat::drive
+}  // namespace sandmoat::storage
