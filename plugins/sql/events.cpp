@@ -134,6 +134,20 @@ void announce_events(Database& database, std::span<const Event> events) {
   for (const Event& event : events) database.announce({event.project, event.run}, event.changes_run);
 }
 
+bool change_one_row(Connection& connection, const Query& query, std::span<Event> events) {
+  if (connection.execute(query) != 1) return false;
+  insert_events(connection, events);
+  return true;
+}
+
+bool write_with_events(Database& database, const WriteOptions& options, const std::string& project,
+                       std::span<Event> events, const std::function<bool(Connection&)>& change) {
+  bool written = false;
+  database.write(options.in_project(project, events), [&](Connection& connection) { written = change(connection); });
+  if (written) announce_events(database, events);
+  return written;
+}
+
 EventPage read_events(Database& database, const EventQuery& query) {
   const std::int64_t settled = database.settled_seq(query);
   SeqRange range{query.after, settled};

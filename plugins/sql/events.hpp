@@ -20,6 +20,14 @@ bool insert_events_if(Connection& connection, std::span<Event> events, const Que
 /// Tells the database's watchers of events that have been committed.
 void announce_events(Database& database, std::span<const Event> events);
 
+/// Runs `query`, and stores the events if it changed one row. Returns whether it did.
+bool change_one_row(Connection& connection, const Query& query, std::span<Event> events);
+
+/// Makes a change to what belongs to `project`. `change` returns whether it made one, and has then also stored the
+/// events, which are announced.
+bool write_with_events(Database& database, const WriteOptions& options, const std::string& project,
+                       std::span<Event> events, const std::function<bool(Connection&)>& change);
+
 /// As `RunStore::events`.
 EventPage read_events(Database& database, const EventQuery& query);
 

@@ -86,6 +86,22 @@ std::vector<Migration> schema(const Database& database) {
            },
        .oldest_reader = 1,
        .oldest_release = "0.1.0"},
+      {.statements =
+           {
+               "CREATE TABLE kept (position " + serial +
+                   ", id TEXT NOT NULL UNIQUE, project TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL,"
+                   " run TEXT NOT NULL, host TEXT NOT NULL, state TEXT NOT NULL, size BIGINT NOT NULL,"
+                   " created_at BIGINT NOT NULL, expires_at BIGINT NOT NULL, document TEXT NOT NULL)",
+               "CREATE INDEX kept_by_kind ON kept (kind, position)",
+               "CREATE INDEX kept_by_project ON kept (project, kind, position)",
+               "CREATE INDEX kept_by_name ON kept (project, kind, name, position)",
+               "CREATE INDEX kept_by_run ON kept (run, kind, position)",
+               "CREATE INDEX kept_sizes ON kept (project, state, expires_at, size)",
+               "CREATE INDEX kept_by_expiry ON kept (expires_at) WHERE expires_at > 0",
+               "CREATE INDEX kept_unsettled ON kept (position) WHERE state <> 'ready'",
+           },
+       .oldest_reader = 1,
+       .oldest_release = "0.1.0"},
   };
   for (int format = 0; Migration & migration : migrations) {
     std::ranges::copy(database.own_schema(++format), std::back_inserter(migration.statements));

@@ -46,6 +46,7 @@ class SqlProjectStore : public ProjectStore {
       if (!take(connection, "projects", project.id, expected)) return false;
       insert_events(connection, events);
       if (deletes) {
+        connection.execute(Query("UPDATE kept SET state = 'deleting' WHERE project = ?", {project.id}));
         connection.execute(Query("DELETE FROM api_keys WHERE project = ?", {project.id}));
         move_start(connection, project.id);
       } else {
@@ -131,17 +132,12 @@ class SqlProjectStore : public ProjectStore {
   // It waits for the disk, since a power cut must never bring back a key, a project or a wider ceiling.
   bool change_project(const std::string& project, Urgency urgency, std::span<Event> events,
                       const std::function<bool(Connection&)>& work) {
-    if (!write_if(WriteOptions{.urgency = urgency, .sync = true}.in_project(project, events), work)) return false;
-    announce_events(database_, events);
-    return true;
+    return write_with_events(database_, {.urgency = urgency, .sync = true}, project, events, work);
   }
 
   bool change_key(const std::string& project, Urgency urgency, const Query& query, std::span<Event> events) {
-    return change_project(project, urgency, events, [&](Connection& connection) {
-      if (connection.execute(query) != 1) return false;
-      insert_events(connection, events);
-      return true;
-    });
+    return change_project(project, urgency, events,
+                          [&](Connection& connection) { return change_one_row(connection, query, events); });
   }
 
   std::vector<ProjectRecord> projects(const Query& query) {

@@ -8,7 +8,8 @@ SqlStore::SqlStore(std::unique_ptr<Database> database, const std::vector<Migrati
     : database_(std::move(database)),
       runs_(make_run_store(*database_)),
       epochs_(make_epoch_store(*database_)),
-      projects_(make_project_store(*database_)) {
+      projects_(make_project_store(*database_)),
+      kept_(make_kept_store(*database_)) {
   std::vector<Migration> migrations = schema(*database_);
   migrations.insert(migrations.end(), later.begin(), later.end());
   migrate(*database_, migrations);

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <sandmoat/kept.hpp>
 #include <sandmoat/scope_guard.hpp>
-#include <sandmoat/store.hpp>
 
 #include "sql/migrations.hpp"
 
@@ -20,16 +20,19 @@ class SqlStore : public Store {
   ScopeGuard watch(Watcher watcher) override { return database_->watch(std::move(watcher)); }
   std::string id() override;
   void check() override;
+  Interface* query(std::string_view name) override { return name == KeptStore::name ? kept_.get() : nullptr; }
 
  private:
   std::unique_ptr<Database> database_;
   std::unique_ptr<RunStore> runs_;
   std::unique_ptr<EpochStore> epochs_;
   std::unique_ptr<ProjectStore> projects_;
+  std::unique_ptr<KeptStore> kept_;
 };
 
 std::unique_ptr<RunStore> make_run_store(Database& database);
 std::unique_ptr<EpochStore> make_epoch_store(Database& database);
 std::unique_ptr<ProjectStore> make_project_store(Database& database);
+std::unique_ptr<KeptStore> make_kept_store(Database& database);
 
 }  // namespace sandmoat::sql
