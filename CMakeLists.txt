@@ -87,7 +87,7 @@ add_subdirectory(deploy)
 
 # All that `sandmoat run` can need without a configuration file. scripts/run starts with these.
 add_custom_target(essentials DEPENDS sandmoat sandmoat-guest seccomp-bpf local-runtime sqlite-store egress-proxy gateway
-                                     harness-shell identity suffixes tar)
+                                     harness-shell identity storage suffixes tar)
 
 if(SANDMOAT_TESTS)
   add_subdirectory(tests)

@@ -83,6 +83,7 @@ struct Quota {
   std::optional<std::int64_t> memory;
   std::optional<std::int64_t> tokens_per_run;
   std::optional<std::int64_t> tokens_per_day;
+  std::optional<std::int64_t> storage;  ///< Bytes of snapshots and kept results. Missing for `StoragePolicy::quota`.
   std::map<std::string, std::int64_t> services;  ///< By route. Each service counts and enforces its own.
 };
 
@@ -115,6 +116,12 @@ struct PoolPolicy {
   std::vector<std::string> projects;
 };
 
+struct StoragePolicy {
+  std::int64_t quota = 50 * GiB;  ///< For a project that has none of its own.
+  /// How long a snapshot stays once two newer ones have its name.
+  Duration keep_replaced = std::chrono::days(7);
+};
+
 /// What the operator has decided.
 struct Policy {
   std::map<std::string, Template> templates;
@@ -134,6 +141,7 @@ struct Policy {
   Files files;            ///< For every sandbox. A path changes when its contents do.
   std::map<std::string, HarnessTraits> harnesses;
   PoolPolicy pool;
+  StoragePolicy storage;
   std::optional<Duration> idle_timeout;
   Duration approval_timeout = std::chrono::minutes(5);
   std::optional<Duration> retention;  ///< Empty unless the configuration names one.

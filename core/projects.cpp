@@ -17,6 +17,7 @@ struct document::Members<Quota> {
     member("memory", quota.memory);
     member("tokens_per_run", quota.tokens_per_run);
     member("tokens_per_day", quota.tokens_per_day);
+    member("storage", quota.storage);
     member("services", quota.services);
   }
 };
@@ -88,6 +89,7 @@ Json project_as_json(const Project& project) {
             {"memory", write(quota.memory)},
             {"tokens_per_run", write(quota.tokens_per_run)},
             {"tokens_per_day", write(quota.tokens_per_day)},
+            {"storage", write(quota.storage)},
             {"services", write(quota.services)}}},
           {"ceiling", ceiling}};
 }

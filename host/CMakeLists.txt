@@ -17,7 +17,7 @@ add_library(sandmoat_config STATIC ${sources})
 target_link_libraries(sandmoat_config PUBLIC sandmoat_core sandmoat_wire PRIVATE tomlplusplus::tomlplusplus)
 
 sandmoat_sources(sources control sandbox)
-add_library(sandmoat_control STATIC ${sources})
+add_library(sandmoat_control STATIC ${sources} kept/kept.cpp)
 target_link_libraries(sandmoat_control PUBLIC sandmoat_async sandmoat_config)
 
 sandmoat_sources(sources rest server)
@@ -34,6 +34,9 @@ add_library(http MODULE net/http_async_call.cpp net/http_body.cpp net/http_call.
 target_link_libraries(http PRIVATE sandmoat_rules http_framing sandmoat_async Poco::NetSSL OpenSSL::SSL)
 add_library(tar MODULE archive/tar.cpp)
 target_link_libraries(tar PRIVATE sandmoat_wire LibArchive::LibArchive)
+add_library(storage MODULE kept/storage_module.cpp)
+target_include_directories(storage PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(storage PRIVATE sandmoat_storage)
 add_library(authority OBJECT pki/authority.cpp pki/guest_links.cpp)
 target_link_libraries(authority PUBLIC sandmoat_tunnels OpenSSL::SSL)
 add_library(identity MODULE pki/broker_server.cpp pki/nss_database.cpp)
@@ -43,7 +46,7 @@ add_library(suffixes MODULE net/suffixes.cpp)
 target_link_libraries(suffixes PRIVATE sandmoat_wire ${PSL_LIBRARY})
 add_library(cipher MODULE pki/cipher.cpp)
 target_link_libraries(cipher PRIVATE sandmoat_wire OpenSSL::Crypto)
-set_target_properties(cipher http identity suffixes tar PROPERTIES PREFIX ""
+set_target_properties(cipher http identity storage suffixes tar PROPERTIES PREFIX ""
                       LIBRARY_OUTPUT_DIRECTORY ${SANDMOAT_HELPER_DIR})
 sandmoat_optimise_at(-O1 sandmoat_async sandmoat_config sandmoat_control sandmoat_host authority identity http)
 

@@ -22,7 +22,7 @@ add_unit_tests(plugins drive_text egress_judge k8s_objects local_runtime_machine
 add_unit_tests(protocol authority guest_output sandmoat_config)
 add_unit_tests(stores sqlite_database)
 add_unit_tests(async sandmoat_async)
-add_unit_tests(control sandmoat_host)
+add_unit_tests(control sandmoat_host sandmoat_storage)
 add_dependencies(unit-control sqlite-store)
 
 target_link_options(unit-core PRIVATE -Wl,--wrap=getrandom)

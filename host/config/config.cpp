@@ -15,6 +15,7 @@
 #include "host/config/plugins.hpp"
 #include "host/config/services.hpp"
 #include "host/config/state_folder.hpp"
+#include "host/config/storage.hpp"
 #include "host/input/rules.hpp"
 #include "host/input/shapes.hpp"
 #include "host/input/text.hpp"
@@ -57,7 +58,7 @@ Field read_document(const std::string& file) {
   if (text->size() > max_file) throw Error(code::too_large, "the configuration " + file + " is larger than 1MiB");
   Field root = parse_toml(*text, file);
   root.only({"state_dir", "accept", "server", "log", "runs", "plugins", "plugin", "templates", "identity", "ca",
-             "warm_pool", "projects", "egress", "credentials", "models", "connectors", "upstreams"});
+             "warm_pool", "projects", "egress", "credentials", "models", "connectors", "upstreams", "storage"});
   root["server"].only({"listen", "admin_keys", "connection_timeout", "tls", "peer_address"});
   root["log"].only({"level", "format"});
   root["runs"].only({"guest_timeout", "idle_timeout", "approval_timeout", "retention"});
@@ -267,6 +268,7 @@ Config load_config(const Overrides& overrides, Role role) {
     read_policy(root, role, config);
     read_grantable(root, role, config.policy);
     config.network = read_network(root["egress"]);
+    read_storage(root["storage"], config);
     // Of the commands, only those that make a run delete old records, and they leave that to a server if there is one.
     config.policy.prunes =
         role == Role::server || (overrides.purpose != Purpose::any && !has_had_a_server(config.state_dir));
@@ -306,6 +308,7 @@ std::vector<std::string> needing_restart(const Config& running, const Config& fr
   compare("the plugins", &Config::runtime, &Config::store, &Config::egress, &Config::harnesses, &Config::services);
   compare("`ca`", &Config::control_ca, &Config::interception_ca);
   compare("`egress`", &Config::network);
+  compare("`storage`", &Config::storage);
   if (running.policy.identity != fresh.policy.identity) keys.emplace_back("`identity`");
   if (running.tls.has_value() != fresh.tls.has_value()) keys.emplace_back("`server.tls`");
   return keys;

@@ -71,6 +71,7 @@ struct Config {
   std::optional<KeyPair> control_ca;  ///< Empty for a CA that the host makes and keeps.
   std::optional<KeyPair> interception_ca;
   Network network;
+  std::optional<Settings> storage;  ///< The folder or the bucket in `[storage]`. Empty if that is turned off.
 
   ConfiguredPlugin runtime;
   ConfiguredPlugin store;

@@ -21,6 +21,7 @@ struct ControlParts {
   core::Journal& journal;
   const core::Services& services;
   Workloads& workloads;
+  Kept& kept;
   EventHub& hub;
   Workers& workers;
   /// What a sandbox has used until now.

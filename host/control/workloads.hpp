@@ -7,6 +7,7 @@
 #include "host/control/commands.hpp"
 #include "host/control/host_approvals.hpp"
 #include "host/control/turns.hpp"
+#include "host/kept/kept.hpp"
 #include "host/pki/identity.hpp"
 
 namespace sandmoat::host {
@@ -48,6 +49,7 @@ class Workloads : public core::Workloads {
     const core::CurrentPolicy& policy;
     core::Projects& projects;
     EventHub& hub;
+    Kept& kept;
     Duration guest_timeout;
   };
   explicit Workloads(Parts parts) : parts_(std::move(parts)) {}

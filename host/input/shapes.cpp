@@ -74,7 +74,8 @@ void read_project(const Field& table, const std::vector<std::string>& services, 
   };
 
   const Field quota = table["quota"];
-  quota.only({"runs", "runs_per_hour", "cpu", "memory", "tokens_per_run", "tokens_per_day", "drive", "services"});
+  quota.only(
+      {"runs", "runs_per_hour", "cpu", "memory", "tokens_per_run", "tokens_per_day", "storage", "drive", "services"});
   if (quota.is_given() && !quota) project.quota = {};
   set(quota["runs"], project.quota.runs, quota["runs"].integer(0, max_count));
   set(quota["runs_per_hour"], project.quota.runs_per_hour, quota["runs_per_hour"].integer(0, max_count));
@@ -82,6 +83,7 @@ void read_project(const Field& table, const std::vector<std::string>& services, 
   set(quota["memory"], project.quota.memory, quota["memory"].size(8 * MiB, largest_size));
   set(quota["tokens_per_run"], project.quota.tokens_per_run, quota["tokens_per_run"].integer(0, max_count));
   set(quota["tokens_per_day"], project.quota.tokens_per_day, quota["tokens_per_day"].integer(0, max_count));
+  set(quota["storage"], project.quota.storage, quota["storage"].size(0, largest_size));
   read_service_quotas(quota, project.quota.services);
 
   const Field given = table["ceiling"];

@@ -2,6 +2,7 @@
 
 #include "host/config/state_folder.hpp"
 #include "host/install/install.hpp"
+#include "host/kept/storage_module.hpp"
 
 namespace sandmoat::host {
 namespace {
@@ -11,6 +12,14 @@ using namespace std::chrono_literals;
 std::unique_ptr<Store> open_store(const Config& config, Host& host) {
   prepare_state_folder(config.state_dir);
   return config.store.create<Store>(host);
+}
+
+std::function<std::unique_ptr<storage::Storage>()> storage_opener(const Config& config, HttpClient& client,
+                                                                  Host& host) {
+  if (!config.storage) return nullptr;
+  return [&client, &host, settings = *config.storage] {
+    return load_module<StorageModule>().open(settings, client, host);
+  };
 }
 
 }  // namespace
@@ -40,8 +49,9 @@ Engine::Engine(const Config& config, const std::string& peer_address)
         }
       }),
       journal_(store_->runs(), host_, tasks_, [this](const Event& event) { observe(event); }),
+      kept_({id_, host_, *store_, journal_, projects_, policy_, storage_opener(config, services_, host_)}),
       workloads_({std::bind_front(&Engine::connect, this), host_, store_->runs(), harnesses_, runs_, journal_, workers_,
-                  policy_, projects_, hub_, config.guest_timeout}),
+                  policy_, projects_, hub_, kept_, config.guest_timeout}),
       exits_(config, host_, gate_, broker_) {
   if (host_.sandboxes_are_remote()) links_ = load_module<IdentityModule>().link_guests(authority());
   policy_.set({.identity = config.policy.identity});
@@ -64,6 +74,8 @@ Engine::Engine(const Config& config, const std::string& peer_address)
     gate_.catch_up();
     runs_.reconcile();
   }));
+  timers_.push_back(
+      workers_.every(10s, [this] { core::attempt(host_, "removing what has expired", [this] { kept_.sweep(); }); }));
   if (durable_) {
     timers_.push_back(workers_.every(500ms, [this] {
       try {

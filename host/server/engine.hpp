@@ -15,6 +15,7 @@
 #include "host/config/config.hpp"
 #include "host/control/event_hub.hpp"
 #include "host/control/workloads.hpp"
+#include "host/kept/kept.hpp"
 #include "host/rest/present.hpp"
 #include "host/server/exits.hpp"
 #include "host/server/services.hpp"
@@ -81,6 +82,7 @@ class Engine : private RuntimeListener {
   core::Pool& pool() { return pool_; }
   core::Journal& journal() { return journal_; }
   Workloads& workloads() { return workloads_; }
+  Kept& kept() { return kept_; }
   [[nodiscard]] const core::Services& services() const { return services_.by_route(); }
   EventHub& hub() { return hub_; }
   /// As `Exits::control`.
@@ -112,6 +114,7 @@ class Engine : private RuntimeListener {
   Workers workers_;
   Tasks tasks_{workers_};
   core::Journal journal_;
+  Kept kept_;
   Workloads workloads_;
   core::Sandboxes sandboxes_{*runtime_, workloads_};
   core::Projects projects_{{host_, *store_, journal_, tasks_, policy_}, present};

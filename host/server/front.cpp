@@ -16,6 +16,7 @@ Front::Front(Engine& engine)
              .journal = engine.journal(),
              .services = engine.services(),
              .workloads = engine.workloads(),
+             .kept = engine.kept(),
              .hub = engine.hub(),
              .workers = engine.workers(),
              .usage = [&engine](const std::string& sandbox) { return engine.usage(sandbox); },

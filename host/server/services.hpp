@@ -8,15 +8,14 @@
 namespace sandmoat::host {
 
 /// The configured services, started, and the client through which they reach their servers.
-class RunningServices : private HttpClient {
+class RunningServices : public HttpClient {
  public:
   RunningServices(const Config& config, Host& host);
 
   [[nodiscard]] const core::Services& by_route() const { return services_; }
-
- private:
   HttpResponse send(const Url& server, const HttpRequest& request, Duration timeout) override;
 
+ private:
   Network network_;
   std::mutex mutex_;
   std::unique_ptr<HttpClient> client_;  // Loaded with the first request.

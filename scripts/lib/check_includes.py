@@ -16,6 +16,7 @@ HOST = [
     "host/pki",
     "host/net",
     "host/input",
+    "host/kept",
     "host/sandbox",
     "host/config",
     "host/control",

@@ -138,8 +138,10 @@ class ControlTest : public testing::Test {
   Tasks tasks{workers};
   core::Journal journal{journal_store, host, tasks,
                         [this](const Event& event) { hub.publish(event.project, event.run); }};
+  Kept kept{{"host", host, *store, journal, projects, policy,
+             [this] { return storage::folder_storage(host.state_dir() + "/kept"); }}};
   Workloads workloads{{[this](const auto&... /*which*/) { return guest.connect(); }, host, store->runs(), harnesses,
-                       runs, journal, workers, policy, projects, hub, std::chrono::seconds(30)}};
+                       runs, journal, workers, policy, projects, hub, kept, std::chrono::seconds(30)}};
   core::Sandboxes sandboxes{runtime, workloads};
   core::Projects projects{{host, *store, journal, tasks, policy}};
   core::Broker broker{{host, runtime, *store, policy}};
@@ -157,6 +159,7 @@ class ControlTest : public testing::Test {
                      journal,
                      services,
                      workloads,
+                     kept,
                      hub,
                      workers,
                      [](const std::string& /*sandbox*/) { return std::optional<Usage>(); },

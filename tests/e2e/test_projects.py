@@ -218,6 +218,7 @@ def test_quotas_change_while_runs_live(server):
         "memory": None,
         "tokens_per_run": None,
         "tokens_per_day": None,
+        "storage": None,
         "drive": None,
     }
     assert first.sh("echo alive") == "alive\n" and refused("runs", cpu=0.1)
