@@ -59,6 +59,9 @@ Client::Client(const ConnectionOptions& options, Reach reach, const std::functio
   if (!url.empty() && !options.overrides.image.empty()) {
     throw Error(code::invalid, "a server's images are its operator's choice; use `--template` in place of `--image`");
   }
+  if (!url.empty() && !options.overrides.mounts.empty()) {
+    throw Error(code::invalid, "a server's mounts are its operator's choice; use `--template` in place of `--mount`");
+  }
   // Without SANDMOAT_API_KEY the local admin key is used, but it is sent only to the server on this state folder.
   if (url.empty() ? reach != Reach::embedded : key.empty()) {
     const std::string state_dir = host::load_config(options.overrides, host::Role::client).state_dir;

@@ -99,6 +99,8 @@ void OwnedRunOptions::declare_start(Flags& flags) {
   inputs.declare(flags);
   settings.declare(flags);
   declare_image(flags, connection.overrides);
+  flags.repeated("--mount", connection.overrides.mounts, "PATH[:DEST]",
+                 "Show a folder of this machine read-only, by default at the same path");
 }
 
 void OwnedRunOptions::declare_connection(Flags& flags) {
@@ -109,6 +111,7 @@ void OwnedRunOptions::declare_connection(Flags& flags) {
 ConnectionOptions OwnedRunOptions::connection_for(host::Purpose purpose) const {
   ConnectionOptions narrowed = connection;
   narrowed.overrides.purpose = purpose;
+  narrowed.overrides.template_name = settings.template_name.value_or(core::default_name);
   const auto grants_drive = [](const std::string& service) { return service.starts_with("drive:"); };
   narrowed.overrides.may_use_drive = settings.drive || std::ranges::any_of(settings.services, grants_drive);
   return narrowed;

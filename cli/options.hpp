@@ -98,7 +98,7 @@ struct OwnedRunOptions {
   ResultOptions results;
   ConnectionOptions connection;
 
-  /// Declares the flags that say what the run starts with: its inputs, its settings and its image.
+  /// Declares the flags that say what the run starts with: its inputs, its settings, its image and its mounts.
   void declare_start(Flags& flags);
   /// Declares the flags that choose a server, or configure an embedded host.
   void declare_connection(Flags& flags);

@@ -110,7 +110,8 @@ SandboxSpec spec_for(const Template& base, const Project& project, const Policy&
                    .files = files_for(base, policy),
                    .trust = policy.trust,
                    .placement = base.placement,
-                   .allowance = allowance_of(project, policy)};
+                   .allowance = allowance_of(project, policy),
+                   .mounts = base.mounts};
   if (policy.identity.enabled) spec.sidecar.emplace();
   return spec;
 }
@@ -124,6 +125,8 @@ std::string fingerprint(const Template& base, const Project& project, const Poli
   parts.push_back(Json::array({place.runtime_class, place.node_selector, place.pull_secrets}));
   for (const auto& one : place.tolerations)
     parts.push_back({one.key, write(one.value), one.effect, write(one.seconds)});
+  parts.push_back(base.path);
+  for (const Mount& mount : base.mounts) parts.push_back(Json::array({mount.source, mount.destination}));
   if (policy.harness_of(base).uses_model) {
     for (const Model& model : models_for(project, policy)) {
       parts.push_back({model.name, model.api, model.model, model.url.server.host, write(model.context_window),

@@ -73,6 +73,8 @@ struct Template {
   ToolPolicy tools;
   Placement placement;
   ServiceGrants services;  ///< Its runs have these whatever their project's ceiling says, as they have `allow`.
+  std::vector<Mount> mounts;
+  std::vector<std::string> path;  ///< Folders to search for programs before those of the image's PATH.
 };
 
 /// Bounds on a project's runs together. What is missing is not bounded.

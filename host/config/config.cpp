@@ -11,6 +11,7 @@
 
 #include "host/config/gateway.hpp"
 #include "host/config/image.hpp"
+#include "host/config/mounts.hpp"
 #include "host/config/placement.hpp"
 #include "host/config/plugins.hpp"
 #include "host/config/services.hpp"
@@ -160,9 +161,9 @@ void read_plugins_and_templates(const Field& root, const Overrides& overrides, C
 
   config.policy.templates[core::default_name].harness = usual;
   for (const Field& table : root["templates"].named_members(1000)) {
-    table.only({"image", "harness", "env", "cpu", "memory", "disk", "pids", "deadline", "allow", "tools",
-                "runtime_class", "node_selector", "tolerations", "pull_secrets", "drive", "connectors", "search",
-                "services", "grants"});
+    table.only({"image",    "harness",    "env",    "cpu",           "memory",        "disk",        "pids",
+                "deadline", "allow",      "tools",  "runtime_class", "node_selector", "tolerations", "pull_secrets",
+                "drive",    "connectors", "search", "services",      "grants",        "mounts",      "path"});
     config.policy.templates[table.key()] = {.image = image_in(table["image"]),
                                             .harness = table["harness"] ? harness_of(table["harness"]) : usual,
                                             .env = read_env(table["env"]),
@@ -170,12 +171,22 @@ void read_plugins_and_templates(const Field& root, const Overrides& overrides, C
                                             .allow = read_rules(table["allow"]),
                                             .tools = read_tools(table["tools"]),
                                             .placement = read_placement(table, config.runtime.plugin),
-                                            .services = read_service_request(table)};
+                                            .services = read_service_request(table),
+                                            .path = read_search_path(table)};
+    for (const Field& item : table["mounts"].items(max_mounts)) {
+      add_mount(item, config, config.policy.templates[table.key()].mounts);
+    }
     if (purpose == Purpose::command) config.policy.templates[table.key()].tools.clear();
   }
   if (!overrides.image.empty()) {
     const std::string image = image_in(Field({{"--image", overrides.image}}, {})["--image"]);
     for (auto& [name, base] : config.policy.templates) base.image = image;
+  }
+  // Only the template that the run will use gets them, since they could overlap the mounts of another.
+  if (const auto base = config.policy.templates.find(overrides.template_name); base != config.policy.templates.end()) {
+    for (const std::string& mount : overrides.mounts) {
+      add_mount(Field({{"--mount", mount}}, {})["--mount"], config, base->second.mounts);
+    }
   }
   config.unused_instances = reader.unused_instances();
   reader.check_other_tables();

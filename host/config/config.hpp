@@ -41,6 +41,8 @@ struct Overrides {
   std::string examined;  ///< A plugin of any kind that is to be checked, as in a `PluginChoice`.
   Purpose purpose = Purpose::any;
   bool may_use_drive = true;
+  std::vector<std::string> mounts;  ///< Each a PATH[:DEST], to add to the template `template_name`.
+  std::string template_name = core::default_name;
 };
 
 struct Endpoint {

@@ -1,5 +1,6 @@
 #include "host/control/files.hpp"
 
+#include <sandmoat/sandbox_tree.hpp>
 #include <sandmoat/system_error.hpp>
 
 #include "host/control/parts.hpp"
@@ -11,7 +12,6 @@ namespace {
 
 constexpr std::size_t max_skipped_names = 20;
 constexpr std::size_t max_written_events = 20;
-constexpr std::array writable_folders{"/workspace", "/home/agent", "/tmp", "/var/tmp", "/run"};
 constexpr std::uint64_t max_outside_volume = std::uint64_t{64} * 1024 * MiB;
 
 std::string kind_of(const tree::Entry& entry) {

@@ -26,12 +26,12 @@ std::unique_ptr<GuestClient> Workloads::client(const std::string& sandbox, Conta
 void Workloads::warm(const Sandbox& sandbox, const core::Template& base, const std::vector<Model>& models, bool pooled,
                      const std::stop_token& stop) {
   const auto workload = std::make_shared<Workload>();
-  workload->sandbox = sandbox;
+  workload->sandbox = with_search_path(sandbox, base.path);
   workload->guest = client(sandbox.name, Container::agent, workload->key);
   if (!sandbox.canary.empty() && !prove_confined(*workload->guest, sandbox, parts_.host, stop)) {
     workload->degraded.emplace_back(unenforced_network);
   }
-  workload->guest->configure(settings_for(sandbox, base.env, "", {}), stop);
+  workload->guest->configure(settings_for(workload->sandbox, base.env, "", {}), stop);
   Preparation preparation{.pooled = pooled};
   for (const Model& model : models) preparation.models.push_back(route_to(model, gateway_url(sandbox)));
   workload->session = parts_.harnesses.at(base.harness)->start(*workload->guest, preparation, stop);

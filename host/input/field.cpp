@@ -191,15 +191,19 @@ std::optional<std::int64_t> Field::cpu() const {
 }
 
 std::optional<std::string> Field::path() const {
-  auto value = text();
+  const auto value = text();
   if (!value) return std::nullopt;
-  if (value->empty()) fail("must not be empty");
-  if (value->starts_with("~/")) {
+  return as_path(*value);
+}
+
+std::string Field::as_path(std::string part) const {
+  if (part.empty()) fail("must not be empty");
+  if (part.starts_with("~/")) {
     const char* home = std::getenv("HOME");
     if (home == nullptr) fail("starts with ~, but HOME is not set");
-    value->replace(0, 1, home);
+    part.replace(0, 1, home);
   }
-  return (std::filesystem::path(document_->origin.file).parent_path() / *value).lexically_normal();
+  return (std::filesystem::path(document_->origin.file).parent_path() / part).lexically_normal();
 }
 
 std::optional<std::string> Field::secret() const {

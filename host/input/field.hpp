@@ -60,6 +60,8 @@ class Field {
   [[nodiscard]] std::optional<std::int64_t> cpu() const;
   /// Made absolute from the file's folder.
   [[nodiscard]] std::optional<std::string> path() const;
+  /// The same for a part of its text.
+  [[nodiscard]] std::string as_path(std::string part) const;
   /// Reads `{ env = "NAME" }` or `{ file = "path" }`. No message ever shows the value.
   [[nodiscard]] std::optional<std::string> secret() const;
 

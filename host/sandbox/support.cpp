@@ -126,6 +126,11 @@ ModelRoute route_to(const Model& model, const std::string& gateway) {
 
 namespace {
 
+std::string search_path_of(const Sandbox& sandbox) {
+  return sandbox.env.contains("PATH") ? sandbox.env.at("PATH")
+                                      : "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+}
+
 // Adds the variables that lead programs to the gateway, and have them trust it. Those that `env` has stay.
 void point_at_gateway(Environment& env, const Sandbox& sandbox, const Grants& grants) {
   const std::string gateway = gateway_url(sandbox);
@@ -165,18 +170,20 @@ Environment with_service_variables(Environment env, const Sandbox& sandbox, cons
   return env;
 }
 
+Sandbox with_search_path(Sandbox sandbox, const std::vector<std::string>& folders) {
+  if (!folders.empty()) sandbox.env["PATH"] = join(folders, ":") + ":" + search_path_of(sandbox);
+  return sandbox;
+}
+
 wire::Configure settings_for(const Sandbox& sandbox, Environment env, const std::string& key, const Grants& grants) {
   point_at_gateway(env, sandbox, grants);
   // The system is read-only, so both installers are sent to the home folder.
   env.insert({{"NPM_CONFIG_PREFIX", "/home/agent/.local"}, {"PIP_BREAK_SYSTEM_PACKAGES", "1"}});
   if (!key.empty()) env["SANDMOAT_RUN_KEY"] = key;
-  const std::string path = sandbox.env.contains("PATH")
-                               ? sandbox.env.at("PATH")
-                               : "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
   env.insert({{"HOME", "/home/agent"},
               {"USER", "agent"},
               {"LOGNAME", "agent"},
-              {"PATH", "/home/agent/.local/bin:/.sandmoat/bin:" + path}});
+              {"PATH", "/home/agent/.local/bin:/.sandmoat/bin:" + search_path_of(sandbox)}});
   env.insert(sandbox.env.begin(), sandbox.env.end());
   env.insert({{"LANG", "C.UTF-8"}, {"GIT_CONFIG_SYSTEM", inside(git_settings)}});
   env["SANDMOAT_PATH"] = env.at("PATH");  // A login shell's profile resets PATH, and ours then restores it from this.

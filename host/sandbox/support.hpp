@@ -35,6 +35,9 @@ std::string gateway_url(const Sandbox& sandbox);
 Environment with_service_variables(Environment env, const Sandbox& sandbox, const Grants& grants,
                                    const core::Policy& policy);
 
+/// `sandbox`, with `folders` at the start of its image's PATH.
+Sandbox with_search_path(Sandbox sandbox, const std::vector<std::string>& folders);
+
 /// What a guest is told: `env`, over the gateway's variables, over the image's.
 wire::Configure settings_for(const Sandbox& sandbox, Environment env, const std::string& key, const Grants& grants);
 

@@ -7,9 +7,9 @@ sandmoat_add_plugin(local-runtime disk_volumes.cpp ext4_volume.cpp holder.cpp ho
 target_link_libraries(local-runtime PRIVATE local_runtime_machine nlohmann_json::nlohmann_json Poco::Foundation
                                             Threads::Threads)
 
-sandmoat_add_static_helper(sandmoat-holder holder/deadline.cpp holder/etc_files.cpp holder/guard.cpp holder/image.cpp
-                           holder/main.cpp holder/mounts.cpp holder/network.cpp holder/open_parts.cpp holder/plan.cpp
-                           holder/stage.cpp holder/untrusted_tree.cpp)
+sandmoat_add_static_helper(sandmoat-holder holder/deadline.cpp holder/etc_files.cpp holder/folders.cpp holder/guard.cpp
+                           holder/image.cpp holder/main.cpp holder/mounts.cpp holder/network.cpp holder/open_parts.cpp
+                           holder/plan.cpp holder/stage.cpp holder/untrusted_tree.cpp)
 
 add_executable(sandmoat-setup setup/apparmor.cpp setup/delegation.cpp setup/ids.cpp setup/main.cpp)
 target_link_libraries(sandmoat-setup PRIVATE local_runtime_machine)

@@ -285,6 +285,7 @@ class LocalRuntime : public Runtime {
     plan.inodes = std::max(plan.disk / bytes_per_inode, least_inodes);
     plan.shared_memory = live.resources.memory / 2;
     plan.files = spec.files;
+    for (const Mount& mount : spec.mounts) plan.folders[mount.destination] = mount.source;
     if (live.etc) {
       plan.etc = live.etc->path;
       plan.etc_folders = live.etc->shared_folders;
@@ -376,7 +377,7 @@ constexpr std::array settings{
     Setting{"reserved_memory", SettingType::size,
             "The memory that sandboxes must leave to all else. Default: an eighth, from 128MiB to 2GiB."},
 };
-constexpr std::array capabilities{"image"};
+constexpr std::array capabilities{"image", "mounts"};
 constexpr std::array weaker_modes{no_cgroup, shared_uid};
 
 }  // namespace

@@ -26,7 +26,7 @@ LOCAL_ONLY = {
         test_a_gibibyte_goes_through_the_drive_in_flat_memory
     """,
     "it is about how the local runtime builds a sandbox; test_k8s_pods.py has the boundaries of a Pod": """
-        test_suspension test_machine_memory test_disk_volumes
+        test_suspension test_machine_memory test_disk_volumes test_mounts
         test_a_paged_listing_reads_its_folder_once
         test_a_command_that_runs_out_of_files_is_told_of_that_limit
         test_a_small_disk_limits_only_what_is_copied_from_the_volume

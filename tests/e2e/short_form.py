@@ -13,7 +13,7 @@ from shared_suite import names
 ONLY = {
     "local, as an ordinary user": """
         test_boundaries test_configuration test_images test_run test_soak test_suspension test_usual_tree
-        test_disk_volumes
+        test_disk_volumes test_mounts
     """,
     "postgres": """
         test_frozen test_manual test_plugins test_postgres test_projects test_turns test_retention test_project_reuse

@@ -206,3 +206,10 @@ def test_memory_can_go_below_the_disk_only_if_that_is_on_disk(disk):
     smaller = {"limits": {"memory": "64MiB"}}
     on_disk.request("PATCH", body=smaller)
     assert "cannot go below" in in_memory.request("PATCH", body=smaller, status=422).json["detail"]
+
+
+def test_a_folder_that_is_mounted_in_a_volume_is_not_removed_with_it(disk, sandmoat):
+    (sandmoat.folder / "data").mkdir()
+    (sandmoat.folder / "data/table").touch()
+    assert disk.sh("ls in/data", *SMALL, "--mount", "data:in/data").out == "table\n"
+    assert (disk.volumes(), os.listdir(sandmoat.folder / "data")) == ([], ["table"])

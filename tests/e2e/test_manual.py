@@ -166,6 +166,11 @@ def test_using_an_image(reader, sandmoat):
     reader.follow()
 
 
+@follows("docs/guides/mount-a-folder.md")
+def test_mounting_a_folder(reader):
+    reader.follow()
+
+
 @follows("docs/guides/keep-a-sandbox.md")
 def test_keeping_a_sandbox(reader):
     port = use_a_free_port(reader, "8000")

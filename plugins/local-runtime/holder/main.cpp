@@ -180,7 +180,7 @@ int supervise(const Plan& plan, const std::vector<Fd>& agent_filters, const std:
   }
 }
 
-int hold(const Plan& plan, const Fd& mapped) {
+int hold(const Plan& plan, const Fd& mapped, Folders folders) {
   std::vector<Fd> agent_filters;
   std::vector<Fd> sidecar_filters;
   const Fd deadline(checked(::timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create"));
@@ -193,9 +193,10 @@ int hold(const Plan& plan, const Fd& mapped) {
     // Opened while this process still has the caller's uid, since the files may lie in a private home folder.
     agent_filters = open_filters();
     sidecar_filters = open_filters();
-    const Sources sources = open_sources(plan);
+    Sources sources = open_sources(plan);
     checked(::chdir("/"), "/");
     if (char byte = 0; ::read(mapped.get(), &byte, 1) != 1) return no_namespaces;
+    sources.folders = overlay_folders(plan, std::move(folders));
     switch_user(plan, holder_uid);
     open_exit("gateway", gateway_port);
     build_stage(plan, sources);
@@ -210,8 +211,8 @@ int hold(const Plan& plan, const Fd& mapped) {
   } catch (const std::exception& error) {
     print_error(error);
     const auto* known = dynamic_cast<const Error*>(&error);
-    const bool bad_image = known != nullptr && (known->code() == code::invalid || known->code() == code::too_large);
-    return bad_image ? 1 : no_namespaces;
+    const bool bad_input = known != nullptr && (known->code() == code::invalid || known->code() == code::too_large);
+    return bad_input ? 1 : no_namespaces;
   }
   return supervise(plan, agent_filters, sidecar_filters, deadline);
 }
@@ -230,6 +231,8 @@ int launch(const Plan& plan) {
   ::umask(022);
   // The working folder follows the holder into its mount namespace.
   checked(::chdir(plan.helper_dir.c_str()), plan.helper_dir);
+  Folders folders;
+  if (::geteuid() == 0 && !plan.is_guard) copy_folders(plan, folders);
   auto [mapped, announce] = make_pipe();
   int pidfd = -1;
   clone_args options{};
@@ -257,7 +260,7 @@ int launch(const Plan& plan) {
   }
   announce.reset();
   cgroup.reset();
-  return plan.is_guard ? guard(plan, mapped) : hold(plan, mapped);
+  return plan.is_guard ? guard(plan, mapped) : hold(plan, mapped, std::move(folders));
 }
 
 }  // namespace

@@ -35,6 +35,20 @@ void attach(const Fd& mounts, const std::string& target) {
   checked(::move_mount(mounts.get(), "", AT_FDCWD, target.c_str(), MOVE_MOUNT_F_EMPTY_PATH), "cannot mount " + target);
 }
 
+Fd open_path(const std::string& path) { return Fd(checked(::open(path.c_str(), O_PATH | O_CLOEXEC), path)); }
+
+int mount_overlay(const std::string& target, const std::vector<int>& lower, const std::string& upper) {
+  // The lower layers are named by descriptor, because the options have no way to quote every character of a path.
+  std::string options = "userxattr,lowerdir=";
+  for (const int layer : lower) options += "/proc/self/fd/" + std::to_string(layer) + ":";
+  options.pop_back();
+  if (!upper.empty()) {
+    std::filesystem::create_directory(upper + ".work");
+    options += ",upperdir=" + upper + ",workdir=" + upper + ".work";
+  }
+  return ::mount("overlay", target.c_str(), "overlay", MS_NOSUID | MS_NODEV, options.c_str()) == 0 ? 0 : errno;
+}
+
 void restrict_mounts(const std::string& path) {
   // The mount is private. Otherwise what the machine later mounts beneath this folder would appear here, writable.
   mount_attr change{.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV, .propagation = MS_PRIVATE};

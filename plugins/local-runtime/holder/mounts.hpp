@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include <sandmoat/fd.hpp>
 
@@ -25,6 +26,14 @@ void bind_mount(const std::string& source, const std::string& target);
 /// A detached copy of the mounts at `path`. It can be attached later, when `path` is out of reach.
 Fd copy_mounts(const std::string& path);
 void attach(const Fd& mounts, const std::string& target);
+
+/// A descriptor that only names the folder, such as a layer of an overlay.
+Fd open_path(const std::string& path);
+/// Mounts an overlay of the `lower` folders, topmost first, which must be attached in this namespace. Changes go to the
+/// folder `upper`, beside which it makes `upper`.work. With no `upper` it is read-only, and needs two lower folders.
+/// The layers are always reached as the user who calls this. Returns 0 or an errno.
+[[nodiscard]] int mount_overlay(const std::string& target, const std::vector<int>& lower,
+                                const std::string& upper = "");
 
 /// Makes all mounts at and beneath `path` read-only, with no devices and no setuid.
 void restrict_mounts(const std::string& path);

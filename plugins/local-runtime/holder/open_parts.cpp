@@ -1,7 +1,5 @@
 #include "open_parts.hpp"
 
-#include <sys/mount.h>
-
 #include <filesystem>
 
 #include "../text.hpp"
@@ -36,17 +34,6 @@ bool copy_open_part(const std::string& path, const std::string& copy) {
   return true;
 }
 
-// Returns false if the volume's file system cannot be an overlay's upper layer.
-bool mount_overlay(const std::string& path, const std::string& upper) {
-  // The options have no way to quote every character of a path.
-  const Fd lower(checked(::open((image_root + path).c_str(), O_PATH | O_CLOEXEC), path));
-  const std::string work = upper + ".work";
-  fs::create_directory(work);
-  const std::string options =
-      "userxattr,lowerdir=/proc/self/fd/" + std::to_string(lower.get()) + ",upperdir=" + upper + ",workdir=" + work;
-  return ::mount("overlay", inside(path).c_str(), "overlay", MS_NOSUID | MS_NODEV, options.c_str()) == 0;
-}
-
 }  // namespace
 
 std::vector<std::string> add_open_parts(const std::string& list) {
@@ -66,8 +53,8 @@ std::vector<std::string> add_open_parts(const std::string& list) {
     }
     if (kind_of(records[first]) == OpenPart::whole_tree) {
       bind_mount(copy, inside(top));
-    } else if (!mount_overlay(top, copy)) {
-      continue;
+    } else if (mount_overlay(inside(top), {open_path(image_root + top).get()}, copy) != 0) {
+      continue;  // The volume's file system cannot be an overlay's upper layer.
     }
     mounts.push_back(inside(top));
   }

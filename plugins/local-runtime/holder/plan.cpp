@@ -40,6 +40,7 @@ void for_each_list(auto& plan, const auto& visit) {
 
 void for_each_map(auto& plan, const auto& visit) {
   visit("file", plan.files);
+  visit("folder", plan.folders);
   visit("shown_cgroup", plan.shown_cgroups);
   visit("covered_cgroup", plan.covered_cgroups);
 }

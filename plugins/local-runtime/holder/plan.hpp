@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <sandmoat/sandbox_tree.hpp>
 #include <sandmoat/types.hpp>
 
 /// What the plugin and sandmoat-holder agree on.
@@ -36,8 +37,6 @@ inline constexpr int no_namespaces = 3;
 
 /// The folders in which a sandbox has both files of its own and those of its image.
 inline constexpr std::array merged_folders{"/", "/etc/", "/etc/profile.d/", "/home/", "/var/"};
-/// These share one file system with /dev/shm, so `disk` bounds them together.
-inline constexpr std::array writable_folders{"/workspace", "/home/agent", "/tmp", "/var/tmp", "/run"};
 
 /// When the identity sidecar starts, relative to the agent's container.
 enum class SidecarStart : std::uint8_t {
@@ -63,6 +62,7 @@ struct Plan {
   std::string etc;                       ///< Without an image: the folder to show as /etc.
   std::vector<std::string> etc_folders;  ///< The machine's folders to mount in that.
   Files files;
+  Files folders;  ///< The machine's folders to show read-only, by their paths in the container.
   std::string bubblewrap;
   std::int64_t disk = 0;
   std::int64_t inodes = 0;

@@ -223,16 +223,21 @@ void build_stage(const Plan& plan, const Sources& sources) {
   add_files(sources.files);
   add_sys(plan, sources.sys);
   add_etc(plan, sources.etc);
+  std::vector<std::string> open_parts;
   if (sources.image) {
     add_image(sources.image);
-    for (std::string& mount : add_open_parts(sources.open_parts)) writable.push_back(std::move(mount));
+    open_parts = add_open_parts(sources.open_parts);
   } else {
     add_system_folders();
   }
   replace_system_bundle();
+  for (const std::string& mount : open_parts) writable.push_back(mount);
+  add_folders(sources.folders, open_parts);
   restrict_mounts(container_root);
 
-  for (const std::string& mount : writable) allow_writes(mount);
+  for (const std::string& mount : writable) {
+    if (!is_covered(mount, sources.folders)) allow_writes(mount);
+  }
   add_devices();
   add_shared_memory(plan);
   if (plan.volume == VolumeKind::memory) limit_volume(plan);

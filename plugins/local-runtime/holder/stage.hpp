@@ -5,6 +5,7 @@
 
 #include <sandmoat/descriptors.hpp>
 
+#include "folders.hpp"
 #include "plan.hpp"
 
 namespace sandmoat::local {
@@ -20,6 +21,7 @@ struct Sources {
   Fd etc;
   Fd volume;               ///< Empty for one in memory.
   std::string open_parts;  ///< The text of that list.
+  Folders folders;         ///< Overlays, which can be made only once the holder's ids are mapped.
 };
 
 /// The guest comes from the working folder.

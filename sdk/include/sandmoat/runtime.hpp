@@ -63,6 +63,13 @@ struct Allowance {
 inline constexpr const char* files_folder = "/.sandmoat";
 inline constexpr const char* ca_bundle = "support/ca-bundle.pem";
 
+/// A folder of the machine that a sandbox sees read-only. No socket, FIFO or device in it may lead to the machine.
+struct Mount {
+  std::string source;       ///< An absolute path. It had no link in it when the host checked it.
+  std::string destination;  ///< An absolute path in the sandbox, which lies within no other mount.
+  bool operator==(const Mount&) const = default;
+};
+
 struct SandboxSpec {
   std::string name;  ///< A DNS label that the core never uses twice.
   std::string project;
@@ -76,6 +83,7 @@ struct SandboxSpec {
   Allowance allowance;
   /// For "durable": when to stop it even if every host is down. Missing for a pooled sandbox, until `assign`.
   std::optional<Time> hard_deadline;
+  std::vector<Mount> mounts;  ///< Any needs the capability "mounts".
 };
 
 /// Whose a sandbox is, in the platform's terms.

@@ -6,6 +6,9 @@
 /// What the file tree of a sandbox has on every runtime.
 namespace sandmoat {
 
+/// The folders that `disk` bounds together.
+inline constexpr std::array writable_folders{"/workspace", "/home/agent", "/tmp", "/var/tmp", "/run"};
+
 /// A sandbox's /run starts with these folders. Debian's PostgreSQL expects its own to be there.
 inline constexpr std::array run_folders{"lock", "postgresql"};
 
