@@ -106,4 +106,9 @@ Json process_request(const ProcessOptions& options, const std::vector<std::strin
   return request;
 }
 
+std::optional<Duration> read_drain_timeout(const std::string& flag, const std::optional<std::string>& text) {
+  if (!text) return std::nullopt;
+  return host::Field({{flag, *text}}, {})[flag].duration(Duration(), core::longest_life);
+}
+
 }  // namespace sandmoat::cli

@@ -11,4 +11,7 @@ Json update_request(const ChangeableSettings& settings);
 Json process_request(const ProcessOptions& options, const std::vector<std::string>& argv,
                      const std::optional<std::string>& timeout = {});
 
+/// The value of `flag`, if it was given. Throws unless a drain can have that timeout.
+std::optional<Duration> read_drain_timeout(const std::string& flag, const std::optional<std::string>& text);
+
 }  // namespace sandmoat::cli

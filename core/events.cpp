@@ -113,6 +113,19 @@ struct document::Members<TokensSpent> {
   }
 };
 
+template <>
+struct document::Members<DrainStarted> {
+  static void of(const auto& event, const auto& member) {
+    member("server", event.server);
+    member("timeout", thousandths(event.timeout.count()));
+  }
+};
+
+template <>
+struct document::Members<DrainCancelled> {
+  static void of(const auto& event, const auto& member) { member("server", event.server); }
+};
+
 template <OneOf<RunTakenOver, ConfigReloaded> T>
 struct document::Members<T> {
   static void of(const auto& /*event*/, const auto& /*member*/) {}

@@ -99,9 +99,20 @@ struct ConfigReloaded {
   static constexpr std::string_view type = "config.reloaded";
 };
 
+struct DrainStarted {
+  static constexpr std::string_view type = "drain.started";
+  std::string server;
+  Duration timeout;
+};
+
+struct DrainCancelled {
+  static constexpr std::string_view type = "drain.cancelled";
+  std::string server;
+};
+
 using CoreEvent = std::variant<StateEntered, RunUpdated, RunTakenOver, ClaimRejected, PoolStateEntered, ProjectCreated,
                                ProjectUpdated, ProjectDeleted, KeyCreated, KeyRevoked, EgressAllowed, EgressDenied,
-                               EgressAsked, TokensSpent, ConfigReloaded>;
+                               EgressAsked, TokensSpent, DrainStarted, DrainCancelled, ConfigReloaded>;
 
 Note note_of(const CoreEvent& event, std::string actor = host_actor);
 

@@ -74,6 +74,19 @@ void Pool::shutdown() {
   restock();
 }
 
+void Pool::pause() {
+  const std::scoped_lock lock(mutex_);
+  paused_ = true;
+  groups_.clear();
+  restock();
+}
+
+void Pool::resume() {
+  const std::scoped_lock lock(mutex_);
+  paused_ = false;
+  plan_at_ = Time();
+}
+
 void Pool::plan() {
   const std::scoped_lock one_at_a_time(planning_);
   const auto policy = parts_.policy.get();
@@ -96,7 +109,7 @@ void Pool::plan() {
     }
   }
   const std::scoped_lock lock(mutex_);
-  if (stopping_) return;
+  if (stopping_ || paused_) return;
   for (auto& [key, group] : groups) {
     const Group& before = groups_[key];
     if (group.built_from.empty() && group.error != before.error) warn(key, group.error);

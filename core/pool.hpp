@@ -47,6 +47,9 @@ class Pool {
   void lost(const Loss& loss);
   /// Empties the pool for good.
   void shutdown();
+  /// Empties the pool until `resume`.
+  void pause();
+  void resume();
 
   /// Records that a pooled sandbox which a dead host left has been removed.
   void note_orphan(const Reservation& reservation);
@@ -108,6 +111,7 @@ class Pool {
   std::map<Key, Group> groups_;
   Members members_;
   bool stopping_ = false;
+  bool paused_ = false;
 };
 
 }  // namespace sandmoat::core

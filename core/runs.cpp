@@ -12,12 +12,14 @@ Runs::Runs(const Parts& parts)
                 parts.policy, parts.sandboxes, parts.projects, parts.broker, parts.pool, table_, writing_, stopper_}),
       takeover_({parts.host, parts.runtime, parts.workloads, table_, writing_, stopper_}),
       dispatcher_({parts.host, parts.executor, starter_, takeover_, stopper_}),
+      drainer_({parts.host_id, parts.host, parts.journal, parts.pool, table_, stopper_, dispatcher_}),
       recovery_({parts.host_id, parts.host, parts.runtime, parts.store, parts.workloads, parts.executor, parts.policy,
-                 parts.sandboxes, parts.pool, table_, stopper_, takeover_, dispatcher_}),
+                 parts.sandboxes, parts.pool, table_, stopper_, takeover_, dispatcher_, drainer_}),
       updater_({parts.host, parts.runtime, parts.policy, parts.sandboxes, parts.projects, parts.callers, writing_}),
       activity_({parts.host, parts.journal, table_, writing_, stopper_}) {}
 
 Run Runs::create(const RunRequest& request) {
+  const ScopeGuard admitted = drainer_.admit();
   Starter::Created created = starter_.create(request);
   LockedRun run(created.driven);
   dispatcher_.dispatch(run);
@@ -99,6 +101,7 @@ void Runs::tick() {
     LockedRun run(driven);
     dispatcher_.review(run);
   }
+  drainer_.tick();
   parts_.journal.tick();
   parts_.pool.tick();
 }

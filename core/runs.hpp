@@ -3,6 +3,7 @@
 #include <map>
 
 #include "core/runs/activity.hpp"
+#include "core/runs/drainer.hpp"
 #include "core/runs/recovery.hpp"
 #include "core/runs/updater.hpp"
 
@@ -34,7 +35,7 @@ class Runs {
   };
   explicit Runs(const Parts& parts);
 
-  /// Admits the run, stores it and returns. It starts in the background.
+  /// Admits the run, stores it and returns. It starts in the background. Throws `RefusedWhileDraining`.
   Run create(const RunRequest& request);
   /// Calls `notify` once, as soon as the run takes work, is ending, or is not driven by this host. That may be within
   /// this call. `notify` is called with a mutex held, so it may only wake a task.
@@ -79,6 +80,7 @@ class Runs {
   void reconcile() { recovery_.reconcile(); }
   /// The same, but only if a dead host has left runs. It is cheap otherwise.
   void adopt_orphans() { recovery_.adopt_orphans(); }
+  Drainer& drainer() { return drainer_; }
   /// Takes no more runs, and ends those that it has. With `leave_working`, those at work are left for another host.
   void shutdown(bool leave_working);
   /// How many runs and pooled sandboxes are in each state. It does not block.
@@ -92,6 +94,7 @@ class Runs {
   Starter starter_;
   Takeover takeover_;
   Dispatcher dispatcher_;
+  Drainer drainer_;
   Recovery recovery_;
   Updater updater_;
   Activity activity_;

@@ -13,6 +13,7 @@ namespace sandmoat::cli {
   EACH(agent_command) \
   EACH(mcp_command) \
   EACH(serve_command) \
+  EACH(drain_command) \
   EACH(create_command) \
   EACH(exec_command) \
   EACH(shell_command) \

@@ -3,6 +3,7 @@
 
 #include "cli/commands/list.hpp"
 #include "cli/options.hpp"
+#include "cli/requests.hpp"
 #include "cli/signals.hpp"
 #include "host/server/server.hpp"
 
@@ -11,21 +12,24 @@ namespace {
 
 struct ServeCommand : Command {
   host::Overrides overrides;
+  std::optional<std::string> drain;
 
   void declare(Flags& flags) override {
     flags.nonempty("--listen", overrides.listen, "HOST:PORT", "Default: 127.0.0.1:7800. Port 0 takes a free one");
+    flags.value("--drain", drain, "TIME", "When told to stop, first drain for up to this long");
     declare_config(flags, overrides);
     declare_host(flags, overrides);
   }
 
   [[nodiscard]] int execute() const override {
+    const std::optional<Duration> drain_timeout = read_drain_timeout("--drain", drain);
     std::counting_semaphore<> woken(0);
     std::atomic<bool> stopping = false;
     const Signals signals({SIGINT, SIGTERM, SIGHUP}, [&](int number) {
       if (number != SIGHUP && stopping.exchange(true)) ::_exit(128 + number);
       woken.release();
     });
-    host::run_server(overrides, [&] {
+    host::run_server(overrides, drain_timeout, [&] {
       woken.acquire();
       return stopping ? host::ServerCommand::stop : host::ServerCommand::reload;
     });

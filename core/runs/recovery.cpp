@@ -45,8 +45,13 @@ void Recovery::adopt_orphans() const {
 }
 
 // An embedded host leaves runs that can go on to a server, if there is one, since only a server takes calls for them.
+// So does a server that is draining, since it would end them.
 bool Recovery::may_adopt() const {
-  return !parts_.policy->durable || !parts_.policy->embedded || !parts_.store.runs().has_server();
+  if (!parts_.policy->durable) return true;
+  if (parts_.policy->embedded) return !parts_.store.runs().has_server();
+  if (!parts_.drainer.is_draining()) return true;
+  const auto is_another = [this](const std::string& host) { return host != parts_.host_id; };
+  return std::ranges::none_of(parts_.store.runs().servers(), is_another);
 }
 
 // Takes over a run that the store gives to this host, and gives up one that it gives to another.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/runs/dispatcher.hpp"
+#include "core/runs/drainer.hpp"
 
 namespace sandmoat::core {
 
@@ -22,6 +22,7 @@ class Recovery {
     const Stopper& stopper;
     const Takeover& takeover;
     const Dispatcher& dispatcher;
+    Drainer& drainer;
   };
   explicit Recovery(Parts parts) : parts_(std::move(parts)) {}
 

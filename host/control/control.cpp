@@ -88,6 +88,17 @@ Page<core::Pool::Status> Control::pools(const Caller& caller, const PageRequest&
   return page_of(all, page);
 }
 
+bool Control::is_draining() const { return parts_.runs.drainer().is_draining(); }
+
+std::vector<Driver> Control::peers() const {
+  std::vector<Driver> peers;
+  for (const std::string& host : parts_.store.runs().servers()) {
+    const std::string address = host == parts_.host_id ? "" : parts_.store.runs().address_of(host);
+    if (!address.empty()) peers.push_back({Driver::Place::peer, host, address, parts_.policy->trust});
+  }
+  return peers;
+}
+
 std::string Control::project_of_driven(const std::string& run) const {
   const auto driven = parts_.runs.find_driven(run);
   return driven ? driven->project : "";

@@ -31,6 +31,11 @@ class Control {
   [[nodiscard]] Page<core::Project> projects(const Caller& caller, const PageRequest& page) const;
   [[nodiscard]] Page<core::Pool::Status> pools(const Caller& caller, const PageRequest& page) const;
 
+  /// Whether this host refuses new runs. It does not block.
+  [[nodiscard]] bool is_draining() const;
+  /// The other replicas that calls can be passed to.
+  [[nodiscard]] std::vector<Driver> peers() const;
+
   /// Whose share of the host a call about this run takes. Empty unless this host drives it. It does not block.
   [[nodiscard]] std::string project_of_driven(const std::string& run) const;
 

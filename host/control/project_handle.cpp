@@ -115,6 +115,12 @@ void Administration::revoke_key(const std::string& project, const std::string& i
   parts_.projects.revocations().revoke(project, id, actor_);
 }
 
+void Administration::start_drain(Duration timeout) const { parts_.runs.drainer().start(timeout, actor_); }
+
+void Administration::cancel_drain() const { parts_.runs.drainer().cancel(actor_); }
+
+core::DrainStatus Administration::drain_status() const { return parts_.runs.drainer().status(); }
+
 std::map<core::State, std::int64_t> Administration::census() const { return parts_.runs.census(); }
 
 }  // namespace sandmoat::host

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "core/drain.hpp"
 #include "core/projects.hpp"
 #include "host/control/caller.hpp"
 #include "host/control/page.hpp"
@@ -52,6 +53,11 @@ class Administration {
                                                   std::optional<Time> expires_at) const;
   [[nodiscard]] Page<KeyRecord> keys(const std::string& project, const PageRequest& page) const;
   void revoke_key(const std::string& project, const std::string& id) const;
+
+  // These are about this host alone, and do not block.
+  void start_drain(Duration timeout) const;
+  void cancel_drain() const;
+  [[nodiscard]] core::DrainStatus drain_status() const;
 
   /// How many of this host's runs and pooled sandboxes are in each state. It does not block.
   [[nodiscard]] std::map<core::State, std::int64_t> census() const;

@@ -256,16 +256,24 @@ Task<Response> Api::perform(Exchange* exchange) {
   const bool takes_json = (route->method == "POST" || route->method == "PATCH") && !route->traits.streams_body;
   MemoryBudget::Claim memory(request_bodies_, call.share);
   if (only_once || takes_json) co_await read_whole_body(&call, &memory);
-  if (!only_once) co_return co_await invoke(route, &call);
+  try {
+    if (only_once) co_return co_await invoke_once(route, &call);
+    co_return co_await invoke(route, &call);
+  } catch (const core::RefusedWhileDraining&) {
+    if (!route->traits.creates_run) throw;
+  }
+  co_return co_await make_run_elsewhere(&call, has_peers_ && exchange->origin != Origin::peer);
+}
 
+Task<Response> Api::invoke_once(const Route* route, Call* call) {
   // The body has been read for its fingerprint, so a handler that streams it gets it from memory.
-  const auto buffered = body_of(std::make_shared<StringReader>(route->traits.streams_body ? call.body_text : ""));
-  call.request.body = buffered.get();
-  const Idempotency::Perform first_time = [route, &call](const std::string& new_run) {
-    call.new_run = new_run;
-    return invoke(route, &call);
+  const auto buffered = body_of(std::make_shared<StringReader>(route->traits.streams_body ? call->body_text : ""));
+  call->request.body = buffered.get();
+  const Idempotency::Perform first_time = [route, call](const std::string& new_run) {
+    call->new_run = new_run;
+    return invoke(route, call);
   };
-  co_return co_await idempotency_.once(route, &call, first_time);
+  co_return co_await idempotency_.once(route, call, first_time);
 }
 
 }  // namespace sandmoat::host

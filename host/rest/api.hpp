@@ -30,6 +30,7 @@ class Api {
   Task<Response> admit(Exchange* exchange);
   Task<Response> guard(Exchange* exchange);
   Task<Response> perform(Exchange* exchange);
+  Task<Response> invoke_once(const Route* route, Call* call);
 
   [[nodiscard]] std::string share_of(const Caller& caller, const RouteMatch& match) const;
   [[nodiscard]] Lane lane_for(const RouteMatch& match, const std::string& share) const;

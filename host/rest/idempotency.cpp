@@ -114,7 +114,7 @@ Task<Response> Idempotency::carry_out(const Attempt* attempt, Receipt pending, J
     response = co_await with_midway_failures(attempt->perform(new_run));
   } catch (const Error& error) {
     // A refusal did nothing, so the key may be used again. After a failure nobody knows, and the receipt stays open.
-    if (problem_response(error).status < 500) {
+    if (problem_response(error).status < 500 || dynamic_cast<const core::RefusedWhileDraining*>(&error) != nullptr) {
       static_cast<void>(parts_.receipts.swap({.id = pending.id}, pending.document));
     }
     throw;

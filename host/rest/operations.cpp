@@ -8,6 +8,7 @@ Response healthz(const Call& /*call*/) { return json_response({{"status", "ok"}}
 
 // Anyone may ask, so the cause goes to the log alone.
 Task<Response> readyz(const Call* call) {
+  if (!call->flag("ignore_drain", false) && call->control().is_draining()) throw core::RefusedWhileDraining();
   const bool ready = co_await call->parts.operations.is_ready();
   if (!ready) throw Error(code::unavailable, "the store cannot be used");
   co_return healthz(*call);
@@ -30,7 +31,7 @@ Response openapi(const Call& /*call*/) {
 std::vector<Route> operation_routes() {
   return {
       {"GET", "/healthz", healthz, {}, {.access = Access::anyone, .urgent = true}},
-      {"GET", "/readyz", readyz, {}, {.access = Access::anyone, .urgent = true}},
+      {"GET", "/readyz", readyz, {"ignore_drain"}, {.access = Access::anyone, .urgent = true}},
       {"GET", "/metrics", metrics, {}, {.access = Access::admin_key, .urgent = true}},
       {"GET", "/openapi.json", openapi, {}, {.access = Access::anyone, .urgent = true}},
   };

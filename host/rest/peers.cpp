@@ -1,5 +1,9 @@
 #include "host/rest/peers.hpp"
 
+#include <random>
+
+#include <sandmoat/streams.hpp>
+
 #include "host/install/install.hpp"
 #include "host/net/http.hpp"
 
@@ -38,6 +42,27 @@ Task<std::optional<Response>> ask_driver(const Call* call, bool wait, bool may_p
       throw Error(code::unavailable, "the host of the run " + call->run().id() + " is out of reach: " + trouble);
     }
   }
+}
+
+Task<Response> make_run_elsewhere(const Call* call, bool may_pass) {
+  std::vector<Driver> peers;
+  if (may_pass) peers = call->control().peers();
+  std::ranges::shuffle(peers, std::random_device());
+  for (const Driver& peer : peers) {
+    const auto body = body_of(std::make_shared<StringReader>(call->body_text));
+    Request request = call->request;
+    request.body = body.get();
+    try {
+      Response answer = co_await pass_to(peer, request);
+      // Of the answers with status 503, only the refusal below has this header. After any other the run may exist.
+      if (answer.status != 503 || !answer.headers.contains("retry-after")) co_return answer;
+    } catch (const Unsent& error) {
+      call->parts.operations.log(LogLevel::debug, error.what());
+    }
+  }
+  Response refusal = problem_response(core::RefusedWhileDraining());
+  refusal.headers["retry-after"] = "1";
+  co_return refusal;
 }
 
 }  // namespace sandmoat::host

@@ -11,4 +11,8 @@ std::string peer_name(const std::string& host);
 /// takeover finish. `may_pass` is false for a call that has been passed on already.
 Task<std::optional<Response>> ask_driver(const Call* call, bool wait, bool may_pass);
 
+/// Passes the making of a run, which this replica has refused because it is draining, to one that takes it. If none
+/// does, or without `may_pass`, the answer is the refusal. The call's body must have been read.
+Task<Response> make_run_elsewhere(const Call* call, bool may_pass);
+
 }  // namespace sandmoat::host

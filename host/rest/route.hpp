@@ -57,6 +57,7 @@ std::vector<Route> turn_routes();
 std::vector<Route> event_routes();
 std::vector<Route> project_routes();
 std::vector<Route> drive_routes();
+std::vector<Route> drain_routes();
 std::vector<Route> operation_routes();
 std::vector<Route> console_routes();
 

@@ -74,6 +74,18 @@ std::jthread retry_revocations(Engine& engine) {
   });
 }
 
+// The API still answers meanwhile, so an administrator can change the timeout. Cancelling the drain ends the wait.
+void drain(Engine& engine, Duration timeout) {
+  core::Drainer& drainer = engine.runs().drainer();
+  drainer.start(timeout, core::host_actor);
+  core::DrainStatus status = drainer.status();
+  engine.telemetry().log(LogLevel::info, "draining, with runs left: " + std::to_string(status.runs_left));
+  while (status.ends_at && status.runs_left > 0) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    status = drainer.status();
+  }
+}
+
 void reload(const Overrides& overrides, const Config& running, Engine& engine, Front& front,
             ApiCertificate& certificate) {
   try {
@@ -101,7 +113,8 @@ void reload(const Overrides& overrides, const Config& running, Engine& engine, F
 
 }  // namespace
 
-void run_server(const Overrides& overrides, const std::function<ServerCommand()>& next_command) {
+void run_server(const Overrides& overrides, std::optional<Duration> drain_timeout,
+                const std::function<ServerCommand()>& next_command) {
   const Config config = load_config(overrides, Role::server);
   const HttpModule& http = load_module<HttpModule>();
   // The peers' port is bound first, since the engine may take runs over at once.
@@ -145,6 +158,7 @@ void run_server(const Overrides& overrides, const std::function<ServerCommand()>
     if (next_command() == ServerCommand::stop) break;
     reload(overrides, config, engine, front, certificate);
   }
+  if (drain_timeout) drain(engine, *drain_timeout);
   engine.telemetry().log(LogLevel::info, "stopping");
   announcement.reset();
   if (peers) {

@@ -10,6 +10,8 @@ namespace sandmoat::host {
 enum class ServerCommand : std::uint8_t { reload, stop };
 
 /// Runs a server until it is told to stop. `next_command` blocks until there is one.
-void run_server(const Overrides& overrides, const std::function<ServerCommand()>& next_command);
+/// With `drain_timeout`, it drains before it stops.
+void run_server(const Overrides& overrides, std::optional<Duration> drain_timeout,
+                const std::function<ServerCommand()>& next_command);
 
 }  // namespace sandmoat::host

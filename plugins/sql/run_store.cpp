@@ -58,9 +58,12 @@ class SqlRunStore : public RunStore {
         .value_or("");
   }
 
-  bool has_server() override {
-    const auto servers = database_.select(Query("SELECT host FROM host_addresses"), first_text);
-    return std::ranges::any_of(servers, [&](const std::string& host) { return is_alive(host); });
+  bool has_server() override { return !servers().empty(); }
+
+  std::vector<std::string> servers() override {
+    std::vector<std::string> hosts = database_.select(Query("SELECT host FROM host_addresses"), first_text);
+    std::erase_if(hosts, [&](const std::string& host) { return !is_alive(host); });
+    return hosts;
   }
 
   void insert(const RunRecord& run, std::span<Event> events, const Admission& admission) override {

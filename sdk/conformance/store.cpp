@@ -365,6 +365,8 @@ void examine_hosts(Examiner& examiner, Store& store) {
     first.adopt_orphans(hosts[0]);
     require(first.is_alive(hosts[2]) && owner() == hosts[2], "a living host was taken for dead");
     require(first.has_server() && first.address_of(hosts[2]) == "127.0.0.1:1", "what it published is not seen");
+    const std::vector<std::string> servers = first.servers();
+    require(servers.empty() || servers == std::vector{hosts[2]}, "the servers are not the hosts that have published");
     stores[2].reset();
     require(eventually([&] { return !first.is_alive(hosts[2]); }, 90s), "a dead host is taken for alive");
     const int heirs =

@@ -34,6 +34,8 @@ TEST(Events, AreStoredAsTheFirstReleaseStoredThem) {
             "egress.denied {\"reason\":\"r\",\"detail\":\"\uFFFD\",\"count\":2}");
   EXPECT_EQ(stored_form(TokensSpent{{"m", {1, 2}, true}}),
             R"(usage {"model":"m","input_tokens":1,"output_tokens":2,"estimated":true})");
+  EXPECT_EQ(stored_form(DrainStarted{"h", Duration(1500)}), R"(drain.started {"server":"h","timeout":1.5})");
+  EXPECT_EQ(stored_form(DrainCancelled{"h"}), R"(drain.cancelled {"server":"h"})");
   EXPECT_EQ(stored_form(ConfigReloaded{}), "config.reloaded {}");
 }
 

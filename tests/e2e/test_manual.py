@@ -360,6 +360,7 @@ def test_backing_up_and_restoring_postgresql(reader, sandmoat, postgres):
 
 @follows("docs/guides/upgrade.md")
 def test_upgrading(reader, run):
+    reader.replacements["30m"] = "0s"
     assert run.id in reader.follow()
 
 

@@ -49,6 +49,8 @@ def test_a_key_can_neither_see_nor_touch_another_project_on_any_route(sandmoat):
                     method, path.format(**names | {"run": "run-none", "project": "none"}), key=blue, status=status
                 ).body
                 assert theirs.replace(run.id.encode(), b"run-none").replace(b"'red'", b"'none'") == nobodys
+            elif path == "/v1/drain":
+                server.request(method, path, key=red, status=403)
             elif path.startswith("/v1") and method == "GET":
                 assert not re.search(rb'"red"|' + run.id.encode(), server.request(method, path, key=blue).body)
                 assert b'"red"' in server.request(method, path, key=red).body

@@ -159,6 +159,7 @@ class TestTheDebianPackage:
         def show(run):
             return json.loads(call(f"show {run} --json"))
 
+        machine.sh("mkdir -p /etc/sandmoat; echo DRAIN_TIMEOUT=2s >/etc/sandmoat/environment")
         follow(machine, INSTALL, "Run it as a service", "person")
         each_limit_bites(machine, "person", before=AT_THE_SERVICE)
         run = call("create")
@@ -172,7 +173,7 @@ class TestTheDebianPackage:
         newer = "rm -f sandmoat_*.deb; cp /srv/next.deb sandmoat_2.deb\n"
         assert run in follow(machine, INSTALL, "Upgrade the service", "person", AT_THE_SERVICE + newer)
         assert "+next\n" in machine.sh("dpkg --status sandmoat").out
-        assert show(run)["end_reason"] == "host_stopped"
+        assert show(run)["end_reason"] == "drained"
         assert call("run -n -- echo upgraded") == "upgraded"
         backup = "sqlite3 /var/lib/sandmoat/before-upgrade.db 'SELECT id FROM runs'"
         assert run in machine.sh(backup).out

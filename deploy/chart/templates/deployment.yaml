@@ -68,7 +68,8 @@ spec:
             periodSeconds: 1
             failureThreshold: 3600  # The first server of a release migrates the store before it listens.
           readinessProbe:
-            httpGet: {path: /readyz, port: api, scheme: HTTPS}
+            # A draining replica must stay in the Services, since its sandboxes reach the gateway through one.
+            httpGet: {path: "/readyz?ignore_drain=true", port: api, scheme: HTTPS}
             periodSeconds: 2
             timeoutSeconds: 5
           livenessProbe:

@@ -143,6 +143,8 @@ class RunStore : public Interface {
   virtual std::string address_of(const std::string& host) = 0;
   /// Whether any other host that has published is alive.
   virtual bool has_server() = 0;
+  /// The living hosts that have published. Without this, a draining server cannot pass new runs to another.
+  virtual std::vector<std::string> servers() { return {}; }
 
   /// Throws if the id is taken. Wherever events are written, each gets its `seq`.
   virtual void insert(const RunRecord& run, std::span<Event> events, const Admission& admission) = 0;

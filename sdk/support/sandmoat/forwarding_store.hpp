@@ -31,6 +31,7 @@ class ForwardingRunStore : public RunStore {
   void publish(const std::string& host, const std::string& address) override { inner_.publish(host, address); }
   std::string address_of(const std::string& host) override { return inner_.address_of(host); }
   bool has_server() override { return inner_.has_server(); }
+  std::vector<std::string> servers() override { return inner_.servers(); }
   void insert(const RunRecord& run, std::span<Event> events, const Admission& admission) override {
     inner_.insert(run, events, admission);
   }

@@ -31,12 +31,12 @@ def test_schemathesis_finds_no_failure_and_no_mismatch(sandmoat):
     server.post("/v1/projects", {"id": "red"})
     living = {"path.run": run.id, "path.process": process, "path.turn": turn, "path.project": "red"}
     stateless = ["--phases", "examples,coverage,fuzzing"]
-    schemathesis(
-        sandmoat, server, QUIET | living, *stateless, "--exclude-method", "DELETE", "--exclude-method", "PATCH"
-    )
+    harmless = ["--exclude-method", "DELETE", "--exclude-method", "PATCH", "--exclude-operation-id", "startDrain"]
+    schemathesis(sandmoat, server, QUIET | living, *stateless, *harmless)
     assert run.get()["end_reason"] is None and run.events("files.written"), "the calls reached a living run"
     schemathesis(sandmoat, server, QUIET | living, *stateless, "--include-method", "PATCH")
     schemathesis(sandmoat, server, QUIET, *stateless, "--include-method", "DELETE", "--include-method", "GET")
+    schemathesis(sandmoat, server, {}, *stateless, "--include-operation-id", "startDrain")
     server.stop()
 
 
