@@ -27,6 +27,13 @@ def test_a_login_shell_keeps_the_path(sandmoat):
     assert found == "/.sandmoat/bin/sandmoat-cli" and "/home/agent/.local/bin" in path.split(":")
 
 
+def test_a_template_adds_to_the_path_of_a_login_shell_too(sandmoat):
+    run = sandmoat.serve('templates.default.path = ["/workspace/tools"]').create()
+    run.sh("mkdir tools; ln -s /bin/true tools/mine")
+    found = run.sh("command -v mine; bash -lc 'command -v mine; command -v sandmoat-cli; command -v id'").split()
+    assert found == ["/workspace/tools/mine", "/workspace/tools/mine", "/.sandmoat/bin/sandmoat-cli", "/usr/bin/id"]
+
+
 def test_hard_links_cross_the_writable_folders(sandmoat):
     script = "touch ~/a; for f in /workspace /tmp /var/tmp /run; do ln ~/a $f/a; done; stat -c %h ~/a"
     assert sandmoat.sh(script).out == "5\n"
