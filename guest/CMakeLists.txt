@@ -12,7 +12,7 @@ sandmoat_add_static_helper(sandmoat-guest cgroup.cpp connection.cpp direct.cpp h
                            spawn.cpp stragglers.cpp
                            commands/commands.cpp commands/connectors.cpp commands/gateway.cpp commands/keeper.cpp
                            commands/screen.cpp commands/services.cpp commands/terminal.cpp commands/wrappers.cpp
-                           files.cpp)
+                           files.cpp snapshot/freezer.cpp snapshot/owned.cpp snapshot/restorer.cpp snapshot/saver.cpp)
 target_link_libraries(sandmoat-guest PRIVATE guest_output sandmoat_tunnels Boost::headers nlohmann_json::nlohmann_json
                                              ${SSL_STATIC_LDFLAGS} ${STATIC_VTERM})
 # OpenSSL refers to name lookups and dlopen, about which glibc warns in a static program. The guest calls neither.

@@ -9,6 +9,8 @@
 #include "guest/cgroup.hpp"
 #include "guest/files.hpp"
 #include "guest/probe.hpp"
+#include "guest/snapshot/restorer.hpp"
+#include "guest/snapshot/saver.hpp"
 #include "protocol/wire/protocol.hpp"
 
 namespace sandmoat::guest {
@@ -94,6 +96,10 @@ class Connection {
         return get(wire::decode<wire::Get>(request));
       case Type::put:
         return put(wire::decode<wire::Put>(request));
+      case Type::save:
+        return save();
+      case Type::restore:
+        return restore();
       case Type::dial:
         return dial(wire::decode<wire::Dial>(request));
       default:
@@ -266,6 +272,49 @@ class Connection {
       if (frame->type == Type::done) break;
       writer->begin(wire::decode<wire::Entry>(*frame).entry);
     }
+  }
+
+  Task<> save() {
+    ScopeGuard frozen;
+    if (!processes_.is_halted()) frozen = co_await processes_.freezer().freeze();
+    SnapshotSaver saver;
+    std::string buffer(wire::chunk_size, '\0');
+    std::string batch;  // Most files are small, so their frames are sent together.
+    while (true) {
+      if (const std::size_t size = saver.read(buffer); size > 0) {
+        wire::append_frame(batch, Type::data, {buffer.data(), size});
+      } else if (auto item = saver.next()) {
+        batch += wire::frame(wire::Item{std::move(*item)});
+      } else {
+        break;
+      }
+      if (batch.size() < wire::chunk_size) continue;
+      co_await asio::async_write(socket_, asio::buffer(batch), asio::use_awaitable);
+      batch.clear();
+    }
+    frozen.reset();
+    wire::append_frame(batch, Type::done, "");
+    co_await send_bytes(std::move(batch));
+  }
+
+  Task<> restore() {
+    SnapshotRestorer restorer;
+    try {
+      while (true) {
+        const auto frame = co_await receive();
+        if (!frame) throw Error(code::invalid, "the snapshot was cut short");
+        if (frame->type == Type::done) break;
+        if (frame->type == Type::data) {
+          restorer.write(frame->payload);
+        } else {
+          restorer.begin(wire::decode<wire::Item>(*frame).item);
+        }
+      }
+      restorer.finish();
+    } catch (const Error& error) {
+      throw with_limit_on_files(workspace_, error);
+    }
+    co_await done();
   }
 
   Task<> dial(wire::Dial request) {

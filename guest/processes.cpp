@@ -19,6 +19,7 @@ std::shared_ptr<Process> Processes::start(ProcessId id, const Command& command) 
   limits_.command_started();
   auto process = std::make_shared<Process>(loop_, id, command, spawner_.spawn(id, command, env_), limits_);
   known_.emplace(id, process);
+  freezer_.started(process->pid());
   running_.emplace(process->pid(), process);
   process->start_reading();
   return process;

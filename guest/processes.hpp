@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "guest/process.hpp"
+#include "guest/snapshot/freezer.hpp"
 
 namespace sandmoat::guest {
 
@@ -19,6 +20,8 @@ class Processes {
   [[nodiscard]] std::vector<wire::Process> list() const;
   void forget(ProcessId id);
   void refuse_more() { halted_ = true; }
+  [[nodiscard]] bool is_halted() const { return halted_; }
+  Freezer& freezer() { return freezer_; }
   void reap();
   LimitWatch& limits() { return limits_; }
 
@@ -31,6 +34,7 @@ class Processes {
   LimitWatch& limits_;
   Environment env_;
   bool halted_ = false;
+  Freezer freezer_;
   std::map<ProcessId, std::shared_ptr<Process>> known_;
   std::map<ProcessId, wire::Process> retired_;  // The statuses of those that gave their place to a newer one.
   std::map<pid_t, std::shared_ptr<Process>> running_;

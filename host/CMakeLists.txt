@@ -32,8 +32,9 @@ add_library(http MODULE net/http_async_call.cpp net/http_body.cpp net/http_call.
                         net/http_connections.cpp net/http_exchange.cpp net/http_module.cpp net/http_outbound.cpp
                         net/http_server.cpp net/http_tls.cpp net/socket.cpp net/websocket.cpp)
 target_link_libraries(http PRIVATE sandmoat_rules http_framing sandmoat_async Poco::NetSSL OpenSSL::SSL)
-add_library(tar MODULE archive/tar.cpp)
-target_link_libraries(tar PRIVATE sandmoat_wire LibArchive::LibArchive)
+find_library(ZSTD_LIBRARY zstd REQUIRED)
+add_library(tar MODULE archive/libarchive.cpp archive/snapshot_tar.cpp archive/tar.cpp archive/zstd.cpp)
+target_link_libraries(tar PRIVATE sandmoat_wire LibArchive::LibArchive ${ZSTD_LIBRARY})
 add_library(storage MODULE kept/storage_module.cpp)
 target_include_directories(storage PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(storage PRIVATE sandmoat_storage)

@@ -1,5 +1,6 @@
 # What the host shares with the guest: the frames, and reading and writing trees of files.
-add_library(sandmoat_wire STATIC tree/beneath.cpp tree/entry.cpp tree/overwriter.cpp tree/resolve.cpp
+add_library(sandmoat_wire STATIC snapshot/checker.cpp snapshot/item.cpp
+            tree/beneath.cpp tree/entry.cpp tree/overwriter.cpp tree/resolve.cpp
             tree/walker.cpp tree/writer.cpp wire/mask.cpp wire/printable.cpp)
 target_include_directories(sandmoat_wire PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(sandmoat_wire PUBLIC Sandmoat::sdk)

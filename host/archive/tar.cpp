@@ -1,25 +1,17 @@
 #include "host/archive/tar.hpp"
 
 #include <ctime>
-#include <exception>
 
-#include <archive.h>
-#include <archive_entry.h>
-
-#include <sandmoat/error.hpp>
 #include <sandmoat/streams.hpp>
 
-// The program never sets a locale, so libarchive passes names through as bytes.
+#include "host/archive/libarchive.hpp"
+
 namespace sandmoat::host {
 namespace {
-
-using Archive = std::unique_ptr<archive, int (*)(archive*)>;
 
 constexpr const char* skipped_attribute = "user.sandmoat.skipped";
 
 enum class Format : std::uint8_t { gnu, pax };
-
-std::string text_or_empty(const char* text) { return text != nullptr ? text : ""; }
 
 std::string reason_for_skipping(archive_entry* header) {
   const char* name = nullptr;
@@ -72,7 +64,7 @@ class Packer : public PieceReader {
   }
 
   void write_header(const tree::Entry& entry) {
-    const std::unique_ptr<archive_entry, void (*)(archive_entry*)> header(::archive_entry_new(), ::archive_entry_free);
+    const TarHeader header(::archive_entry_new(), ::archive_entry_free);
     in_file_ = entry.kind == tree::Kind::file;
     ::archive_entry_copy_pathname(header.get(), entry.path.empty() ? "." : entry.path.c_str());
     ::archive_entry_set_filetype(header.get(), in_file_ ? AE_IFREG : AE_IFDIR);
@@ -89,11 +81,7 @@ class Packer : public PieceReader {
     require(::archive_write_header(archive_.get(), header.get()));
   }
 
-  void require(la_ssize_t result) const {
-    if (result < ARCHIVE_WARN) {
-      throw Error(code::internal, "cannot write a tar file: " + text_or_empty(::archive_error_string(archive_.get())));
-    }
-  }
+  void require(la_ssize_t result) const { require_written(archive_.get(), result); }
 
   std::unique_ptr<tree::Source> entries_;
   std::string buffer_ = std::string(64 * KiB, '\0');
@@ -105,21 +93,11 @@ class Packer : public PieceReader {
 
 class Unpacker : public tree::Source {
  public:
-  Unpacker(Reader& input, std::uint64_t max_bytes) : input_(input), max_bytes_(max_bytes) {
-    require(::archive_read_support_format_tar(archive_.get()));
-    require(::archive_read_support_filter_gzip(archive_.get()));
-    require(::archive_read_open(archive_.get(), this, nullptr, supply, nullptr));
-  }
+  Unpacker(Reader& input, std::uint64_t max_bytes) : input_(input, TarInput::Compression::may_be_gzip), max_bytes_(max_bytes) {}
 
   std::optional<tree::Entry> next() override {
-    archive_entry* header = nullptr;
-    if (require(::archive_read_next_header(archive_.get(), &header)) == ARCHIVE_EOF) {
-      // Only the transport can tell an archive that is whole from one that was cut between two entries.
-      for (std::size_t padding = 0, size = 1; size > 0 && padding < 16 * MiB; padding += size) {
-        size = input_.read(buffer_);
-      }
-      return std::nullopt;
-    }
+    archive_entry* header = input_.next_header();
+    if (header == nullptr) return std::nullopt;
     tree::Entry entry{.path = tree::normalize(text_or_empty(::archive_entry_pathname(header))),
                       .mode = static_cast<std::uint16_t>(::archive_entry_perm(header) & 0777U),
                       .modified = static_cast<std::uint64_t>(std::max<time_t>(::archive_entry_mtime(header), 1))};
@@ -147,37 +125,13 @@ class Unpacker : public tree::Source {
   }
 
   std::size_t read(std::span<char> buffer) override {
-    return static_cast<std::size_t>(require(::archive_read_data(archive_.get(), buffer.data(), buffer.size())));
+    return static_cast<std::size_t>(input_.require(::archive_read_data(input_.get(), buffer.data(), buffer.size())));
   }
 
  private:
-  // An exception must not pass through libarchive's C frames.
-  static la_ssize_t supply(archive* /*archive*/, void* context, const void** bytes) {
-    auto& self = *static_cast<Unpacker*>(context);
-    try {
-      *bytes = self.buffer_.data();
-      return static_cast<la_ssize_t>(self.input_.read(self.buffer_));
-    } catch (...) {
-      self.failure_ = std::current_exception();
-      return -1;
-    }
-  }
-
-  // A header may warn that its name is not ASCII, which does no harm here.
-  la_ssize_t require(la_ssize_t result) {
-    if (failure_) std::rethrow_exception(failure_);
-    if (result >= 0) return result;
-    const std::string cause = text_or_empty(::archive_error_string(archive_.get()));
-    if (result == ARCHIVE_WARN && cause.find("convert") != std::string::npos) return 0;
-    throw Error(code::invalid, "not a whole tar file: " + cause);
-  }
-
-  Reader& input_;
+  TarInput input_;
   std::uint64_t max_bytes_;
   std::uint64_t count_ = 0;
-  std::string buffer_ = std::string(64 * KiB, '\0');
-  std::exception_ptr failure_;
-  Archive archive_{::archive_read_new(), ::archive_read_free};
 };
 
 }  // namespace

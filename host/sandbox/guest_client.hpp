@@ -91,6 +91,11 @@ class GuestClient : public Guest {
   /// Writes as `cat >PATH` does. `contents` may be null.
   Task<> put_one(tree::Entry entry, Body* contents);
   void remove(const std::string& path) { call(wire::Remove{path}); }
+  /// The workspace and the home folder, exactly. The processes are paused until the result is read or destroyed.
+  /// The items are as the guest sends them, so put them through a `snapshot::Checker`.
+  std::unique_ptr<snapshot::Source> save(const std::stop_token& stop);
+  /// Makes those two folders equal to `items`.
+  void restore(snapshot::Source& items, const std::stop_token& stop);
   OpenListings& listings() { return listings_; }
 
  private:

@@ -72,7 +72,7 @@ std::optional<wire::Frame> Link::try_receive() {
     if (*size == 0) throw broken();
     filled_ += *size;
     if (!frame_ && filled_ == header_.size()) {
-      frame_ = wire::open_frame(header_, wire::max_reply);
+      frame_ = wire::open_frame(header_, largest_reply_);
       filled_ = 0;
     }
   }

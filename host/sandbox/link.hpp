@@ -19,11 +19,14 @@ class Link {
   Link(Fd socket, Duration timeout, const std::stop_token& released, const std::stop_token& cancelled);
 
   void set_timeout(Duration timeout) { timeout_ = timeout; }
+  void set_largest_reply(std::size_t size) { largest_reply_ = size; }
 
   template <class Message>
   void send(const Message& message) {
     send_frame(wire::frame(message));
   }
+  /// It takes one frame, or several in a row.
+  void send_frame(std::string_view frame);
   /// Throws the guest's `Failure` as an `Error`.
   wire::Frame receive();
   template <class Message>
@@ -47,7 +50,6 @@ class Link {
     int socket;
     void operator()() const { ::shutdown(socket, SHUT_RDWR); }
   };
-  void send_frame(std::string_view frame);
   // These never wait. They give nothing if they would have had to.
   std::optional<std::size_t> try_read(std::span<char> buffer);
   std::optional<std::string> try_read_piece();
@@ -61,6 +63,7 @@ class Link {
 
   Fd socket_;
   Duration timeout_;
+  std::size_t largest_reply_ = wire::max_reply;
   std::stop_token released_;
   std::stop_token cancelled_;
   std::stop_callback<HangUp> on_release_;

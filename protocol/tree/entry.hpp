@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <climits>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -48,6 +49,12 @@ std::string normalize(std::string_view path);
 /// The one spelling of a path in a sandbox: from /workspace if it lies there, and otherwise absolute. So the workspace
 /// itself has the empty path. Throws as `split` does, except for a leading slash.
 std::string sandbox_path(std::string_view path);
+
+/// Whether every name in this folder would have a path within the limits.
+inline bool may_descend(const std::string& path) {
+  return path.size() + 1 + NAME_MAX <= max_path &&
+         static_cast<std::size_t>(std::ranges::count(path, '/')) + 2 <= max_depth;
+}
 
 inline std::string join(const std::string& folder, const std::string& name) {
   return folder.empty() || folder == "/" || name.empty() ? folder + name : folder + "/" + name;

@@ -15,12 +15,6 @@ namespace {
 
 constexpr std::size_t max_generated_mebibytes = 1;
 
-// With room for one more name, so that what lies too deep can still be reported by a valid path.
-bool may_descend(const std::string& path) {
-  return path.size() + 1 + NAME_MAX <= max_path &&
-         static_cast<std::size_t>(std::ranges::count(path, '/')) + 2 <= max_depth;
-}
-
 Entry unusable(const std::string& path, std::string why) {
   return {.path = path, .kind = Kind::other, .target = std::move(why)};
 }

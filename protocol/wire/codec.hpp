@@ -36,7 +36,8 @@ class Encoder {
     put(text.size());
     out_ += text;
   }
-  void put(const std::vector<std::string>& items) {
+  template <class T>
+  void put(const std::vector<T>& items) {
     put(items.size());
     for (const auto& item : items) put(item);
   }
@@ -79,7 +80,8 @@ class Decoder {
     value = static_cast<T>(wide);
   }
   void get(std::string& text) { text = take(number()); }
-  void get(std::vector<std::string>& items) {
+  template <class T>
+  void get(std::vector<T>& items) {
     for (std::uint64_t left = number(); left > 0; --left) get(items.emplace_back());
   }
   void get(std::map<std::string, std::string>& items) {

@@ -7,6 +7,7 @@
 
 #include <sandmoat/guest.hpp>
 
+#include "protocol/snapshot/item.hpp"
 #include "protocol/tree/entry.hpp"
 #include "protocol/wire/codec.hpp"
 #include "protocol/wire/mask.hpp"
@@ -51,6 +52,9 @@ enum class Type : std::uint8_t {
   dial,
   probe,
   reach,
+  save,
+  restore,
+  item,
 };
 
 struct Frame {
@@ -206,6 +210,15 @@ struct Remove {
   static constexpr Type type = Type::remove;
   std::string path;
 };
+/// Answered by each `Item` of the workspace and the home folder, a file's followed by its data, then `Done`. The
+/// sandbox's processes are paused meanwhile. These answers may be as large as `max_request`.
+using Save = Message<Type::save>;
+/// Followed by the same from the host, and answered by `Done`. Whatever else those folders held is deleted.
+using Restore = Message<Type::restore>;
+struct Item {
+  static constexpr Type type = Type::item;
+  snapshot::Item item;
+};
 /// After `Done`, the connection carries the port's own bytes.
 struct Dial {
   static constexpr Type type = Type::dial;
@@ -248,6 +261,11 @@ template <> struct Members<ProcessStatus> {
 template <> struct Members<tree::Entry> {
   static auto of(auto& m) { return std::tie(m.path, m.kind, m.mode, m.size, m.modified, m.target); }
 };
+template <> struct Members<Item> { static auto of(auto& m) { return std::tie(m.item); } };
+template <> struct Members<snapshot::Kind> { static constexpr auto last = snapshot::Kind::skipped; };
+template <> struct Members<snapshot::Item> {
+  static auto of(auto& m) { return std::tie(m.path, m.kind, m.mode, m.modified, m.nanoseconds, m.size, m.extents, m.target); }
+};
 // clang-format on
 
 /// What is kept of a command: its first 4 KiB, with its secrets masked.
@@ -262,12 +280,16 @@ inline std::vector<std::string> abridged(const std::vector<std::string>& argv) {
   return kept;
 }
 
-inline std::string frame(Type type, std::string_view payload) {
-  std::string bytes;
-  bytes.reserve(header_size + payload.size());
+inline void append_frame(std::string& bytes, Type type, std::string_view payload) {
   for (int shift = 0; shift < 32; shift += 8) bytes += static_cast<char>(payload.size() >> shift);
   bytes += static_cast<char>(type);
   bytes += payload;
+}
+
+inline std::string frame(Type type, std::string_view payload) {
+  std::string bytes;
+  bytes.reserve(header_size + payload.size());
+  append_frame(bytes, type, payload);
   return bytes;
 }
 
@@ -283,7 +305,7 @@ inline Frame open_frame(const std::array<char, header_size>& header, std::size_t
   std::size_t size = 0;
   for (std::size_t i = 0; i < 4; ++i) size |= std::size_t{static_cast<unsigned char>(header.at(i))} << (8 * i);
   const auto type = static_cast<unsigned char>(header[4]);
-  if (size > limit || type > static_cast<unsigned char>(Type::reach)) throw malformed();
+  if (size > limit || type > static_cast<unsigned char>(Type::item)) throw malformed();
   return {.type = static_cast<Type>(type), .payload = std::string(size, '\0')};
 }
 
