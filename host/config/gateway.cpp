@@ -4,9 +4,9 @@
 
 #include "core/rules.hpp"
 #include "host/input/grants.hpp"
+#include "host/input/pem.hpp"
 #include "host/input/rules.hpp"
 #include "host/input/text.hpp"
-#include "host/sandbox/support.hpp"
 
 namespace sandmoat::host {
 namespace {

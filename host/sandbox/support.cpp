@@ -10,6 +10,7 @@
 
 #include "core/services.hpp"
 #include "host/input/environment.hpp"
+#include "host/input/pem.hpp"
 #include "host/input/text.hpp"
 #include "host/install/install.hpp"
 #include "host/install/private_file.hpp"
@@ -21,8 +22,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view pem_start = "-----BEGIN CERTIFICATE-----";
-constexpr std::string_view pem_end = "-----END CERTIFICATE-----";
 constexpr const char* all_authorities = "ca-bundle.pem";
 static_assert(std::string_view(ca_bundle).ends_with(all_authorities));
 constexpr const char* added_authorities = "ca.pem";
@@ -37,18 +36,6 @@ constexpr const char* git_settings_text = R"([user]
 	path = /etc/gitconfig
 )";
 
-std::vector<std::string_view> base64_blocks(std::string_view pem) {
-  std::vector<std::string_view> blocks;
-  for (std::size_t start = 0; (start = pem.find(pem_start, start)) != std::string_view::npos;) {
-    start += pem_start.size();
-    const std::size_t end = pem.find('-', start);
-    if (end != std::string_view::npos && pem.substr(end).starts_with(pem_end)) {
-      blocks.push_back(trim(pem.substr(start, end - start)));
-    }
-  }
-  return blocks;
-}
-
 // Empty where the system has none.
 std::string system_bundle() {
   for (const std::string& path : {variable("SSL_CERT_FILE"), std::string("/etc/ssl/certs/ca-certificates.crt"),
@@ -61,15 +48,6 @@ std::string system_bundle() {
 std::string inside(const char* name) { return std::string(files_folder) + "/" + support_name + "/" + name; }
 
 }  // namespace
-
-std::string certificates_in(std::string_view pem) {
-  std::string certificates;
-  for (const std::string_view block : base64_blocks(pem)) {
-    certificates.append(pem_start).append("\n").append(block).append("\n").append(pem_end).append("\n");
-  }
-  std::erase(certificates, '\r');
-  return certificates;
-}
 
 std::string prepare_support(const std::string& state_dir, const std::string& authorities) {
   const std::string system = system_bundle();

@@ -13,9 +13,6 @@
 /// The files and variables that make ordinary tools in a sandbox use the gateway, and trust it.
 namespace sandmoat::host {
 
-/// The certificates in a PEM text, without whatever else it holds, such as a key.
-std::string certificates_in(std::string_view pem);
-
 /// The folder's name among `SandboxSpec::files`.
 inline constexpr const char* support_name = "support";
 
