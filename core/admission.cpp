@@ -190,6 +190,8 @@ Run admit(const RunRequest& request, const Project& project, const Policy& polic
           .created_at = now,
           .expires_at = now + life};
   if (policy.durable) run.latest_expiry = now + longest;
+  run.from = request.from;
+  run.saving.name = request.save;
   require_grantable(run, project, policy);
   run.services = admit_services(request.services, base.services, project, policy);
   for (const ToolPolicy& tools : {run.tools, run.template_tools}) {

@@ -23,6 +23,8 @@ struct RunRequest {
   std::optional<std::int64_t> max_tokens;
   ServiceGrants services;
   ToolPolicy tools;
+  StartingPoint from;
+  std::string save;  ///< The name of the snapshot to save at its end.
   std::string actor;
 };
 

@@ -40,6 +40,14 @@ struct document::Names<ClaimCheck> {
 };
 
 template <>
+struct document::Members<SaveFailed> {
+  static void of(const auto& event, const auto& member) {
+    member("name", event.name);
+    member("error", event.error);
+  }
+};
+
+template <>
 struct document::Members<ClaimRejected> {
   static void of(const auto& event, const auto& member) {
     member("sandbox", event.sandbox);
@@ -136,6 +144,7 @@ Note note_of(const CoreEvent& event, std::string actor) {
     Note note(std::string(T::type), document::write(typed), std::move(actor));
     if constexpr (OneOf<T, EgressAllowed, EgressDenied, EgressAsked>) note.event.host = typed.decision.to.host;
     if constexpr (OneOf<T, EgressAllowed>) note.event.cleanup = typed.decision.action.starts_with("delete /");
+    if constexpr (OneOf<T, SaveFailed>) note.event.cleanup = true;
     note.event.changes_run = OneOf<T, RunUpdated>;
     return note;
   };

@@ -26,6 +26,12 @@ struct RunTakenOver {
   static constexpr std::string_view type = "run.taken_over";
 };
 
+struct SaveFailed {
+  static constexpr std::string_view type = "snapshot.failed";
+  std::string name;
+  std::string error;
+};
+
 /// The checks that a pooled sandbox must pass before a run gets it.
 enum class ClaimCheck : std::uint8_t { alive, limits, harness, identity };
 
@@ -110,9 +116,9 @@ struct DrainCancelled {
   std::string server;
 };
 
-using CoreEvent = std::variant<StateEntered, RunUpdated, RunTakenOver, ClaimRejected, PoolStateEntered, ProjectCreated,
-                               ProjectUpdated, ProjectDeleted, KeyCreated, KeyRevoked, EgressAllowed, EgressDenied,
-                               EgressAsked, TokensSpent, DrainStarted, DrainCancelled, ConfigReloaded>;
+using CoreEvent = std::variant<StateEntered, RunUpdated, RunTakenOver, SaveFailed, ClaimRejected, PoolStateEntered,
+                               ProjectCreated, ProjectUpdated, ProjectDeleted, KeyCreated, KeyRevoked, EgressAllowed,
+                               EgressDenied, EgressAsked, TokensSpent, DrainStarted, DrainCancelled, ConfigReloaded>;
 
 Note note_of(const CoreEvent& event, std::string actor = host_actor);
 

@@ -26,6 +26,7 @@ enum class Job : std::uint8_t {
   takeover,  ///< Connects to the sandbox of a dead host's run. Its processes cannot be killed until then.
   halt,      ///< Kills a run's processes, or decides to. It never uses the store.
   record,    ///< Reads or writes the store.
+  save,      ///< Saves the snapshot of a run that has ended.
   removal,   ///< Lets go of a sandbox, or deletes it.
 };
 
@@ -50,6 +51,8 @@ class Workloads : public Interface {
   virtual void check(const std::string& sandbox, const std::stop_token& stop) = 0;
   /// Gives a pooled sandbox's sidecar its bootstrap value, and returns when it says that it has used it.
   virtual void deliver(const std::string& sandbox, const std::string& bootstrap, const std::stop_token& stop) = 0;
+  /// Gives a warm sandbox the files of the snapshot that its run starts from.
+  virtual void restore(const Run& run, const std::stop_token& stop) = 0;
   /// What a run's record must keep of its sandbox's inside.
   struct Bound {
     std::string harness_state;
@@ -74,6 +77,9 @@ class Workloads : public Interface {
   /// Kills the sandbox's processes, without waiting for the store. Throws unless the guest confirms it promptly.
   /// Unless the sandbox stays `readable`, the calls that are using it fail with `run_ended`.
   virtual void halt(const std::string& sandbox, bool readable) = 0;
+  /// Saves the files of a run that has ended under the name in its `saving`, and returns the snapshot's id. If a dead
+  /// host has done so already, it is the id of that one.
+  virtual std::string save(const Run& run) = 0;
   /// Lets go of the sandbox, and returns once nothing more will be recorded for it. May be repeated.
   virtual void release(const std::string& sandbox) = 0;
   /// The same where its run goes on under another host, which will record how its commands end.

@@ -45,6 +45,24 @@ struct document::Members<Ending> {
 };
 
 template <>
+struct document::Members<StartingPoint> {
+  static void of(auto& from, const auto& member) {
+    member("snapshot", from.snapshot);
+    member("image", from.image);
+  }
+};
+
+template <>
+struct document::Members<Saving> {
+  static void of(auto& saving, const auto& member) {
+    member("name", saving.name);
+    member("snapshot", saving.snapshot);
+    member("error", saving.error);
+    member("held_until", saving.held_until);
+  }
+};
+
+template <>
 struct document::Members<Run> {
   static void of(auto& run, const auto& member) {
     member("task", run.task);
@@ -80,6 +98,8 @@ struct document::Members<Run> {
     member("usage", run.usage);
     member("ending", run.ending);
     member("ended_at", run.ended_at);
+    member("from", run.from);
+    member("saving", run.saving);
   }
 };
 

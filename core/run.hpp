@@ -41,6 +41,23 @@ enum class Source : std::uint8_t { on_demand, pool };
 inline constexpr std::array<std::string_view, 2> source_names{"on_demand", "pool"};
 constexpr std::string_view name_of(Source source) { return source_names.at(static_cast<std::size_t>(source)); }
 
+/// The snapshot that a run starts from.
+struct StartingPoint {
+  std::string snapshot;  ///< Its id. Empty for none.
+  std::string image;     ///< That of the run which saved it.
+};
+
+/// The snapshot that is saved when a run ends.
+struct Saving {
+  std::string name;      ///< Empty if none is wanted.
+  std::string snapshot;  ///< Its id, once it is saved.
+  std::string error;     ///< Why it was not.
+  /// After a failure, the sandbox stays until then, so that the save can be tried again.
+  std::optional<Time> held_until;
+
+  [[nodiscard]] bool is_due() const { return !name.empty() && snapshot.empty() && error.empty(); }
+};
+
 /// The record of one run. It holds the names of the run's variables, and never their values.
 struct Run {
   std::string id;
@@ -63,8 +80,9 @@ struct Run {
   ServiceGrants services;
   ToolPolicy tools;
   ToolPolicy template_tools;  ///< The stricter of the two decides.
-  bool identity = false;      ///< It is known by an epoch, and not by a key.
-  bool embedded = false;      ///< It is of no use without the host that made it.
+  StartingPoint from;
+  bool identity = false;  ///< It is known by an epoch, and not by a key.
+  bool embedded = false;  ///< It is of no use without the host that made it.
   std::string created_by;
   Time created_at;
   Time expires_at;
@@ -83,6 +101,7 @@ struct Run {
   Tokens tokens;  ///< Any host adds to these, so they are up to date only in a run just read from the store.
   std::optional<Ending> ending;
   std::optional<Time> ended_at;
+  Saving saving;
 };
 
 RunRecord to_record(const Run& run);

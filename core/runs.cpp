@@ -8,10 +8,11 @@ Runs::Runs(const Parts& parts)
       writing_{parts.host, parts.journal, parts.executor, parts.sandboxes, table_},
       stopper_({parts.host_id, parts.host, parts.store, parts.workloads, parts.executor, parts.policy, parts.sandboxes,
                 parts.callers, table_, writing_}),
+      saver_({parts.host, parts.workloads, table_, writing_}),
       starter_({parts.host_id, parts.host, parts.runtime, parts.store, parts.journal, parts.workloads, parts.executor,
                 parts.policy, parts.sandboxes, parts.projects, parts.broker, parts.pool, table_, writing_, stopper_}),
       takeover_({parts.host, parts.runtime, parts.workloads, table_, writing_, stopper_}),
-      dispatcher_({parts.host, parts.executor, starter_, takeover_, stopper_}),
+      dispatcher_({parts.host, parts.executor, starter_, takeover_, stopper_, saver_}),
       drainer_({parts.host_id, parts.host, parts.journal, parts.pool, table_, stopper_, dispatcher_}),
       recovery_({parts.host_id, parts.host, parts.runtime, parts.store, parts.workloads, parts.executor, parts.policy,
                  parts.sandboxes, parts.pool, table_, stopper_, takeover_, dispatcher_, drainer_}),
@@ -45,6 +46,7 @@ std::optional<Run> Runs::find(const std::string& id) {
   const auto record = parts_.store.runs().find(id);
   if (!record) return std::nullopt;
   Run run = from_record(*record);
+  if (here && run.host == parts_.host_id && run.state != State::deleted) run.saving = here->saving;
   if (here && !run.ending && run.host == parts_.host_id) {
     run.ending = here->ending;
     run.ended_at = here->ended_at;
@@ -77,14 +79,16 @@ bool Runs::goes_on(const std::string& id) {
   return driven && !table_.is_closed() && !LockedRun(driven).record().ending;
 }
 
-Run Runs::end(const std::string& id, const Ending& ending) {
+Run Runs::end(const std::string& id, const Ending& ending, const std::optional<std::string>& save) {
   const DrivenRun::Ptr driven = table_.find(id);
   if (!driven) {
     Run record = table_.stored(id);
     if (!has_ended(record.state)) throw held_elsewhere(record);
+    if (save) require_same_save(record, *save);
     return record;
   }
   LockedRun run(driven);
+  if (save) saver_.rename(run, *save);
   stopper_.decide(run, ending);
   dispatcher_.dispatch(run);
   const bool was_deleted = run.record().state == State::deleted;

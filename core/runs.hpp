@@ -56,8 +56,8 @@ class Runs {
     return updater_.update(table_.require(id), change, actor);
   }
   /// Denies the run and kills its processes; deletion follows. Returns once the run is `revoked`, or after
-  /// `record_wait` with the state that the store still has. May be repeated.
-  Run end(const std::string& id, const Ending& ending);
+  /// `record_wait` with the state that the store still has. May be repeated. `save` is as `Saver::rename` takes it.
+  Run end(const std::string& id, const Ending& ending, const std::optional<std::string>& save = {});
 
   /// A turn or a foreground command starts. The run is `running` while there is any.
   void begin_work(const std::string& id, Note note) { activity_.begin_work(id, std::move(note)); }
@@ -91,6 +91,7 @@ class Runs {
   RunTable table_;
   RunWriter::Parts writing_;
   Stopper stopper_;
+  Saver saver_;
   Starter starter_;
   Takeover takeover_;
   Dispatcher dispatcher_;

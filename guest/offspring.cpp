@@ -8,7 +8,7 @@
 #include <csignal>
 #include <filesystem>
 
-#include <sandmoat/descriptors.hpp>
+#include "guest/proc_stat.hpp"
 
 namespace sandmoat::guest {
 namespace {
@@ -29,24 +29,16 @@ Number to_number(std::string_view text) {
   return value;
 }
 
-// The fields of /proc/PID/stat are numbered as in proc(5). The name, which is the second, may hold any character.
 std::optional<Descendant> describe_process(pid_t pid) {
-  const std::string stat = read_file("/proc/" + std::to_string(pid) + "/stat", 4 * KiB).value_or("");
-  const std::size_t name_start = stat.find('(');
-  const std::size_t name_end = stat.rfind(") ");
-  if (name_start == std::string::npos || name_end == std::string::npos) return std::nullopt;
-  const auto field = [&](int number) {
-    std::string_view rest = std::string_view(stat).substr(name_end + 2);
-    for (int at = 3; at < number; ++at) rest.remove_prefix(rest.find(' ') + 1);
-    return rest.substr(0, rest.find(' '));
-  };
+  const auto stat = ProcStat::in("/proc/" + std::to_string(pid));
+  if (!stat) return std::nullopt;
   return Descendant{.pid = pid,
-                    .name = stat.substr(name_start + 1, name_end - name_start - 1),
-                    .group = to_number<pid_t>(field(5)),
-                    .session = to_number<pid_t>(field(6)),
-                    .is_dead = field(3) == "Z" && field(20) == "1",
-                    .is_busy = field(3) == "R" || field(3) == "D",
-                    .ignores_interrupts = (to_number<std::uint64_t>(field(33)) & (1U << (SIGINT - 1U))) != 0};
+                    .name = stat->name(),
+                    .group = stat->number<pid_t>(5),
+                    .session = stat->number<pid_t>(6),
+                    .is_dead = stat->state() == 'Z' && stat->number<int>(20) == 1,
+                    .is_busy = stat->state() == 'R' || stat->state() == 'D',
+                    .ignores_interrupts = (stat->number<std::uint64_t>(33) & (1U << (SIGINT - 1U))) != 0};
 }
 
 std::string descriptor_path(pid_t pid, int fd) { return "/proc/" + std::to_string(pid) + "/fd/" + std::to_string(fd); }

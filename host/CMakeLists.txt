@@ -17,7 +17,7 @@ add_library(sandmoat_config STATIC ${sources})
 target_link_libraries(sandmoat_config PUBLIC sandmoat_core sandmoat_wire PRIVATE tomlplusplus::tomlplusplus)
 
 sandmoat_sources(sources control sandbox)
-add_library(sandmoat_control STATIC ${sources} kept/kept.cpp)
+add_library(sandmoat_control STATIC ${sources} kept/kept.cpp kept/snapshots.cpp)
 target_link_libraries(sandmoat_control PUBLIC sandmoat_async sandmoat_config)
 
 sandmoat_sources(sources rest server)

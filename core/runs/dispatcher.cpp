@@ -54,6 +54,9 @@ void Dispatcher::dispatch_phase(LockedRun& run) const {
   } else if (run.phase() == Phase::resume_due) {
     post(run, Job::record, [this](const auto& driven) { parts_.takeover.resume(driven); });
     run.enter(Phase::resuming);
+  } else if (run.phase() == Phase::settled && Saver::may_save(run)) {
+    post(run, Job::save, [this](const auto& driven) { parts_.saver.save(driven); });
+    run.enter(Phase::saving);
   } else if (run.phase() == Phase::settled && parts_.stopper.may_remove(run)) {
     post(run, Job::removal, [this](const auto& driven) { parts_.stopper.remove(driven); });
     run.enter(Phase::removing);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/runs/saver.hpp"
 #include "core/runs/starter.hpp"
 #include "core/runs/takeover.hpp"
 
@@ -14,6 +15,7 @@ class Dispatcher {
     const Starter& starter;
     const Takeover& takeover;
     const Stopper& stopper;
+    const Saver& saver;
   };
   explicit Dispatcher(const Parts& parts) : parts_(parts) {}
 

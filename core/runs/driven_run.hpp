@@ -38,7 +38,8 @@ struct Progress {
 
   // While it starts.
   std::shared_ptr<StartPlan> plan;
-  std::optional<Loss> loss;  ///< Reported while a claim was under way.
+  std::optional<Time> restore_by;  ///< Once its snapshot is being restored, this replaces the limit on its start.
+  std::optional<Loss> loss;        ///< Reported while a claim was under way.
 
   // While it is taken over.
   Orphans orphans = Orphans::none;
@@ -116,6 +117,8 @@ class LockedRun {
   void set_ending(const Ending& ending, Time now);
   /// The run's next write stores it.
   void set_usage(const Usage& usage) { run_->record_.usage = usage; }
+  /// Likewise.
+  void set_saving(const Saving& saving) { run_->record_.saving = saving; }
 
   /// Throws unless the run can be given work now.
   void require_working(Time now) const;

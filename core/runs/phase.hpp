@@ -20,6 +20,7 @@ enum class Phase : std::uint8_t {
   resume_due,  ///< It waits for a job to pick up the work that the dead host left.
   resuming,    ///< A job is picking that work up.
   settled,     ///< It takes work. If it has an ending, it waits until it may be removed.
+  saving,      ///< It has ended, and a job is saving its files as a snapshot.
   removing,    ///< A job is deleting its sandbox.
   finished,    ///< It is deleted, or was never stored.
   given_up,    ///< Another host took it over while this one was cut off.
@@ -40,6 +41,8 @@ inline constexpr std::array phase_changes{
     std::pair{Phase::resume_due, Phase::resuming},
     std::pair{Phase::resuming,   Phase::resume_due},  // The try failed.
     std::pair{Phase::resuming,   Phase::settled},
+    std::pair{Phase::settled,    Phase::saving},
+    std::pair{Phase::saving,     Phase::settled},
     std::pair{Phase::settled,    Phase::removing},
     std::pair{Phase::removing,   Phase::settled},     // The try failed.
     std::pair{Phase::removing,   Phase::finished},

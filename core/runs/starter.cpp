@@ -3,9 +3,12 @@
 #include <sandmoat/digest.hpp>
 
 #include "core/grants.hpp"
+#include "core/runs/saver.hpp"
 
 namespace sandmoat::core {
 namespace {
+
+constexpr std::chrono::minutes restore_limit{30};
 
 Ending start_failure(const std::exception& error) {
   const auto* known = dynamic_cast<const Error*>(&error);
@@ -15,10 +18,10 @@ Ending start_failure(const std::exception& error) {
 }
 
 // When the platform stops the sandbox by itself. Until then a host has time to end the run, and its caller has time to
-// read the artifacts.
+// read the artifacts, or to have its snapshot saved.
 std::optional<Time> hard_deadline_of(const Run& run) {
   if (!run.latest_expiry) return std::nullopt;
-  return *run.latest_expiry + 2 * artifact_grace;
+  return *run.latest_expiry + 2 * artifact_grace + (run.saving.name.empty() ? Duration() : failed_save_hold);
 }
 
 Labels labels_of(const Run& run) {
@@ -217,6 +220,10 @@ void Starter::start_harness(const DrivenRun::Ptr& driven, const StartPlan& plan)
   if (record.source == Source::on_demand) {
     parts_.workloads.warm(plan.sandbox, find_template(*plan.policy, record.template_name),
                           grants_of(record, *plan.policy).models, false, stop);
+  }
+  if (!record.from.snapshot.empty()) {
+    LockedRun(driven)->restore_by = parts_.host.now() + restore_limit;
+    parts_.workloads.restore(record, stop);
   }
   const Workloads::Bound bound = parts_.workloads.bind(record, plan.env, plan.key, stop);
 

@@ -9,6 +9,12 @@ constexpr std::chrono::milliseconds ownership_timeout{300};
 // Removing a sandbox kills its processes too, so it waits only this long for a guest that does not confirm the kill.
 constexpr std::chrono::milliseconds halt_timeout{300};
 
+void let_files_go(LockedRun& run) {
+  Saving saving = run.record().saving;
+  saving.held_until.reset();
+  run.set_saving(saving);
+}
+
 }  // namespace
 
 void Stopper::decide(LockedRun& run, const Ending& ending) const {
@@ -16,7 +22,11 @@ void Stopper::decide(LockedRun& run, const Ending& ending) const {
   const Time now = parts_.host.now();
   const bool keep = !record.ending && ending.reason == end_reason::deadline && takes_work(record.state);
   run->keep_until = keep ? std::min<Time>(now + artifact_grace, record.created_at + longest_life) : now;
+  if (ending.reason != end_reason::requested) let_files_go(run);
   if (record.ending) return;
+  if (record.saving.is_due() && !takes_work(record.state)) {
+    run.set_saving({.name = record.saving.name, .error = "the run never became ready"});
+  }
   run->halt_at = parts_.policy->durable ? now + ownership_timeout : now;
   run->remove_at = now + halt_timeout;
   run->due_at = Time();
@@ -33,6 +43,9 @@ void Stopper::enforce_limits(LockedRun& run) const {
   const bool unused = takes_work(record.state) && !is_takeover(run.phase()) && run->work == 0 && run->users == 0;
   if (now >= record.expires_at) {
     decide(run, {end_reason::deadline, "it passed its deadline"});
+  } else if (!takes_work(record.state) && run->restore_by) {
+    if (now < *run->restore_by) return;
+    decide(run, {end_reason::start_failed, "its snapshot was not restored within 30 minutes", code::sandbox_failed});
   } else if (!takes_work(record.state) && now >= record.created_at + start_limit) {
     decide(run, {end_reason::start_failed, "the sandbox was not ready within 65 seconds", code::sandbox_failed});
   } else if (unused && idle_timeout && now >= run->last_used + *idle_timeout) {
@@ -51,6 +64,7 @@ bool Stopper::await_end(LockedRun& run, Duration limit) const {
 bool Stopper::may_remove(const LockedRun& run) const {
   const Time now = parts_.host.now();
   if (run.record().state != State::revoked || now < run->keep_until) return false;
+  if (const Saving& saving = run.record().saving; saving.is_due() || now < saving.held_until) return false;
   return run->halt != Halt::under_way || now >= run->remove_at;
 }
 
@@ -71,7 +85,10 @@ void Stopper::check_lease(const DrivenRun::Ptr& driven) const {
 
 void Stopper::halt(const DrivenRun::Ptr& driven, LogLevel failure_level) const {
   const std::string sandbox = LockedRun(driven).record().sandbox;
-  const bool readable = parts_.host.now() < LockedRun(driven)->keep_until;
+  const bool readable = [&] {
+    const LockedRun run(driven);
+    return parts_.host.now() < run->keep_until || run.record().saving.is_due();
+  }();
   const auto kill = [&] {
     // A runtime that keeps deadlines can kill without the guest.
     parts_.sandboxes.set_deadline(sandbox, parts_.host.now());

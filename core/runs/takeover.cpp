@@ -43,7 +43,8 @@ void Takeover::attach(const DrivenRun::Ptr& driven) const {
 // Returns why the run cannot go on, if it cannot. A run that was at work goes on if its sandbox does. One that was
 // starting cannot, because the values of its variables were only in its host's memory.
 std::optional<Ending> Takeover::connect(const DrivenRun::Ptr& driven, const Run& record) const {
-  if (record.embedded || !(takes_work(record.state) || keeps_files(record))) return host_lost();
+  const bool unsaved = record.ending && (record.saving.is_due() || record.saving.held_until);
+  if (record.embedded || !(takes_work(record.state) || keeps_files(record) || unsaved)) return host_lost();
   const auto sandbox = parts_.runtime.inspect(record.sandbox);
   if (!sandbox || !sandbox->running) return host_lost();
   const auto failure = error_from([&] {

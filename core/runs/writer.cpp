@@ -51,7 +51,8 @@ void RunWriter::store(Run next, std::vector<Note> notes, const Admission& admiss
     parts_.table.give_up(*this);
     throw held_elsewhere(record());
   }
-  // An end that was decided during the write stands.
+  // An end that was decided during the write stands, and so does what is to be saved at that end.
+  next.saving = record().saving;
   next.ending = record().ending;
   next.ended_at = record().ended_at;
   run_->record_ = std::move(next);

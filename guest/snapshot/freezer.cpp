@@ -4,40 +4,34 @@
 #include <filesystem>
 #include <ranges>
 
-#include <sandmoat/descriptors.hpp>
-#include <sandmoat/text.hpp>
+#include <sandmoat/http_helpers.hpp>
+
+#include "guest/proc_stat.hpp"
 
 namespace sandmoat::guest {
 namespace {
 
 constexpr std::chrono::seconds freeze_limit{10};
 
-// The fields of a `stat` file in /proc, from the state on. There are none for a process that has gone.
-std::vector<std::string> stat_fields(const std::filesystem::path& folder) {
-  const std::string text = read_file(folder / "stat", 4 * KiB).value_or("");
-  const std::size_t name_end = text.rfind(") ");
-  return name_end == std::string::npos ? std::vector<std::string>() : split(text.substr(name_end + 2), ' ');
-}
-
 bool has_a_moving_thread(pid_t process) {
   std::error_code gone;
   std::filesystem::directory_iterator thread("/proc/" + std::to_string(process) + "/task", gone);
   for (; !gone && thread != std::filesystem::directory_iterator(); thread.increment(gone)) {
-    const std::vector<std::string> fields = stat_fields(thread->path());
-    if (!fields.empty() && fields.front().find_first_of("TtZX") == std::string::npos) return true;
+    const auto stat = ProcStat::in(thread->path());
+    if (stat && std::string_view("TtZX").find(stat->state()) == std::string_view::npos) return true;
   }
   return false;
 }
 
 // Oldest first, and without the guest itself.
 std::vector<pid_t> moving_processes() {
-  constexpr std::size_t start_time = 19;
+  constexpr int start_time = 22;
   std::vector<std::pair<std::int64_t, pid_t>> found;
   for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
     const auto process = static_cast<pid_t>(whole_number(entry.path().filename().string()).value_or(0));
     if (process <= 1 || !has_a_moving_thread(process)) continue;
-    const std::vector<std::string> fields = stat_fields(entry.path());
-    if (fields.size() > start_time) found.emplace_back(whole_number(fields[start_time]).value_or(0), process);
+    if (const auto stat = ProcStat::in(entry.path()))
+      found.emplace_back(stat->number<std::int64_t>(start_time), process);
   }
   std::ranges::sort(found);
   const auto processes = std::views::values(found);

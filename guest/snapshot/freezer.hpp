@@ -13,8 +13,8 @@ namespace sandmoat::guest {
 /// Pauses all of a sandbox's processes while its files are read. A snapshot then shows the files of one moment, as a
 /// crash would leave them, from which a database can recover.
 ///
-/// It uses signals, since the guest shares its cgroup with those processes. Parents stop before their children and go on
-/// after them, so that a shell never sees its job stopped.
+/// It uses signals, since the guest shares its cgroup with those processes. Parents stop before their children and go
+/// on after them, so that a shell never sees its job stopped.
 class Freezer {
  public:
   /// They go on when the result is destroyed. Throws if they are paused already, or if one of them does not stop.

@@ -41,7 +41,8 @@ void SnapshotRestorer::begin(snapshot::Item item) {
   const std::string name = tree::name_of(item_.path);
   auto before = levels_.back().stale.erase(name) > 0 ? status_of(folder, name) : std::nullopt;
   if (before && is_mount(*before)) {
-    throw Error(code::conflict, "the snapshot has " + snapshot::path_in_sandbox(item_.path) + ", where this run has a mount");
+    throw Error(code::conflict,
+                "the snapshot has " + snapshot::path_in_sandbox(item_.path) + ", where this run has a mount");
   }
   const bool same_folder = before && item_.kind == snapshot::Kind::folder && S_ISDIR(before->stx_mode);
   const bool like_file = before && item_.kind == snapshot::Kind::file && S_ISREG(before->stx_mode) &&
@@ -138,7 +139,8 @@ bool SnapshotRestorer::already_has(std::string_view bytes) {
   comparing_ = false;
   checked_for(item_, ::fchmod(file_.get(), 0600));
   const std::string name = tree::name_of(item_.path);
-  file_.reset(checked_for(item_, ::openat(levels_.back().folder.get(), name.c_str(), O_WRONLY | O_NOFOLLOW | O_CLOEXEC)));
+  file_.reset(
+      checked_for(item_, ::openat(levels_.back().folder.get(), name.c_str(), O_WRONLY | O_NOFOLLOW | O_CLOEXEC)));
   return false;
 }
 

@@ -10,8 +10,8 @@ namespace sandmoat::guest {
 
 /// Makes the workspace and the home folder equal to the items that it is given, which `snapshot::Checker` has passed.
 ///
-/// It does not write to a file that is already as it should be. So what a template's `setup` left in a layer beneath the
-/// home folder stays there, and takes none of the run's `disk`.
+/// It does not write to a file that is already as it should be. So what a template's `setup` left in a layer beneath
+/// the home folder stays there, and takes none of the run's `disk`.
 class SnapshotRestorer {
  public:
   /// Finishes the item before, and starts this one.

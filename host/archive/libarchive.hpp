@@ -9,7 +9,8 @@
 #include <sandmoat/error.hpp>
 #include <sandmoat/types.hpp>
 
-/// What the files of the tar module share. The program never sets a locale, so libarchive passes names through as bytes.
+/// What the files of the tar module share. The program never sets a locale, so libarchive passes names through as
+/// bytes.
 namespace sandmoat::host {
 
 using Archive = std::unique_ptr<archive, int (*)(archive*)>;

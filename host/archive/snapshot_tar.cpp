@@ -127,7 +127,8 @@ snapshot::Item item_in(archive_entry* header) {
                       .mode = static_cast<std::uint16_t>(::archive_entry_perm(header)),
                       .modified = static_cast<std::uint64_t>(::archive_entry_mtime(header)),
                       .nanoseconds = static_cast<std::uint32_t>(::archive_entry_mtime_nsec(header))};
-  const auto* type = std::ranges::find(tar_types, ::archive_entry_filetype(header), &decltype(tar_types)::value_type::second);
+  const auto* type =
+      std::ranges::find(tar_types, ::archive_entry_filetype(header), &decltype(tar_types)::value_type::second);
   if (const char* first = ::archive_entry_hardlink(header)) {
     item.kind = snapshot::Kind::hard_link;
     item.target = tree::normalize(first);

@@ -93,7 +93,8 @@ class Packer : public PieceReader {
 
 class Unpacker : public tree::Source {
  public:
-  Unpacker(Reader& input, std::uint64_t max_bytes) : input_(input, TarInput::Compression::may_be_gzip), max_bytes_(max_bytes) {}
+  Unpacker(Reader& input, std::uint64_t max_bytes)
+      : input_(input, TarInput::Compression::may_be_gzip), max_bytes_(max_bytes) {}
 
   std::optional<tree::Entry> next() override {
     archive_entry* header = input_.next_header();

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <zstd.h>
+
 #include <functional>
 #include <memory>
-
-#include <zstd.h>
 
 #include <sandmoat/types.hpp>
 

@@ -21,7 +21,7 @@ enum class Pool : std::uint8_t {
   writes,     ///< Callers' other requests.
   urgent,     ///< Requests that stop something, or ask whether the server is alive.
   followers,  ///< Reads of the store for streams of events.
-  transfers,  ///< Calls that pull their bytes, such as an upload of an archive or a call to a service.
+  transfers,  ///< Calls that pull their bytes, such as an upload of an archive or the saving of a snapshot.
   commands,   ///< Recording the ends of commands.
   turns,      ///< A harness carrying out a turn.
   starts,     ///< Starting a run, filling the warm pool and taking a run over.

@@ -1,6 +1,7 @@
 #include "host/control/control.hpp"
 
 #include "host/control/parts.hpp"
+#include "host/control/snapshot_steps.hpp"
 
 namespace sandmoat::host {
 
@@ -8,6 +9,20 @@ namespace {
 
 void require_own_project(const Caller& caller, const std::string& asked) {
   if (!caller.sees(asked)) throw Error(code::forbidden, "this key is for the project " + caller.project + " alone");
+}
+
+// Room is checked now, so that a day's work is not begun only to be refused at its end.
+void settle_snapshots(const ControlParts& parts, core::RunRequest& request) {
+  if (request.from.snapshot.empty() && request.save.empty()) return;
+  parts.kept.require_available();
+  std::int64_t expected_size = 1;
+  if (!request.from.snapshot.empty()) {
+    const auto from = parts.snapshots().find(request.project, request.from.snapshot);
+    if (!from) throw no_such_snapshot(request.project, request.from.snapshot);
+    request.from = {from->record.id, from->image};
+    expected_size = from->record.size;
+  }
+  if (!request.save.empty()) parts.kept.require_room(request.project, expected_size);
 }
 
 }  // namespace
@@ -27,6 +42,15 @@ ProjectHandle Control::project(const Caller& caller, const std::string& id) cons
   return {parts_, caller, id};
 }
 
+SnapshotHandle Control::snapshot(const Caller& caller, const std::string& project,
+                                 const std::string& id_or_name) const {
+  require_own_project(caller, project);
+  parts_.kept.require_available();
+  auto found = parts_.snapshots().find(project, id_or_name);
+  if (!found) throw no_such_snapshot(project, id_or_name);
+  return {parts_, caller.actor, std::move(*found)};
+}
+
 Administration Control::administration(const Caller& caller) const {
   if (!caller.is_admin()) throw Error(code::forbidden, "this call needs an admin key");
   return {parts_, caller.actor};
@@ -37,6 +61,7 @@ std::pair<RunHandle, core::Run> Control::create_run(const Caller& caller, core::
   request.actor = caller.actor;
   std::optional<core::Run> earlier = request.id.empty() ? std::nullopt : parts_.runs.find(request.id);
   if (earlier) return {run(caller, request.id), std::move(*earlier)};
+  settle_snapshots(parts_, request);
   const core::Run made = parts_.runs.create(request);
   return {RunHandle(parts_, caller.actor, made.id), made};
 }
@@ -70,6 +95,19 @@ EventFeed Control::events(const Caller& caller, EventQuery query) const {
   if (!caller.is_admin()) start = parts_.projects.start_of(query.project);
   std::string share = query.project;
   return {parts_, std::move(share), std::move(query), start};
+}
+
+Page<Snapshot> Control::snapshots(const Caller& caller, KeptQuery query) const {
+  require_own_project(caller, query.project);
+  query.kind = snapshot_kind;
+  const std::int64_t limit = query.limit++;
+  Page<Snapshot> page;
+  for (const KeptRecord& record : parts_.kept.list(query)) page.items.push_back(snapshot_in(record));
+  if (std::ssize(page.items) > limit) {
+    page.items.pop_back();
+    page.next = page.items.back().record.position;
+  }
+  return page;
 }
 
 Page<core::Project> Control::projects(const Caller& caller, const PageRequest& page) const {

@@ -4,6 +4,7 @@
 #include "core/pool.hpp"
 #include "host/control/project_handle.hpp"
 #include "host/control/run_handle.hpp"
+#include "host/control/snapshots.hpp"
 
 /// What a caller can do, whichever API it speaks. A front end parses a request, calls this layer, and presents the
 /// result. The calls may block briefly, so it makes them on a `Lane`. One that may wait for long is a `Task`.
@@ -17,16 +18,20 @@ class Control {
 
   [[nodiscard]] RunHandle run(const Caller& caller, const std::string& id) const;
   [[nodiscard]] ProjectHandle project(const Caller& caller, const std::string& id) const;
+  /// By its id, or by its name in `project`. With an id, only an administrator may leave the project out.
+  [[nodiscard]] SnapshotHandle snapshot(const Caller& caller, const std::string& project,
+                                        const std::string& id_or_name) const;
   /// Throws `forbidden` unless the caller is an administrator.
   [[nodiscard]] Administration administration(const Caller& caller) const;
 
   /// Admits and stores the run, which then starts in the background. A request with the `id` of an earlier one gives
-  /// that one's run.
+  /// that one's run. Its `from` may name the snapshot in either way.
   [[nodiscard]] std::pair<RunHandle, core::Run> create_run(const Caller& caller, core::RunRequest request) const;
 
-  // In these two, only an administrator may leave the project out of the query.
+  // In these three, only an administrator may leave the project out of the query.
   [[nodiscard]] Page<core::Run> runs(const Caller& caller, RunQuery query) const;
   [[nodiscard]] EventFeed events(const Caller& caller, EventQuery query) const;
+  [[nodiscard]] Page<Snapshot> snapshots(const Caller& caller, KeptQuery query) const;
 
   [[nodiscard]] Page<core::Project> projects(const Caller& caller, const PageRequest& page) const;
   [[nodiscard]] Page<core::Pool::Status> pools(const Caller& caller, const PageRequest& page) const;

@@ -41,6 +41,7 @@ Json encode(const FilesSkipped& event) {
 }
 Json encode(const PortConnected& event) { return {{"port", event.port}}; }
 Json encode(const DriveChanged& event) { return {{"action", event.action}}; }
+Json encode(const SnapshotEvent& event) { return {{"snapshot", event.snapshot}, {"name", text_or_null(event.name)}}; }
 Json encode(const TurnQueued& event) { return {{"prompt", event.prompt}}; }
 Json encode(const TurnStarted& /*event*/) { return Json::object(); }
 Json encode(const TurnInterruptRequested& /*event*/) { return Json::object(); }

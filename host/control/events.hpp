@@ -71,6 +71,23 @@ struct DriveChanged {
   std::string action;
 };
 
+struct SnapshotEvent {
+  std::string snapshot;
+  std::string name;
+};
+
+struct SnapshotSaved : SnapshotEvent {
+  static constexpr const char* type = "snapshot.saved";
+};
+
+struct SnapshotExported : SnapshotEvent {
+  static constexpr const char* type = "snapshot.exported";
+};
+
+struct SnapshotDeleted : SnapshotEvent {
+  static constexpr const char* type = "snapshot.deleted";
+};
+
 enum class TurnStatus : std::uint8_t { queued, running, succeeded, failed, interrupted };
 
 struct TurnQueued {
@@ -144,10 +161,11 @@ struct ApprovalResolved {
   std::string message;
 };
 
-using WorkEvent = std::variant<CommandStarted, CommandFinished, CommandSignalled, FilesRead, FilesWritten, FilesDeleted,
-                               FilesSkipped, PortConnected, DriveChanged, TurnQueued, TurnStarted,
-                               TurnInterruptRequested, TurnCompleted, MessageDelta, MessageCompleted, Notice,
-                               ToolStarted, ToolFinished, ApprovalRequested, ApprovalResolved>;
+using WorkEvent =
+    std::variant<CommandStarted, CommandFinished, CommandSignalled, FilesRead, FilesWritten, FilesDeleted, FilesSkipped,
+                 PortConnected, DriveChanged, SnapshotSaved, SnapshotExported, SnapshotDeleted, TurnQueued, TurnStarted,
+                 TurnInterruptRequested, TurnCompleted, MessageDelta, MessageCompleted, Notice, ToolStarted,
+                 ToolFinished, ApprovalRequested, ApprovalResolved>;
 
 /// Makes it ready for the journal.
 core::Note note_of(const WorkEvent& event, std::string actor = core::host_actor, std::string turn = "");

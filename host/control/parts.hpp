@@ -5,6 +5,7 @@
 #include "host/async/memory_budget.hpp"
 #include "host/control/event_hub.hpp"
 #include "host/control/workloads.hpp"
+#include "host/kept/snapshots.hpp"
 
 namespace sandmoat::host {
 
@@ -30,6 +31,8 @@ struct ControlParts {
   std::function<void(const core::Run& run, double seconds)> observe_start;
   /// For output and events that are kept until a caller has read them.
   MemoryBudget answers{256 * MiB};
+
+  [[nodiscard]] Snapshots snapshots() const { return {kept, policy}; }
 };
 
 /// What a `ReadableSandbox` stands for.

@@ -3,6 +3,7 @@
 #include <sandmoat/grants.hpp>
 
 #include "host/control/parts.hpp"
+#include "host/control/snapshot_steps.hpp"
 #include "host/input/short_routes.hpp"
 
 namespace sandmoat::host {
@@ -16,9 +17,13 @@ void require_templates(const core::Policy& policy, const core::Project& project,
   }
 }
 
-// The next project of this name would get what was left.
-void require_no_data(const core::Services& services, const std::string& project, const std::string& subject,
+// The next project of this name would get what was left in a service, and snapshots would go with the project.
+void require_no_data(const ControlParts& parts, const std::string& project, const std::string& subject,
                      const char* advice) {
+  if (parts.kept.find({.project = project, .kind = snapshot_kind})) {
+    throw Error(code::conflict, subject + " '" + project + "' still has a snapshot; " + advice);
+  }
+  const core::Services& services = parts.services;
   const auto holder = std::ranges::find_if(services, [&](const auto& one) { return one.second->holds_data(project); });
   if (holder == services.end()) return;
   throw Error(code::conflict, subject + " '" + project + "' still has data in /" + holder->first + "; " + advice);
@@ -63,6 +68,13 @@ HttpResponse ProjectHandle::call_drive(const HttpRequest& request) const {
   return core::call_service(parts_.services, *policy, project, "", grant, request, record);
 }
 
+Snapshot ProjectHandle::import_snapshot(const SnapshotRequest& request, Reader& tar,
+                                        const std::stop_token& stop) const {
+  parts_.kept.require_room(id_, 1);
+  return parts_.snapshots().import(snapshot_for(id_, request, parts_.host.now()), tar, announced_by(caller_.actor),
+                                   stop);
+}
+
 std::vector<std::string> Administration::service_names() const {
   const auto policy = parts_.policy.get();
   std::vector<std::string> names;
@@ -73,10 +85,10 @@ std::vector<std::string> Administration::service_names() const {
 core::Project Administration::create_project(const core::Project& project) const {
   require_templates(*parts_.policy.get(), project, {});
   // A project that was taken out of the configuration was never made to empty its drive.
-  if (!parts_.projects.find(project.id) && (!parts_.projects.own_runs({.project = project.id, .limit = 1}).empty() ||
-                                            !parts_.store.projects().keys(project.id).empty())) {
-    require_no_data(parts_.services, project.id, "an earlier project",
-                    "declare it in the configuration again to remove that");
+  if (!parts_.projects.find(project.id) &&
+      (!parts_.projects.own_runs({.project = project.id, .limit = 1}).empty() ||
+       parts_.kept.find({.project = project.id}) || !parts_.store.projects().keys(project.id).empty())) {
+    require_no_data(parts_, project.id, "an earlier project", "declare it in the configuration again to remove that");
   }
   return parts_.projects.create(project, actor_);
 }
@@ -94,7 +106,7 @@ core::Project Administration::update_project(const std::string& id,
 void Administration::delete_project(const std::string& id) const {
   const core::Project project = parts_.projects.require(id);
   if (!project.declared && id != core::default_name) {
-    require_no_data(parts_.services, id, "the project", "remove that first");
+    require_no_data(parts_, id, "the project", "remove that first");
   }
   parts_.projects.remove(id, actor_);
 }

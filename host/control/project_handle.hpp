@@ -6,6 +6,7 @@
 #include "core/projects.hpp"
 #include "host/control/caller.hpp"
 #include "host/control/page.hpp"
+#include "host/control/snapshots.hpp"
 
 namespace sandmoat::host {
 
@@ -25,6 +26,9 @@ class ProjectHandle {
   [[nodiscard]] Page<UsableTemplate> templates(const PageRequest& page) const;
   /// Has the drive's service answer as it would a sandbox with the whole drive. It blocks for as long as that takes.
   [[nodiscard]] HttpResponse call_drive(const HttpRequest& request) const;
+  /// Makes a snapshot from a tar file. It blocks until it has read that.
+  [[nodiscard]] Snapshot import_snapshot(const SnapshotRequest& request, Reader& tar,
+                                         const std::stop_token& stop) const;
 
  private:
   friend Control;
@@ -46,7 +50,7 @@ class Administration {
   /// `change` may be called again if another caller changed the project meanwhile.
   [[nodiscard]] core::Project update_project(const std::string& id,
                                              const std::function<void(core::Project&)>& change) const;
-  /// Refused while it has runs, or data in a service.
+  /// Refused while it has runs, snapshots, or data in a service.
   void delete_project(const std::string& id) const;
 
   [[nodiscard]] core::Projects::NewKey create_key(const std::string& project, const std::string& name,

@@ -1,9 +1,24 @@
 #include "host/control/run_handle.hpp"
 
+#include <sandmoat/time.hpp>
+
 #include "host/control/parts.hpp"
 #include "host/sandbox/support.hpp"
 
 namespace sandmoat::host {
+namespace {
+
+Error failed_save(const core::Run& run) {
+  const core::Saving& saving = run.saving;
+  std::string message = "nothing was saved as '" + saving.name + "': " + saving.error;
+  if (saving.held_until && run.state != core::State::deleted) {
+    message += ". The run's files stay until " + format_time(*saving.held_until) + ", so that `sandmoat end " + run.id +
+               " --save " + saving.name + "` can try again";
+  }
+  return {code::conflict, message};
+}
+
+}  // namespace
 
 core::Run RunHandle::stored() const {
   auto found = parts_->runs.find(id_);
@@ -66,19 +81,36 @@ core::Run RunHandle::update(const core::Change& change) const {
   return with_usage(*parts_, std::move(run));
 }
 
-core::Run RunHandle::end() const {
+core::Run RunHandle::end(const std::optional<std::string>& save) const {
+  if (save && !save->empty()) parts_->kept.require_available();
   // Measure first, since the sandbox may be gone a moment after the run has ended.
   const auto before = parts_->runs.find_driven(id_);
   const auto usage = before ? parts_->usage(before->sandbox) : std::nullopt;
   const core::Ending ending{.reason = core::end_reason::requested, .detail = "a caller ended it", .actor = actor_};
-  core::Run run = parts_->runs.end(id_, ending);
+  core::Run run = parts_->runs.end(id_, ending, save);
   run.usage = usage.value_or(run.usage);
   return run;
 }
 
+Task<std::string> RunHandle::await_saved(std::stop_token stop) const {
+  for (Duration pause(1); !stop.stop_requested(); pause = std::min(pause + pause / 4 + Duration(1), Duration(200))) {
+    const auto here = parts_->runs.find_driven(id_);
+    const core::Run run = here ? *here : stored();
+    const core::Saving& saving = run.saving;
+    if (!saving.snapshot.empty()) co_return saving.snapshot;
+    if (saving.name.empty()) throw Error(code::not_found, "the run " + id_ + " is not to save a snapshot");
+    if (!run.ending) throw Error(code::conflict, "the run " + id_ + " has not ended, so it has saved nothing yet");
+    if (!saving.error.empty()) throw failed_save(run);
+    if (run.state == core::State::deleted) throw Error(code::conflict, "the run " + id_ + " was not saved");
+    co_await sleep_for(pause);
+  }
+  throw Error(code::unavailable, "the request was cancelled");
+}
+
 ReadableSandbox RunHandle::readable() const {
   core::Run run = parts_->runs.driven(id_);
-  const bool open = run.ending ? run.ending->reason == core::end_reason::deadline : core::takes_work(run.state);
+  const bool open = run.ending ? run.ending->reason == core::end_reason::deadline || run.saving.held_until
+                               : core::takes_work(run.state);
   auto workload = open ? parts_->workloads.find(run.sandbox) : nullptr;
   if (!workload) throw core::cannot_work(run);
   ScopeGuard in_use = parts_->runs.use(id_);

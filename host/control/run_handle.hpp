@@ -36,12 +36,15 @@ class RunHandle {
   /// Throws the cause if the run ended instead of starting.
   [[nodiscard]] Task<core::Run> await_started() const;
   [[nodiscard]] core::Run update(const core::Change& change) const;
-  /// It waits only briefly for the store.
-  [[nodiscard]] core::Run end() const;
+  /// It waits only briefly for the store. `save` replaces the name of the snapshot that is saved at its end, or has a
+  /// failed save tried again.
+  [[nodiscard]] core::Run end(const std::optional<std::string>& save = {}) const;
+  /// Waits for the snapshot that is saved at the run's end, and gives its id. Throws the cause if there will be none.
+  [[nodiscard]] Task<std::string> await_saved(std::stop_token stop) const;
 
   /// Throws unless the run takes work.
   [[nodiscard]] WorkingSandbox working() const;
-  /// The same for reading, which goes on after a deadline until the sandbox is deleted.
+  /// The same for reading, which goes on after a deadline or a failed save until the sandbox is deleted.
   [[nodiscard]] ReadableSandbox readable() const;
   /// If a call failed with `error` because the run ended, this says why the run did. Otherwise it is `error`.
   [[nodiscard]] Task<Error> explain(Error error) const;

@@ -2,6 +2,7 @@
 
 #include "core/grants.hpp"
 #include "host/control/orphans.hpp"
+#include "host/control/snapshot_steps.hpp"
 #include "host/sandbox/proof.hpp"
 #include "host/sandbox/support.hpp"
 
@@ -60,13 +61,27 @@ Workloads::Bound Workloads::bind(const core::Run& run, const Environment& env, c
   const wire::Configure settings =
       settings_for(workload->sandbox, with_service_variables(env, workload->sandbox, grants, *policy), key, grants);
   workload->guest->configure(settings, stop);
-  if (may_reach_hosts(run)) show_authorities_to_chromium(*workload->guest);
+  // Whatever a snapshot has put in the home folder, it must be possible to start from it.
+  if (may_reach_hosts(run)) core::attempt(parts_.host, run.id, [&] { show_authorities_to_chromium(*workload->guest); });
   workload->session->bind({run.id, settings.env, run.model, grants.services});
   std::string saved_state = workload->session->saved_state();
   put_to_work(*workload, run);
   if (run.ask_hosts) workload->host_approvals->start();
   const std::scoped_lock lock(workload->key->mutex);
   return {std::move(saved_state), workload->key->hash, workload->degraded};
+}
+
+void Workloads::restore(const core::Run& run, const std::stop_token& stop) {
+  restore_files({parts_.kept, parts_.policy}, *require(run.sandbox)->guest, run, parts_.host.sandboxes_are_remote(),
+                stop);
+}
+
+std::string Workloads::save(const core::Run& run) {
+  const auto earlier = parts_.kept.find({.kind = snapshot_kind, .name = run.saving.name, .run = run.id});
+  if (earlier && earlier->created_at > run.ended_at) return earlier->id;
+  const Snapshot wanted = snapshot_for(run.project, {.name = run.saving.name}, parts_.host.now());
+  const std::string actor = run.ending.value_or(core::Ending()).actor;
+  return save_files({parts_.kept, parts_.policy}, *require(run.sandbox)->guest, run, wanted, actor, {}).record.id;
 }
 
 void Workloads::attach(const core::Run& run) {

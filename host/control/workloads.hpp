@@ -60,6 +60,8 @@ class Workloads : public core::Workloads {
   void deliver(const std::string& sandbox, const std::string& bootstrap, const std::stop_token& stop) override;
   Bound bind(const core::Run& run, const Environment& env, const std::string& key,
              const std::stop_token& stop) override;
+  void restore(const core::Run& run, const std::stop_token& stop) override;
+  std::string save(const core::Run& run) override;
   void attach(const core::Run& run) override;
   void resume(const core::Run& run) override;
   void close_orphans(const core::Run& run) override;

@@ -70,12 +70,13 @@ class Kept {
   /// The item's bytes from `first` on: `length` of them, or all the rest.
   std::unique_ptr<Reader> open(const KeptRecord& item, const std::stop_token& stop = {}, std::int64_t first = 0,
                                std::optional<std::int64_t> length = {});
-  /// Has the item expire at `time`, unless it would sooner.
-  void expire(const KeptRecord& item, Time time) { records_->expire(item.id, time); }
+  /// Without a time, the item stays until it is removed.
+  void expire(const KeptRecord& item, std::optional<Time> time) { records_->set_expiry(item.id, time); }
   /// False if the item was gone already. The notes become events of its project.
   bool remove(const KeptRecord& item, std::vector<core::Note> notes = {});
   /// Removes what has expired, what belonged to a deleted project, and what a dead host was writing.
   void sweep();
+  [[nodiscard]] Host& host() const { return parts_.host; }
 
  private:
   storage::Storage& files();

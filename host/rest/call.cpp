@@ -10,6 +10,12 @@ Field Call::body(const std::vector<std::string_view>& keys) const {
   return field;
 }
 
+Field Call::query_fields() const {
+  Json fields = Json::object();
+  for (const auto& [name, value] : query) fields[name] = text(name).value_or(value);
+  return {fields, {}};
+}
+
 std::optional<std::string> Call::text(const std::string& name) const {
   const auto values = texts(name);
   if (values.size() > 1) throw Error(code::invalid, "`" + name + "` may be given only once");

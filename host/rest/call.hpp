@@ -37,6 +37,8 @@ struct Call {
   [[nodiscard]] Field body(const std::vector<std::string_view>& keys) const;
 
   // These read the query.
+  /// For parameters that are read by the rules of a body.
+  [[nodiscard]] Field query_fields() const;
   [[nodiscard]] std::optional<std::string> text(const std::string& name) const;
   /// Every value of a parameter that may be repeated.
   [[nodiscard]] std::vector<std::string> texts(const std::string& name) const;

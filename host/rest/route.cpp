@@ -11,8 +11,8 @@ const std::vector<Route>& routes() {
   static const std::vector<Route> all = [] {
     std::vector<Route> joined;
     for (const auto& group :
-         {run_routes(), process_routes(), file_routes(), port_routes(), turn_routes(), event_routes(), project_routes(),
-          drive_routes(), drain_routes(), operation_routes(), console_routes()}) {
+         {run_routes(), process_routes(), file_routes(), port_routes(), snapshot_routes(), turn_routes(),
+          event_routes(), project_routes(), drive_routes(), drain_routes(), operation_routes(), console_routes()}) {
       joined.insert(joined.end(), group.begin(), group.end());
     }
     return joined;

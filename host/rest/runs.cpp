@@ -1,5 +1,6 @@
 #include "host/input/rules.hpp"
 #include "host/input/shapes.hpp"
+#include "host/input/snapshot_names.hpp"
 #include "host/input/text.hpp"
 #include "host/rest/call.hpp"
 #include "host/rest/present.hpp"
@@ -14,8 +15,9 @@ core::Limits read_limits_of(const Field& body) {
 
 core::RunRequest read_request(const Call& call) {
   const Field body =
-      call.body({"project", "task", "agent", "template", "env", "labels", "allow", "ask_hosts", "credentials", "model",
-                 "drive", "connectors", "search", "services", "grants", "tools", "max_tokens", "limits"});
+      call.body({"project",   "task",        "agent",      "template", "env",        "labels", "allow",
+                 "ask_hosts", "credentials", "model",      "drive",    "connectors", "search", "services",
+                 "grants",    "tools",       "max_tokens", "limits",   "from",       "save"});
   return {.id = call.new_run,
           .project = body["project"].name().value_or(call.caller.is_admin() ? core::default_name : call.caller.project),
           .template_name = body["template"].name().value_or(core::default_name),
@@ -30,7 +32,9 @@ core::RunRequest read_request(const Call& call) {
           .model = body["model"].name().value_or(""),
           .max_tokens = body["max_tokens"].integer(0, max_count),
           .services = read_service_request(body),
-          .tools = read_tools(body["tools"])};
+          .tools = read_tools(body["tools"]),
+          .from = {body["from"].name().value_or("")},
+          .save = read_snapshot_name(body["save"])};
 }
 
 Response run_made(const core::Run& run, int status) {
@@ -81,7 +85,11 @@ Response update_run(const Call& call) {
   return json_response(present(call.run().update(change)));
 }
 
-Response end_run(const Call& call) { return json_response(present(call.run().end())); }
+Response end_run(const Call& call) {
+  std::optional<std::string> save = call.text("save");
+  if (save && !save->empty()) save = read_snapshot_name(call.query_fields()["save"]);
+  return json_response(present(call.run().end(save)));
+}
 
 }  // namespace
 
@@ -91,7 +99,7 @@ std::vector<Route> run_routes() {
       {"GET", "/v1/runs", list_runs, {"project", "state", "label", "limit", "cursor"}},
       {"GET", "/v1/runs/{run}", get_run, {}, {.served_by = ServedBy::driver_if_there}},
       {"PATCH", "/v1/runs/{run}", update_run},
-      {"DELETE", "/v1/runs/{run}", end_run, {}, {.urgent = true}},
+      {"DELETE", "/v1/runs/{run}", end_run, {"save"}, {.urgent = true}},
   };
 }
 

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "host/input/pem.hpp"
 #include "host/install/install.hpp"
 #include "host/sandbox/support.hpp"
 

@@ -13,6 +13,8 @@ void Tasks::post(core::Job job, const std::string& project, std::function<void()
       return workers_.post(Pool::halts, project, std::move(task));
     case core::Job::record:
       return workers_.post(Pool::records, project, std::move(task));
+    case core::Job::save:
+      return workers_.post(Pool::transfers, project + "/saves", std::move(task));
     case core::Job::removal:
       return workers_.post(Pool::removals, project, std::move(task));
   }

@@ -67,9 +67,8 @@ class SqlKeptStore : public KeptStore {
     return database_.number(sum_of_sizes(project, now));
   }
 
-  void expire(const std::string& id, Time time) override {
-    database_.change(Query("UPDATE kept SET expires_at = ? WHERE id = ? AND (expires_at = 0 OR expires_at > ?)",
-                           {stored(time), id, stored(time)}));
+  void set_expiry(const std::string& id, std::optional<Time> time) override {
+    database_.change(Query("UPDATE kept SET expires_at = ? WHERE id = ?", {stored(time), id}));
   }
 
   // A power cut must not bring back a ready record whose bytes are gone.

@@ -33,7 +33,8 @@ bool has_valid_extents(const Item& file) {
 
 std::optional<Item> Checker::next() {
   while (auto item = items_.next()) {
-    if (++count_ > max_items) throw Error(code::too_large, "a snapshot cannot hold more than 10000000 files and folders");
+    if (++count_ > max_items)
+      throw Error(code::too_large, "a snapshot cannot hold more than 10000000 files and folders");
     if (item->kind != Kind::skipped) {
       check_place(*item);
       check_contents(*item);

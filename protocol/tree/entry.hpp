@@ -1,12 +1,13 @@
 #pragma once
 
 #include <algorithm>
-#include <climits>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include <climits>
 
 #include <sandmoat/types.hpp>
 

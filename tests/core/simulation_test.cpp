@@ -34,7 +34,7 @@ void expect_nothing_leaks(World& world) {
   world.fail_once("nothing");
   world.set([](Policy& policy) { policy.pool.size = 0; });
   world.add_node();
-  for (const Duration pause : std::initializer_list<Duration>{0s, 2s, 24h, 61s, 1s}) {
+  for (const Duration pause : std::initializer_list<Duration>{0s, 2s, 24h, 61s, 31min, 1s}) {
     world.pass(pause);
     for (const auto& node : world.nodes) node->runs.reconcile();
   }
@@ -49,6 +49,7 @@ void expect_nothing_leaks(World& world) {
     states.erase(std::unique(states.begin(), states.end()), states.end());
     EXPECT_EQ(states.end() - std::ranges::find(states, "revoked"), 2) << testing::PrintToString(states);
     EXPECT_EQ(states.back(), "deleted");
+    EXPECT_FALSE(world.run(row.text(0)).saving.is_due()) << row.text(0) << " says nothing about its snapshot";
   }
 }
 
@@ -180,7 +181,9 @@ class Simulation : public Interface {
     const std::size_t pick = below(24);
     try {
       if (pick < 4) {
-        made_.push_back(node.runs.create({.limits = {.memory = memory, .deadline = 100s}}).id);
+        RunRequest request{.limits = {.memory = memory, .deadline = 100s}};
+        if (one_in(3)) request.from.snapshot = request.save = "work";
+        made_.push_back(node.runs.create(request).id);
       } else if (pick < 12) {
         for (int tasks = 0; tasks < 3; ++tasks) node.run_task(below(4));
       } else if (pick < 15) {
@@ -189,7 +192,7 @@ class Simulation : public Interface {
       } else if (pick < 17) {
         node.runs.reconcile();
       } else if (pick == 17) {
-        node.runs.end(id, {end_reason::requested});
+        node.runs.end(id, {end_reason::requested}, one_in(3) ? std::optional<std::string>("work") : std::nullopt);
       } else if (pick == 18) {
         acknowledged_[id] = node.runs.update(id, {{.memory = memory, .deadline = 100s}}, "admin").expires_at;
       } else if (pick == 19) {
@@ -257,7 +260,7 @@ TEST(Simulation, KeepsThePromisesThroughFaultsAndCrashes) {
   if (HasFailure()) return;
   for (const char* seen : {"state bound", "state identity_live", "state running", "claim.rejected ", "run.taken_over ",
                            "run.updated ", "state host_lost", "state sandbox_lost", "state start_failed",
-                           "state deadline", "state requested", "stopped in a stall", "stalled "}) {
+                           "state deadline", "state requested", "stopped in a stall", "stalled ", "snapshot.failed "}) {
     EXPECT_GE(totals[seen], count / 100) << seen;
   }
 }

@@ -311,6 +311,19 @@ Workloads::Bound Node::bind(const Run& run, const Environment& /*env*/, const st
   return {};
 }
 
+void Node::restore(const Run& run, const std::stop_token& stop) {
+  world.reach("restore", true);
+  EXPECT_EQ(living(run.sandbox, stop).run, "") << run.id << " gets its files after it has been given work";
+}
+
+std::string Node::save(const Run& run) {
+  world.reach("save", true);
+  EXPECT_EQ(living(run.sandbox, {}).run, run.id) << run.id << " is saved although it never became ready";
+  EXPECT_THAT(world.states(run.id), testing::Contains("ready"));
+  world.reach("save done", true);
+  return "snap-of-" + run.id;
+}
+
 void Node::attach(const Run& run) {
   world.reach("attach", true);
   living(run.sandbox, {});

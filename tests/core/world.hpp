@@ -135,6 +135,8 @@ class Node : public Host, public Runtime, public Workloads, public Executor {
   void check(const std::string& sandbox, const std::stop_token& stop) override;
   void deliver(const std::string& sandbox, const std::string& bootstrap, const std::stop_token& stop) override;
   Bound bind(const Run& run, const Environment& env, const std::string& key, const std::stop_token& stop) override;
+  void restore(const Run& run, const std::stop_token& stop) override;
+  std::string save(const Run& run) override;
   void attach(const Run& run) override;
   void resume(const Run& run) override;
   void close_orphans(const Run& run) override { resume(run); }

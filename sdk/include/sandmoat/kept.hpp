@@ -53,8 +53,8 @@ class KeptStore : public Interface {
   virtual std::vector<KeptRecord> list(const KeptQuery& query, Time now) = 0;
   /// The sum of the sizes of those records.
   virtual std::int64_t used(const std::string& project, Time now) = 0;
-  /// Has a record expire at `time`, unless it would sooner.
-  virtual void expire(const std::string& id, Time time) = 0;
+  /// Without a time, the record stays until it is discarded.
+  virtual void set_expiry(const std::string& id, std::optional<Time> time) = 0;
   /// Makes the record `deleting`. False, with nothing written, unless it is still in `record.state`.
   [[nodiscard]] virtual bool discard(const KeptRecord& record, std::span<Event> events) = 0;
   /// Some of the records that are not ready, or have expired by `now`.
