@@ -73,9 +73,11 @@ int OneShotRun::perform(const Client& client, const std::function<int(const std:
     });
     if (output_ && failures > failures_before_saving && stop.stop_requested()) say("--out may lack some of the files");
   }
-  if (copied_ && !stop.stop_requested()) name_leftovers(client, run.id());
+  if (copied_ && !stop.stop_requested() && !request.contains("save")) name_leftovers(client, run.id());
   if (copied_ && failures > failures_before_saving) run.keep_for_results();
+  if (copied_) run.mark_prepared();
   const std::optional<Json> ended = run.end();
+  if (run.save_failed() && !interruption.status()) status = status_failed;
   if (ended && reports_limits_) std::ranges::for_each(limit_lines(*ended, Json::array()), say);
   return status;
 }

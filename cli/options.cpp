@@ -93,6 +93,8 @@ void RunSettings::declare(Flags& flags) {
   flags.value("--task", task, "TEXT", "A label for the task");
   flags.value("--agent", agent, "TEXT", "A label for the agent");
   flags.repeated("--label", labels, "K=V", "A further label");
+  flags.value("--from", from, "SNAPSHOT", "Start with the files of this snapshot, by its id or its name");
+  flags.value("--save", save, "NAME", "Save /workspace and the home folder under this name when the run ends");
 }
 
 void OwnedRunOptions::declare_start(Flags& flags) {

@@ -87,6 +87,8 @@ struct RunSettings {
   std::optional<std::string> task;
   std::optional<std::string> agent;
   std::vector<std::string> labels;
+  std::optional<std::string> from;
+  std::optional<std::string> save;
 
   void declare(Flags& flags);
 };

@@ -1,6 +1,7 @@
 #include "cli/owned_run.hpp"
 
 #include "cli/progress.hpp"
+#include "cli/saving.hpp"
 #include "cli/terminal.hpp"
 
 namespace sandmoat::cli {
@@ -12,8 +13,14 @@ OwnedRun::OwnedRun(const Client& client, const Json& request) : client_(client) 
 
 std::optional<Json> OwnedRun::end() {
   if (!std::exchange(owned_, false)) return std::nullopt;
+  const bool saves = !record_.value("save", Json()).is_null();
+  save_failed_ = saves;
   try {
-    return std::optional<Json>(std::in_place, client_.call("DELETE", run_path(id())));
+    std::optional<Json> ended(std::in_place,
+                              client_.call("DELETE", run_path(id()) + (saves && !prepared_ ? "?save=" : "")));
+    if (saves && !prepared_) say("nothing was saved, since the run did not get all of its inputs");
+    save_failed_ = saves && (!prepared_ || !await_save(client_, *ended));
+    return ended;
   } catch (const std::exception& error) {
     say(std::string("cannot end the run: ") + error.what());
     return std::nullopt;

@@ -13,8 +13,13 @@ class OwnedRun : public Interface {
   [[nodiscard]] std::string id() const { return record_.at("id"); }
   [[nodiscard]] std::string harness() const { return record_.at("harness"); }
   [[nodiscard]] const Json& first_record() const { return record_; }
-  /// Ends the run, and returns its last record. Returns nothing if it is kept or already ended, or if that failed.
+  /// Until this is called, the run saves no snapshot at its `end`, since it may lack some of its inputs.
+  void mark_prepared() { prepared_ = true; }
+  /// Ends the run, waits for its snapshot, and returns its last record. Returns nothing if it is kept or already ended,
+  /// or if that failed.
   std::optional<Json> end();
+  /// Whether `end` left something unsaved that `--save` asked for.
+  [[nodiscard]] bool save_failed() const { return save_failed_; }
   /// Leaves the run alive, and returns its first record.
   const Json& keep() {
     owned_ = false;
@@ -27,6 +32,8 @@ class OwnedRun : public Interface {
   const Client& client_;
   Json record_;
   bool owned_ = true;
+  bool prepared_ = false;
+  bool save_failed_ = false;
 };
 
 }  // namespace sandmoat::cli

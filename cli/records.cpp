@@ -44,6 +44,7 @@ void print_run(const Json& run, bool json) {
         "identity", "model", "max_tokens", "created_by", "created_at", "expires_at", "ended_at"}) {
     row(name, plain(run.at(name)));
   }
+  for (const char* name : {"from", "save", "snapshot", "save_error"}) row(name, plain(run.value(name, Json())));
   for (const char* name : {"sandbox", "labels", "env", "tools", "template_tools", "degraded"}) {
     row(name, listed(run.at(name)));
   }

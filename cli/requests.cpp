@@ -5,6 +5,7 @@
 #include "cli/text.hpp"
 #include "host/input/rules.hpp"
 #include "host/input/shapes.hpp"
+#include "host/input/snapshot_names.hpp"
 
 namespace sandmoat::cli {
 namespace {
@@ -77,6 +78,10 @@ Json create_request(const RunSettings& settings) {
   set_if_given(request, "agent", settings.agent);
   set_if_given(request, "model", settings.model);
   set_if_given(request, "drive", settings.drive);
+  set_if_given(request, "from", settings.from);
+  set_if_given(request, "save", settings.save);
+  static_cast<void>(as_flags(request)["--from"].name());
+  host::read_snapshot_name(as_flags(request)["--save"]);
   if (settings.ask_hosts) request["ask_hosts"] = true;
   request["connectors"] = settings.connectors;
   request["search"] = settings.search;

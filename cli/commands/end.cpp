@@ -1,6 +1,7 @@
 #include "cli/commands/list.hpp"
 #include "cli/copy.hpp"
 #include "cli/records.hpp"
+#include "cli/saving.hpp"
 
 namespace sandmoat::cli {
 namespace {
@@ -8,12 +9,14 @@ namespace {
 struct EndCommand : Command {
   std::string run;
   ResultOptions results;
+  std::optional<std::string> save;
   bool json = false;
   ConnectionOptions connection;
 
   void declare(Flags& flags) override {
     declare_run_id(flags, run);
     results.declare_out(flags);
+    flags.value("--save", save, "NAME", "Save /workspace and the home folder under this name; '' saves nothing");
     declare_json(flags, json);
     connection.declare(flags);
   }
@@ -23,9 +26,10 @@ struct EndCommand : Command {
     const Client client(connection, Reach::server);
     // If this fails the run lives on, so that nothing is lost.
     if (output) copy_artifacts(client, run, output, {});
-    const Json ended = client.call("DELETE", run_path(run));
-    if (json) print_json(ended);
-    return 0;
+    const Json ended = client.call("DELETE", with_filter(run_path(run), "save", save));
+    const bool saved = await_save(client, ended);
+    if (json) print_json(ended.value("save", Json()).is_null() ? ended : client.call("GET", run_path(run)));
+    return saved ? 0 : status_failed;
   }
 };
 

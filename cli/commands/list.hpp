@@ -26,6 +26,12 @@ namespace sandmoat::cli {
   EACH(ls_command) \
   EACH(show_command) \
   EACH(events_command) \
+  EACH(snapshot_create_command) \
+  EACH(snapshot_list_command) \
+  EACH(snapshot_show_command) \
+  EACH(snapshot_delete_command) \
+  EACH(snapshot_export_command) \
+  EACH(snapshot_import_command) \
   EACH(project_create_command) \
   EACH(project_update_command) \
   EACH(project_show_command) \

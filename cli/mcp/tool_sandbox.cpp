@@ -29,6 +29,7 @@ void ToolSandbox::start_run(const std::stop_token& stop) {
   }
   auto made = std::make_unique<OwnedRun>(client_, request_);
   for (const Input& input : inputs_) commits_->note(copy_in(client_, made->id(), input, stop));
+  made->mark_prepared();
   run_ = std::move(made);
   questions_.emplace(client_, run_->first_record(), HostQuestions::Terminal::another_programs);
   refusals_seen_ = 0;
@@ -40,7 +41,8 @@ std::string ToolSandbox::living_run(std::vector<std::string>& notes, const std::
   if (!run_) start_run(stop);
   if (!last_ending_.empty()) {
     notes.push_back("this is a new sandbox: the last one ended (" + std::exchange(last_ending_, "") +
-                    "), and its files and processes are gone");
+                    (resumed_ ? "), and its processes are gone, but its files were restored"
+                              : "), and its files and processes are gone"));
   }
   return run_path(run_->id());
 }
@@ -80,11 +82,18 @@ bool ToolSandbox::finish() {
   if (commits->wanted()) save("commits", [&] { commits->collect(client_, run, false, {}); });
   commits->close();
   if_still_readable([&] {
+    if (request_.contains("save")) return;
     if (!output_ && !fills_out(inputs_)) name_artifacts(client_, run, {});
     if (!commits->wanted()) commits->collect(client_, run, false, {});
   });
   if (!saved) leaving->keep_for_results();
-  lost_artifacts_ = lost_artifacts_ || !saved;
+  resumed_ = leaving->end() && request_.contains("save") && !leaving->save_failed();
+  // The next sandbox goes on from there, or its own snapshot would take the name from this one's work.
+  if (resumed_) {
+    request_["from"] = request_.at("save");
+    inputs_.clear();
+  }
+  lost_artifacts_ = lost_artifacts_ || !saved || leaving->save_failed();
   return !lost_artifacts_;
 }
 

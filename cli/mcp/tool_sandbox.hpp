@@ -43,6 +43,7 @@ class ToolSandbox : public Interface {
   std::int64_t refusals_seen_ = 0;
   Json limits_seen_;
   bool lost_artifacts_ = false;
+  bool resumed_ = false;  // The next sandbox starts from the last one's snapshot.
 };
 
 }  // namespace sandmoat::cli::mcp

@@ -12,7 +12,7 @@ def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="use postgres-store")
     parser.addoption("--kubernetes", action="store_true", help="use k8s-runtime; tests/cluster/start sets that up")
     parser.addini("short_form", "the name of a tier, to run only what short_form.py keeps of it")
-    parser.addoption("--full", action="store_true", help="run test_soak.py at its full size")
+    parser.addoption("--full", action="store_true", help="run test_soak.py, and some others, at their full size")
     parser.addoption("--freeze", action="store_true", help="keep this release in tests/frozen")
     parser.addoption("--every-mode", action="store_true", help="run the chart's share of the tests in all four modes")
 

@@ -24,6 +24,8 @@ LOCAL_ONLY = {
         test_text_that_the_index_has_no_room_for_is_owned_up_to
         test_a_bad_request_to_the_drive_names_its_cause
         test_a_gibibyte_goes_through_the_drive_in_flat_memory
+        test_a_tar_file_that_no_snapshot_could_be_is_refused_with_the_cause
+        test_a_host_with_no_storage_says_so_before_any_work
     """,
     "it is about how the local runtime builds a sandbox; test_k8s_pods.py has the boundaries of a Pod": """
         test_suspension test_machine_memory test_disk_volumes test_mounts
@@ -84,6 +86,7 @@ LOCAL_ONLY = {
         test_uploads_past_the_disk_limit_are_refused_and_the_old_file_stays
         test_a_hard_link_without_room_for_its_new_contents_keeps_the_old
         test_too_many_files_name_the_limit_on_files
+        test_a_run_that_did_not_get_its_files_saves_nothing
     """,
     "a Pod outlives its host; test_k8s_replicas.py has what happens then": """
         test_after_kill_9_nothing_survives_and_the_next_start_clears_only_what_it_left
@@ -93,6 +96,9 @@ LOCAL_ONLY = {
         test_after_a_crash_the_next_host_revokes_and_removes_everything
         test_a_server_killed_at_any_moment_of_its_work_leaks_nothing
         test_stopping_ends_the_runs_and_a_restart_keeps_their_records
+        test_a_host_that_is_killed_during_a_save_leaves_no_broken_snapshot
+        test_snapshots_in_a_bucket_reach_every_host_and_a_killed_one_leaves_nothing
+        test_a_run_is_saved_when_its_server_stops
     """,
     "it starts more sandboxes than one small node can in good time": """
         test_soak test_strain test_random_edits test_gateway_shares
@@ -109,13 +115,14 @@ LOCAL_ONLY = {
         test_java_sizes_itself_by_the_run
         test_node_sizes_itself_by_the_run
         test_pip_and_npm_install test_node_and_java_need_no_proxy_settings test_psql test_redis_cli test_git_over_ssh
+        test_git_and_make_find_their_work_as_they_left_it
         test_curl_wget_python_node_and_java_fetch
         test_node_still_reaches_its_own_loopback_and_is_told_of_a_refusal
     """,
 }
 # These count what the host has, and other tests have used the chart's before.
 NEED_A_NEW_HOST = """
-    test_projects test_drive test_drive_losses test_reconnecting test_clean_cuts
+    test_projects test_drive test_drive_losses test_reconnecting test_clean_cuts test_snapshots
     test_lists_are_filtered_and_paged
     test_a_bad_request_names_its_cause_and_makes_no_run
     test_the_life_of_a_run

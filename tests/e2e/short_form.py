@@ -17,7 +17,7 @@ ONLY = {
     """,
     "postgres": """
         test_frozen test_manual test_plugins test_postgres test_projects test_turns test_retention test_project_reuse
-        test_stalled_store test_store_faults
+        test_stalled_store test_store_faults test_a_name_keeps_its_last_two_and_goes_back_when_one_is_deleted
     """,
     "k8s": """
         test_a_run_is_served_as_its_mode_says
@@ -31,6 +31,7 @@ ONLY = {
         test_a_project_has_a_namespace_with_its_quota_and_its_longest_deadline
         test_an_unenforced_network_is_refused_to_an_embedded_run_too
         test_any_replica_serves_any_call_and_any_sandbox
+        test_a_snapshot_starts_a_pod_through_another_replica
         test_killing_a_replica_in_a_turn_loses_no_run_and_no_event
         test_curl_python_and_static_go_need_no_proxy_settings
         test_a_credential_replaces_whatever_the_sandbox_sends
