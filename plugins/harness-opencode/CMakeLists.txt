@@ -2,7 +2,7 @@ sandmoat_add_plugin(harness-opencode bridge.cpp harness.cpp session.cpp watchdog
 target_include_directories(harness-opencode PRIVATE ${PROJECT_SOURCE_DIR}/plugins)
 target_link_libraries(harness-opencode PRIVATE nlohmann_json::nlohmann_json Threads::Threads)
 
-foreach(file offspring.js opencode.json plugin/sandmoat.js stub-model.js tools.js)
+foreach(file conversation.js offspring.js opencode.json plugin/sandmoat.js stub-model.js tools.js)
   configure_file(config/${file} ${SANDMOAT_HELPER_DIR}/opencode-home/opencode/${file} COPYONLY NO_SOURCE_PERMISSIONS)
   list(APPEND scripts ${SANDMOAT_HELPER_DIR}/opencode-home/opencode/${file})
 endforeach()

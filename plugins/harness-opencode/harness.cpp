@@ -138,8 +138,9 @@ class OpenCode : public Harness {
                             {"PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}},
                     .cwd = inside("opencode-home"),
                     .merge_stderr = true};
+    // These lie outside the home folder, so that neither a snapshot nor a template's `setup` can fill them.
     for (const std::string use : {"CACHE", "DATA", "STATE"}) {
-      command.env["XDG_" + use + "_HOME"] = "/home/agent/.opencode-server/" + lower(use);
+      command.env["XDG_" + use + "_HOME"] = "/var/tmp/.opencode-server/" + lower(use);
     }
     for (const std::string feature : {"AUTOUPDATE", "CLAUDE_CODE", "DEFAULT_PLUGINS", "EXTERNAL_SKILLS", "FFF",
                                       "LSP_DOWNLOAD", "MODELS_FETCH", "PROJECT_CONFIG"}) {

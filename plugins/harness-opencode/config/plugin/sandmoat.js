@@ -5,6 +5,7 @@ import { readdirSync, statSync, writeSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { createInterface } from "node:readline";
 
+import { Conversation } from "../conversation.js";
 import { commandEnded, markCommand } from "../offspring.js";
 import { stubModel } from "../stub-model.js";
 import { hiddenTools, hints, makeTools } from "../tools.js";
@@ -26,6 +27,8 @@ const verdicts = new Map();
 let client;
 let binding;
 let session;
+let conversation;
+let summarising; // The session for which OpenCode is about to ask for a summary.
 let turn;
 let lastRequest = 0;
 
@@ -128,9 +131,11 @@ async function runTurn(id, text) {
     await earlier?.over;
     findInstructions();
     session ??= await newSession();
+    conversation ??= new Conversation((text) => report("notice", { text }));
     await Promise.race([connect(), current.stopping]);
     if (!current.stopped) {
       const { info, parts } = await ask(session, binding.model, text);
+      conversation.finish({ info, parts });
       result.text = parts.flatMap((part) => (part.type === "text" ? [part.text] : [])).join("\n");
       result.error = current.error ?? failureOf(info);
     }
@@ -279,6 +284,15 @@ export async function Sandmoat(input) {
       for (const name of Object.keys(process.env)) output.env[name] = undefined;
       Object.assign(output.env, binding?.env);
       markCommand(callID, output.env);
+    },
+    "experimental.session.compacting": async ({ sessionID }) => {
+      summarising = sessionID;
+    },
+    "experimental.chat.messages.transform": async (_, { messages }) => {
+      const owner = messages[0]?.info.sessionID ?? summarising;
+      const toSummarise = owner === summarising;
+      if (toSummarise) summarising = undefined;
+      if (session && owner === session) conversation.extend(messages, { toSummarise });
     },
     "experimental.chat.system.transform": async (_, { system }) => {
       const here = /^( {2}(?:Working directory|Workspace root folder): ).*$/gm;
