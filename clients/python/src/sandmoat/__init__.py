@@ -8,7 +8,7 @@ from ._async.client import AsyncSandmoat
 from ._async.process import AsyncProcess
 from ._async.run import AsyncRun
 from ._errors import ApiError, CommandFailed, IncompleteCopy, SandmoatError, SkippedFilesWarning, Unreachable
-from ._records import Approval, Event, ExecResult, FileInfo, ProcessInfo, RunInfo, Turn
+from ._records import Approval, Event, ExecResult, FileInfo, ProcessInfo, RunInfo, Snapshot, Turn
 from ._requests import CommandOptions, Limits, Rule, RunOptions
 from ._sync.client import Sandmoat
 from ._sync.process import Process
@@ -36,6 +36,7 @@ __all__ = [
     "Sandmoat",
     "SandmoatError",
     "SkippedFilesWarning",
+    "Snapshot",
     "Turn",
     "Unreachable",
 ]

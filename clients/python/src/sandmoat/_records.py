@@ -14,7 +14,8 @@ class Record:
             is_time = kind in (datetime, datetime | None) and value[name] is not None
             return datetime.fromisoformat(value[name]) if is_time else value[name]
 
-        return cls(**{one.name: member(one.name, one.type) for one in fields(cls) if one.name in value})
+        known = ((one, one.name.rstrip("_")) for one in fields(cls))  # A keyword, such as `from`, gets an underscore.
+        return cls(**{one.name: member(name, one.type) for one, name in known if name in value})
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,26 @@ class RunInfo(Record):
     expires_at: datetime
     ended_at: datetime | None
     grants: dict[str, dict[str, Any]] = field(default_factory=dict)
+    from_: str | None = None
+    save: str | None = None
+    snapshot: str | None = None
+    save_error: str | None = None
+
+
+@dataclass(frozen=True)
+class Snapshot(Record):
+    id: str
+    name: str | None
+    project: str
+    run: str | None
+    template: str | None
+    image: str | None
+    size: int
+    files: int
+    data_size: int
+    skipped: dict[str, Any]
+    created_at: datetime
+    expires_at: datetime | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -44,6 +44,8 @@ class RunOptions(TypedDict, total=False):
     services: Sequence[str]
     grants: dict[str, dict[str, bool | int | str | Sequence[str]]]
     tools: dict[str, Literal["allow", "ask", "deny"]]
+    from_: str  # The API's `from`, which is a keyword in Python.
+    save: str
 
 
 class CommandOptions(TypedDict, total=False):
@@ -53,7 +55,7 @@ class CommandOptions(TypedDict, total=False):
 
 
 def new_run(options: RunOptions) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if name != "ask_hosts" or value}
+    return {name.rstrip("_"): value for name, value in options.items() if name != "ask_hosts" or value}
 
 
 def launch(command: Command, options: CommandOptions) -> dict[str, Any]:

@@ -7,9 +7,10 @@ from .._records import Event, RunInfo
 from .._requests import RunOptions, new_run
 from .api import AsyncApi
 from .run import AsyncRun
+from .snapshots import AsyncSnapshots
 
 
-class AsyncSandmoat:
+class AsyncSandmoat(AsyncSnapshots):
     """A server: the one named, or that in SANDMOAT_URL, or the one on this user's state folder.
 
     A call that gets no answer, or `unavailable`, is tried again for `retry_for` seconds. Threads and forked processes

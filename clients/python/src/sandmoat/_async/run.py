@@ -9,12 +9,13 @@ from typing import IO, Any, Self, Unpack
 
 from .._errors import ApiError, CommandFailed, leaves_results_behind, report
 from .._output import BothEnds
-from .._records import Aftermath, Approval, Event, ExecResult, RunInfo, Turn
+from .._records import Aftermath, Approval, Event, ExecResult, RunInfo, Snapshot, Turn
 from .._requests import Command, CommandOptions, Limits, Rule, as_bytes, launch, segment
 from .api import PIECE, AsyncApi, clean_up
 from .files import AsyncFiles
 from .io import Answer, closing, offload, settle, together
 from .process import AsyncProcess
+from .snapshots import given, new_snapshot
 
 # The most input that is sent within the request of an `exec`. As Base64, it leaves room there for the arguments.
 INLINE_STDIN = 5 * 1024 * 1024
@@ -79,8 +80,24 @@ class AsyncRun(AsyncFiles):
         change = {name: value for name, value in (("allow", allow), ("limits", limits)) if value is not None}
         return RunInfo.from_json(await self._api.call("PATCH", self._path, change))
 
-    async def end(self) -> None:
-        await self._api.call("DELETE", self._path)
+    async def end(self, *, save: str | None = None) -> Snapshot | None:
+        """Waits for the snapshot that the run saves, if any, and raises `ApiError` if that fails.
+
+        `save` replaces the name that the run was given, or has a failed save tried again. Empty text saves nothing.
+        """
+        ended = await self._api.call("DELETE", self._path, params=given(save=save))
+        if not (ended and ended.get("save")):
+            return None
+        return new_snapshot(await self._api.call("GET", f"{self._path}/snapshot", waits=True))
+
+    async def snapshot(
+        self, name: str | None = None, *, expires_in: float | str | None = None, idempotency_key: str | None = None
+    ) -> Snapshot:
+        """Saves /workspace and the home folder. The run's processes are paused meanwhile."""
+        body = given(name=name, expires_in=expires_in)
+        return new_snapshot(
+            await self._api.call("POST", f"{self._path}/snapshots", body, key=idempotency_key, waits=True)
+        )
 
     async def exec(
         self,

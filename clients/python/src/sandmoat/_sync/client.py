@@ -8,9 +8,10 @@ from .._records import Event, RunInfo
 from .._requests import RunOptions, new_run
 from .api import Api
 from .run import Run
+from .snapshots import Snapshots
 
 
-class Sandmoat:
+class Sandmoat(Snapshots):
     """A server: the one named, or that in SANDMOAT_URL, or the one on this user's state folder.
 
     A call that gets no answer, or `unavailable`, is tried again for `retry_for` seconds. Threads and forked processes
