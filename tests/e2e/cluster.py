@@ -141,8 +141,12 @@ class Release(Api):
             "images": {"host": HOST_IMAGE, "sandbox": SANDBOX_IMAGE},
             "database": {"url": database_url},
             "resources": {"requests": {"cpu": "10m"}},
-            "config": {"plugin": {"k8s-runtime": SMALL_REQUESTS, "postgres-store": {"lease": "4s"}}},
+            "config": {
+                "plugin": {"k8s-runtime": SMALL_REQUESTS, "postgres-store": {"lease": "4s"}},
+            },
         }
+        if "storage" not in values.get("config", {}):
+            self.values["config"]["storage"] = {"folder": "/state/kept"}  # It will do for a replica that stays.
         self.upgrade(values)
         self.key = self.secret("keys", "admin.key")
         self.ca_file = folder / f"{self.name}.crt"

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import signal
 import ssl
 import subprocess
@@ -249,3 +250,4 @@ def test_values_that_cannot_work_are_refused_before_anything_is_installed():
         command = ["helm", "template", ROOT / "deploy/chart", "--set", usual, "-f", "-"]
         done = subprocess.run(command, input=json.dumps({"config": config}), capture_output=True, text=True)
         assert (done.returncode != 0, words in done.stderr) == (bool(words), True), done.stderr
+    assert re.search(r'\["storage"\]\s+"enabled" = false', done.stdout), "snapshots must not die with a Pod"

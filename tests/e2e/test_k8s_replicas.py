@@ -11,6 +11,7 @@ from postgres import Postgres
 from support import NODE, Run, eventually
 from test_forward import ECHO, exchange, open_websocket, serve_inside
 from test_identity import ask, full
+from test_snapshots import DESCRIBE, ODD_TREE, saved, start_from
 
 pytestmark = [pytest.mark.k8s, pytest.mark.xdist_group("replicas")]
 
@@ -24,9 +25,11 @@ def database(certificates):
 
 
 @pytest.fixture(scope="module")
-def release(install, database):
+def release(install, database, s3):
     url = database.url_for_a_pod(database.new_database())
-    with install({"replicas": 2, "warmPool": {"enabled": True}, "database": {"url": url}}) as installed:
+    values = {"replicas": 2, "warmPool": {"enabled": True}, "database": {"url": url}}
+    values["env"] = [{"name": name, "value": value} for name, value in s3.env.items()]
+    with install(values | {"config": {"storage": s3.new_settings()}}) as installed:
         yield installed
 
 
@@ -37,6 +40,16 @@ def replicas(release):
     yield pair
     eventually(release.answers)
     release.stop()
+
+
+def test_a_snapshot_starts_a_pod_through_another_replica(replicas):
+    first, second = replicas
+    run = first.create(save="work")
+    described = run.sh(ODD_TREE + DESCRIBE)
+    snapshot = saved(Run(second, run.created))
+    resumed = start_from(second, "work")
+    assert (resumed.created["from"], resumed.sh(DESCRIBE)) == (snapshot["id"], described)
+    resumed.request("DELETE")
 
 
 def test_any_replica_serves_any_call_and_any_sandbox(release, replicas):

@@ -180,6 +180,11 @@ def test_keeping_a_sandbox(reader):
     reader.follow()
 
 
+@follows("docs/guides/carry-on-tomorrow.md")
+def test_carrying_on_tomorrow(reader):
+    reader.follow()
+
+
 @follows("docs/guides/keep-files-between-runs.md")
 def test_keeping_files(reader):
     reader.follow()

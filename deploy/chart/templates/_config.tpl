@@ -39,6 +39,10 @@ plugin:
 {{- if and (has "drive" $config.plugins.services) (not (dig "drive" "bucket" "" $config.plugin)) (not (dig "drive" "folder" "" $config.plugin)) }}
 {{- fail "a drive in the state folder would die with its Pod: give config.plugin.drive a bucket, or a folder in volumeMounts" }}
 {{- end }}
+{{- /* Snapshots in the state folder would die with their Pod too, so without another place nothing is kept. */}}
+{{- if not (or (dig "storage" "bucket" "" $config) (dig "storage" "folder" "" $config)) }}
+{{- $_ := set $config "storage" (dict "enabled" false) }}
+{{- end }}
 {{- range $key, $value := $config }}
 {{- if not (kindIs "map" $value) }}
 {{ toRawJson $key }} = {{ include "sandmoat.value" $value }}
