@@ -1,5 +1,5 @@
 # The parts that touch no descriptor, which tests and fuzzers link too.
-add_library(guest_output STATIC dns.cpp name_table.cpp output.cpp)
+add_library(guest_output STATIC dns.cpp name_table.cpp output.cpp tail_reader.cpp)
 target_link_libraries(guest_output PUBLIC sandmoat_wire)
 set_target_properties(guest_output PROPERTIES SANDMOAT_STATIC ON)
 
@@ -24,6 +24,7 @@ target_compile_definitions(sandmoat-guest PRIVATE BOOST_ASIO_DISABLE_THREADS)
 find_library(SECCOMP_LIBRARY seccomp REQUIRED)
 add_executable(seccomp-filters seccomp_filters.cpp)
 target_link_libraries(seccomp-filters PRIVATE Sandmoat::sdk ${SECCOMP_LIBRARY})
-set(filters ${SANDMOAT_HELPER_DIR}/seccomp-calls.bpf ${SANDMOAT_HELPER_DIR}/seccomp-arguments.bpf)
+set(filters ${SANDMOAT_HELPER_DIR}/seccomp-calls.bpf ${SANDMOAT_HELPER_DIR}/seccomp-arguments.bpf
+            ${SANDMOAT_HELPER_DIR}/seccomp-builder-calls.bpf)
 add_custom_command(OUTPUT ${filters} COMMAND seccomp-filters ${filters} DEPENDS seccomp-filters)
 add_custom_target(seccomp-bpf ALL DEPENDS ${filters})

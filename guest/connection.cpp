@@ -11,6 +11,7 @@
 #include "guest/probe.hpp"
 #include "guest/snapshot/restorer.hpp"
 #include "guest/snapshot/saver.hpp"
+#include "guest/tail_reader.hpp"
 #include "protocol/wire/protocol.hpp"
 
 namespace sandmoat::guest {
@@ -88,6 +89,8 @@ class Connection {
         return list();
       case Type::inspect:
         return inspect(wire::decode<wire::Inspect>(request));
+      case Type::watch:
+        return watch(wire::decode<wire::Watch>(request));
       case Type::read:
         return read(wire::decode<wire::Read>(request));
       case Type::input:
@@ -183,6 +186,30 @@ class Connection {
     }
     const wire::Process status = process->report();
     co_await send_status(status);
+  }
+
+  Task<> watch(wire::Watch request) {
+    constexpr auto interval = 200ms;
+    const auto process = processes_.find(request.id);
+    std::vector<std::string> secrets;
+    for (const auto& [name, value] : process->own_env()) secrets.push_back(value);
+    for (const std::string& name : request.masked) {
+      if (processes_.environment().contains(name)) secrets.push_back(processes_.environment().at(name));
+    }
+    TailReader out(process->output(Channel::out), Channel::out, request.keep, secrets);
+    TailReader err(process->output(Channel::err), Channel::err, request.keep, secrets);
+    for (auto due = steady_clock::now() + interval; process->running();) {
+      require_host();
+      const bool has_news = out.has_news() || err.has_news();
+      const auto left = std::chrono::ceil<std::chrono::milliseconds>(due - steady_clock::now());
+      if (has_news && left <= 0ms) {
+        co_await send_bytes(out.take(false) + err.take(false));
+        due = steady_clock::now() + interval;
+      } else {
+        co_await process->changed().wait(has_news ? left : 1s);
+      }
+    }
+    co_await send_bytes(out.take(true) + err.take(true) + wire::frame(process->report()));
   }
 
   Task<> read(wire::Read request) {

@@ -57,6 +57,14 @@ std::string_view Output::take(Handle cursor, Instant now, std::uint64_t most) {
   return bytes;
 }
 
+std::string Output::last(std::uint64_t count) const {
+  std::string bytes;
+  for (std::uint64_t within = held() - count; within < held(); within += block_size - within % block_size) {
+    bytes.append(blocks_.at(within / block_size), within % block_size);
+  }
+  return bytes;
+}
+
 void Output::require_kept(std::uint64_t offset) const {
   if (offset < begin_) {
     throw Error(code::output_dropped, "the output before offset " + std::to_string(begin_) + " is no longer kept");

@@ -46,6 +46,9 @@ class Output {
   /// The next bytes for this reader, if any, valid until the next `append`. Throws if they were dropped.
   std::string_view take(Handle cursor, Instant now, std::uint64_t most = UINT64_MAX);
 
+  /// A copy of the last `count` bytes, which must be held. It does not count as reading them.
+  [[nodiscard]] std::string last(std::uint64_t count) const;
+
   [[nodiscard]] std::uint64_t end() const { return end_; }
   [[nodiscard]] std::uint64_t held() const { return end_ - begin_; }
   [[nodiscard]] bool read_to_end() const { return delivered_ == end_; }

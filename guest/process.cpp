@@ -38,6 +38,7 @@ Descriptor adopt(asio::io_context& loop, Fd fd) {
 Process::Process(asio::io_context& loop, ProcessId id, const Command& command, Spawned spawned, LimitWatch& limits)
     : pid_(spawned.pid),
       drop_output_(command.drop_output),
+      own_env_(command.env),
       limits_(limits),
       limits_at_start_(limits.counts()),
       input_(adopt(loop, std::move(spawned.input))),

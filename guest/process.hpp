@@ -30,6 +30,8 @@ class Process : public std::enable_shared_from_this<Process> {
   [[nodiscard]] bool running() const { return report_.status.running; }
   [[nodiscard]] pid_t pid() const { return pid_; }
 
+  /// The variables that its command has beside the run's.
+  [[nodiscard]] const Environment& own_env() const { return own_env_; }
   Output& output(Channel channel) { return streams_.at(static_cast<std::size_t>(channel)).output; }
   [[nodiscard]] std::uint64_t output_held() const { return streams_[0].output.held() + streams_[1].output.held(); }
   /// Whether it has finished, and its output has been read or has waited long enough.
@@ -77,6 +79,7 @@ class Process : public std::enable_shared_from_this<Process> {
   wire::Process report_;
   pid_t pid_ = 0;
   bool drop_output_ = false;
+  Environment own_env_;
   bool in_line_ = false;  // The last input did not end a line.
   std::uint64_t input_written_ = 0;
   ino_t input_inode_ = 0;

@@ -15,6 +15,7 @@ class Processes {
       : loop_(loop), spawner_(std::move(spawner)), limits_(limits) {}
 
   void set_environment(Environment env) { env_ = std::move(env); }
+  [[nodiscard]] const Environment& environment() const { return env_; }
   std::shared_ptr<Process> start(ProcessId id, const Command& command);
   [[nodiscard]] std::shared_ptr<Process> find(ProcessId id) const;
   [[nodiscard]] std::vector<wire::Process> list() const;

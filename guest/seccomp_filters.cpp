@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <sys/personality.h>
 
+#include <algorithm>
 #include <iostream>
 #include <iterator>
 #include <memory>
@@ -96,6 +97,9 @@ constexpr std::string_view forbidden = R"(
   settimeofday clock_settime sethostname setdomainname ioperm iopl
 )";
 
+// buildah needs these to give each step of a build its root. It keeps from the step the capabilities that they take.
+constexpr std::string_view for_builders = "mount umount2 pivot_root chroot sethostname";
+
 class Filter {
  public:
   explicit Filter(std::uint32_t otherwise) : context_(::seccomp_init(otherwise), ::seccomp_release) {
@@ -141,12 +145,20 @@ std::vector<std::string> words_of(std::string_view text) {
   return {std::istream_iterator<std::string>(words), {}};
 }
 
-void save_calls(const std::string& path) {
+void save_calls(const std::string& path, bool for_builder) {
   Filter filter(SCMP_ACT_ERRNO(ENOSYS));
   for (const auto& call : words_of(allowed)) filter.add(SCMP_ACT_ALLOW, call);
   for (const int number : allowed_recent) filter.allow(number);
   for (const std::uint32_t value : personalities) filter.add(SCMP_ACT_ALLOW, "personality", {is(0, value)});
-  for (const auto& call : words_of(forbidden)) filter.add(SCMP_ACT_ERRNO(EPERM), call);
+  const std::vector<std::string> excepted = words_of(for_builder ? for_builders : "");
+  for (const auto& call : words_of(forbidden)) {
+    if (for_builder && call == "unshare") {
+      // No user namespace, in which a step would have every capability again.
+      filter.add(SCMP_ACT_ALLOW, call, {masked(0, ~std::uint64_t{CLONE_NEWNS | CLONE_NEWUTS | CLONE_FS}, 0)});
+    } else {
+      filter.add(std::ranges::count(excepted, call) > 0 ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(EPERM), call);
+    }
+  }
   // A sandbox's volumes die with it. Flushing would only wait on the host's disks, so it succeeds at once.
   for (const char* call : {"sync", "syncfs"}) filter.add(SCMP_ACT_ERRNO(0), call);
   filter.save(path);
@@ -186,8 +198,9 @@ void save_arguments(const std::string& path) {
 int main(int argc, char** argv) {
   try {
     const std::vector<std::string> arguments(argv, argv + argc);
-    sandmoat::guest::save_calls(arguments.at(1));
+    sandmoat::guest::save_calls(arguments.at(1), false);
     sandmoat::guest::save_arguments(arguments.at(2));
+    sandmoat::guest::save_calls(arguments.at(3), true);
     return 0;
   } catch (const std::exception& error) {
     std::cerr << "cannot compile the seccomp filters: " << error.what() << '\n';

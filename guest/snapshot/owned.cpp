@@ -10,14 +10,16 @@ std::optional<struct statx> status_of(int folder, const std::string& name) {
 
 Fd open_own_file(int folder, const std::string& name, mode_t mode) {
   const bool closed = (mode & S_IRUSR) == 0;
-  if (closed) ::fchmodat(folder, name.c_str(), (mode & 07777U) | S_IRUSR, 0);
+  if (closed && ::fchmodat(folder, name.c_str(), (mode & 07777U) | S_IRUSR, 0) < 0) return {};
   Fd file(::openat(folder, name.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
   if (closed && file) ::fchmod(file.get(), mode & 07777U);
   return file;
 }
 
 Fd open_own_folder(int parent, const std::string& name, mode_t mode, mode_t needed) {
-  if ((mode & needed) != needed) ::fchmodat(parent, name.c_str(), (mode & 07777U) | needed, 0);
+  // A folder that is not ours to change may be open to us all the same.
+  const bool closed = (mode & needed) != needed;
+  if (closed && ::fchmodat(parent, name.c_str(), (mode & 07777U) | needed, 0) < 0 && errno != EPERM) return {};
   return Fd(::openat(parent, name.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
 }
 

@@ -38,6 +38,7 @@ std::optional<Item> Checker::next() {
     if (item->kind != Kind::skipped) {
       check_place(*item);
       check_contents(*item);
+      if (item->path.starts_with("workspace/") && item->path != "workspace/out") fills_workspace_ = true;
       return item;
     }
     if (++skipped_.count > max_skipped_names) continue;

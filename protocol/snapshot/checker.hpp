@@ -22,6 +22,8 @@ class Checker : public Source {
 
   [[nodiscard]] std::uint64_t count() const { return count_ - skipped_.count; }
   [[nodiscard]] std::uint64_t data_size() const { return data_size_; }
+  /// Whether the workspace has more than it has in a new sandbox.
+  [[nodiscard]] bool fills_workspace() const { return fills_workspace_; }
   [[nodiscard]] const Skipped& skipped() const { return skipped_; }
 
  private:
@@ -36,6 +38,7 @@ class Checker : public Source {
   std::vector<std::string> open_folders_;
   std::vector<std::string> roots_seen_;
   Skipped skipped_;
+  bool fills_workspace_ = false;
 };
 
 }  // namespace sandmoat::snapshot

@@ -55,6 +55,8 @@ enum class Type : std::uint8_t {
   save,
   restore,
   item,
+  watch,
+  tail,
 };
 
 struct Frame {
@@ -138,6 +140,23 @@ struct Process {
   bool saw_memory_kill = false;  ///< While it ran, the kernel killed a process in this sandbox for lack of memory.
   bool timed_out = false;        ///< The guest killed it at the timeout of its `Start`.
 };
+/// Waits for a process as `Inspect` does, and meanwhile sends the ends of its streams, a few times a second. That
+/// neither counts as reading them nor holds the process back. Answered by each `Tail`, then `Process`.
+struct Watch {
+  static constexpr Type type = Type::watch;
+  ProcessId id = 0;
+  std::uint64_t keep = 0;           ///< Of each stream, no more than this much of the end is wanted.
+  std::vector<std::string> masked;  ///< The variables whose values are overwritten, beside the command's own.
+};
+
+struct Tail {
+  static constexpr Type type = Type::tail;
+  static constexpr std::size_t max_bytes = chunk_size / 2;
+  Channel channel = Channel::out;
+  std::uint64_t offset = 0;
+  std::string bytes;
+};
+
 /// Answered by `Done` at once, then data, then `Done`.
 struct Read {
   static constexpr Type type = Type::read;
@@ -237,6 +256,8 @@ template <> struct Members<Reach> { static auto of(auto& m) { return std::tie(m.
 template <> struct Members<Start> { static auto of(auto& m) { return std::tie(m.id, m.command, m.timeout_milliseconds); } };
 template <> struct Members<Inspect> { static auto of(auto& m) { return std::tie(m.id, m.wait); } };
 template <> struct Members<Process> { static auto of(auto& m) { return std::tie(m.status, m.left_running, m.unfinished, m.filled_disk, m.saw_memory_kill, m.timed_out); } };
+template <> struct Members<Watch> { static auto of(auto& m) { return std::tie(m.id, m.keep, m.masked); } };
+template <> struct Members<Tail> { static auto of(auto& m) { return std::tie(m.channel, m.offset, m.bytes); } };
 template <> struct Members<Read> { static auto of(auto& m) { return std::tie(m.id, m.channel, m.offset, m.follow, m.limit); } };
 template <> struct Members<Input> { static auto of(auto& m) { return std::tie(m.id, m.bytes, m.offset); } };
 template <> struct Members<CloseInput> { static auto of(auto& m) { return std::tie(m.id); } };
@@ -305,7 +326,7 @@ inline Frame open_frame(const std::array<char, header_size>& header, std::size_t
   std::size_t size = 0;
   for (std::size_t i = 0; i < 4; ++i) size |= std::size_t{static_cast<unsigned char>(header.at(i))} << (8 * i);
   const auto type = static_cast<unsigned char>(header[4]);
-  if (size > limit || type > static_cast<unsigned char>(Type::item)) throw malformed();
+  if (size > limit || type > static_cast<unsigned char>(Type::tail)) throw malformed();
   return {.type = static_cast<Type>(type), .payload = std::string(size, '\0')};
 }
 
