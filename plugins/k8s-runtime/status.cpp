@@ -72,6 +72,15 @@ std::optional<Loss> find_trouble(const Json& pod, bool deleted) {
   return std::nullopt;
 }
 
+// The node reports the digest of what it has pulled, either alone or after the name of its repository.
+std::string image_of(const Json& pod) {
+  std::string name = text_at(find_in(at(pod, {"spec", "containers"}), "name", "agent"), {"image"});
+  const std::string id = text_at(find_in(at(pod, {"status", "containerStatuses"}), "name", "agent"), {"imageID"});
+  const std::size_t digest = id.rfind("sha256:");
+  if (digest == std::string::npos || name.find('@') != std::string::npos) return name;
+  return name + "@" + id.substr(digest);
+}
+
 }  // namespace
 
 std::string address_of(const Json& pod) {
@@ -111,7 +120,8 @@ Sandbox sandbox_of(const Json& pod) {
                   .deleting = !at(pod, {"metadata", "deletionTimestamp"}).is_null(),
                   .host_network = at(pod, {"spec", "hostNetwork"}) == true,
                   .has_sidecar = !find_in(at(pod, {"spec", "containers"}), "name", "sidecar").is_null(),
-                  .starting = !is_running(pod) && !trouble_of(pod)};
+                  .starting = !is_running(pod) && !trouble_of(pod),
+                  .image = image_of(pod)};
   for (const auto& entry : at(pod, {"metadata", "annotations"}).items()) {
     if (entry.key().starts_with(prefix)) sandbox.labels[entry.key().substr(prefix.size())] = entry.value();
   }

@@ -17,12 +17,12 @@ std::optional<std::string> account_of(std::int64_t uid) {
 
 std::string user_name(std::int64_t uid) { return account_of(uid).value_or(std::to_string(uid)); }
 
-std::optional<std::int64_t> subordinate_id(const std::string& path, std::int64_t uid) {
+std::optional<IdRange> subordinate_id(const std::string& path, std::int64_t uid) {
   const std::string user = user_name(uid);
   for (const auto& line : fields(contents(path), "\n")) {
     const auto parts = fields(line, ":");
     if (parts.size() == 3 && (parts[0] == user || parts[0] == std::to_string(uid)) && number(parts[2]) >= id_count) {
-      return number(parts[1]);
+      return IdRange{number(parts[1]), number(parts[2])};
     }
   }
   return std::nullopt;

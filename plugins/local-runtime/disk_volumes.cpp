@@ -51,6 +51,11 @@ Fd DiskVolumes::make(Plan& plan) const {
   return {};
 }
 
+bool DiskVolumes::has_room_for(std::int64_t size) const {
+  // An eighth more leaves room for the inodes of an `ext4` one.
+  return !disk_obstacle(state_dir_, VolumeKind::folder) && size + size / 8 <= free_space(state_dir_).bytes;
+}
+
 Finding DiskVolumes::diagnose() const {
   const auto no_ext4 = ext4_obstacle(state_dir_);
   std::string detail = "is a file system of its own, with a hard limit";

@@ -16,6 +16,8 @@ class DiskVolumes {
   /// Makes a volume with the plan's limits, and notes its kind in the plan. Returns the mount of an `ext4` one.
   /// Throws `unsupported` if the disk cannot hold it.
   [[nodiscard]] Fd make(Plan& plan) const;
+  /// Whether `make` could make one of this size now.
+  [[nodiscard]] bool has_room_for(std::int64_t size) const;
   /// Where that sandbox's volume is, if it is of the kind `folder`.
   [[nodiscard]] std::string folder_of(const std::string& sandbox) const { return state_dir_ + "/volumes/" + sandbox; }
   [[nodiscard]] Finding diagnose() const;

@@ -29,6 +29,7 @@ Holder::Descriptors Holder::stage(const Plan& plan, Fd volume, const std::stop_t
   for (const char* name : {"sandmoat-guest", "seccomp-arguments.bpf", "seccomp-calls.bpf"}) {
     static_cast<void>(host_.part(name));
   }
+  if (plan.builds_image) static_cast<void>(host_.part("seccomp-builder-calls.bpf"));
   std::vector<std::string> command = to_arguments(plan);
   command.insert(command.begin(), host_.part("sandmoat-holder"));
   has_sidecar_ = plan.sidecar != SidecarStart::never;

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <filesystem>
+#include <set>
 #include <thread>
 
 #include <nlohmann/json.hpp>
@@ -77,43 +78,148 @@ Environment environment_in(const std::string& name, const std::string& bundle) {
   return env;
 }
 
+std::string short_digest(const std::string& text) { return sha256_hex(text).substr(0, 32); }
+
+// The name of the image's folder. It is empty for a root folder, which is used in place.
+std::string id_of(const std::string& name, const std::string& version) {
+  if (!version.empty()) return short_digest(name + " built " + version);
+  if (!name.starts_with('/')) return short_digest(name);
+  struct stat status{};
+  if (::stat(name.c_str(), &status) < 0) throw bad_image(name, "cannot be read: " + errno_text(errno));
+  if (S_ISDIR(status.st_mode) && ::stat((name + "/index.json").c_str(), &status) < 0) return "";
+  if (!S_ISREG(status.st_mode)) throw bad_image(name, "is neither a folder nor an archive");
+  std::string identity = name;
+  for (const auto number : {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec}) {
+    identity += " " + std::to_string(number);
+  }
+  return short_digest(identity);
+}
+
+std::string name_in(const std::string& bundle) {
+  const std::string line = contents(bundle + "/name");
+  return line.substr(0, line.rfind('\n'));
+}
+
+// The name, with the digest of the manifest that umoci unpacked.
+std::string identity_in(const std::string& bundle) {
+  std::string name = name_in(bundle);
+  if (!name.starts_with('/') && name.find('@') != std::string::npos) return name;
+  const auto notes = nlohmann::json::parse(contents(bundle + "/umoci.json"), nullptr, false);
+  const nlohmann::json::json_pointer walk("/from_descriptor_path/descriptor_walk");
+  if (!notes.is_object() || !notes.contains(walk) || notes.at(walk).empty()) return name;
+  return name + "@" + notes.at(walk).back().value("digest", "");
+}
+
+std::int64_t size_of(const std::string& tree) {
+  std::int64_t size = 0;
+  std::error_code ignored;
+  for (fs::recursive_directory_iterator entry(tree, ignored); entry != end(entry); entry.increment(ignored)) {
+    struct stat status{};
+    if (::lstat(entry->path().c_str(), &status) < 0) continue;
+    size += status.st_blocks * S_BLKSIZE / static_cast<std::int64_t>(S_ISDIR(status.st_mode) ? 1 : status.st_nlink);
+  }
+  return size;
+}
+
+// Measuring is slow, so the result is noted. The folder's time stays, since it says when the image was last used.
+void write_size(const std::string& bundle, std::int64_t size) {
+  std::error_code ignored;
+  const auto used_at = fs::last_write_time(bundle, ignored);
+  const Fd file(::open((bundle + "/size").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  if (file) write_all(file.get(), std::to_string(size));
+  fs::last_write_time(bundle, used_at, ignored);
+}
+
 }  // namespace
 
-Image Images::get(const std::string& name, const Progress& progress, const std::stop_token& stop) const {
-  std::string identity = name;
-  if (name.starts_with('/')) {
+// The sole right to fetch an image of one name, and a folder to do it in.
+struct Images::Workplace {
+  Fd lock;
+  ScopeGuard clean_up;
+  std::string folder;
+
+  [[nodiscard]] std::string layout() const { return folder + "/layout"; }
+};
+
+Image Images::get(const std::string& image, const std::string& version, const Progress& progress,
+                  const std::stop_token& stop) const {
+  const std::string id = id_of(image, version);
+  if (id.empty()) {
     struct stat status{};
-    if (::stat(name.c_str(), &status) < 0) throw bad_image(name, "cannot be read: " + errno_text(errno));
-    if (S_ISDIR(status.st_mode) && ::stat((name + "/index.json").c_str(), &status) < 0) {
-      const std::string list = folder_ + "/" + sha256_hex(name + version_of(status)).substr(0, 32) + ".open-parts";
-      return surveyed({.root = name, .open_parts = list}, stop);
-    }
-    if (!S_ISREG(status.st_mode)) throw bad_image(name, "is neither a folder nor an archive");
-    for (const auto number : {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec}) {
-      identity += " " + std::to_string(number);
-    }
+    checked(::stat(image.c_str(), &status), image);
+    const std::string list = folder_.path_of(short_digest(image + version_of(status)) + ".open-parts");
+    return surveyed({.root = image, .open_parts = list, .identity = image}, stop);
   }
-  const std::string place = folder_ + "/" + sha256_hex(identity).substr(0, 32);
-  const auto is_there = [&] { return ::access(place.c_str(), F_OK) == 0; };
-  if (!is_there()) {
-    if (::mkdir(folder_.c_str(), 0700) < 0 && errno != EEXIST) checked(-1, folder_);
-    const Fd lock(checked(::open((place + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600), folder_));
-    for (bool told = false; ::flock(lock.get(), LOCK_EX | LOCK_NB) < 0; told = true) {
-      if (errno != EWOULDBLOCK) checked(-1, place + ".lock");
-      if (stop.stop_requested()) throw Error(code::unavailable, "the image " + name + " is still being fetched");
-      if (!told) progress("waiting for another fetch of " + name);
-      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  Fd in_use = folder_.use(id);
+  while (!in_use) {
+    const Workplace work = begin_work(image, progress, stop);
+    if (!folder_.has(id)) {
+      if (!version.empty()) throw bad_image(image, "was removed a moment ago; start the run again");
+      progress("fetching " + image);
+      copy_to_layout(image, image, work, progress, stop);
+      progress("unpacking " + image);
+      unpack(image, id, work, stop);
     }
-    if (!is_there()) unpack(name, place, progress, stop);
+    in_use = folder_.use(id);
   }
-  return surveyed({place + "/rootfs", environment_in(name, place), place + "/open-parts"}, stop);
+  const std::string place = folder_.path_of(id);
+  return surveyed(
+      {place + "/rootfs", environment_in(image, place), place + "/open-parts", identity_in(place), std::move(in_use)},
+      stop);
+}
+
+std::optional<std::string> Images::identify(const std::string& image, const std::string& version) {
+  const std::string id = image.empty() ? "" : id_of(image, version);
+  if (id.empty()) return image;
+  const Fd in_use = folder_.use(id);
+  return in_use ? std::optional(identity_in(folder_.path_of(id))) : std::nullopt;
+}
+
+std::vector<CacheEntry> Images::list() {
+  std::vector<CacheEntry> entries = folder_.list();
+  // Of the copies of one name, only the one that was used last is still wanted.
+  std::ranges::sort(entries, std::greater(), &CacheEntry::used_at);
+  std::set<std::string> names;
+  for (CacheEntry& entry : entries) {
+    const std::string place = folder_.path_of(entry.id);
+    const std::string size = contents(place + "/size");
+    entry.name = identity_in(place);
+    entry.size = number(size);
+    // An earlier release noted no size. One that was set aside may be in the middle of its removal.
+    if (size.empty() && !entry.replaced) write_size(place, entry.size = size_of(place));
+    entry.replaced = entry.replaced || !names.insert(name_in(place)).second;
+  }
+  return entries;
+}
+
+bool Images::remove(const std::string& id) {
+  const auto path = folder_.take(id);
+  if (path) discard(*path);
+  return path.has_value();
+}
+
+void Images::copy_out(const std::string& image, const std::string& path, const Progress& progress,
+                      const std::stop_token& stop) {
+  if (id_of(image, "").empty()) throw bad_image(image, "is not an OCI layout");
+  const Workplace work = begin_work(image, progress, stop);
+  progress("fetching " + image);
+  copy_to_layout(image, image, work, progress, stop);
+  checked(::rename(work.layout().c_str(), path.c_str()), path);
+}
+
+void Images::add(const std::string& image, const std::string& version, const std::string& path,
+                 const std::stop_token& stop) {
+  const auto silent = [](std::string_view /*line*/) {};
+  const Workplace work = begin_work(image, silent, stop);
+  copy_to_layout(image, path, work, silent, stop);
+  unpack(image, id_of(image, version), work, stop);
 }
 
 // Writes the image's list of open parts, unless that is there. Hosts that do so at once write the same.
 Image Images::surveyed(Image image, const std::stop_token& stop) const {
   if (::access(image.open_parts.c_str(), F_OK) == 0) return image;
   const std::string list = list_open_parts(image.root, stop);
-  if (::mkdir(folder_.c_str(), 0700) < 0 && errno != EEXIST) checked(-1, folder_);
+  folder_.create();
   const std::string draft = image.open_parts + random_name(".");
   const ScopeGuard clean_up([&] { ::unlink(draft.c_str()); });
   checked(::fsync(make_file(draft, list, 0600).get()), draft);
@@ -121,51 +227,76 @@ Image Images::surveyed(Image image, const std::stop_token& stop) const {
   return image;
 }
 
-void Images::unpack(const std::string& name, const std::string& into, const Progress& progress,
-                    const std::stop_token& stop) const {
+Images::Workplace Images::begin_work(const std::string& image, const Progress& progress,
+                                     const std::stop_token& stop) const {
+  const std::string stem = folder_.path_of(short_digest(image));
+  if (stem.find(':') != std::string::npos) throw bad_image(image, "needs a state folder with no ':' in its path");
+  folder_.create();
+  Workplace work;
+  work.lock.reset(checked(::open((stem + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600), stem + ".lock"));
+  for (bool told = false; ::flock(work.lock.get(), LOCK_EX | LOCK_NB) < 0; told = true) {
+    if (errno != EWOULDBLOCK) checked(-1, stem + ".lock");
+    if (stop.stop_requested()) throw Error(code::unavailable, "the image " + image + " is still being fetched");
+    if (!told) progress("waiting for another fetch of " + image);
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
   // A host that was killed may have left a draft, and a tool that is still writing to it.
-  const std::string drafts = into + ".draft";
+  const std::string drafts = stem + ".draft";
   discard(drafts);
-  const ScopeGuard clean_up([&] { discard(drafts); });
+  work.clean_up = ScopeGuard([drafts] { discard(drafts); });
   ::mkdir(drafts.c_str(), 0700);
-  std::string draft = drafts + "/XXXXXX";
-  if (::mkdtemp(draft.data()) == nullptr) checked(-1, drafts);
-  if (draft.find(':') != std::string::npos) throw bad_image(name, "needs a state folder with no ':' in its path");
-  const std::string layout = draft + "/layout:image";
-  const auto copy_from = [&](const std::string& source, bool verify) {
-    std::vector<std::string> command{"skopeo", "--tmpdir", draft, "copy", "--remove-signatures", "--retry-times=2"};
-    command.emplace_back("--dest-compress-format=gzip");  // umoci reads zstd only from its version 0.5.
+  work.folder = drafts + "/XXXXXX";
+  if (::mkdtemp(work.folder.data()) == nullptr) checked(-1, drafts);
+  return work;
+}
+
+// `source` is the image's name, or else the archive that it was built into.
+void Images::copy_to_layout(const std::string& image, const std::string& source, const Workplace& work,
+                            const Progress& progress, const std::stop_token& stop) const {
+  const auto copy_from = [&](const std::string& from, bool verify) {
+    std::vector<std::string> command{"skopeo", "--tmpdir", work.folder, "copy", "--remove-signatures"};
+    command.emplace_back("--retry-times=2");
+    // umoci reads zstd only from its version 0.5. What was built here is not compressed, and need not be.
+    command.emplace_back(source == image ? "--dest-compress-format=gzip" : "--dest-oci-accept-uncompressed-layers");
     if (!verify) command.emplace_back("--src-tls-verify=false");
-    command.insert(command.end(), {"--", source, "oci:" + layout});
+    command.insert(command.end(), {"--", from, "oci:" + work.layout() + ":image"});
     return run_image_tool(command, progress, stop);
   };
 
-  progress("fetching " + name);
   std::optional<std::string> failure;
-  if (name.starts_with('/')) {
+  if (source.starts_with('/')) {
     // skopeo would take what follows a colon in the path for a tag.
-    const std::string source = draft + "/source";
-    fs::create_symlink(name, source);
-    failure = copy_from((fs::is_directory(name) ? "oci:" : "oci-archive:") + source, true);
-    if (failure && !fs::is_directory(name) && !copy_from("docker-archive:" + source, true)) failure.reset();
+    const std::string link = work.folder + "/source";
+    fs::create_symlink(source, link);
+    failure = copy_from((fs::is_directory(source) ? "oci:" : "oci-archive:") + link, true);
+    if (failure && !fs::is_directory(source) && !copy_from("docker-archive:" + link, true)) failure.reset();
     if (failure)
       failure->insert(0, "it must hold one OCI or Docker image, and a Docker archive must not be compressed: ");
   } else {
-    failure = copy_from("docker://" + name, !contains(insecure_registries_, name.substr(0, name.find('/'))));
+    failure = copy_from("docker://" + image, !contains(insecure_registries_, image.substr(0, image.find('/'))));
   }
-  if (failure) throw bad_image(name, "cannot be fetched: " + *failure);
+  if (failure) throw bad_image(image, "cannot be fetched: " + *failure);
+}
 
+void Images::unpack(const std::string& image, const std::string& id, const Workplace& work,
+                    const std::stop_token& stop) const {
   // `--rootless` is used for root too, so that the files belong to the caller and no device node is made.
-  progress("unpacking " + name);
-  const std::string bundle = draft + "/bundle";
-  failure = run_image_tool({"umoci", "unpack", "--rootless", "--image", layout, bundle}, progress, stop);
-  if (failure) throw bad_image(name, "cannot be unpacked: " + *failure);
+  const std::string bundle = work.folder + "/bundle";
+  const auto failure = run_image_tool(
+      {"umoci", "unpack", "--rootless", "--image", work.layout() + ":image", bundle}, [](std::string_view /*line*/) {},
+      stop);
+  if (failure) throw bad_image(image, "cannot be unpacked: " + *failure);
   open_folders(bundle);
   checked(::chmod((bundle + "/rootfs").c_str(), 0755), bundle);
-  const Fd note(checked(::open((bundle + "/name").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600), bundle));
-  write_all(note.get(), name + "\n");
-  checked(::syncfs(note.get()), bundle);
-  checked(::rename(bundle.c_str(), into.c_str()), into);
+  write_size(bundle, size_of(bundle));
+  checked(::syncfs(make_file(bundle + "/name", image + "\n", 0600).get()), bundle);
+  if (folder_.has(id)) folder_.set_aside(id);
+  checked(::rename(bundle.c_str(), folder_.path_of(id).c_str()), folder_.path_of(id));
+  // Nothing can image the older copies any more. One that a sandbox still uses goes the next time, or with a prune.
+  for (const CacheEntry& other : folder_.list()) {
+    if (other.id == id || name_in(folder_.path_of(other.id)) != image) continue;
+    if (const auto path = folder_.take(other.id)) discard(*path);
+  }
 }
 
 }  // namespace sandmoat::local

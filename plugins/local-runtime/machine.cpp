@@ -17,10 +17,13 @@ constexpr std::int64_t default_first_id = 2'000'000'000;
 // A container often has only the first 65536 ids. useradd stops below this one, and systemd leaves it unused.
 constexpr std::int64_t containers_first_id = 61'000;
 
-bool mapped_here(std::int64_t first) {
+constexpr std::int64_t most_builder_ids = 65'534;  // With root, they are the ids from 0 to `nobody`.
+constexpr std::int64_t least_builder_ids = 2'000;
+
+bool mapped_here(std::int64_t first, std::int64_t count = id_count) {
   return std::ranges::any_of(fields(contents("/proc/self/uid_map"), "\n"), [&](const std::string& line) {
     const auto range = fields(line, " ");
-    return range.size() == 3 && first >= number(range[0]) && first + id_count <= number(range[0]) + number(range[2]);
+    return range.size() == 3 && first >= number(range[0]) && first + count <= number(range[0]) + number(range[2]);
   });
 }
 
@@ -96,7 +99,9 @@ class Inspector {
     bool usable = first >= 1000 && mapped_here(first);
     for (int i = 0; i < id_count && first != default_first_id; ++i) usable = usable && !account_of(first + i);
     if (usable) {
-      use_ids({first, first});
+      // An operator who names the first id vouches for no more than a sandbox needs.
+      const bool has_more = first == default_first_id && mapped_here(first, id_count + most_builder_ids);
+      use_ids({first, first, has_more ? most_builder_ids : 0});
     } else {
       report("user ids", Verdict::failed,
              "uid " + std::to_string(first) + " cannot be used here. Set `first_id` in [plugin.local-runtime] to the " +
@@ -125,7 +130,7 @@ class Inspector {
       lacks("user ids", "newuidmap cannot work under no_new_privs. Start sandmoat without that flag.", shared_uid,
             consequence);
     } else {
-      use_ids({*uid, *gid});
+      use_ids({uid->first, gid->first, std::min({uid->count - id_count, gid->count - id_count, most_builder_ids})});
     }
   }
 
@@ -157,6 +162,20 @@ void require_none_failed(const std::vector<Finding>& findings) {
     if (finding.verdict == Verdict::failed) problems += (problems.empty() ? "" : "\n") + finding.detail;
   }
   if (!problems.empty()) throw Error(code::unsupported, problems);
+}
+
+void require_builder(const Machine& machine) {
+  require_none_failed(machine.findings);
+  for (const std::string program : {"buildah", "skopeo", "umoci"}) {
+    if (!system_program(program).empty()) continue;
+    throw Error(code::unsupported, "a Containerfile needs buildah, skopeo and umoci; install " + program);
+  }
+  if (machine.ids && machine.ids->for_builders >= least_builder_ids) return;
+  const std::string remedy = ::geteuid() == 0
+                                 ? "Root has them from 2000000000, unless `first_id` is set or its container lacks them"
+                                 : "An ordinary user has them in /etc/subuid and /etc/subgid, as `sandmoat setup` adds";
+  throw Error(code::unsupported, "a Containerfile needs a range of spare user ids, for the users within its image. " +
+                                     remedy + ". Or build the image elsewhere, and name it");
 }
 
 std::vector<Finding> Machine::diagnose() const {

@@ -19,6 +19,7 @@ inline constexpr const char* shared_uid = "shared-uid";
 struct MachineIds {
   std::int64_t uid = 0;
   std::int64_t gid = 0;
+  std::int64_t for_builders = 0;  ///< How many more follow those, for the users within an image that is being built.
 };
 
 /// What this machine can give a sandbox, and what it lacks.
@@ -35,6 +36,9 @@ struct Machine {
   /// `findings`, with the checks that would slow down every run.
   [[nodiscard]] std::vector<Finding> diagnose() const;
 };
+
+/// Throws `unsupported`, with the cause, unless a sandbox on this machine can build an image.
+void require_builder(const Machine& machine);
 
 /// Throws with every failed finding.
 void require_none_failed(const std::vector<Finding>& findings);

@@ -7,6 +7,7 @@
 #include "disk_volumes.hpp"
 #include "holder.hpp"
 #include "images.hpp"
+#include "layers.hpp"
 #include "ledger.hpp"
 #include "machine.hpp"
 #include "machine_etc.hpp"
@@ -31,6 +32,8 @@ struct Live {
   Resources resources;
   std::unique_ptr<Cgroup> cgroup;      // Null under `no-cgroup`.
   std::shared_ptr<const EtcCopy> etc;  // Null with an image.
+  Fd image_in_use;
+  Fd layer_in_use;
   bool volume_in_memory = true;
   std::unique_ptr<VolumeGuard> guard;  // Null unless its volume is a folder.
   Holder holder;
@@ -82,11 +85,16 @@ class LocalRuntime : public Runtime {
         volumes_(host.state_dir()),
         etc_(host.state_dir()),
         images_(host.state_dir(),
-                settings_.get<std::vector<std::string>>("insecure_registries").value_or(std::vector<std::string>())) {}
+                settings_.get<std::vector<std::string>>("insecure_registries").value_or(std::vector<std::string>()),
+                [this] { require_builder(inspected_machine()); }),
+        layers_({host.state_dir(), settings_.get<bool>("layers").value_or(true), volumes_,
+                 [this] { return agents_uid(); }, [this](const std::string& folder) { remove_folder(folder); }}) {}
   ~LocalRuntime() override { watcher_.stop(); }
 
   Interface* query(std::string_view name) override {
     if (name == DeadlineKeeper::name) return &deadlines_;
+    if (name == ImageCache::name) return &images_;
+    if (name == LayerCache::name) return &layers_;
     return name == MemoryCapacity::name ? &capacity_ : nullptr;
   }
 
@@ -104,7 +112,7 @@ class LocalRuntime : public Runtime {
   }
 
   void fetch(const std::string& image, const Images::Progress& progress, const std::stop_token& stop) override {
-    if (!image.empty()) static_cast<void>(images_.get(image, progress, stop));
+    if (!image.empty()) static_cast<void>(images_.get(image, "", progress, stop));
   }
 
   Sandbox create(const SandboxSpec& spec, const std::stop_token& stop) override {
@@ -112,11 +120,12 @@ class LocalRuntime : public Runtime {
     require_none_failed(machine.findings);
     machine.memory.require(spec.resources.memory);
     const auto log = [this](std::string_view line) { host_.log(LogLevel::info, line); };
-    const Image image = spec.image.empty() ? Image() : images_.get(spec.image, log, stop);
+    if (spec.use == SandboxUse::build_image) require_builder(machine);
+    Image image = spec.image.empty() ? Image() : images_.get(spec.image, spec.image_version, log, stop);
     const bool sidecar = spec.sidecar.has_value();
     const auto live = std::make_shared<Live>(host_);
     live->resources = settle(spec.resources);
-    live->volume_in_memory = live->resources.disk <= live->resources.memory;
+    live->image_in_use = std::move(image.in_use);
     if (spec.image.empty()) live->etc = etc_.current();
     if (machine.cgroup) {
       live->cgroup = std::make_unique<Cgroup>(machine.cgroup->of_sandbox(Ledger::cgroup_name(spec.name)), sidecar);
@@ -132,11 +141,16 @@ class LocalRuntime : public Runtime {
                     .has_sidecar = sidecar,
                     .degraded = machine.degraded,
                     .labels = spec.labels,
-                    .env = image.env};
+                    .env = image.env,
+                    .image = image.identity};
     live->sandbox = sandbox;
     Holder::Descriptors handed;
     try {
-      handed = stage(*live, plan(machine, *live, spec, image), stop);
+      Plan wanted = plan(machine, *live, spec, image);
+      live->layer_in_use = layers_.add_to(wanted, spec);
+      live->volume_in_memory = belongs_in_memory(wanted, live->resources);
+      handed = stage(*live, std::move(wanted), stop);
+      sandbox.has_layer = live->sandbox.has_layer = handed.contains("layer");
     } catch (const std::exception&) {
       ledger_->return_address(sandbox.address);
       throw;
@@ -224,8 +238,13 @@ class LocalRuntime : public Runtime {
       entry.mapped()->holder.stop();
       ledger_->return_address(entry.mapped()->sandbox.address);
       if (entry.mapped()->guard) entry.mapped()->guard->finish();
+      entry.mapped()->image_in_use.reset();
+      entry.mapped()->layer_in_use.reset();
     }
-    remove_leftover_folder(name);
+    Ledger::require_name(name);
+    // A volume's folder is left if its guard died too, as in a power cut.
+    remove_folder(volumes_.folder_of(name));
+    layers_.abandon(name);
     ledger_->clear(name);
   }
 
@@ -251,6 +270,17 @@ class LocalRuntime : public Runtime {
     const std::scoped_lock guard(inspecting_);
     if (!machine_) machine_ = std::make_unique<Machine>(inspect_machine(host_, settings_));
     return *machine_;
+  }
+
+  std::int64_t agents_uid() {
+    const auto& ids = inspected_machine().ids;
+    return ids ? ids->uid : ::geteuid();
+  }
+
+  // Before Linux 6.6, an overlay's changes cannot go to memory. The disk is then better than a copy of the whole layer.
+  [[nodiscard]] bool belongs_in_memory(const Plan& plan, const Resources& resources) const {
+    if (resources.disk > resources.memory) return false;
+    return plan.layer.empty() || plan.fills_layer || Layers::work_in_memory() || !volumes_.has_room_for(plan.disk);
   }
 
   // The address comes from the listener. Inside, a process can give its socket any loopback address that it likes.
@@ -285,6 +315,8 @@ class LocalRuntime : public Runtime {
     plan.inodes = std::max(plan.disk / bytes_per_inode, least_inodes);
     plan.shared_memory = live.resources.memory / 2;
     plan.files = spec.files;
+    plan.builds_image = spec.use == SandboxUse::build_image;
+    if (plan.builds_image && machine.ids) plan.builder_ids = machine.ids->for_builders;
     for (const Mount& mount : spec.mounts) plan.folders[mount.destination] = mount.source;
     if (live.etc) {
       plan.etc = live.etc->path;
@@ -312,17 +344,17 @@ class LocalRuntime : public Runtime {
     return handed;
   }
 
-  // A volume's folder is left if its guard died too, as in a power cut. Only another guard can remove its files.
-  void remove_leftover_folder(const std::string& name) {
-    Ledger::require_name(name);
-    const std::string folder = volumes_.folder_of(name);
+  // Only a guard can remove the files that a sandbox wrote.
+  void remove_folder(const std::string& folder) {
     const auto is_there = [&] { return ::access(folder.c_str(), F_OK) == 0; };
     if (!is_there()) return;
-    Plan plan = machine_plan(inspected_machine());
+    const Machine& machine = inspected_machine();
+    Plan plan = machine_plan(machine);
+    if (machine.ids) plan.builder_ids = machine.ids->for_builders;
     plan.volume_folder = folder;
     VolumeGuard guard(host_, plan);
     guard.finish();
-    if (is_there()) throw Error(code::unavailable, "the volume " + folder + " is left: " + guard.report());
+    if (is_there()) throw Error(code::unavailable, "the folder " + folder + " is left: " + guard.report());
   }
 
   static Loss explain(Live& live) {
@@ -362,6 +394,7 @@ class LocalRuntime : public Runtime {
   DiskVolumes volumes_;
   MachineEtc etc_;
   Images images_;
+  Layers layers_;
   Watcher watcher_;
   std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Live>> live_;
@@ -374,10 +407,12 @@ constexpr std::array settings{
         "As root: the first of three host ids for sandboxes. Default: 2000000000, or 61000 in a container without it."},
     Setting{"insecure_registries", SettingType::texts,
             "Each HOST:PORT that images may come from without verified TLS."},
+    Setting{"layers", SettingType::boolean,
+            "Whether runs share one copy of the home folder that `setup` left, through an overlay. Default: true."},
     Setting{"reserved_memory", SettingType::size,
             "The memory that sandboxes must leave to all else. Default: an eighth, from 128MiB to 2GiB."},
 };
-constexpr std::array capabilities{"image", "mounts"};
+constexpr std::array capabilities{"image", "mounts", "build"};
 constexpr std::array weaker_modes{no_cgroup, shared_uid};
 
 }  // namespace

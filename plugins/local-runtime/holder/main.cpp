@@ -19,6 +19,7 @@
 #include <csignal>
 
 #include "../text.hpp"
+#include "builder.hpp"
 #include "deadline.hpp"
 #include "guard.hpp"
 #include "network.hpp"
@@ -35,28 +36,41 @@ int exit_status(pid_t pid) {
   return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
+// The words of a map of ids, in which the machine's start at `first`. Each three of them are one range.
+std::vector<std::string> id_map(const Plan& plan, std::int64_t first) {
+  std::vector<std::int64_t> numbers{agent_uid, first, id_count};
+  if (plan.builder_ids > 0) numbers.insert(numbers.end(), {first_builder_id, first + id_count, plan.builder_ids});
+  std::vector<std::string> words(numbers.size());
+  std::ranges::transform(numbers, words.begin(), [](std::int64_t number) { return std::to_string(number); });
+  return words;
+}
+
+void write_id_map(const std::string& path, const std::vector<std::string>& words) {
+  std::string text;
+  for (std::size_t index = 0; index < words.size(); ++index) text += words[index] + (index % 3 == 2 ? "\n" : " ");
+  must_write(path, text);
+}
+
 void map_ids(const Plan& plan, pid_t holder) {
   const std::string proc = "/proc/" + std::to_string(holder);
-  const std::string inside = std::to_string(agent_uid);
-  const std::string count = std::to_string(id_count);
-  const std::string first_uid = std::to_string(plan.first_uid);
-  const std::string first_gid = std::to_string(plan.first_gid);
   if (!plan.own_ids) {
+    const std::string inside = std::to_string(agent_uid);
     must_write(proc + "/setgroups", "deny");
-    must_write(proc + "/uid_map", inside + " " + std::to_string(::geteuid()) + " 1");
-    must_write(proc + "/gid_map", inside + " " + std::to_string(::getegid()) + " 1");
+    write_id_map(proc + "/uid_map", {inside, std::to_string(::geteuid()), "1"});
+    write_id_map(proc + "/gid_map", {inside, std::to_string(::getegid()), "1"});
   } else if (plan.newuidmap.empty()) {
-    must_write(proc + "/uid_map", inside + " " + first_uid + " " + count);
-    must_write(proc + "/gid_map", inside + " " + first_gid + " " + count);
+    write_id_map(proc + "/uid_map", id_map(plan, plan.first_uid));
+    write_id_map(proc + "/gid_map", id_map(plan, plan.first_gid));
   } else {
-    const auto start = [&](const std::string& program, const std::string& first) {
-      std::vector<std::string> command{program, std::to_string(holder), inside, first, count};
+    const auto start = [&](const std::string& program, std::int64_t first) {
+      std::vector<std::string> command = id_map(plan, first);
+      command.insert(command.begin(), {program, std::to_string(holder)});
       pid_t pid = 0;
       const int failure = ::posix_spawn(&pid, program.c_str(), nullptr, nullptr, as_argv(command).data(), environ);
       if (failure != 0) throw file_error(program, failure);
       return pid;
     };
-    for (const pid_t pid : {start(plan.newuidmap, first_uid), start(plan.newgidmap, first_gid)}) {
+    for (const pid_t pid : {start(plan.newuidmap, plan.first_uid), start(plan.newgidmap, plan.first_gid)}) {
       if (exit_status(pid) != 0) throw Error(code::unsupported, "cannot map the sandbox's user ids");
     }
   }
@@ -87,7 +101,11 @@ void lower_limit(int resource, rlim_t soft, rlim_t hard) {
 // Forks, and becomes `command` as `uid`, with no other descriptors than `kept` and the filters.
 pid_t start_container(const Plan& plan, uid_t uid, std::vector<std::string> command, const std::vector<Fd>& filters,
                       std::vector<int> kept) {
-  if (const pid_t child = checked(::fork(), "fork"); child != 0) return child;
+  const bool is_builder = plan.builds_image && uid == agent_uid;
+  if (const pid_t child = checked(::fork(), "fork"); child != 0) {
+    if (is_builder) map_builder_users(plan, child);
+    return child;
+  }
   // With a core limit of exactly 1, the kernel neither writes a core file nor starts the host's crash handler.
   lower_limit(RLIMIT_CORE, 1, 1);
   lower_limit(RLIMIT_NOFILE, 4096, 65536);
@@ -100,6 +118,7 @@ pid_t start_container(const Plan& plan, uid_t uid, std::vector<std::string> comm
     lower_limit(RLIMIT_NPROC, processes, processes);
   }
   switch_user(plan, uid);
+  if (is_builder) enter_builder_namespace();
   for (const Fd& filter : filters) kept.push_back(filter.get());
   for (const int fd : kept) checked(::fcntl(fd, F_SETFD, 0), "fcntl");
   ::execv(plan.bubblewrap.c_str(), as_argv(command).data());
@@ -117,9 +136,9 @@ void send_to_server(const char* name, int fd) {
 void open_exit(const char* name, std::uint16_t port) { send_to_server(name, listen_on_loopback(name, port).get()); }
 
 // bubblewrap reads each seccomp filter to its end, so each container needs descriptors of its own.
-std::vector<Fd> open_filters() {
+std::vector<Fd> open_filters(bool builds_image) {
   std::vector<Fd> filters;
-  for (const char* name : {"seccomp-calls.bpf", "seccomp-arguments.bpf"}) {
+  for (const char* name : {builds_image ? "seccomp-builder-calls.bpf" : "seccomp-calls.bpf", "seccomp-arguments.bpf"}) {
     filters.emplace_back(checked(::open(name, O_RDONLY | O_CLOEXEC), name));
   }
   return filters;
@@ -191,15 +210,15 @@ int hold(const Plan& plan, const Fd& mapped, Folders folders) {
     }
     make_network(plan.address);
     // Opened while this process still has the caller's uid, since the files may lie in a private home folder.
-    agent_filters = open_filters();
-    sidecar_filters = open_filters();
+    agent_filters = open_filters(plan.builds_image);
+    sidecar_filters = open_filters(false);
     Sources sources = open_sources(plan);
     checked(::chdir("/"), "/");
     if (char byte = 0; ::read(mapped.get(), &byte, 1) != 1) return no_namespaces;
     sources.folders = overlay_folders(plan, std::move(folders));
     switch_user(plan, holder_uid);
     open_exit("gateway", gateway_port);
-    build_stage(plan, sources);
+    if (build_stage(plan, sources)) send_to_server("layer", sources.layer.get());
     configure_ports();
     if (plan.sidecar != SidecarStart::never) {
       open_exit("broker", broker_port);

@@ -15,6 +15,10 @@ void for_each_value(auto& plan, const auto& visit) {
   visit("image", plan.image);
   visit("open_parts", plan.open_parts);
   visit("etc", plan.etc);
+  visit("layer", plan.layer);
+  visit("fills_layer", plan.fills_layer);
+  visit("builds_image", plan.builds_image);
+  visit("builder_ids", plan.builder_ids);
   visit("bubblewrap", plan.bubblewrap);
   visit("disk", plan.disk);
   visit("inodes", plan.inodes);

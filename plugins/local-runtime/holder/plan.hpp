@@ -16,6 +16,11 @@ inline constexpr int sidecar_uid = 1001;
 inline constexpr int holder_uid = 1002;
 inline constexpr int id_count = 3;  ///< The agent, the identity sidecar and the holder.
 
+/// In the holder's namespace, the further users of a sandbox that builds an image start here.
+inline constexpr int first_builder_id = 2000;
+
+inline constexpr const char* home_folder = "/home/agent";
+
 inline constexpr std::uint16_t gateway_port = 15001;
 inline constexpr std::uint16_t broker_port = 15002;
 inline constexpr std::uint16_t redirect_port = 15003;
@@ -24,9 +29,9 @@ inline constexpr std::uint16_t redirect_port = 15003;
 inline constexpr std::array sidecar_files{"token", "bootstrap", "ca.pem"};
 
 /// The holder sends descriptors here, each with its name: "holder", a pidfd of itself; "gateway" and "broker", the
-/// listeners; "deadline", a timer for the host to set; and the sidecar's files. Then it sends "staged", and waits for a
-/// message before it starts a container. It sends "started" once both are on their way, and exits when this socket
-/// closes.
+/// listeners; "deadline", a timer for the host to set; and the sidecar's files. It sends "layer" if it has mounted
+/// that. Then it sends "staged", and waits for a message before it starts a container. It sends "started" once both are
+/// on their way, and exits when this socket closes.
 inline constexpr int control_fd = 3;
 /// Passed on to the guest, which gets its connections through it.
 inline constexpr int host_socket_fd = 4;
@@ -62,7 +67,10 @@ struct Plan {
   std::string etc;                       ///< Without an image: the folder to show as /etc.
   std::vector<std::string> etc_folders;  ///< The machine's folders to mount in that.
   Files files;
-  Files folders;  ///< The machine's folders to show read-only, by their paths in the container.
+  Files folders;      ///< The machine's folders to show read-only, by their paths in the container.
+  std::string layer;  ///< The folder of the layer that the home folder starts with, if any.
+  bool fills_layer = false;
+  bool builds_image = false;
   std::string bubblewrap;
   std::int64_t disk = 0;
   std::int64_t inodes = 0;
@@ -77,6 +85,7 @@ struct Plan {
   std::int64_t first_gid = 0;
   std::string newuidmap;  ///< This and `newgidmap` are empty if the holder can write the id maps itself.
   std::string newgidmap;
+  std::int64_t builder_ids = 0;  ///< How many of the ids after the first `id_count` are mapped too.
 
   std::vector<std::string> cgroups;
   Files shown_cgroups;              ///< By their folder's name in /sys/fs/cgroup, which is empty for v2.

@@ -12,6 +12,7 @@
 #include "../text.hpp"
 #include "etc_files.hpp"
 #include "image.hpp"
+#include "layer.hpp"
 #include "mounts.hpp"
 #include "open_parts.hpp"
 
@@ -173,8 +174,13 @@ std::vector<std::string> confined(const Plan& plan, int uid, const std::string& 
                                   const std::vector<Fd>& seccomp_filters) {
   std::vector<std::string> command{plan.bubblewrap};
   const auto add = [&](std::initializer_list<std::string> words) { command.insert(command.end(), words); };
-  add({"--unshare-user", "--disable-userns", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup"});
-  add({"--uid", std::to_string(uid), "--gid", std::to_string(uid), "--cap-drop", "ALL", "--hostname", plan.name});
+  if (plan.builds_image && uid == agent_uid) {
+    add({"--cap-add", "ALL"});  // They hold only in the namespace that builder.hpp describes.
+  } else {
+    add({"--unshare-user", "--disable-userns", "--cap-drop", "ALL"});
+    add({"--uid", std::to_string(uid), "--gid", std::to_string(uid)});
+  }
+  add({"--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup", "--hostname", plan.name});
   add({"--as-pid-1", "--new-session", "--die-with-parent", "--clearenv", "--dev-bind", tree, "/", "--chdir", "/"});
   for (const Fd& filter : seccomp_filters) add({"--add-seccomp-fd", std::to_string(filter.get())});
   return command;
@@ -195,6 +201,7 @@ Sources open_sources(const Plan& plan) {
   for (const auto& [name, path] : plan.covered_cgroups) sources.sys.emplace_back(cgroup_path(name), copy_mounts(path));
   if (plan.volume == VolumeKind::ext4) sources.volume = receive_with_fd(control_fd).fd;
   if (plan.volume == VolumeKind::folder) sources.volume = copy_mounts(plan.volume_folder);
+  if (!plan.layer.empty()) sources.layer = copy_mounts(plan.layer);
   if (plan.image.empty()) {
     sources.etc = copy_mounts(plan.etc);
   } else {
@@ -204,7 +211,7 @@ Sources open_sources(const Plan& plan) {
   return sources;
 }
 
-void build_stage(const Plan& plan, const Sources& sources) {
+bool build_stage(const Plan& plan, const Sources& sources) {
   mount_new("proc", "/proc", MS_NODEV | MS_NOEXEC, "");
   mount_new("tmpfs", stage_folder, MS_NODEV, "size=1m,mode=755");
   make_file(empty_file);
@@ -219,6 +226,8 @@ void build_stage(const Plan& plan, const Sources& sources) {
   bind_mount(container_root, container_root);
 
   std::vector<std::string> writable = add_writable_folders(plan);
+  const bool has_layer = sources.layer && add_layer(plan, sources.layer);
+  if (has_layer) writable.push_back(inside(home_folder));
   add_mount_points();
   add_files(sources.files);
   add_sys(plan, sources.sys);
@@ -241,6 +250,7 @@ void build_stage(const Plan& plan, const Sources& sources) {
   add_devices();
   add_shared_memory(plan);
   if (plan.volume == VolumeKind::memory) limit_volume(plan);
+  return has_layer;
 }
 
 std::vector<Fd> build_sidecar_stage() {

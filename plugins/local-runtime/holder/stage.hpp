@@ -19,6 +19,7 @@ struct Sources {
   Mounts sys;    ///< By their paths in the container.
   Fd image;      ///< Either this or `etc`.
   Fd etc;
+  Fd layer;                ///< Empty if there is none.
   Fd volume;               ///< Empty for one in memory.
   std::string open_parts;  ///< The text of that list.
   Folders folders;         ///< Overlays, which can be made only once the holder's ids are mapped.
@@ -27,8 +28,9 @@ struct Sources {
 /// The guest comes from the working folder.
 Sources open_sources(const Plan& plan);
 
-/// Mounts, in the holder's own namespace, all that the container is made from.
-void build_stage(const Plan& plan, const Sources& sources);
+/// Mounts, in the holder's own namespace, all that the container is made from. Returns whether that includes
+/// the plan's layer.
+[[nodiscard]] bool build_stage(const Plan& plan, const Sources& sources);
 
 /// Mounts the sidecar's root: the guest and its private files, and nothing else. Returns those files, for writing.
 std::vector<Fd> build_sidecar_stage();

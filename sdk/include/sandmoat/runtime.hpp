@@ -70,6 +70,13 @@ struct Mount {
   bool operator==(const Mount&) const = default;
 };
 
+/// What a sandbox is made for. The host asks for more than `run` only of a runtime that offers what cache.hpp has.
+enum class SandboxUse : std::uint8_t {
+  run,
+  fill_layer,   ///< Its home folder starts empty, and will become `SandboxSpec::layer`.
+  build_image,  ///< buildah can run in it. Its user is root there, and has no privilege outside it.
+};
+
 struct SandboxSpec {
   std::string name;  ///< A DNS label that the core never uses twice.
   std::string project;
@@ -84,6 +91,9 @@ struct SandboxSpec {
   /// For "durable": when to stop it even if every host is down. Missing for a pooled sandbox, until `assign`.
   std::optional<Time> hard_deadline;
   std::vector<Mount> mounts;  ///< Any needs the capability "mounts".
+  std::string image_version;  ///< For an image that was built: as it was given to `ImageCache::add`.
+  std::string layer;          ///< What its home folder is to start with, if the runtime has that in its `LayerCache`.
+  SandboxUse use = SandboxUse::run;
 };
 
 /// Whose a sandbox is, in the platform's terms.
@@ -109,6 +119,9 @@ struct Sandbox {
   /// the sandbox's own network policy keeps it from. Nothing runs in it until its guest has failed to reach this.
   std::string canary;
   Environment env;  ///< The image's variables. The run's and the host's own are laid over them.
+  /// Its image's name. If the runtime can tell the image's digest, `@` and that follow. Empty if it has no image.
+  std::string image;
+  bool has_layer = false;  ///< Its home folder starts with `SandboxSpec::layer`.
 };
 
 /// What the platform says of one of its tokens.
