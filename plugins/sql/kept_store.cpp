@@ -31,8 +31,10 @@ Query where_ready(Time now) {
 }
 
 Query sum_of_sizes(const std::string& project, Time now) {
-  Query query("SELECT COALESCE(SUM(size), 0) FROM kept");
-  return query.add(where_ready(now)).add(" AND project = ?", {project});
+  return Query(
+      "SELECT COALESCE((SELECT size FROM kept_totals WHERE project = ?), 0) - COALESCE(SUM(size), 0) FROM kept"
+      " WHERE project = ? AND state = 'ready' AND expires_at > 0 AND expires_at <= ?",
+      {project, project, stored(now)});
 }
 
 class SqlKeptStore : public KeptStore {
@@ -51,6 +53,10 @@ class SqlKeptStore : public KeptStore {
         return false;
       }
       check(connection.select(sum_of_sizes(record.project, record.created_at)).at(0).integer(0));
+      connection.execute(
+          Query("INSERT INTO kept_totals (project, size) VALUES (?, ?)"
+                " ON CONFLICT (project) DO UPDATE SET size = kept_totals.size + excluded.size",
+                {record.project, record.size}));
       return change_one_row(connection, insertion_of(record, KeptState::ready), events);
     });
   }
@@ -76,8 +82,15 @@ class SqlKeptStore : public KeptStore {
     const WriteOptions options{.urgency = Urgency::cleanup, .sync = record.state == KeptState::ready};
     const Query query("UPDATE kept SET state = 'deleting' WHERE id = ? AND state = ?",
                       {record.id, text_of(record.state)});
-    return write_with_events(database_, options, record.project, events,
-                             [&](Connection& connection) { return change_one_row(connection, query, events); });
+    return write_with_events(database_, options, record.project, events, [&](Connection& connection) {
+      if (record.state == KeptState::ready) {
+        connection.execute(
+            Query("UPDATE kept_totals SET size = size -"
+                  " COALESCE((SELECT size FROM kept WHERE id = ? AND state = 'ready'), 0) WHERE project = ?",
+                  {record.id, record.project}));
+      }
+      return change_one_row(connection, query, events);
+    });
   }
 
   std::vector<KeptRecord> unsettled(Time now) override {

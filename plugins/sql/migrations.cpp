@@ -99,6 +99,8 @@ std::vector<Migration> schema(const Database& database) {
                "CREATE INDEX kept_sizes ON kept (project, state, expires_at, size)",
                "CREATE INDEX kept_by_expiry ON kept (expires_at) WHERE expires_at > 0",
                "CREATE INDEX kept_unsettled ON kept (position) WHERE state <> 'ready'",
+               // The sum of the sizes of a project's ready items, of which it may have millions.
+               "CREATE TABLE kept_totals (project TEXT PRIMARY KEY, size BIGINT NOT NULL)",
            },
        .oldest_reader = 1,
        .oldest_release = "0.1.0"},

@@ -48,6 +48,7 @@ class SqlProjectStore : public ProjectStore {
       if (deletes) {
         connection.execute(Query("UPDATE kept SET state = 'deleting' WHERE project = ?", {project.id}));
         connection.execute(Query("DELETE FROM api_keys WHERE project = ?", {project.id}));
+        connection.execute(Query("DELETE FROM kept_totals WHERE project = ?", {project.id}));
         move_start(connection, project.id);
       } else {
         connection.execute(Query("INSERT INTO projects (id, document) VALUES (?, ?)", {project.id, project.document}));

@@ -1,5 +1,6 @@
 #include <set>
 
+#include <sandmoat/kept.hpp>
 #include <sandmoat/store.hpp>
 
 #include "tools.hpp"
@@ -375,6 +376,52 @@ void examine_hosts(Examiner& examiner, Store& store) {
   });
 }
 
+void examine_kept(Examiner& examiner, KeptStore& kept, ProjectStore& projects) {
+  const auto begun = [&](const std::string& project, std::optional<Time> expires_at = {}) {
+    KeptRecord record{.id = unique("check"), .project = project, .kind = "check", .name = odd_text, .created_at = then};
+    record.document = odd_json;
+    kept.begin(record);
+    record.size = 100;
+    record.expires_at = expires_at;
+    return record;
+  };
+  const auto any_size = [](std::int64_t /*used*/) {};
+  examiner.promise("a kept item counts from its `finish` until it expires or is discarded", [&] {
+    const std::string project = unique("check");
+    const KeptRecord first = begun(project);
+    const KeptRecord second = begun(project, then + 1h);
+    require(kept.list({.project = project}, then).empty(), "an item was found while it was written");
+    require(kept.finish(second, any_size, {}) && kept.finish(first, any_size, {}), "an item could not be finished");
+    const auto found = kept.list({.project = project, .name = odd_text}, then);
+    require(found.size() == 2 && found[0].id == first.id && found[0].document == odd_json,
+            "the newest is not first, or differs");
+    require(kept.used(project, then) == 200 && kept.used(project, then + 1h) == 100, "the sum of the sizes is wrong");
+    require(!kept.discard(first, {}), "an item was discarded as unfinished after it was finished");
+    require(kept.discard(found[0], {}) && !kept.discard(found[0], {}), "an item was not discarded exactly once");
+    require(kept.used(project, then) == 100, "a discarded item still counts");
+    require(projects.swap({project, ""}, "", {}) && kept.used(project, then) == 0 &&
+                kept.list({.project = project}, then).empty(),
+            "an item outlived its project");
+    kept.erase(first.id);
+    kept.erase(second.id);
+  });
+  examiner.promise("of many items that are finished at once, only as many as fit are", [&] {
+    const std::string project = unique("check");
+    const auto fits = [](std::int64_t used) {
+      if (used >= 200) throw Error(code::over_quota, "it does not fit");
+    };
+    const int finished = at_once(6, [&](int /*index*/) {
+      try {
+        return kept.finish(begun(project, then + 1h), fits, {});
+      } catch (const Error& error) {
+        if (error.code() != code::over_quota) throw;
+        return false;
+      }
+    });
+    require(finished == 2, std::to_string(finished) + " were finished, where 2 fit");
+  });
+}
+
 }  // namespace
 
 void examine_store(Examiner& examiner) {
@@ -391,6 +438,7 @@ void examine_store(Examiner& examiner) {
   examine_projects(examiner, store->projects());
   examine_retention(examiner, *store);
   examine_reused_names(examiner, *store);
+  if (auto* kept = offered_by<KeptStore>(*store)) examine_kept(examiner, *kept, store->projects());
   examine_hosts(examiner, *store);
   examiner.promise("`prune` takes old finished runs with their events, and no others", [&] {
     RunStore& runs = store->runs();
