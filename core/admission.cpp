@@ -104,19 +104,21 @@ Allowance allowance_of(const Project& project, const Policy& policy) {
   return most;
 }
 
-SandboxSpec spec_for(const Template& base, const Project& project, const Policy& policy) {
+SandboxSpec spec_for(const Template& base, const Prepared& prepared, const Project& project, const Policy& policy) {
   SandboxSpec spec{.project = project.id,
                    .image = base.image,
                    .files = files_for(base, policy),
                    .trust = policy.trust,
                    .placement = base.placement,
                    .allowance = allowance_of(project, policy),
-                   .mounts = base.mounts};
+                   .mounts = base.mounts,
+                   .image_version = prepared.image_version,
+                   .layer = prepared.setup};
   if (policy.identity.enabled) spec.sidecar.emplace();
   return spec;
 }
 
-std::string fingerprint(const Template& base, const Project& project, const Policy& policy) {
+std::string fingerprint(const Template& base, const Prepared& prepared, const Project& project, const Policy& policy) {
   using document::write;
   Json parts =
       Json::array({SANDMOAT_VERSION, base.image, base.harness, Json(base.env), write(base.limits), write(base.allow),
@@ -125,7 +127,7 @@ std::string fingerprint(const Template& base, const Project& project, const Poli
   parts.push_back(Json::array({place.runtime_class, place.node_selector, place.pull_secrets}));
   for (const auto& one : place.tolerations)
     parts.push_back({one.key, write(one.value), one.effect, write(one.seconds)});
-  parts.push_back(base.path);
+  parts.push_back(Json::array({base.path, prepared.image_version, prepared.setup}));
   for (const Mount& mount : base.mounts) parts.push_back(Json::array({mount.source, mount.destination}));
   if (policy.harness_of(base).uses_model) {
     for (const Model& model : models_for(project, policy)) {
@@ -192,6 +194,7 @@ Run admit(const RunRequest& request, const Project& project, const Policy& polic
   if (policy.durable) run.latest_expiry = now + longest;
   run.from = request.from;
   run.saving.name = request.save;
+  if (!policy.embedded) run.keep_output = policy.storage.keep_output;
   require_grantable(run, project, policy);
   run.services = admit_services(request.services, base.services, project, policy);
   for (const ToolPolicy& tools : {run.tools, run.template_tools}) {

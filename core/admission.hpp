@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/policy.hpp"
+#include "core/prepared.hpp"
 #include "core/run.hpp"
 
 namespace sandmoat::core {
@@ -26,6 +26,7 @@ struct RunRequest {
   StartingPoint from;
   std::string save;  ///< The name of the snapshot to save at its end.
   std::string actor;
+  std::optional<OwnSandbox> own;  ///< For the host alone. It stands in for the template and the project.
 };
 
 /// What a caller changes in a living run.
@@ -41,12 +42,12 @@ struct Change {
 bool may_use(const Project& project, const std::string& template_name);
 
 /// Changes whenever a sandbox that was built from `base` could not stand for one that is built now.
-std::string fingerprint(const Template& base, const Project& project, const Policy& policy);
+std::string fingerprint(const Template& base, const Prepared& prepared, const Project& project, const Policy& policy);
 
 Allowance allowance_of(const Project& project, const Policy& policy);
 
 /// What a sandbox of the project's that is built from `base` is made of, but for its name, labels and resources.
-SandboxSpec spec_for(const Template& base, const Project& project, const Policy& policy);
+SandboxSpec spec_for(const Template& base, const Prepared& prepared, const Project& project, const Policy& policy);
 
 const Template& find_template(const Policy& policy, const std::string& name);
 

@@ -64,6 +64,15 @@ struct HarnessTraits {
   Files files;
 };
 
+/// What is done once for a template, so that its runs start from the result.
+struct Setup {
+  std::vector<std::string> scripts;
+  std::vector<Rule> allow;    ///< For the scripts, and for the steps of a Containerfile.
+  std::vector<Mount> mounts;  ///< The template's own, without those that a command adds for its run.
+  Duration timeout = std::chrono::minutes(30);
+  std::optional<std::int64_t> build_disk;
+};
+
 struct Template {
   std::string image;
   std::string harness;
@@ -75,6 +84,8 @@ struct Template {
   ServiceGrants services;  ///< Its runs have these whatever their project's ceiling says, as they have `allow`.
   std::vector<Mount> mounts;
   std::vector<std::string> path;  ///< Folders to search for programs before those of the image's PATH.
+  bool builds_image = false;      ///< `image` is the path of a Containerfile.
+  Setup setup;
 };
 
 /// Bounds on a project's runs together. What is missing is not bounded.
@@ -122,6 +133,8 @@ struct StoragePolicy {
   std::int64_t quota = 50 * GiB;  ///< For a project that has none of its own.
   /// How long a snapshot stays once two newer ones have its name.
   Duration keep_replaced = std::chrono::days(7);
+  std::int64_t keep_output = 256 * KiB;  ///< Of the end of each of a command's streams.
+  Duration keep_artifacts = std::chrono::hours(24);
 };
 
 /// What the operator has decided.

@@ -98,10 +98,16 @@ void Pool::plan() {
       Group& group = groups[{id, name}] = {.size = policy->pool.size};
       try {
         if (!project) throw Error(code::not_found, "there is no project '" + id + "'");
-        group.spec = spec_for(base, *project, *policy);
+        if (needs_preparing(base)) {
+          const PendingPreparation pending = parts_.workloads.prepare(name, base, true);
+          if (!is_over(pending)) continue;
+          group.prepared = pending.get();
+          group.start_limit += base.setup.timeout + restore_limit;
+        }
+        group.spec = spec_for(base, group.prepared, *project, *policy);
         group.spec.resources =
             admit({.id = "plan", .template_name = name}, *project, *policy, parts_.runtime, Time()).resources;
-        group.built_from = fingerprint(base, *project, *policy);
+        group.built_from = fingerprint(base, group.prepared, *project, *policy);
         group.models = models_for(*project, *policy);
       } catch (const Error& error) {
         group.error = error.what();
@@ -112,7 +118,7 @@ void Pool::plan() {
   if (stopping_ || paused_) return;
   for (auto& [key, group] : groups) {
     const Group& before = groups_[key];
-    if (group.built_from.empty() && group.error != before.error) warn(key, group.error);
+    if (!group.error.empty() && group.error != before.error) warn(key, group.error);
     if (group.built_from.empty() || before.built_from != group.built_from ||
         before.spec.resources != group.spec.resources) {
       continue;
@@ -144,7 +150,7 @@ void Pool::restock() {
     if (member.phase == Phase::starting) {
       ++all_filling;
       ++filling[member.key];
-      if (!current || now >= member.since + start_limit) member.starting.request_stop();
+      if (!current || now >= member.since + group->start_limit) member.starting.request_stop();
     } else if (member.phase == Phase::ready && !wanted) {
       at = discard(at, current || !groups_.contains(member.key) ? "not_wanted" : "template_changed");
       continue;
@@ -185,7 +191,7 @@ void Pool::fill(const std::string& name, const Key& key, const Policy& policy, c
     parts_.store.runs().reserve({name, parts_.host_id, key.first, key.second});
     const Sandbox sandbox = parts_.runtime.create(spec, stop);
     gateway = sandbox.gateway;
-    parts_.workloads.warm(sandbox, base, wanted.models, true, stop);
+    parts_.workloads.warm(sandbox, base, wanted.prepared, wanted.models, true, stop);
     note(key, name, RunState::pooled(), "");
   });
   const std::scoped_lock lock(mutex_);

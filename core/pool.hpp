@@ -69,9 +69,11 @@ class Pool {
  private:
   using Key = std::pair<std::string, std::string>;  // Project and template.
   struct Group {
-    std::string built_from;  // Empty if nothing can be built, and then `error` says why.
+    std::string built_from;  // Empty while its template is prepared, or if `error` says why nothing can be built.
     SandboxSpec spec;        // With what a run of the project gets if it asks for nothing.
     std::vector<Model> models;
+    Prepared prepared;
+    Duration start_limit = core::start_limit;
     std::int64_t size = 0;
     int failures = 0;
     Time retry_at;

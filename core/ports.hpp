@@ -8,7 +8,7 @@
 
 #include "core/failures.hpp"
 #include "core/journal.hpp"
-#include "core/policy.hpp"
+#include "core/prepared.hpp"
 
 /// What the core needs from the program around it. It starts no thread and reads no clock of its own.
 namespace sandmoat::core {
@@ -43,10 +43,16 @@ class Executor : public Interface {
 /// The inside of sandboxes: their guests, sidecars and harnesses.
 class Workloads : public Interface {
  public:
-  /// Sees the sandbox kept from its canary, if it has one, and then starts the template's harness. Nothing of any task
-  /// runs yet. Its run will have one of `models`, or none.
-  virtual void warm(const Sandbox& sandbox, const Template& base, const std::vector<Model>& models, bool pooled,
-                    const std::stop_token& stop) = 0;
+  /// Begins to prepare the template unless that is cached, or joins the work if it has begun. It may read the store and
+  /// a Containerfile's context, but does not wait for the work, and does not throw. `for_pool` says that nobody is
+  /// waiting: the answer may then be some seconds old, and what has just failed is not tried again.
+  virtual PendingPreparation prepare(const std::string& template_name, const Template& base, bool for_pool) = 0;
+
+  /// Sees the sandbox kept from its canary, if it has one, gives it what the template's `setup` left, and then starts
+  /// the template's harness. Nothing of any task runs yet. Its run will have one of `models`, or none.
+  virtual void warm(const Sandbox& sandbox, const Template& base, const Prepared& prepared,
+                    const std::vector<Model>& models, bool pooled, const std::stop_token& stop) = 0;
+
   /// Throws unless a pooled sandbox's harness could take a run now.
   virtual void check(const std::string& sandbox, const std::stop_token& stop) = 0;
   /// Gives a pooled sandbox's sidecar its bootstrap value, and returns when it says that it has used it.
@@ -80,6 +86,12 @@ class Workloads : public Interface {
   /// Saves the files of a run that has ended under the name in its `saving`, and returns the snapshot's id. If a dead
   /// host has done so already, it is the id of that one.
   virtual std::string save(const Run& run) = 0;
+  /// False while a caller is downloading its files. Once it is true, no download can begin. It does not block.
+  virtual bool close_downloads(const Run& /*run*/) { return true; }
+
+  /// Keeps the artifacts of a run that has ended, unless its caller has them. A failure is recorded, and not thrown.
+  virtual void keep_artifacts(const Run& /*run*/) {}
+
   /// Lets go of the sandbox, and returns once nothing more will be recorded for it. May be repeated.
   virtual void release(const std::string& sandbox) = 0;
   /// The same where its run goes on under another host, which will record how its commands end.

@@ -95,6 +95,7 @@ Json project_as_json(const Project& project) {
 }
 
 std::optional<Project> Projects::find(const std::string& id) {
+  if (id == host_project) return std::nullopt;
   const auto policy = parts_.policy.get();
   if (const auto declared = policy->projects.find(id); declared != policy->projects.end()) return declared->second;
   const auto record = parts_.store.projects().find(id);
@@ -147,7 +148,7 @@ bool Projects::swap(const ProjectRecord& project, const std::string& expected, s
 Project Projects::create(Project project, const std::string& actor) {
   fit_service_bounds(project, *parts_.policy.get());
   const Error taken(code::conflict, "the project '" + project.id + "' exists already");
-  if (find(project.id)) throw Error(taken);
+  if (find(project.id) || project.id == host_project) throw Error(taken);
   if (const auto others = built_in(); std::ssize(others) + parts_.store.projects().count(others) >= max_projects) {
     throw Error(code::limit_reached, "there are 10000 projects already");
   }

@@ -3,7 +3,6 @@
 namespace sandmoat::core {
 
 Duration settle_retention(Store& store, const Policy& policy) {
-  constexpr std::chrono::days usual{30};
   const std::optional<Retention> stored = store.runs().retention();
   // A command's own configuration does not overrule that of a server on the same store.
   if (policy.retention && !(policy.embedded && stored && stored->set_by_server)) {
@@ -11,7 +10,7 @@ Duration settle_retention(Store& store, const Policy& policy) {
     if (named != stored) store.runs().set_retention(named);
     return named.length;
   }
-  return stored ? stored->length : usual;
+  return stored ? stored->length : usual_retention;
 }
 
 void prune_records(Store& store, const Policy& policy, Time now) {

@@ -6,6 +6,8 @@
 
 namespace sandmoat::core {
 
+inline constexpr std::chrono::days usual_retention{30};
+
 /// Tells the store the retention that `policy` names, if it names one that counts. Returns the retention in force.
 Duration settle_retention(Store& store, const Policy& policy);
 

@@ -35,6 +35,11 @@ struct document::Names<Source> {
 };
 
 template <>
+struct document::Names<Outcome> {
+  static constexpr auto all = outcome_names;
+};
+
+template <>
 struct document::Members<Ending> {
   static void of(auto& ending, const auto& member) {
     member("reason", ending.reason);
@@ -100,6 +105,9 @@ struct document::Members<Run> {
     member("ended_at", run.ended_at);
     member("from", run.from);
     member("saving", run.saving);
+    member("image", run.image);
+    member("outcome", run.outcome);
+    member("keep_output", run.keep_output);
   }
 };
 
@@ -128,6 +136,10 @@ Run from_record(const RunRecord& record) {
   document::read(stored, run);
   document::read_first_format(stored, run.services);
   return run;
+}
+
+bool has_failed(const Run& run) {
+  return run.outcome == Outcome::failed || (run.ending && run.ending->code != code::run_ended);
 }
 
 Error cannot_work(const Run& run) {

@@ -41,6 +41,13 @@ enum class Source : std::uint8_t { on_demand, pool };
 inline constexpr std::array<std::string_view, 2> source_names{"on_demand", "pool"};
 constexpr std::string_view name_of(Source source) { return source_names.at(static_cast<std::size_t>(source)); }
 
+/// How a run's last foreground command or turn ended.
+enum class Outcome : std::uint8_t { none, succeeded, failed };
+
+inline constexpr std::array<std::string_view, 3> outcome_names{"none", "succeeded", "failed"};
+
+constexpr std::string_view name_of(Outcome outcome) { return outcome_names.at(static_cast<std::size_t>(outcome)); }
+
 /// The snapshot that a run starts from.
 struct StartingPoint {
   std::string snapshot;  ///< Its id. Empty for none.
@@ -81,8 +88,9 @@ struct Run {
   ToolPolicy tools;
   ToolPolicy template_tools;  ///< The stricter of the two decides.
   StartingPoint from;
-  bool identity = false;  ///< It is known by an epoch, and not by a key.
-  bool embedded = false;  ///< It is of no use without the host that made it.
+  std::int64_t keep_output = 0;  ///< As `StoragePolicy` had it when the run was made.
+  bool identity = false;         ///< It is known by an epoch, and not by a key.
+  bool embedded = false;         ///< It is of no use without the host that made it.
   std::string created_by;
   Time created_at;
   Time expires_at;
@@ -93,6 +101,7 @@ struct Run {
   Source source = Source::on_demand;
   std::string sandbox;
   std::string address;
+  std::string image;  ///< As in `Sandbox`.
   std::string key_hash;
   std::string harness_state;
   std::string guest_key;  ///< The hash of the key that its guest showed first, across a network.
@@ -102,10 +111,14 @@ struct Run {
   std::optional<Ending> ending;
   std::optional<Time> ended_at;
   Saving saving;
+  Outcome outcome = Outcome::none;
 };
 
 RunRecord to_record(const Run& run);
 Run from_record(const RunRecord& record);
+
+/// Whether its outcome says so, or it could not be started.
+bool has_failed(const Run& run);
 
 inline Error no_such_run(const std::string& id) { return {code::not_found, "there is no run '" + id + "'"}; }
 

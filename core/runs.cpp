@@ -20,7 +20,8 @@ Runs::Runs(const Parts& parts)
       activity_({parts.host, parts.journal, table_, writing_, stopper_}) {}
 
 Run Runs::create(const RunRequest& request) {
-  const ScopeGuard admitted = drainer_.admit();
+  // A run that was admitted before the drain began may be waiting for one of the host's own.
+  const ScopeGuard admitted = request.own ? ScopeGuard() : drainer_.admit();
   Starter::Created created = starter_.create(request);
   LockedRun run(created.driven);
   dispatcher_.dispatch(run);
@@ -46,7 +47,10 @@ std::optional<Run> Runs::find(const std::string& id) {
   const auto record = parts_.store.runs().find(id);
   if (!record) return std::nullopt;
   Run run = from_record(*record);
-  if (here && run.host == parts_.host_id && run.state != State::deleted) run.saving = here->saving;
+  if (here && run.host == parts_.host_id && run.state != State::deleted) {
+    run.saving = here->saving;
+    run.outcome = here->outcome;
+  }
   if (here && !run.ending && run.host == parts_.host_id) {
     run.ending = here->ending;
     run.ended_at = here->ended_at;

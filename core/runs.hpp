@@ -62,7 +62,7 @@ class Runs {
   /// A turn or a foreground command starts. The run is `running` while there is any.
   void begin_work(const std::string& id, Note note) { activity_.begin_work(id, std::move(note)); }
   /// The work is over, whether or not the store can take its note. It does not block.
-  void finish_work(const std::string& id) { activity_.finish_work(id); }
+  void finish_work(const std::string& id, Outcome outcome) { activity_.finish_work(id, outcome); }
   /// Stores the note of work that is over, with the step to `idle` if that is due.
   void record_finish(const std::string& id, Note note) { activity_.record_finish(id, std::move(note)); }
   /// Whether this host drives the run, the run has no ending, and the host is not stopping.

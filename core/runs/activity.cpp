@@ -47,10 +47,11 @@ void Activity::begin_work(const std::string& id, Note note) const {
   }
 }
 
-void Activity::finish_work(const std::string& id) const {
+void Activity::finish_work(const std::string& id, Outcome outcome) const {
   const DrivenRun::Ptr driven = parts_.table.find(id);
   if (!driven) return;
   LockedRun run(driven);
+  run.set_outcome(outcome);
   run->last_used = parts_.host.now();
   --run->work;
 }

@@ -20,7 +20,7 @@ class Activity {
 
   ScopeGuard use(const std::string& id) const;
   void begin_work(const std::string& id, Note note) const;
-  void finish_work(const std::string& id) const;
+  void finish_work(const std::string& id, Outcome outcome) const;
   void record_finish(const std::string& id, Note note) const;
   void try_record(const std::string& id, Note note) const;
   void save_usage() const;

@@ -32,14 +32,20 @@ class Chore {
   std::optional<Time> due_at_ = Time();
 };
 
+/// The time by which a step of a run's start must be over.
+struct StartLimit {
+  Time at;
+  const char* failure = "the sandbox was not ready within 65 seconds";
+};
+
 /// What this host knows of a run besides its record and its phase. None of it is stored.
 struct Progress {
   Time due_at;  ///< The job that the run's phase calls for does not begin before this.
 
   // While it starts.
   std::shared_ptr<StartPlan> plan;
-  std::optional<Time> restore_by;  ///< Once its snapshot is being restored, this replaces the limit on its start.
-  std::optional<Loss> loss;        ///< Reported while a claim was under way.
+  std::optional<StartLimit> start_limit;  ///< In place of the usual one.
+  std::optional<Loss> loss;               ///< Reported while a claim was under way.
 
   // While it is taken over.
   Orphans orphans = Orphans::none;
@@ -119,6 +125,7 @@ class LockedRun {
   void set_usage(const Usage& usage) { run_->record_.usage = usage; }
   /// Likewise.
   void set_saving(const Saving& saving) { run_->record_.saving = saving; }
+  void set_outcome(Outcome outcome) { run_->record_.outcome = outcome; }
 
   /// Throws unless the run can be given work now.
   void require_working(Time now) const;

@@ -32,7 +32,7 @@ inline constexpr std::array phase_changes{
     std::pair{Phase::admitting,  Phase::finished},    // The store did not take it.
     std::pair{Phase::start_due,  Phase::starting},
     std::pair{Phase::start_due,  Phase::settled},     // It got an ending first.
-    std::pair{Phase::starting,   Phase::start_due},   // Its address must first leave the gateways' caches.
+    std::pair{Phase::starting,   Phase::start_due},   // It waits for its template, or for the gateways' caches.
     std::pair{Phase::starting,   Phase::settled},
     std::pair{Phase::attach_due, Phase::attaching},
     std::pair{Phase::attaching,  Phase::attach_due},  // The try failed.

@@ -8,7 +8,7 @@
 namespace sandmoat::core {
 namespace {
 
-constexpr std::chrono::minutes restore_limit{30};
+constexpr std::chrono::milliseconds preparation_check_interval{20};
 
 Ending start_failure(const std::exception& error) {
   const auto* known = dynamic_cast<const Error*>(&error);
@@ -45,26 +45,56 @@ std::string issue_key(Run& run) {
 
 Run placed_in(Run run, const Sandbox& sandbox) {
   run.address = sandbox.address;
+  run.image = sandbox.image;
   run.degraded = sandbox.degraded;
   return run;
 }
 
 }  // namespace
 
-Starter::Created Starter::create(const RunRequest& request) const {
-  const auto plan = std::make_shared<StartPlan>(StartPlan{.policy = parts_.policy.get(), .env = request.env});
-  const Policy& policy = *plan->policy;
+StartPlan Starter::plan_for(const RunRequest& request) const {
+  StartPlan plan{.policy = parts_.policy.get(), .env = request.env};
+  if (const auto& own = request.own) {
+    Policy policy = *plan.policy;
+    policy.templates = {{request.template_name, own->base}};
+    policy.pool = {};
+    policy.embedded = true;  // No other host could finish its work.
+    plan.policy = std::make_shared<const Policy>(std::move(policy));
+    plan.project.id = host_project;
+    plan.prepared = own->prepared;
+    plan.use = own->use;
+    return plan;
+  }
   const auto project = parts_.projects.find(request.project);
   if (!project) throw Error(code::invalid, "there is no project '" + request.project + "'");
-  Run record = admit(request, *project, policy, parts_.runtime, parts_.host.now());
+  plan.project = *project;
+  return plan;
+}
+
+std::optional<Pool::Warm> Starter::take_from_pool(const Run& record, const StartPlan& plan) const {
+  const Policy& policy = *plan.policy;
+  if (policy.pool.size == 0) return std::nullopt;
+  Prepared prepared;
+  if (plan.preparation.valid() &&
+      (!is_over(plan.preparation) || error_from([&] { prepared = plan.preparation.get(); }))) {
+    return std::nullopt;
+  }
+  return parts_.pool.take(record,
+                          fingerprint(find_template(policy, record.template_name), prepared, plan.project, policy));
+}
+
+Starter::Created Starter::create(const RunRequest& request) const {
+  const auto plan = std::make_shared<StartPlan>(plan_for(request));
+  const Policy& policy = *plan->policy;
+  Run record = admit(request, plan->project, policy, parts_.runtime, parts_.host.now());
   const Template& base = find_template(policy, record.template_name);
-  plan->project = *project;
+  if (needs_preparing(base)) plan->preparation = parts_.workloads.prepare(record.template_name, base, false);
   plan->env.insert(base.env.begin(), base.env.end());
   plan->key = issue_key(record);
   record.host = parts_.host_id;
   record.sandbox = record.id;
 
-  if (policy.pool.size > 0) plan->warm = parts_.pool.take(record, fingerprint(base, *project, policy));
+  plan->warm = take_from_pool(record, *plan);
   if (const auto& warm = plan->warm) {
     record.state = RunState::pooled().after(Step::claim, record.identity);
     record.source = Source::pool;
@@ -107,9 +137,10 @@ void Starter::start(const DrivenRun::Ptr& driven) const {
   std::optional<Ending> failure;
   try {
     if (const auto warm = std::exchange(plan->warm, std::nullopt)) claim(driven, *plan, *warm);
-    if (state() == State::on_demand) provision(driven, *plan);
+    const bool waits = state() == State::on_demand && !is_prepared(driven, *plan);
+    if (state() == State::on_demand && !waits) provision(driven, *plan);
     const Time not_before = LockedRun(driven)->due_at;
-    if (!takes_work(state()) && parts_.host.now() >= not_before) start_harness(driven, *plan);
+    if (!waits && !takes_work(state()) && parts_.host.now() >= not_before) start_harness(driven, *plan);
   } catch (const std::exception& error) {
     failure = start_failure(error);
   } catch (...) {
@@ -175,9 +206,26 @@ void Starter::reject_claim(const DrivenRun::Ptr& driven, StartPlan& plan, const 
   });
 }
 
+// The run holds no thread while its template is prepared, and the limit on its start begins afterwards.
+bool Starter::is_prepared(const DrivenRun::Ptr& driven, StartPlan& plan) const {
+  if (!plan.preparation.valid()) return true;
+  const Time now = parts_.host.now();
+  LockedRun run(driven);
+  if (!is_over(plan.preparation)) {
+    run->start_limit = {Time::max()};
+    run->due_at = now + preparation_check_interval;
+    return false;
+  }
+  plan.prepared = std::exchange(plan.preparation, {}).get();
+  run->start_limit = {now + start_limit};
+  return true;
+}
+
 void Starter::provision(const DrivenRun::Ptr& driven, StartPlan& plan) const {
   const Run record = still_starting(driven);
-  SandboxSpec spec = spec_for(find_template(*plan.policy, record.template_name), plan.project, *plan.policy);
+  SandboxSpec spec =
+      spec_for(find_template(*plan.policy, record.template_name), plan.prepared, plan.project, *plan.policy);
+  spec.use = plan.use;
   spec.name = record.sandbox;
   spec.labels = labels_of(record);
   spec.resources = record.resources;
@@ -218,11 +266,16 @@ void Starter::start_harness(const DrivenRun::Ptr& driven, const StartPlan& plan)
   const std::stop_token stop = driven->until_ending();
   parts_.sandboxes.set_deadline(record.sandbox, record.expires_at);
   if (record.source == Source::on_demand) {
-    parts_.workloads.warm(plan.sandbox, find_template(*plan.policy, record.template_name),
-                          grants_of(record, *plan.policy).models, false, stop);
+    const Template& base = find_template(*plan.policy, record.template_name);
+    if (!base.setup.scripts.empty()) {
+      LockedRun(driven)->start_limit = {parts_.host.now() + base.setup.timeout + restore_limit,
+                                        "it did not get the files of its template's `setup` in time"};
+    }
+    parts_.workloads.warm(plan.sandbox, base, plan.prepared, grants_of(record, *plan.policy).models, false, stop);
   }
   if (!record.from.snapshot.empty()) {
-    LockedRun(driven)->restore_by = parts_.host.now() + restore_limit;
+    LockedRun(driven)->start_limit = {parts_.host.now() + restore_limit,
+                                      "its snapshot was not restored within 30 minutes"};
     parts_.workloads.restore(record, stop);
   }
   const Workloads::Bound bound = parts_.workloads.bind(record, plan.env, plan.key, stop);

@@ -15,6 +15,9 @@ struct StartPlan {
   Environment env;
   std::string key;
   std::optional<Pool::Warm> warm;
+  PendingPreparation preparation;  ///< Not valid if there is nothing to wait for.
+  Prepared prepared;
+  SandboxUse use = SandboxUse::run;
   Sandbox sandbox;
 };
 
@@ -50,9 +53,12 @@ class Starter {
   void start(const DrivenRun::Ptr& driven) const;
 
  private:
+  [[nodiscard]] StartPlan plan_for(const RunRequest& request) const;
+  [[nodiscard]] std::optional<Pool::Warm> take_from_pool(const Run& record, const StartPlan& plan) const;
   void insert(const DrivenRun::Ptr& driven, const Run& record, const StartPlan& plan) const;
   void claim(const DrivenRun::Ptr& driven, StartPlan& plan, const Pool::Warm& warm) const;
   void reject_claim(const DrivenRun::Ptr& driven, StartPlan& plan, const ClaimRejected& rejection) const;
+  [[nodiscard]] bool is_prepared(const DrivenRun::Ptr& driven, StartPlan& plan) const;
   void provision(const DrivenRun::Ptr& driven, StartPlan& plan) const;
   [[nodiscard]] std::string open_epoch(const DrivenRun::Ptr& driven) const;
   void confirm_identity(const DrivenRun::Ptr& driven, const StartPlan& plan, const std::string& bootstrap) const;

@@ -43,11 +43,9 @@ void Stopper::enforce_limits(LockedRun& run) const {
   const bool unused = takes_work(record.state) && !is_takeover(run.phase()) && run->work == 0 && run->users == 0;
   if (now >= record.expires_at) {
     decide(run, {end_reason::deadline, "it passed its deadline"});
-  } else if (!takes_work(record.state) && run->restore_by) {
-    if (now < *run->restore_by) return;
-    decide(run, {end_reason::start_failed, "its snapshot was not restored within 30 minutes", code::sandbox_failed});
-  } else if (!takes_work(record.state) && now >= record.created_at + start_limit) {
-    decide(run, {end_reason::start_failed, "the sandbox was not ready within 65 seconds", code::sandbox_failed});
+  } else if (!takes_work(record.state)) {
+    const StartLimit limit = run->start_limit.value_or(StartLimit{record.created_at + start_limit});
+    if (now >= limit.at) decide(run, {end_reason::start_failed, limit.failure, code::sandbox_failed});
   } else if (unused && idle_timeout && now >= run->last_used + *idle_timeout) {
     decide(run, {end_reason::idle, "it was idle for longer than `runs.idle_timeout`"});
   }
@@ -65,7 +63,10 @@ bool Stopper::may_remove(const LockedRun& run) const {
   const Time now = parts_.host.now();
   if (run.record().state != State::revoked || now < run->keep_until) return false;
   if (const Saving& saving = run.record().saving; saving.is_due() || now < saving.held_until) return false;
-  return run->halt != Halt::under_way || now >= run->remove_at;
+  if (run->halt == Halt::under_way && now < run->remove_at) return false;
+  const bool may_wait =
+      run->halt != Halt::failed && !parts_.table.is_closed() && now < run.record().created_at + longest_life;
+  return !may_wait || parts_.workloads.close_downloads(run.record());
 }
 
 // Any host may have renewed the lease, so the store is asked. The gateway does not wait for this to refuse the run.
@@ -130,7 +131,9 @@ void Stopper::remove(const DrivenRun::Ptr& driven) const {
     if (parts_.policy->remote) parts_.workloads.refresh_usage(record.sandbox);
     if (const auto usage = parts_.sandboxes.usage(record.sandbox)) LockedRun(driven).set_usage(*usage);
   });
+  const Halt halt = LockedRun(driven)->halt;
   const bool removed = attempt(parts_.host, record.id, [&] {
+    if (halt == Halt::done || halt == Halt::under_way) parts_.workloads.keep_artifacts(record);
     parts_.sandboxes.destroy(record.sandbox);
     if (orphans == Orphans::possible) parts_.workloads.close_orphans(record);
     RunWriter run(parts_.writing, driven);

@@ -69,6 +69,7 @@ void Takeover::resume(const DrivenRun::Ptr& driven) const {
     if (!run->taken_over) run->taken_over = note_of(RunTakenOver{});
     const Note note = *run->taken_over;
     if (!run.record().ending && record.state == State::running) {
+      run.set_outcome(Outcome::none);  // Its commands go on, but no longer in the foreground.
       run.advance(Step::finish_work, run.record(), {note});
     } else if (!run.record().ending) {
       run.append(note);
@@ -82,6 +83,7 @@ void Takeover::resume(const DrivenRun::Ptr& driven) const {
 }
 
 void Takeover::abandon(LockedRun& run, const Ending& ending) const {
+  if (run.record().state == State::running) run.set_outcome(Outcome::failed);
   parts_.stopper.decide(run, ending);
   run.enter(Phase::settled);
 }

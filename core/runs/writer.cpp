@@ -53,6 +53,7 @@ void RunWriter::store(Run next, std::vector<Note> notes, const Admission& admiss
   }
   // An end that was decided during the write stands, and so does what is to be saved at that end.
   next.saving = record().saving;
+  next.outcome = record().outcome;
   next.ending = record().ending;
   next.ended_at = record().ended_at;
   run_->record_ = std::move(next);

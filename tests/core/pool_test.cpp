@@ -49,6 +49,22 @@ TEST_P(Pooling, AStopWhileItFillsIsNoFailure) {
   for (const sql::Row& reason : reasons) EXPECT_EQ(reason.text(0), "not_wanted");
 }
 
+TEST_P(Pooling, RunsAndThePoolWaitForTheirTemplateWithoutTheLimitOnAStart) {
+  std::promise<Prepared> result;
+  world.preparation = result.get_future().share();
+  world.set([](Policy& policy) { policy.templates.at(default_name).setup.scripts = {"true"}; });
+  const std::string id = node.start_run();
+  world.pass(10min);
+  EXPECT_EQ(world.run(id).state, State::on_demand);
+  EXPECT_THAT(world.boxes, IsEmpty());
+
+  result.set_value({.setup = "made"});
+  world.pass(1s);
+  EXPECT_EQ(world.run(id).state, State::ready);
+  EXPECT_EQ(world.run(node.start_run()).source, Source::pool);
+  for (const auto& [name, box] : world.boxes) EXPECT_EQ(box.prepared.setup, "made");
+}
+
 TEST_P(Pooling, AClaimTakesAWarmSandboxAndThePoolRefills) {
   const std::string name = pooled().sandbox.name;
   EXPECT_FALSE(node.callers.identify(pooled().sandbox.address, ""));

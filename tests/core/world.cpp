@@ -193,7 +193,7 @@ bool Node::wait(std::unique_lock<std::mutex>& lock, std::condition_variable_any&
 }
 
 void Node::finish_work(const std::string& id) {
-  runs.finish_work(id);
+  runs.finish_work(id, Outcome::succeeded);
   runs.record_finish(id, work());
 }
 
@@ -273,10 +273,11 @@ void Node::remove(const std::string& name) {
   world.reach("remove done", true);
 }
 
-void Node::warm(const Sandbox& sandbox, const Template& base, const std::vector<Model>& /*models*/, bool /*pooled*/,
-                const std::stop_token& stop) {
+void Node::warm(const Sandbox& sandbox, const Template& base, const Prepared& prepared,
+                const std::vector<Model>& /*models*/, bool /*pooled*/, const std::stop_token& stop) {
   world.reach("warm", true);
   living(sandbox.name, stop).built_from = base;
+  living(sandbox.name, stop).prepared = prepared;
 }
 
 void Node::check(const std::string& sandbox, const std::stop_token& stop) {

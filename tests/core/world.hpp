@@ -22,6 +22,7 @@ struct Box {
   std::string host;
   Resources resources;
   Template built_from;
+  Prepared prepared;
   std::string run;  ///< The run that it was given to.
   std::string key;
   std::string capability;
@@ -83,6 +84,7 @@ struct World {
   bool crashed = false;
   Time time{std::chrono::days(20'000)};
   bool durable = false;
+  PendingPreparation preparation;  ///< For every template that needs one.
   CurrentPolicy policy;
   std::map<std::string, Box> boxes;
   std::map<std::string, TokenReview> tokens;
@@ -130,8 +132,11 @@ class Node : public Host, public Runtime, public Workloads, public Executor {
   Fd connect(const std::string& /*name*/, Container /*container*/) override { return {}; }
   std::vector<Finding> diagnose() override { return {}; }
 
-  void warm(const Sandbox& sandbox, const Template& base, const std::vector<Model>& models, bool pooled,
-            const std::stop_token& stop) override;
+  PendingPreparation prepare(const std::string& /*name*/, const Template& /*base*/, bool /*for_pool*/) override {
+    return world.preparation;
+  }
+  void warm(const Sandbox& sandbox, const Template& base, const Prepared& prepared, const std::vector<Model>& models,
+            bool pooled, const std::stop_token& stop) override;
   void check(const std::string& sandbox, const std::stop_token& stop) override;
   void deliver(const std::string& sandbox, const std::string& bootstrap, const std::stop_token& stop) override;
   Bound bind(const Run& run, const Environment& env, const std::string& key, const std::stop_token& stop) override;
