@@ -15,6 +15,7 @@
 #include "host/config/placement.hpp"
 #include "host/config/plugins.hpp"
 #include "host/config/services.hpp"
+#include "host/config/setup.hpp"
 #include "host/config/state_folder.hpp"
 #include "host/config/storage.hpp"
 #include "host/input/rules.hpp"
@@ -62,7 +63,8 @@ Field read_document(const std::string& file) {
              "warm_pool", "projects", "egress", "credentials", "models", "connectors", "upstreams", "storage"});
   root["server"].only({"listen", "admin_keys", "connection_timeout", "tls", "peer_address"});
   root["log"].only({"level", "format"});
-  root["runs"].only({"guest_timeout", "idle_timeout", "approval_timeout", "retention"});
+  root["runs"].only(
+      {"guest_timeout", "idle_timeout", "approval_timeout", "retention", "keep_output", "keep_artifacts"});
   root["identity"].only({"enabled", "cache", "lease"});
   root["ca"].only({"control", "interception"});
   root["warm_pool"].only({"enabled", "size", "projects"});
@@ -139,7 +141,13 @@ void read_plugins_and_templates(const Field& root, const Overrides& overrides, C
     if (field && !config.runtime.plugin.can("image")) {
       field.fail("is not supported by the runtime " + config.runtime.plugin.name(), code::unsupported);
     }
-    return read_image(field);
+    std::string image = read_image(field);
+    if (is_containerfile(image) && !config.runtime.plugin.can("build")) {
+      field.fail("is a Containerfile, which the runtime " + config.runtime.plugin.name() +
+                     " cannot build; push the image to a registry, and name it there",
+                 code::unsupported);
+    }
+    return image;
   };
   config.store = reader.read(root["plugins"]["store"], "sqlite-store", Store::kind);
   config.egress = reader.read(root["plugins"]["egress"], "egress-proxy", Egress::kind);
@@ -161,9 +169,11 @@ void read_plugins_and_templates(const Field& root, const Overrides& overrides, C
 
   config.policy.templates[core::default_name].harness = usual;
   for (const Field& table : root["templates"].named_members(1000)) {
-    table.only({"image",    "harness",    "env",    "cpu",           "memory",        "disk",        "pids",
-                "deadline", "allow",      "tools",  "runtime_class", "node_selector", "tolerations", "pull_secrets",
-                "drive",    "connectors", "search", "services",      "grants",        "mounts",      "path"});
+    table.only({"image",         "harness",       "env",         "cpu",           "memory",
+                "disk",          "pids",          "deadline",    "allow",         "tools",
+                "runtime_class", "node_selector", "tolerations", "pull_secrets",  "drive",
+                "connectors",    "search",        "services",    "grants",        "mounts",
+                "path",          "setup",         "setup_allow", "setup_timeout", "build_disk"});
     config.policy.templates[table.key()] = {.image = image_in(table["image"]),
                                             .harness = table["harness"] ? harness_of(table["harness"]) : usual,
                                             .env = read_env(table["env"]),
@@ -173,15 +183,16 @@ void read_plugins_and_templates(const Field& root, const Overrides& overrides, C
                                             .placement = read_placement(table, config.runtime.plugin),
                                             .services = read_service_request(table),
                                             .path = read_search_path(table)};
-    for (const Field& item : table["mounts"].items(max_mounts)) {
-      add_mount(item, config, config.policy.templates[table.key()].mounts);
-    }
-    if (purpose == Purpose::command) config.policy.templates[table.key()].tools.clear();
+    core::Template& base = config.policy.templates[table.key()];
+    for (const Field& item : table["mounts"].items(max_mounts)) add_mount(item, config, base.mounts);
+    base.setup = read_setup(table, base.mounts);
+    if (purpose == Purpose::command) base.tools.clear();
   }
   if (!overrides.image.empty()) {
     const std::string image = image_in(Field({{"--image", overrides.image}}, {})["--image"]);
     for (auto& [name, base] : config.policy.templates) base.image = image;
   }
+  for (auto& [name, base] : config.policy.templates) base.builds_image = is_containerfile(base.image);
   // Only the template that the run will use gets them, since they could overlap the mounts of another.
   if (const auto base = config.policy.templates.find(overrides.template_name); base != config.policy.templates.end()) {
     for (const std::string& mount : overrides.mounts) {
@@ -279,7 +290,7 @@ Config load_config(const Overrides& overrides, Role role) {
     read_policy(root, role, config);
     read_grantable(root, role, config.policy);
     config.network = read_network(root["egress"]);
-    read_storage(root["storage"], config);
+    read_storage(root["storage"], root["runs"], config);
     // Of the commands, only those that make a run delete old records, and they leave that to a server if there is one.
     config.policy.prunes =
         role == Role::server || (overrides.purpose != Purpose::any && !has_had_a_server(config.state_dir));

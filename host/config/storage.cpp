@@ -9,13 +9,16 @@
 
 namespace sandmoat::host {
 
-void read_storage(const Field& table, Config& config) {
+void read_storage(const Field& table, const Field& runs, Config& config) {
   static constexpr auto declared = storage::with_bucket_settings(Setting{"folder", SettingType::path, ""});
   check_setting_keys(table, declared, {"enabled", "quota", "keep_replaced"});
   core::StoragePolicy& policy = config.policy.storage;
   policy.quota = table["quota"].size(0, largest_size).value_or(policy.quota);
   policy.keep_replaced =
       table["keep_replaced"].duration(Duration(0), std::chrono::days(36500)).value_or(policy.keep_replaced);
+  policy.keep_output = runs["keep_output"].size(0, 2 * MiB).value_or(policy.keep_output);
+  policy.keep_artifacts =
+      runs["keep_artifacts"].duration(Duration(0), std::chrono::days(3650)).value_or(policy.keep_artifacts);
   if (!table["enabled"].boolean().value_or(true)) return;
   const Settings& settings = config.storage.emplace(read_settings(table, declared));
   if (!settings.values.empty()) load_module<StorageModule>().check(settings, core::matcher());

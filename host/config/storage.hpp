@@ -6,6 +6,6 @@
 namespace sandmoat::host {
 
 /// Reads the table `[storage]`, which says where snapshots and the results of runs are kept.
-void read_storage(const Field& table, Config& config);
+void read_storage(const Field& table, const Field& runs, Config& config);
 
 }  // namespace sandmoat::host

@@ -19,6 +19,7 @@ HOST = [
     "host/kept",
     "host/sandbox",
     "host/config",
+    "host/prepare",
     "host/control",
     "host/rest",
     "host/server",
