@@ -16,8 +16,9 @@ sandmoat_sources(sources config input)
 add_library(sandmoat_config STATIC ${sources})
 target_link_libraries(sandmoat_config PUBLIC sandmoat_core sandmoat_wire PRIVATE tomlplusplus::tomlplusplus)
 
-sandmoat_sources(sources control sandbox)
-add_library(sandmoat_control STATIC ${sources} kept/kept.cpp kept/snapshots.cpp)
+sandmoat_sources(sources control prepare sandbox)
+add_library(sandmoat_control STATIC ${sources} kept/artifacts.cpp kept/kept.cpp kept/output_log.cpp
+                                    kept/snapshots.cpp)
 target_link_libraries(sandmoat_control PUBLIC sandmoat_async sandmoat_config)
 
 sandmoat_sources(sources rest server)

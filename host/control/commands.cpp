@@ -33,6 +33,14 @@ CommandStarted start_of(ProcessId process, const Launch& launch) {
 
 }  // namespace
 
+Commands::Commands(RunContext run, RunStore& store, const core::Run& record, OutputLog* output)
+    : run_(std::move(run)),
+      store_(store),
+      output_(output),
+      watch_request_{.keep = static_cast<std::uint64_t>(record.keep_output), .masked = record.env} {
+  watch_request_.masked.emplace_back("SANDMOAT_RUN_KEY");
+}
+
 wire::Process Commands::launch(const Launch& launch, const std::string& actor) {
   const ProcessId process = run_.guest.next_id();
   {
@@ -40,7 +48,7 @@ wire::Process Commands::launch(const Launch& launch, const std::string& actor) {
     if (closed_) throw Error(code::run_ended, "the run has ended");
     // The guest has the same limit, but the host cannot trust it to keep it.
     if (watched_.size() >= wire::max_processes) throw Error(code::limit_reached, "the run has 256 commands running");
-    watched_.emplace(process, std::make_shared<Sighting>());
+    watched_.emplace(process, std::make_shared<Sighting>(Sighting{.terminal = launch.command.rows > 0}));
   }
   try {
     core::Note started = note_of(start_of(process, launch), actor);
@@ -69,21 +77,22 @@ wire::Process Commands::launch(const Launch& launch, const std::string& actor) {
 
 void Commands::adopt() {
   std::map<ProcessId, std::optional<Duration>> timeouts;  // Of the commands that have no end.
+  std::set<ProcessId> terminals;
   for_each_event(store_, {.run = run_.id, .types = {CommandStarted::type, CommandFinished::type}, .limit = 1000},
                  [&](const Event& event) {
                    if (const auto finished = data_if<CommandFinished>(event)) timeouts.erase(finished->process);
                    const auto started = data_if<CommandStarted>(event);
                    if (!started) return;
                    run_.guest.number_after(started->process);
+                   if (started->terminal) terminals.insert(started->process);
                    std::optional<Duration>& left = timeouts[started->process];
                    if (started->timeout) {
                      left = std::max<Duration>(event.time + *started->timeout - system_now(), least_timeout);
                    }
                  });
   for (const auto& [process, timeout] : timeouts) {
-    if (const std::scoped_lock lock(mutex_); !watched_.emplace(process, std::make_shared<Sighting>()).second) {
-      continue;
-    }
+    const auto sighting = std::make_shared<Sighting>(Sighting{.terminal = terminals.contains(process)});
+    if (const std::scoped_lock lock(mutex_); !watched_.emplace(process, sighting).second) continue;
     run_.workers.spawn(Pool::commands, run_.project,
                        watch(process, false, timeout, refusals_since(run_.id, system_now(), 0)));
   }
@@ -123,8 +132,20 @@ std::vector<std::string> Commands::refused(ProcessId process) {
   return refused_.contains(process) ? refused_.at(process) : std::vector<std::string>();
 }
 
+// What a person types into a terminal is echoed there, so its output is never kept.
+Task<std::optional<wire::Process>> Commands::await_guest(ProcessId process, Duration limit) {
+  if (const std::scoped_lock lock(mutex_); output_ == nullptr || watched_.at(process)->terminal) {
+    return run_.guest.await_exit(process, limit, {});
+  }
+  wire::Watch request = watch_request_;
+  request.id = process;
+  return run_.guest.watch(std::move(request), limit, [this, process](const wire::Tail& tail) {
+    output_->add(process, tail.channel, tail.offset, tail.bytes);
+  });
+}
+
 Task<CommandFinished> Commands::await_end(ProcessId process, std::optional<Duration> timeout) {
-  std::optional<wire::Process> report = co_await run_.guest.await_exit(process, timeout.value_or(forever), {});
+  std::optional<wire::Process> report = co_await await_guest(process, timeout.value_or(forever));
   CommandFinished end;
   end.process = process;
   end.timed_out = !report || (timeout && report->timed_out);
@@ -135,22 +156,27 @@ Task<CommandFinished> Commands::await_end(ProcessId process, std::optional<Durat
   }
   if (!report) {
     run_.guest.signal(process, SIGKILL);
-    report = co_await run_.guest.final_report(process, {});
+    report = co_await await_guest(process, forever);
+    if (!report) throw wire::malformed();
   }
   end.exit_code = report->status.exit_code;
+  end.stdout_bytes = report->status.stdout_bytes;
+  end.stderr_bytes = report->status.stderr_bytes;
   share_exit(process, std::move(report));
   co_return end;
 }
 
 Task<> Commands::finish(CommandFinished end, bool foreground) {
   core::Note note = note_of(end);
-  co_await run_.finish_work(std::move(note), foreground);
+  if (output_ != nullptr) output_->finish(end.process);
+  co_await run_.finish_work(std::move(note), foreground, end.exit_code == 0 && !end.timed_out);
   unwatch(end.process);
 }
 
 void Commands::share_exit(ProcessId process, std::optional<wire::Process> last_report) {
   const std::scoped_lock lock(mutex_);
-  *watched_.at(process) = {true, std::move(last_report)};
+  watched_.at(process)->over = true;
+  watched_.at(process)->last_report = std::move(last_report);
   changed_.notify_all();
 }
 
@@ -182,6 +208,11 @@ Task<> Commands::await_record(ProcessId process, std::stop_token stop, Duration 
     return !watched_.contains(process);
   };
   co_await changed_.wait_until(is_recorded, limit, stop);
+}
+
+bool Commands::is_watching(std::optional<ProcessId> process) {
+  const std::scoped_lock lock(mutex_);
+  return process ? watched_.contains(*process) : !watched_.empty();
 }
 
 bool Commands::timed_out(ProcessId process) {

@@ -9,8 +9,8 @@ Task<> RunContext::retry_write(std::function<void()> write) const {
   }
 }
 
-Task<> RunContext::finish_work(core::Note note, bool begun) const {
-  if (begun) runs.finish_work(id);
+Task<> RunContext::finish_work(core::Note note, bool begun, bool succeeded) const {
+  if (begun) runs.finish_work(id, succeeded ? core::Outcome::succeeded : core::Outcome::failed);
   try {
     if (runs.goes_on(id)) {
       const std::function<void()> write = [this, &note] { runs.record_finish(id, note); };

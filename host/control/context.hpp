@@ -25,7 +25,7 @@ struct RunContext {
   Task<> retry_write(std::function<void()> write) const;
   /// Records the end of a turn or command. `begun` says whether `Runs::begin_work` took it. While the run goes on, it
   /// waits for the store. Never throws.
-  Task<> finish_work(core::Note note, bool begun) const;
+  Task<> finish_work(core::Note note, bool begun, bool succeeded) const;
 };
 
 /// Calls `visit` with every event that the query finds, page after page. Returns the cursor to go on from.

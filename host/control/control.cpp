@@ -66,22 +66,28 @@ std::pair<RunHandle, core::Run> Control::create_run(const Caller& caller, core::
   return {RunHandle(parts_, caller.actor, made.id), made};
 }
 
-Page<core::Run> Control::runs(const Caller& caller, RunQuery query) const {
+Page<core::Run> Control::runs(const Caller& caller, RunQuery query, const RunFilter& filter) const {
   // A record can be large, so they are read a few at a time. One more than the page takes shows that there are more.
   constexpr std::int64_t records_per_read = 50;
+  // Runs are in the order in which they were stored, and the clocks of replicas may differ.
+  constexpr std::chrono::minutes clock_tolerance{5};
   require_own_project(caller, query.project);
   query.unfinished = !query.states.empty() && std::ranges::count(query.states, "deleted") == 0;
   const std::int64_t limit = query.limit;
   Page<core::Run> page;
   for (std::int64_t bytes = 0;;) {
-    query.limit = std::min(limit + 1 - std::ssize(page.items), records_per_read);
+    query.limit = filter.failed ? records_per_read : std::min(limit + 1 - std::ssize(page.items), records_per_read);
     const auto records = caller.is_admin() ? parts_.store.runs().list(query) : parts_.projects.own_runs(query);
     for (const RunRecord& record : records) {
-      if (std::ssize(page.items) == limit || bytes >= max_page_bytes) {
+      core::Run run = core::from_record(record);
+      if (filter.since && run.created_at < *filter.since - clock_tolerance) return page;
+      const bool matches =
+          (!filter.failed || core::has_failed(run)) && (!filter.since || run.created_at >= *filter.since);
+      if ((matches && std::ssize(page.items) == limit) || bytes >= max_page_bytes) {
         page.next = query.before;
         return page;
       }
-      page.items.push_back(with_usage(parts_, core::from_record(record)));
+      if (matches) page.items.push_back(with_usage(parts_, std::move(run)));
       bytes += std::ssize(record.document);
       query.before = record.position;
     }

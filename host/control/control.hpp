@@ -10,6 +10,12 @@
 /// result. The calls may block briefly, so it makes them on a `Lane`. One that may wait for long is a `Task`.
 namespace sandmoat::host {
 
+/// Which runs to list, beyond what a store can search by.
+struct RunFilter {
+  bool failed = false;
+  std::optional<Time> since;  ///< Of their creation.
+};
+
 /// The way in. It checks the caller's project before it gives out a handle, and only a handle leads further.
 /// What is another project's looks like what does not exist.
 class Control {
@@ -29,7 +35,7 @@ class Control {
   [[nodiscard]] std::pair<RunHandle, core::Run> create_run(const Caller& caller, core::RunRequest request) const;
 
   // In these three, only an administrator may leave the project out of the query.
-  [[nodiscard]] Page<core::Run> runs(const Caller& caller, RunQuery query) const;
+  [[nodiscard]] Page<core::Run> runs(const Caller& caller, RunQuery query, const RunFilter& filter = {}) const;
   [[nodiscard]] EventFeed events(const Caller& caller, EventQuery query) const;
   [[nodiscard]] Page<Snapshot> snapshots(const Caller& caller, KeptQuery query) const;
 

@@ -25,7 +25,12 @@ Json encode(const CommandFinished& event) {
   Json data{{"process", process_name(event.process)},
             {"exit_code", code_or_null(event.exit_code)},
             {"timed_out", event.timed_out}};
-  if (!event.exit_code) data["error"] = event.error;
+  if (event.exit_code) {
+    data["stdout_bytes"] = event.stdout_bytes;
+    data["stderr_bytes"] = event.stderr_bytes;
+  } else {
+    data["error"] = event.error;
+  }
   return data;
 }
 Json encode(const CommandSignalled& event) {
@@ -42,6 +47,11 @@ Json encode(const FilesSkipped& event) {
 Json encode(const PortConnected& event) { return {{"port", event.port}}; }
 Json encode(const DriveChanged& event) { return {{"action", event.action}}; }
 Json encode(const SnapshotEvent& event) { return {{"snapshot", event.snapshot}, {"name", text_or_null(event.name)}}; }
+Json encode(const ArtifactsKept& event) {
+  return {{"size", event.size}, {"expires_at", format_time(event.expires_at)}};
+}
+Json encode(const ResultsLost& event) { return {{"kind", event.kind}, {"error", event.error}}; }
+Json encode(const ResultsDeleted& /*event*/) { return Json::object(); }
 Json encode(const TurnQueued& event) { return {{"prompt", event.prompt}}; }
 Json encode(const TurnStarted& /*event*/) { return Json::object(); }
 Json encode(const TurnInterruptRequested& /*event*/) { return Json::object(); }
@@ -104,11 +114,24 @@ std::uint64_t process_at(const Json& data) { return process_named(text_at(data, 
 
 void decode(const Json& data, CommandStarted& event) {
   event.process = process_at(data);
+  event.argv = data.value("argv", std::vector<std::string>());
+  event.terminal = data.value("terminal", false);
+  event.foreground = data.value("foreground", false);
   if (const Json seconds = data.value("timeout", Json()); seconds.is_number()) {
     event.timeout = Duration(std::llround(seconds.get<double>() * 1000));
   }
 }
-void decode(const Json& data, CommandFinished& event) { event.process = process_at(data); }
+void decode(const Json& data, CommandFinished& event) {
+  event.process = process_at(data);
+  if (const Json exit_code = data.value("exit_code", Json()); exit_code.is_number()) event.exit_code = exit_code;
+  event.timed_out = data.value("timed_out", false);
+  event.error = text_at(data, "error");
+  event.stdout_bytes = data.value("stdout_bytes", std::uint64_t{0});
+  event.stderr_bytes = data.value("stderr_bytes", std::uint64_t{0});
+}
+
+void decode(const Json& data, ResultsLost& event) { event = {text_at(data, "kind"), text_at(data, "error")}; }
+
 void decode(const Json& data, TurnQueued& event) { event.prompt = text_at(data, "prompt"); }
 void decode(const Json& data, TurnCompleted& event) {
   event.status = named<TurnStatus>(turn_statuses, text_at(data, "status"));
@@ -143,7 +166,9 @@ Json data_of(const WorkEvent& event) {
 core::Note note_of(const WorkEvent& event, std::string actor, std::string turn) {
   const char* type = std::visit([](const auto& data) { return data.type; }, event);
   core::Note note(type, data_of(event), std::move(actor), std::move(turn));
-  note.event.cleanup = is_any_of<CommandSignalled, CommandFinished, TurnInterruptRequested, TurnCompleted>(event);
+  note.event.cleanup =
+      is_any_of<CommandSignalled, CommandFinished, TurnInterruptRequested, TurnCompleted, ResultsLost, ResultsDeleted>(
+          event);
   if (is_from_sandbox(event)) return std::move(note).from_sandbox();
   return note;
 }
@@ -158,6 +183,7 @@ std::optional<Data> data_if(const Event& event) {
 
 template std::optional<CommandStarted> data_if(const Event&);
 template std::optional<CommandFinished> data_if(const Event&);
+template std::optional<ResultsLost> data_if(const Event&);
 template std::optional<TurnQueued> data_if(const Event&);
 template std::optional<TurnCompleted> data_if(const Event&);
 template std::optional<MessageDelta> data_if(const Event&);

@@ -27,6 +27,8 @@ struct CommandFinished {
   std::optional<int> exit_code;  ///< Without one, `error` says why the host could not learn it.
   bool timed_out = false;
   std::string error;
+  std::uint64_t stdout_bytes = 0;
+  std::uint64_t stderr_bytes = 0;
 };
 
 struct CommandSignalled {
@@ -86,6 +88,22 @@ struct SnapshotExported : SnapshotEvent {
 
 struct SnapshotDeleted : SnapshotEvent {
   static constexpr const char* type = "snapshot.deleted";
+};
+
+struct ArtifactsKept {
+  static constexpr const char* type = "artifacts.kept";
+  std::int64_t size = 0;
+  Time expires_at;
+};
+
+struct ResultsLost {
+  static constexpr const char* type = "results.lost";
+  std::string kind;  ///< "artifacts" or "output".
+  std::string error;
+};
+
+struct ResultsDeleted {
+  static constexpr const char* type = "results.deleted";
 };
 
 enum class TurnStatus : std::uint8_t { queued, running, succeeded, failed, interrupted };
@@ -161,11 +179,11 @@ struct ApprovalResolved {
   std::string message;
 };
 
-using WorkEvent =
-    std::variant<CommandStarted, CommandFinished, CommandSignalled, FilesRead, FilesWritten, FilesDeleted, FilesSkipped,
-                 PortConnected, DriveChanged, SnapshotSaved, SnapshotExported, SnapshotDeleted, TurnQueued, TurnStarted,
-                 TurnInterruptRequested, TurnCompleted, MessageDelta, MessageCompleted, Notice, ToolStarted,
-                 ToolFinished, ApprovalRequested, ApprovalResolved>;
+using WorkEvent = std::variant<CommandStarted, CommandFinished, CommandSignalled, FilesRead, FilesWritten, FilesDeleted,
+                               FilesSkipped, PortConnected, DriveChanged, SnapshotSaved, SnapshotExported,
+                               SnapshotDeleted, ArtifactsKept, ResultsLost, ResultsDeleted, TurnQueued, TurnStarted,
+                               TurnInterruptRequested, TurnCompleted, MessageDelta, MessageCompleted, Notice,
+                               ToolStarted, ToolFinished, ApprovalRequested, ApprovalResolved>;
 
 /// Makes it ready for the journal.
 core::Note note_of(const WorkEvent& event, std::string actor = core::host_actor, std::string turn = "");

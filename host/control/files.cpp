@@ -6,6 +6,7 @@
 #include "host/control/parts.hpp"
 #include "host/input/quantity.hpp"
 #include "host/input/text.hpp"
+#include "host/kept/artifacts.hpp"
 
 namespace sandmoat::host {
 namespace {
@@ -45,34 +46,57 @@ wire::Get download_of(const std::string& path, bool follow, std::uint64_t disk) 
           .max_outside_folder_bytes = in_volume ? 0 : max_outside_volume};
 }
 
-// A file or folder on its way out. It keeps the run from being idle meanwhile.
+// A download that has begun. It keeps the run from being idle, and its sandbox from being removed.
+struct OpenDownload {
+  explicit OpenDownload(ReadableSandbox from) : sandbox(std::move(from)) {}
+
+  ReadableSandbox sandbox;
+  ScopeGuard under_way = sandbox->workload->downloads->begin();
+};
+
+// A file or folder on its way out.
 class Outgoing : public tree::Source {
  public:
-  Outgoing(const ReadableSandbox& sandbox, const std::string& path, bool follow, const std::stop_token& stop)
-      : sandbox_(sandbox), entries_(sandbox->guest().get(download_of(path, follow, disk_limit(sandbox)), stop)) {}
+  Outgoing(std::shared_ptr<const OpenDownload> download, const std::string& path, bool follow,
+           const std::stop_token& stop)
+      : download_(std::move(download)),
+        workload_(*download_->sandbox->workload),
+        entries_(workload_.downloads->guest().get(download_of(path, follow, disk_limit(download_->sandbox)), stop)),
+        collects_(path == artifacts_folder && !workload_.commands->is_watching()) {}
 
-  std::optional<tree::Entry> next() override { return entries_->next(); }
-  std::size_t read(std::span<char> buffer) override { return entries_->read(buffer); }
+  std::optional<tree::Entry> next() override {
+    workload_.downloads->note_progress();
+    auto entry = entries_->next();
+    if (!entry && collects_) workload_.results->set_collected(true);
+    return entry;
+  }
+
+  std::size_t read(std::span<char> buffer) override {
+    workload_.downloads->note_progress();
+    return entries_->read(buffer);
+  }
 
  private:
-  ReadableSandbox sandbox_;
+  std::shared_ptr<const OpenDownload> download_;
+  Workload& workload_;
   std::unique_ptr<tree::Source> entries_;
+  bool collects_;  // It takes all of the artifacts, and no command could add to them.
 };
 
 // The part of a tree that may leave the sandbox, as `TreeRequest` says.
 class Export : public tree::Source {
  public:
-  Export(const ReadableSandbox& sandbox, TreeRequest request, const std::stop_token& stop)
-      : sandbox_(sandbox),
+  Export(const RunFiles& files, TreeRequest request, const std::stop_token& stop)
+      : record_(files.record),
         request_(std::move(request)),
-        entries_(sandbox, request_.path, request_.follow, stop),
-        root_(root_of(entries_)) {
+        entries_(files.open(request_.path, request_.follow, stop)),
+        root_(root_of(*entries_)) {
     if (!request_.name.empty() && !is_sent(*root_)) throw cannot_be("copied", request_.path, *root_);
-    sandbox->record_after(FilesRead{request_.path});
+    record_(FilesRead{request_.path});
   }
 
   std::optional<tree::Entry> next() override {
-    while (auto entry = root_ ? std::exchange(root_, std::nullopt) : entries_.next()) {
+    while (auto entry = root_ ? std::exchange(root_, std::nullopt) : entries_->next()) {
       const bool nameless = entry->path.empty() && request_.name.empty();
       if (nameless && entry->kind == tree::Kind::folder) continue;
       if (nameless || !is_sent(*entry)) {
@@ -85,11 +109,11 @@ class Export : public tree::Source {
       entry->path = tree::join(request_.name, entry->path);
       return entry;
     }
-    if (skipped_.count > 0) sandbox_->parts.runs.try_record(sandbox_->run.id, note_of(skipped_));
+    if (skipped_.count > 0) record_(skipped_);
     return std::nullopt;
   }
 
-  std::size_t read(std::span<char> buffer) override { return entries_.read(buffer); }
+  std::size_t read(std::span<char> buffer) override { return entries_->read(buffer); }
 
  private:
   [[nodiscard]] bool is_sent(const tree::Entry& entry) const {
@@ -104,9 +128,9 @@ class Export : public tree::Source {
     }
   }
 
-  ReadableSandbox sandbox_;
+  std::function<void(const WorkEvent&)> record_;
   TreeRequest request_;
-  Outgoing entries_;
+  std::unique_ptr<tree::Source> entries_;
   std::optional<tree::Entry> root_;
   FilesSkipped skipped_;
 };
@@ -185,24 +209,32 @@ Page<tree::Entry> list_folder(const ReadableSandbox& sandbox, const std::string&
   return found;
 }
 
-Download read_file_in(const ReadableSandbox& sandbox, const std::string& path, const std::stop_token& stop) {
-  auto file = std::make_unique<Outgoing>(sandbox, path, true, stop);
+RunFiles files_in(const ReadableSandbox& sandbox) {
+  const auto download = std::make_shared<const OpenDownload>(sandbox);
+  return {[download](const std::string& path, bool follow, const std::stop_token& stop) {
+            return std::make_unique<Outgoing>(download, path, follow, stop);
+          },
+          [sandbox](const WorkEvent& event) { sandbox->record_after(event); }};
+}
+
+Download read_file_in(const RunFiles& files, const std::string& path, const std::stop_token& stop) {
+  auto file = files.open(path, true, stop);
   const tree::Entry entry = root_of(*file);
   if (entry.kind != tree::Kind::file) {
     throw cannot_be("read", path, entry, entry.kind == tree::Kind::folder ? "; add a slash to list it" : "");
   }
-  sandbox->record_after(FilesRead{path});
+  files.record(FilesRead{path});
   return {std::move(file), entry.size};
 }
 
-std::unique_ptr<tree::Source> read_tree(const ReadableSandbox& sandbox, const TreeRequest& request,
+std::unique_ptr<tree::Source> read_tree(const RunFiles& files, const TreeRequest& request,
                                         const std::stop_token& stop) {
-  return std::make_unique<Export>(sandbox, request, stop);
+  return std::make_unique<Export>(files, request, stop);
 }
 
-std::unique_ptr<tree::Source> read_artifacts(const ReadableSandbox& sandbox, bool all, const std::stop_token& stop) {
+std::unique_ptr<tree::Source> read_artifacts(const RunFiles& files, bool all, const std::stop_token& stop) {
   try {
-    return read_tree(sandbox, {.path = "out", .all = all}, stop);
+    return read_tree(files, {.path = artifacts_folder, .all = all}, stop);
   } catch (const Error& error) {
     if (error.code() != code::not_found) throw;
     return std::make_unique<EmptyTree>();

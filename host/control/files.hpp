@@ -3,6 +3,7 @@
 #include <stop_token>
 
 #include "host/async/body.hpp"
+#include "host/control/events.hpp"
 #include "host/control/page.hpp"
 #include "host/control/sandbox_handle.hpp"
 #include "protocol/tree/entry.hpp"
@@ -19,11 +20,21 @@ std::uint64_t disk_limit(const ReadableSandbox& sandbox);
 /// Each entry's `path` is its name.
 Page<tree::Entry> list_folder(const ReadableSandbox& sandbox, const std::string& path, const PageRequest& page);
 
+/// What a download reads from: a sandbox, or the artifacts that were kept when its run ended.
+struct RunFiles {
+  /// Gives what has that path, and then the entries beneath it.
+  std::function<std::unique_ptr<tree::Source>(const std::string& path, bool follow, const std::stop_token& stop)> open;
+  std::function<void(const WorkEvent& event)> record;
+};
+
+/// Throws `run_ended` if the sandbox is being removed. While the result exists, that waits.
+RunFiles files_in(const ReadableSandbox& sandbox);
+
 struct Download {
   std::unique_ptr<Reader> contents;  ///< It blocks for as long as the guest takes to read.
   std::uint64_t size = 0;
 };
-Download read_file_in(const ReadableSandbox& sandbox, const std::string& path, const std::stop_token& stop);
+Download read_file_in(const RunFiles& files, const std::string& path, const std::stop_token& stop);
 
 struct TreeRequest {
   std::string path;
@@ -34,10 +45,9 @@ struct TreeRequest {
   bool all = false;
   bool follow = false;  ///< If `path` itself is a link, send what it leads to.
 };
-std::unique_ptr<tree::Source> read_tree(const ReadableSandbox& sandbox, const TreeRequest& request,
-                                        const std::stop_token& stop);
+std::unique_ptr<tree::Source> read_tree(const RunFiles& files, const TreeRequest& request, const std::stop_token& stop);
 /// What the folder `out` holds, which is nothing if the run has deleted it.
-std::unique_ptr<tree::Source> read_artifacts(const ReadableSandbox& sandbox, bool all, const std::stop_token& stop);
+std::unique_ptr<tree::Source> read_artifacts(const RunFiles& files, bool all, const std::stop_token& stop);
 
 /// Writes one file as `cat >PATH` does, or makes a folder. `contents` may be null.
 Task<> write_entry(WorkingSandbox sandbox, tree::Entry entry, Body* contents);

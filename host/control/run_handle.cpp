@@ -121,11 +121,13 @@ ReadableSandbox RunHandle::readable() const {
 WorkingSandbox RunHandle::working() const {
   ReadableSandbox sandbox = readable();
   if (sandbox->run.ending) throw core::cannot_work(sandbox->run);
+  sandbox->workload->results->set_collected(false);
   return WorkingSandbox(std::move(sandbox));
 }
 
 Task<Error> RunHandle::explain(Error error) const {
   if (error.code() != code::run_ended && error.code() != code::sandbox_failed) co_return error;
+  if (std::string_view(error.what()).starts_with("the run " + id_ + " has ended: ")) co_return error;
   if (const auto here = parts_->runs.find_driven(id_); here && here->ending) co_return core::cannot_work(*here);
   // Kubernetes takes seconds to say that a sandbox has stopped, and why.
   for (int waits_left = parts_->host.sandboxes_are_remote() ? 50 : 0;; --waits_left) {

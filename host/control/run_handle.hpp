@@ -1,7 +1,9 @@
 #pragma once
 
 #include "core/admission.hpp"
+#include "host/control/command_records.hpp"
 #include "host/control/event_feed.hpp"
+#include "host/control/files.hpp"
 #include "host/control/sandbox_handle.hpp"
 #include "host/control/turn_calls.hpp"
 
@@ -46,6 +48,15 @@ class RunHandle {
   [[nodiscard]] WorkingSandbox working() const;
   /// The same for reading, which goes on after a deadline or a failed save until the sandbox is deleted.
   [[nodiscard]] ReadableSandbox readable() const;
+  /// What `path` can be downloaded from. For an artifact of a run that has ended, this waits until that is kept.
+  [[nodiscard]] Task<RunFiles> await_files(std::string path, std::stop_token stop) const;
+
+  /// Oldest first.
+  [[nodiscard]] Page<CommandRecord> commands(const CommandQuery& query) const;
+
+  /// Deletes the kept output and artifacts of a run that has ended.
+  [[nodiscard]] Task<> delete_results(std::stop_token stop) const;
+
   /// If a call failed with `error` because the run ended, this says why the run did. Otherwise it is `error`.
   [[nodiscard]] Task<Error> explain(Error error) const;
 
@@ -61,6 +72,7 @@ class RunHandle {
       : parts_(&parts), actor_(std::move(actor)), id_(std::move(id)) {}
 
   [[nodiscard]] core::Run stored() const;
+  [[nodiscard]] Task<core::Run> await_deleted(std::stop_token stop) const;
   [[nodiscard]] bool disk_is_full(const core::Run& run) const;
 
   ControlParts* parts_;

@@ -34,6 +34,7 @@ Snapshot save_files(const Snapshots& snapshots, GuestClient& guest, const core::
                     const std::string& actor, const std::stop_token& stop) {
   wanted.record.run = run.id;
   wanted.template_name = run.template_name;
+  wanted.image = run.image;
   // A file with very many holes is saved with them filled in, which at most doubles it.
   const auto max_data = static_cast<std::uint64_t>(2 * disk_of(run) + max_setup_data);
   return snapshots.write(std::move(wanted), *guest.save(stop), max_data, announced_by(actor), stop);

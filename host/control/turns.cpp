@@ -62,7 +62,8 @@ void Turns::run(const Turn& turn) {
   } catch (...) {
     result = {.error = core::unknown_exception().what()};
   }
-  block_on(run_.finish_work(note_of(recorder.completed(result), core::host_actor, turn.id), begun));
+  const TurnCompleted end = recorder.completed(result);
+  block_on(run_.finish_work(note_of(end, core::host_actor, turn.id), begun, end.status == TurnStatus::succeeded));
 }
 
 std::optional<std::string> Turns::interrupt(const std::string& id, const std::string& actor) {

@@ -3,10 +3,27 @@
 #include "core/grants.hpp"
 #include "host/control/orphans.hpp"
 #include "host/control/snapshot_steps.hpp"
+#include "host/prepare/preparer.hpp"
 #include "host/sandbox/proof.hpp"
 #include "host/sandbox/support.hpp"
 
 namespace sandmoat::host {
+
+namespace {
+
+// For a run of the host's own, whose template names no harness.
+class NoHarness : public HarnessSession {
+ public:
+  void check(const std::stop_token& /*stop*/) override {}
+  void bind(const Binding& /*binding*/) override {}
+  TurnResult run_turn(const std::string& /*prompt*/, TurnListener& /*listener*/,
+                      const std::stop_token& /*stop*/) override {
+    return {.error = "this run has no harness"};
+  }
+  [[nodiscard]] std::string saved_state() const override { return ""; }
+};
+
+}  // namespace
 
 bool may_reach_hosts(const core::Run& run) {
   return !run.allow.empty() || !run.template_allow.empty() || !run.credentials.empty() || run.ask_hosts;
@@ -24,8 +41,13 @@ std::unique_ptr<GuestClient> Workloads::client(const std::string& sandbox, Conta
       [this, sandbox, container, key] { return parts_.connect(sandbox, container, key); }, parts_.guest_timeout);
 }
 
-void Workloads::warm(const Sandbox& sandbox, const core::Template& base, const std::vector<Model>& models, bool pooled,
-                     const std::stop_token& stop) {
+core::PendingPreparation Workloads::prepare(const std::string& template_name, const core::Template& base,
+                                            bool for_pool) {
+  return for_pool ? parts_.preparer.begin_for_pool(template_name, base) : parts_.preparer.begin({template_name, base});
+}
+
+void Workloads::warm(const Sandbox& sandbox, const core::Template& base, const core::Prepared& prepared,
+                     const std::vector<Model>& models, bool pooled, const std::stop_token& stop) {
   const auto workload = std::make_shared<Workload>();
   workload->sandbox = with_search_path(sandbox, base.path);
   workload->guest = client(sandbox.name, Container::agent, workload->key);
@@ -33,9 +55,12 @@ void Workloads::warm(const Sandbox& sandbox, const core::Template& base, const s
     workload->degraded.emplace_back(unenforced_network);
   }
   workload->guest->configure(settings_for(workload->sandbox, base.env, "", {}), stop);
+  if (!base.setup.scripts.empty()) parts_.preparer.install(sandbox, base, prepared, *workload->guest, stop);
   Preparation preparation{.pooled = pooled};
   for (const Model& model : models) preparation.models.push_back(route_to(model, gateway_url(sandbox)));
-  workload->session = parts_.harnesses.at(base.harness)->start(*workload->guest, preparation, stop);
+  const auto harness = parts_.harnesses.find(base.harness);
+  workload->session = harness == parts_.harnesses.end() ? std::make_unique<NoHarness>()
+                                                        : harness->second->start(*workload->guest, preparation, stop);
   keep(sandbox.name, workload);
   if (parts_.host.sandboxes_are_remote()) refresh_usage(sandbox.name);
 }
@@ -109,10 +134,16 @@ void Workloads::close_orphans(const core::Run& run) {
 
 void Workloads::put_to_work(Workload& workload, const core::Run& run) {
   const RunContext context{run.project, run.id, *workload.guest, parts_.runs, parts_.journal, parts_.workers};
-  workload.commands = std::make_unique<Commands>(context, parts_.store);
+  workload.results = std::make_unique<ResultKeeper>(
+      ResultKeeper::Parts{parts_.kept, parts_.journal, parts_.policy, unstored_output_}, run);
+  workload.downloads = std::make_unique<Downloads>(client(run.sandbox, Container::agent, workload.key));
+  workload.commands = std::make_unique<Commands>(context, parts_.store, run,
+                                                 run.keep_output > 0 ? &workload.results->output() : nullptr);
   workload.host_approvals = std::make_shared<HostApprovals>(
       HostApprovals::Parts{context, parts_.store, parts_.hub, parts_.projects, parts_.policy});
   workload.turns = std::make_unique<Turns>(context, run, parts_.policy, turn_threads_, std::move(workload.session));
+  const std::scoped_lock lock(mutex_);
+  if (run.keep_output > 0) projects_keeping_output_[run.sandbox] = run.project;
 }
 
 void Workloads::keep(const std::string& sandbox, std::shared_ptr<Workload> workload) {
@@ -131,17 +162,40 @@ void Workloads::halt(const std::string& sandbox, bool readable) {
   client(sandbox, Container::agent, workload->key)->halt(true);
 }
 
+bool Workloads::close_downloads(const core::Run& run) {
+  const auto workload = find(run.sandbox);
+  return !workload || !workload->downloads || workload->downloads->try_close(held_for_downloads_, run.project);
+}
+
+void Workloads::keep_artifacts(const core::Run& run) {
+  const auto workload = find(run.sandbox);
+  if (workload && workload->results) workload->results->keep_artifacts(run, workload->downloads->guest());
+}
+
+void Workloads::store_output() {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [sandbox, project] : projects_keeping_output_) {
+    const auto found = workloads_.find(sandbox);
+    if (found == workloads_.end() || !found->second->results->output().take_turn_to_store()) continue;
+    parts_.workers.post(Pool::transfers, project + "/saves",
+                        [workload = found->second] { workload->results->store_output(false); });
+  }
+}
+
 void Workloads::release(const std::string& sandbox) {
   const auto workload = find(sandbox);
   if (!workload) return;
   workload->interrupt();
   workload->guest->release();
   if (workload->turns) {
+    workload->downloads->guest().release();
     workload->turns->await_idle();
     workload->commands->close();
+    workload->results->store_output(true);
   }
   const std::scoped_lock lock(mutex_);
   workloads_.erase(sandbox);
+  projects_keeping_output_.erase(sandbox);
 }
 
 void Workloads::leave(const std::string& sandbox) {
@@ -171,6 +225,11 @@ std::shared_ptr<Workload> Workloads::find(const std::string& sandbox) {
   const std::scoped_lock lock(mutex_);
   const auto found = workloads_.find(sandbox);
   return found == workloads_.end() ? nullptr : found->second;
+}
+
+std::shared_ptr<GuestClient> Workloads::guest_of(const std::string& sandbox) {
+  const auto workload = find(sandbox);
+  return workload ? std::shared_ptr<GuestClient>(workload, workload->guest.get()) : nullptr;
 }
 
 void Workloads::pulse() {

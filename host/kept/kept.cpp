@@ -13,7 +13,8 @@ void require_within(const std::string& project, std::int64_t quota, std::int64_t
   if (more <= quota - used) return;
   throw Error(code::over_quota, "the project '" + project + "' keeps " + format_size(used) +
                                     " of its `quota.storage` of " + format_size(quota) + ", and needs room for " +
-                                    format_size(more) + " or more; `sandmoat snapshot delete` makes room");
+                                    format_size(more) +
+                                    " or more; `sandmoat snapshot delete` and `sandmoat results delete` make room");
 }
 
 }  // namespace
@@ -122,6 +123,8 @@ std::unique_ptr<Reader> Kept::open(const KeptRecord& item, const std::stop_token
   throw Error(code::conflict, "the file of " + item.id + " is missing from the storage, or has another size there. " +
                                   "Every replica needs the `[storage]` with which it was written");
 }
+
+bool Kept::has_file(const KeptRecord& item) { return files().find(key_of(item)).has_value(); }
 
 bool Kept::remove(const KeptRecord& item, std::vector<core::Note> notes) {
   for (core::Note& note : notes) note.event.cleanup = true;

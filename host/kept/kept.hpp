@@ -70,6 +70,9 @@ class Kept {
   /// The item's bytes from `first` on: `length` of them, or all the rest.
   std::unique_ptr<Reader> open(const KeptRecord& item, const std::stop_token& stop = {}, std::int64_t first = 0,
                                std::optional<std::int64_t> length = {});
+  /// False if the storage lacks its file, as when that was written to another machine's folder.
+  bool has_file(const KeptRecord& item);
+
   /// Without a time, the item stays until it is removed.
   void expire(const KeptRecord& item, std::optional<Time> time) { records_->set_expiry(item.id, time); }
   /// False if the item was gone already. The notes become events of its project.

@@ -29,6 +29,7 @@ struct core::document::Members<host::Snapshot> {
     member("data_size", snapshot.data_size);
     member("skipped_count", snapshot.skipped_count);
     member("skipped", snapshot.skipped);
+    member("fills_workspace", snapshot.fills_workspace);
   }
 };
 
@@ -69,8 +70,9 @@ std::optional<Snapshot> Snapshots::find(const std::string& project, const std::s
 
 Snapshot Snapshots::write(Snapshot wanted, snapshot::Source& items, std::uint64_t max_data, const Announce& announce,
                           const std::stop_token& stop) const {
-  wanted.record.id = random_name(snapshot_id_start);
-  wanted.record.kind = snapshot_kind;
+  const bool is_snapshot = wanted.record.kind.empty();
+  if (is_snapshot) wanted.record.kind = snapshot_kind;
+  wanted.record.id = random_name(is_snapshot ? snapshot_id_start : wanted.record.kind + "-");
   wanted.record.expires_at = wanted.asked_expiry;
   const auto draft = kept_.begin(wanted.record, stop);
   snapshot::Checker checked(items, max_data);
@@ -79,13 +81,14 @@ Snapshot Snapshots::write(Snapshot wanted, snapshot::Source& items, std::uint64_
 
   wanted.files = static_cast<std::int64_t>(checked.count());
   wanted.data_size = static_cast<std::int64_t>(checked.data_size());
+  wanted.fills_workspace = checked.fills_workspace();
   wanted.skipped_count = static_cast<std::int64_t>(checked.skipped().count);
   for (const snapshot::Item& item : checked.skipped().first) {
     wanted.skipped.push_back({wire::printable(snapshot::path_in_sandbox(item.path)), wire::printable(item.target)});
   }
   draft->item().document = to_text(core::document::write(wanted));
-  wanted.record = draft->commit({announce(wanted)});
-  settle_name(wanted.record);
+  wanted.record = announce ? draft->commit({announce(wanted)}) : draft->commit();
+  if (is_snapshot) settle_name(wanted.record);
   return wanted;
 }
 

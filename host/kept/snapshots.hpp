@@ -20,6 +20,7 @@ struct Snapshot {
   std::int64_t data_size = 0;        ///< Of its files, before compression.
   std::int64_t skipped_count = 0;    ///< Of the things that could not be saved.
   std::vector<Skipped> skipped;      ///< The first few.
+  bool fills_workspace = true;       ///< As `snapshot::Checker` says.
 };
 
 Snapshot snapshot_in(const KeptRecord& record);
@@ -34,6 +35,7 @@ class Snapshots {
   /// By its id, or the newest of the project's with that name. With an id, `project` may be empty for any.
   [[nodiscard]] std::optional<Snapshot> find(const std::string& project, const std::string& id_or_name) const;
   /// Makes a snapshot of `items`, which need not be trusted, and moves its name to it. `wanted` needs its project.
+  /// If it has a `kind`, it is an item of that kind which has the form of a snapshot, and `announce` may be empty.
   Snapshot write(Snapshot wanted, snapshot::Source& items, std::uint64_t max_data, const Announce& announce,
                  const std::stop_token& stop) const;
   /// The same from a tar file, as `as_tar` gives it.

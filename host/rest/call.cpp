@@ -1,5 +1,7 @@
 #include "host/rest/call.hpp"
 
+#include <sandmoat/time.hpp>
+
 namespace sandmoat::host {
 
 std::string Call::header(const std::string& name) const { return value_of(request.headers, name); }
@@ -40,6 +42,15 @@ bool Call::flag(const std::string& name, bool fallback) const {
   const std::string given = lower(text(name).value_or(fallback ? "true" : "false"));
   if (given != "true" && given != "false") throw Error(code::invalid, "`" + name + "` must be true or false");
   return given == "true";
+}
+
+std::optional<Time> Call::time(const std::string& name) const {
+  const auto given = text(name);
+  const auto parsed = given ? parse_time(*given) : std::nullopt;
+  if (given && !parsed) {
+    throw Error(code::invalid, "`" + name + "` must be an RFC 3339 time, such as 2030-01-31T12:00:00Z");
+  }
+  return parsed;
 }
 
 PageRequest Call::page(std::int64_t usual_limit) const {

@@ -45,6 +45,7 @@ struct Call {
   [[nodiscard]] std::int64_t number(const std::string& name, std::int64_t fallback, std::int64_t least = 0,
                                     std::int64_t most = INT64_MAX) const;
   [[nodiscard]] bool flag(const std::string& name, bool fallback) const;
+  [[nodiscard]] std::optional<Time> time(const std::string& name) const;
   [[nodiscard]] PageRequest page(std::int64_t usual_limit = 100) const;
 
   /// A response whose body is read as `read_on_lane` says.

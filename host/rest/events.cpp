@@ -78,19 +78,11 @@ Task<Response> run_events(const Call* call) {
   return respond_with(call, call->run().events(with_paging(*call, {.turn = call->text("turn").value_or("")})));
 }
 
-std::optional<Time> time_parameter(const Call& call, const std::string& name) {
-  const auto text = call.text(name);
-  const auto parsed = text ? parse_time(*text) : std::nullopt;
-  if (text && !parsed)
-    throw Error(code::invalid, "`" + name + "` must be an RFC 3339 time, such as 2030-01-31T12:00:00Z");
-  return parsed;
-}
-
 Task<Response> audit_trail(const Call* call) {
   const EventQuery query{.project = call->text("project").value_or(call->caller.project),
                          .host = lower(call->text("host").value_or("")),
-                         .since = time_parameter(*call, "since"),
-                         .until = time_parameter(*call, "until")};
+                         .since = call->time("since"),
+                         .until = call->time("until")};
   return respond_with(call, call->control().events(call->caller, with_paging(*call, query)));
 }
 

@@ -28,14 +28,15 @@ Response tar_response(const Call& call, std::unique_ptr<tree::Source> entries) {
   return call.download(pack(std::move(entries)), "application/x-tar");
 }
 
-Response get_file(const Call& call) {
-  const ReadableSandbox sandbox = call.run().readable();
-  const std::string path = path_of(call);
-  if (names_folder(call)) return page_response(list_folder(sandbox, path, call.page(1000)), present_entry);
-  Download file = read_file_in(sandbox, path, call.request.stop);
-  Response response = call.download(std::move(file.contents), "application/octet-stream");
+Task<Response> get_file(const Call* call) {
+  const std::string path = path_of(*call);
+  if (names_folder(*call))
+    co_return page_response(list_folder(call->run().readable(), path, call->page(1000)), present_entry);
+  const RunFiles files = co_await call->run().await_files(path, call->request.stop);
+  Download file = read_file_in(files, path, call->request.stop);
+  Response response = call->download(std::move(file.contents), "application/octet-stream");
   response.length = file.size;
-  return response;
+  co_return response;
 }
 
 Task<Response> put_file(const Call* call) {
@@ -60,12 +61,12 @@ Response delete_file(const Call& call) {
   return no_content();
 }
 
-Response get_archive(const Call& call) {
-  const std::string path = path_of(call);
-  const ReadableSandbox sandbox = call.run().readable();
-  const TreeRequest request{path, names_folder(call) ? "" : tree::name_of(path), call.flag("all", false),
-                            call.flag("follow", false)};
-  return tar_response(call, read_tree(sandbox, request, call.request.stop));
+Task<Response> get_archive(const Call* call) {
+  const std::string path = path_of(*call);
+  const RunFiles files = co_await call->run().await_files(path, call->request.stop);
+  const TreeRequest request{path, names_folder(*call) ? "" : tree::name_of(path), call->flag("all", false),
+                            call->flag("follow", false)};
+  co_return tar_response(*call, read_tree(files, request, call->request.stop));
 }
 
 // libarchive pulls its bytes, so this keeps a thread while it waits for the client.
@@ -79,9 +80,9 @@ Task<Response> put_archive(const Call* call) {
   co_return no_content();
 }
 
-Response get_artifacts(const Call& call) {
-  const ReadableSandbox sandbox = call.run().readable();
-  return tar_response(call, read_artifacts(sandbox, call.flag("all", false), call.request.stop));
+Task<Response> get_artifacts(const Call* call) {
+  const RunFiles files = co_await call->run().await_files("out", call->request.stop);
+  co_return tar_response(*call, read_artifacts(files, call->flag("all", false), call->request.stop));
 }
 
 }  // namespace

@@ -9,6 +9,14 @@ namespace {
 
 Json number_or_null(const std::optional<std::int64_t>& number) { return number ? Json(*number) : Json(); }
 
+std::vector<std::string> warnings_for(const core::Run& run) {
+  const bool has_sandbox = !run.address.empty();
+  if (!has_sandbox || run.from.snapshot.empty() || run.from.image == run.image) return {};
+  const auto named = [](const std::string& image) { return image.empty() ? "no image" : "the image " + image; };
+  return {"the snapshot was saved with " + named(run.from.image) + ", but this run has " + named(run.image) +
+          ", so what was installed or built in it may not work"};
+}
+
 }  // namespace
 
 Json present(const core::Run& run) {
@@ -23,6 +31,7 @@ Json present(const core::Run& run) {
       {"task", or_null(run.task)},
       {"agent", or_null(run.agent)},
       {"template", run.template_name},
+      {"image", or_null(run.image)},
       {"harness", run.harness},
       {"identity", run.identity ? "attested" : "key"},
       {"labels", run.labels},
@@ -58,6 +67,8 @@ Json present(const core::Run& run) {
       {"save", or_null(run.saving.name)},
       {"snapshot", or_null(run.saving.snapshot)},
       {"save_error", or_null(run.saving.error)},
+      {"warnings", warnings_for(run)},
+      {"outcome", run.outcome == core::Outcome::none ? Json() : Json(core::name_of(run.outcome))},
       {"end_reason", run.ending ? Json(run.ending->reason) : Json()},
       {"end_detail", run.ending ? or_null(run.ending->detail) : Json()},
       {"created_by", run.created_by},

@@ -10,9 +10,9 @@ constexpr std::size_t max_query_parameters = 100;
 const std::vector<Route>& routes() {
   static const std::vector<Route> all = [] {
     std::vector<Route> joined;
-    for (const auto& group :
-         {run_routes(), process_routes(), file_routes(), port_routes(), snapshot_routes(), turn_routes(),
-          event_routes(), project_routes(), drive_routes(), drain_routes(), operation_routes(), console_routes()}) {
+    for (const auto& group : {run_routes(), process_routes(), file_routes(), port_routes(), snapshot_routes(),
+                              result_routes(), turn_routes(), event_routes(), project_routes(), drive_routes(),
+                              drain_routes(), operation_routes(), console_routes()}) {
       joined.insert(joined.end(), group.begin(), group.end());
     }
     return joined;

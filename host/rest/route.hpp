@@ -54,6 +54,7 @@ std::vector<Route> process_routes();
 std::vector<Route> file_routes();
 std::vector<Route> port_routes();
 std::vector<Route> snapshot_routes();
+std::vector<Route> result_routes();
 std::vector<Route> turn_routes();
 std::vector<Route> event_routes();
 std::vector<Route> project_routes();

@@ -73,7 +73,9 @@ Response list_runs(const Call& call) {
       throw Error(code::invalid, "each `label` must be NAME=VALUE, with a name of its own, not " + quote(label));
     }
   }
-  return page_response(call.control().runs(call.caller, query), [](const core::Run& run) { return present(run); });
+  const RunFilter filter{call.flag("failed", false), call.time("since")};
+  return page_response(call.control().runs(call.caller, query, filter),
+                       [](const core::Run& run) { return present(run); });
 }
 
 Response get_run(const Call& call) { return json_response(present(call.run().get())); }
@@ -96,7 +98,7 @@ Response end_run(const Call& call) {
 std::vector<Route> run_routes() {
   return {
       {"POST", "/v1/runs", create_run, {}, {.descriptors = 1, .creates_run = true}},
-      {"GET", "/v1/runs", list_runs, {"project", "state", "label", "limit", "cursor"}},
+      {"GET", "/v1/runs", list_runs, {"project", "state", "label", "failed", "since", "limit", "cursor"}},
       {"GET", "/v1/runs/{run}", get_run, {}, {.served_by = ServedBy::driver_if_there}},
       {"PATCH", "/v1/runs/{run}", update_run},
       {"DELETE", "/v1/runs/{run}", end_run, {"save"}, {.urgent = true}},

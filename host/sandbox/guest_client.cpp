@@ -221,6 +221,24 @@ Task<std::optional<wire::Process>> GuestClient::await_exit(ProcessId process, Du
   co_return about(process, wire::decode<wire::Process>(answer));
 }
 
+Task<std::optional<wire::Process>> GuestClient::watch(wire::Watch request, Duration limit,
+                                                      std::function<void(const wire::Tail&)> take) {
+  constexpr std::uint64_t frames_between_rests = 256;  // Our own guest never sends so many at once.
+  const auto began = std::chrono::steady_clock::now();
+  const auto link = open();
+  link->send(request);
+  for (std::uint64_t count = 1;; ++count) {
+    const auto waited = std::chrono::floor<Duration>(std::chrono::steady_clock::now() - began);
+    if (limit != forever && waited > limit) co_return std::nullopt;
+    const bool has_news = co_await link->await_news(limit == forever ? forever : limit - waited);
+    if (!has_news) co_return std::nullopt;
+    const wire::Frame frame = co_await link->async_receive();
+    if (frame.type != wire::Type::tail) co_return about(request.id, wire::decode<wire::Process>(frame));
+    take(wire::decode<wire::Tail>(frame));
+    if (count % frames_between_rests == 0) co_await sleep_for(std::chrono::milliseconds(20));
+  }
+}
+
 std::unique_ptr<Body> GuestClient::open_output(const wire::Read& request, const std::stop_token& stop) {
   auto link = open(stop);
   link->send(request);

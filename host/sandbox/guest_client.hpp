@@ -59,6 +59,9 @@ class GuestClient : public Guest {
   Task<wire::Process> final_report(ProcessId process, std::stop_token stop);
   /// Empty if it still runs after `limit`.
   Task<std::optional<wire::Process>> await_exit(ProcessId process, Duration limit, std::stop_token stop);
+  /// The same, and meanwhile passes on the ends of its streams.
+  Task<std::optional<wire::Process>> watch(wire::Watch request, Duration limit,
+                                           std::function<void(const wire::Tail&)> take);
   std::unique_ptr<Reader> output(ProcessId process, Channel channel, std::uint64_t offset,
                                  const std::stop_token& stop) override {
     return blocking_reader(open_output({process, channel, offset, true}, stop));

@@ -37,7 +37,7 @@ void check_templates(core::Policy policy, const std::string& file, const Runtime
   }
 }
 
-Engine::Engine(const Config& config, const std::string& peer_address)
+Engine::Engine(const Config& config, FolderReader read_folder, const std::string& peer_address)
     : host_(config),
       store_(open_store(config, host_)),
       runtime_(config.runtime.create<Runtime>(host_)),
@@ -50,8 +50,16 @@ Engine::Engine(const Config& config, const std::string& peer_address)
       }),
       journal_(store_->runs(), host_, tasks_, [this](const Event& event) { observe(event); }),
       kept_({id_, host_, *store_, journal_, projects_, policy_, storage_opener(config, services_, host_)}),
+      preparer_({id_,
+                 {{host_, *store_, runs_, [this](const std::string& sandbox) { return workloads_.guest_of(sandbox); }},
+                  *runtime_,
+                  kept_,
+                  policy_,
+                  config.file},
+                 workers_,
+                 std::move(read_folder)}),
       workloads_({std::bind_front(&Engine::connect, this), host_, store_->runs(), harnesses_, runs_, journal_, workers_,
-                  policy_, projects_, hub_, kept_, config.guest_timeout}),
+                  policy_, projects_, hub_, kept_, preparer_, config.guest_timeout}),
       exits_(config, host_, gate_, broker_) {
   if (host_.sandboxes_are_remote()) links_ = load_module<IdentityModule>().link_guests(authority());
   policy_.set({.identity = config.policy.identity});
@@ -76,6 +84,7 @@ Engine::Engine(const Config& config, const std::string& peer_address)
   }));
   timers_.push_back(
       workers_.every(10s, [this] { core::attempt(host_, "removing what has expired", [this] { kept_.sweep(); }); }));
+  if (!config.policy.embedded) timers_.push_back(workers_.every(1s, [this] { workloads_.store_output(); }));
   if (durable_) {
     timers_.push_back(workers_.every(500ms, [this] {
       try {
@@ -114,6 +123,7 @@ void Engine::lost(const Loss& loss) {
 
 void Engine::stop() {
   runs_.shutdown(durable_);  // This comes first, since a timer may be waiting for the store.
+  preparer_.stop();
   timers_.clear();
   watch_.reset();
   workers_.drain();
@@ -129,6 +139,7 @@ void Engine::reload(const Config& config) {
   core::Policy policy = config.policy;
   policy.identity = policy_->identity;  // Living sandboxes were built for it.
   policy.durable = durable_;
+  if (!kept_.is_available()) policy.storage.keep_output = 0;
   take_declarations(services(), config.file, policy);
   policy.remote = host_.sandboxes_are_remote();
   check_templates(policy, config.file, *runtime_);

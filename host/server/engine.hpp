@@ -16,6 +16,7 @@
 #include "host/control/event_hub.hpp"
 #include "host/control/workloads.hpp"
 #include "host/kept/kept.hpp"
+#include "host/prepare/cache.hpp"
 #include "host/rest/present.hpp"
 #include "host/server/exits.hpp"
 #include "host/server/services.hpp"
@@ -58,8 +59,9 @@ class PluginHost : public Host {
 /// It first clears what dead hosts left. Destroying it ends its runs and waits until they are gone.
 class Engine : private RuntimeListener {
  public:
-  /// `peer_address` is where other hosts can pass calls to this one, if anywhere.
-  explicit Engine(const Config& config, const std::string& peer_address = "");
+  /// `peer_address` is where other hosts can pass calls to this one, if anywhere. Without `read_folder`, it
+  /// builds no Containerfile.
+  explicit Engine(const Config& config, FolderReader read_folder = {}, const std::string& peer_address = "");
   ~Engine() override;
 
   /// Takes the policy of `config`. Throws, and changes nothing, if they cannot be honoured.
@@ -83,6 +85,7 @@ class Engine : private RuntimeListener {
   core::Journal& journal() { return journal_; }
   Workloads& workloads() { return workloads_; }
   Kept& kept() { return kept_; }
+  Preparer& preparer() { return preparer_; }
   [[nodiscard]] const core::Services& services() const { return services_.by_route(); }
   EventHub& hub() { return hub_; }
   /// As `Exits::control`.
@@ -115,6 +118,7 @@ class Engine : private RuntimeListener {
   Tasks tasks_{workers_};
   core::Journal journal_;
   Kept kept_;
+  Preparer preparer_;
   Workloads workloads_;
   core::Sandboxes sandboxes_{*runtime_, workloads_};
   core::Projects projects_{{host_, *store_, journal_, tasks_, policy_}, present};

@@ -53,13 +53,12 @@ void require_boundaries(Engine& engine) {
   }
 }
 
-// Fetches the templates' images in the background, so that runs which need none of them can start meanwhile.
-std::jthread fetch_images(Engine& engine) {
+// Fetches the templates' images and prepares the templates, in the background, so that other runs can start meanwhile.
+std::jthread prepare_templates(Engine& engine) {
   return std::jthread([&engine, policy = engine.policy()](const std::stop_token& stop) {
-    const auto log = [&](std::string_view line) { engine.telemetry().log(LogLevel::info, line); };
     for (const auto& [name, base] : policy->templates) {
       try {
-        if (!base.image.empty()) engine.runtime().fetch(base.image, log, stop);
+        if (!stop.stop_requested()) engine.preparer().complete({name, base}, stop);
       } catch (const std::exception& error) {
         if (!stop.stop_requested())
           engine.telemetry().log(LogLevel::error, "`templates." + name + "`: " + error.what());
@@ -113,7 +112,7 @@ void reload(const Overrides& overrides, const Config& running, Engine& engine, F
 
 }  // namespace
 
-void run_server(const Overrides& overrides, std::optional<Duration> drain_timeout,
+void run_server(const Overrides& overrides, std::optional<Duration> drain_timeout, const FolderReader& read_folder,
                 const std::function<ServerCommand()>& next_command) {
   const Config config = load_config(overrides, Role::server);
   const HttpModule& http = load_module<HttpModule>();
@@ -123,7 +122,8 @@ void run_server(const Overrides& overrides, std::optional<Duration> drain_timeou
   if (const auto& at = config.peer_address) {
     peer_listener = http.listen(at->host, at->port, config.connection_timeout, [&] { return peer_credentials(); });
   }
-  Engine engine(config, config.peer_address ? Endpoint{config.peer_address->host, peer_listener->port()}.text() : "");
+  Engine engine(config, read_folder,
+                config.peer_address ? Endpoint{config.peer_address->host, peer_listener->port()}.text() : "");
   require_boundaries(engine);
   Front front(engine);
   Api api(front.api_parts(), peer_listener != nullptr);
@@ -154,7 +154,7 @@ void run_server(const Overrides& overrides, std::optional<Duration> drain_timeou
 
   const std::jthread revoking = retry_revocations(engine);
   while (true) {
-    const std::jthread fetching = fetch_images(engine);
+    const std::jthread preparing = prepare_templates(engine);
     if (next_command() == ServerCommand::stop) break;
     reload(overrides, config, engine, front, certificate);
   }

@@ -48,6 +48,10 @@ class FakeGuest {
         return link.send(start(wire::decode<wire::Start>(request)));
       case wire::Type::inspect:
         return link.send(inspect(wire::decode<wire::Inspect>(request)));
+      case wire::Type::watch:
+        return link.send(inspect({wire::decode<wire::Watch>(request).id, true}));
+      case wire::Type::get:
+        return link.send(wire::Failure{code::not_found, "it has no files"});
       case wire::Type::read:
         return send_output(link, wire::decode<wire::Read>(request));
       case wire::Type::put:

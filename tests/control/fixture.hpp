@@ -7,6 +7,7 @@
 #include "host/control/control.hpp"
 #include "host/control/parts.hpp"
 #include "host/install/install.hpp"
+#include "host/prepare/preparer.hpp"
 #include "host/server/tasks.hpp"
 #include "tests/control/fake_guest.hpp"
 #include "tests/support/helpers.hpp"
@@ -140,8 +141,9 @@ class ControlTest : public testing::Test {
                         [this](const Event& event) { hub.publish(event.project, event.run); }};
   Kept kept{{"host", host, *store, journal, projects, policy,
              [this] { return storage::folder_storage(host.state_dir() + "/kept"); }}};
+  Preparer preparer{{"host", {{host, *store, runs}, runtime, kept, policy}, workers}};
   Workloads workloads{{[this](const auto&... /*which*/) { return guest.connect(); }, host, store->runs(), harnesses,
-                       runs, journal, workers, policy, projects, hub, kept, std::chrono::seconds(30)}};
+                       runs, journal, workers, policy, projects, hub, kept, preparer, std::chrono::seconds(30)}};
   core::Sandboxes sandboxes{runtime, workloads};
   core::Projects projects{{host, *store, journal, tasks, policy}};
   core::Broker broker{{host, runtime, *store, policy}};
