@@ -97,8 +97,8 @@ void Client::embed(const host::Config& config) {
 
 Client::~Client() = default;
 
-void Client::fetch_image(const Json& request, const std::stop_token& stop) const {
-  if (embedded_) embedded_->fetch_image(request.value("template", core::default_name), stop);
+void Client::prepare(const Json& request, const std::stop_token& stop) const {
+  if (embedded_) embedded_->prepare(request.value("template", core::default_name), stop);
 }
 
 void Client::retry(const std::function<void()>& step, const std::stop_token& stop, RetryPolicy policy) const {

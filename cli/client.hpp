@@ -41,8 +41,8 @@ class Client : public Interface {
   ~Client() override;
 
   [[nodiscard]] bool is_embedded() const { return embedded_ != nullptr; }
-  /// Has an embedded host download the image of the run that `request` describes, and shows the progress.
-  void fetch_image(const Json& request, const std::stop_token& stop) const;
+  /// Has an embedded host prepare the template of the run that `request` describes, and shows the progress.
+  void prepare(const Json& request, const std::stop_token& stop) const;
   /// Does `step`, and again if a connection breaks or the server is busy. It must be safe to repeat from its start.
   void retry(const std::function<void()>& step, const std::stop_token& stop,
              RetryPolicy policy = RetryPolicy::usual) const;

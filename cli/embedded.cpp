@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "cli/copy/input.hpp"
 #include "cli/terminal.hpp"
 #include "host/rest/api.hpp"
 #include "host/server/front.hpp"
@@ -9,7 +10,7 @@
 namespace sandmoat::cli {
 
 struct EmbeddedHost::Parts {
-  explicit Parts(const host::Config& config) : engine(config) {}
+  explicit Parts(const host::Config& config) : engine(config, read_build_context) {}
   host::Engine engine;
   host::Front front{engine};
   host::Api api{front.api_parts()};
@@ -25,11 +26,11 @@ HttpResponse EmbeddedHost::handle(const HttpRequest& request) { return host::cal
 
 void EmbeddedHost::recover_runs() { parts_->engine.settle(); }
 
-void EmbeddedHost::fetch_image(const std::string& template_name, const std::stop_token& stop) {
+void EmbeddedHost::prepare(const std::string& template_name, const std::stop_token& stop) {
   const auto policy = parts_->engine.policy();
   const auto base = policy->templates.find(template_name);
-  if (base == policy->templates.end() || base->second.image.empty()) return;
-  parts_->engine.runtime().fetch(base->second.image, say, stop);
+  if (base == policy->templates.end()) return;
+  parts_->engine.preparer().complete({.template_name = template_name, .base = base->second, .steps = say}, stop);
 }
 
 }  // namespace sandmoat::cli

@@ -19,8 +19,9 @@ class EmbeddedHost : public Interface {
   [[nodiscard]] HttpResponse handle(const HttpRequest& request);
   /// Recovers the runs that dead hosts left in the store, so that a command which reads records sees their end.
   void recover_runs();
-  /// Downloads the image of a template, if it has one, and shows the progress on stderr.
-  void fetch_image(const std::string& template_name, const std::stop_token& stop);
+  /// Fetches or builds a template's image and runs its `setup`, unless that is cached, and shows the progress on
+  /// stderr.
+  void prepare(const std::string& template_name, const std::stop_token& stop);
 
  private:
   struct Parts;

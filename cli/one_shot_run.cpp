@@ -26,7 +26,7 @@ OneShotRun::OneShotRun(const OwnedRunOptions& options)
 int OneShotRun::perform(const Client& client, const std::function<int(const std::string& run)>& work) {
   std::unique_ptr<OwnedRun> made;
   try {
-    client.fetch_image(request, interruption.token());
+    client.prepare(request, interruption.token());
   } catch (const Error&) {
     if (const auto status = interruption.status()) return *status;
     throw;

@@ -29,7 +29,7 @@ void declare_host(Flags& flags, host::Overrides& overrides) {
 
 void declare_image(Flags& flags, host::Overrides& overrides) {
   flags.nonempty("--image", overrides.image, "IMAGE",
-                 "A registry reference, or the ./path of an archive or a root folder");
+                 "A registry reference, or the ./path of a Containerfile, an archive or a root folder");
 }
 
 void declare_json(Flags& flags, bool& json) { flags.toggle("--json", json, "Print JSON"); }

@@ -7,8 +7,11 @@
 namespace sandmoat::cli {
 
 OwnedRun::OwnedRun(const Client& client, const Json& request) : client_(client) {
-  const Progress progress("starting the sandbox");
-  record_ = client.call("POST", "/v1/runs", request);
+  {
+    const Progress progress("starting the sandbox");
+    record_ = client.call("POST", "/v1/runs", request);
+  }
+  std::ranges::for_each(record_.value("warnings", std::vector<std::string>()), say);
 }
 
 std::optional<Json> OwnedRun::end() {

@@ -44,7 +44,8 @@ void print_run(const Json& run, bool json) {
         "identity", "model", "max_tokens", "created_by", "created_at", "expires_at", "ended_at"}) {
     row(name, plain(run.at(name)));
   }
-  for (const char* name : {"from", "save", "snapshot", "save_error"}) row(name, plain(run.value(name, Json())));
+  for (const char* name : {"outcome", "image", "from", "save", "snapshot", "save_error"})
+    row(name, plain(run.value(name, Json())));
   for (const char* name : {"sandbox", "labels", "env", "tools", "template_tools", "degraded"}) {
     row(name, listed(run.at(name)));
   }
@@ -77,7 +78,7 @@ void print_items(const Json& items, bool json, const Row& heading, const RowOfIt
 RowOfItem columns(const Row& names) {
   return [names](const Json& item) {
     Row row;
-    for (const auto& name : names) row.push_back(plain(item.at(name)));
+    for (const auto& name : names) row.push_back(plain(item.value(name, Json())));
     return row;
   };
 }

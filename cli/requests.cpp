@@ -2,6 +2,8 @@
 
 #include <cstdlib>
 
+#include <sandmoat/time.hpp>
+
 #include "cli/text.hpp"
 #include "host/input/rules.hpp"
 #include "host/input/shapes.hpp"
@@ -109,6 +111,11 @@ Json process_request(const ProcessOptions& options, const std::vector<std::strin
   request["argv"] = argv;
   request["env"] = read_pairs("--env", options.env);
   return request;
+}
+
+std::optional<std::string> as_time(const std::optional<std::string>& text) {
+  const auto ago = text ? parse_duration(*text) : std::nullopt;
+  return ago ? format_time(system_now() - *ago) : text;
 }
 
 std::optional<Duration> read_drain_timeout(const std::string& flag, const std::optional<std::string>& text) {

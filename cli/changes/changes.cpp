@@ -85,11 +85,12 @@ void Changes::fetch(const Client& client, const std::string& run, Snapshot& afte
   }
 }
 
-void Changes::collect(const Client& client, const std::string& run, const std::stop_token& stop) {
+void Changes::collect(const Client& client, const std::string& run, const std::stop_token& stop,
+                      std::optional<Time> copied_at) {
   if (!scratch_) return;
   Snapshot after(scratch_->folder() / "after");
   fetch(client, run, after, stop);
-  const Versions versions{inputs_, *before_, after, withheld_, root_};
+  const Versions versions{inputs_, *before_, after, withheld_, root_, copied_at};
   const Comparison comparison(versions, *scratch_, stop);
   comparison.report();
 

@@ -17,7 +17,9 @@ class Changes : public Interface {
   /// Copies the inputs as they are now.
   void take_baseline(const std::stop_token& stop);
   /// Saves the changes, and names what they leave out. Throws if they are not whole, after it has saved what it could.
-  void collect(const Client& client, const std::string& run, const std::stop_token& stop);
+  /// `copied_at` is as in `Versions`.
+  void collect(const Client& client, const std::string& run, const std::stop_token& stop,
+               std::optional<Time> copied_at = {});
   /// Says which results were not saved, and removes the copies. Any thread may call it.
   void close() const;
 

@@ -1,5 +1,7 @@
 #include "cli/changes/comparison.hpp"
 
+#include <sys/stat.h>
+
 #include "cli/copy/report.hpp"
 
 namespace sandmoat::cli {
@@ -40,6 +42,23 @@ Comparison::Comparison(const Versions& versions, const Scratch& scratch, const s
       compare_existing(entry);
     }
   }
+  if (versions.copied_at) set_local_edits_apart(*versions.copied_at);
+}
+
+// A file that only the caller has changed differs too, and a patch with that difference would undo their edit.
+void Comparison::set_local_edits_apart(Time copied_at) {
+  const auto copied_second = std::chrono::floor<std::chrono::seconds>(copied_at).time_since_epoch().count();
+  std::erase_if(changes_, [&](const auto& change) {
+    const Input& input = input_of(change.first);
+    struct stat local{};
+    if (::lstat(tree::join(input.source, tree::beneath(change.first, input.destination)).c_str(), &local) < 0)
+      return false;
+    if (Time(Duration(local.st_ctim.tv_sec * 1000 + local.st_ctim.tv_nsec / 1'000'000)) <= copied_at) return false;
+    const tree::Entry* theirs = versions_.after.content_at(change.first);
+    const bool only_here = theirs == nullptr || std::cmp_less(theirs->modified, copied_second);
+    (only_here ? edited_here_ : edited_on_both_sides_).push_back(versions_.shown(change.first));
+    return only_here;
+  });
 }
 
 // Only the inputs' own repositories count. One that the run cloned, such as a dependency, tracks all of its files.
@@ -188,6 +207,8 @@ void Comparison::report() const {
                 " of caches and installed dependencies; --include passes them:",
             lines);
   say_paths("of those, these have the name of a deleted file, and may be where it went:", maybe_moved_);
+  say_paths("left out of the changes, since they are newer here than in the run:", edited_here_);
+  say_paths("changed here too since the run began, and the patch replaces that:", edited_on_both_sides_);
   say_paths("left out of the changes, which hold only files and links:", not_representable_);
 }
 

@@ -13,6 +13,8 @@ struct Versions {
   const Snapshot& after;
   const std::set<std::string>& withheld;  ///< What exists on this machine, but was not copied in.
   std::string root;                       ///< The folder from which paths are shown, and saved.
+  /// If `before` was taken later than the inputs were copied in: the time before which that was not.
+  std::optional<Time> copied_at;
 
   [[nodiscard]] std::string shown(const std::string& path) const { return tree::beneath(path, root); }
 };
@@ -35,6 +37,7 @@ class Comparison {
 
   void find_tracked();
   void find_deletions();
+  void set_local_edits_apart(Time copied_at);
   void compare_existing(const tree::Entry& entry);
   void judge_new(const tree::Entry& entry);
   void judge_without_content(const tree::Entry& entry);
@@ -56,6 +59,8 @@ class Comparison {
   std::map<Omission, std::vector<std::string>> left_out_;
   std::map<std::string, std::size_t> generated_;  // How many files were left out beneath each path.
   std::vector<std::string> maybe_moved_;
+  std::vector<std::string> edited_here_;
+  std::vector<std::string> edited_on_both_sides_;
   std::vector<std::string> not_representable_;
 };
 

@@ -32,7 +32,10 @@ void if_still_readable(const std::function<void()>& look) {
 }
 
 void name_artifacts(const Client& client, const std::string& run, const std::stop_token& stop) {
-  say_paths("not returned; --out DIR receives them:", paths_in(client, run, "out", stop));
+  const std::vector<std::string> paths = paths_in(client, run, "out", stop);
+  say_paths("not returned; --out DIR receives them:", paths);
+  if (paths.empty() || client.is_embedded()) return;
+  say("if the server keeps artifacts, `sandmoat cp " + run + ":out DIR` still fetches them for a while");
 }
 
 void name_files_beside(const Client& client, const std::string& run, const std::vector<Input>& inputs,

@@ -37,7 +37,9 @@ ResultFile::ResultFile(std::string path) : path_(std::move(path)) {
 }
 
 void ResultFile::save(Reader& contents, const std::stop_token& stop) {
-  if (stream_) {
+  if (stream_ && ::isatty(stream_.get()) == 1) {
+    write_all(stream_.get(), printable(read_all(&contents, 256, "what would go to the terminal"), true));
+  } else if (stream_) {
     for_each_piece(contents, [&](std::string_view piece) {
       throw_if_stopped(stop);
       state_ = State::partly_written;

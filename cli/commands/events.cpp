@@ -1,17 +1,12 @@
 #include "cli/commands/list.hpp"
 #include "cli/records.hpp"
+#include "cli/requests.hpp"
 #include "cli/streams.hpp"
 #include "cli/terminal.hpp"
 #include "cli/text.hpp"
 
 namespace sandmoat::cli {
 namespace {
-
-// A duration means that long ago. Any other text is left for the server to read as a time.
-std::optional<std::string> as_time(const std::optional<std::string>& text) {
-  const auto ago = text ? parse_duration(*text) : std::nullopt;
-  return ago ? format_time(system_now() - *ago) : text;
-}
 
 // In the audit trail, a line also says which run or project the event is about, and who caused it.
 std::string event_line(const Json& event, bool in_audit_trail) {

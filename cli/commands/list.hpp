@@ -20,11 +20,14 @@ namespace sandmoat::cli {
   EACH(prompt_command) \
   EACH(approve_command) \
   EACH(cp_command) \
+  EACH(patch_command) \
   EACH(forward_command) \
   EACH(update_command) \
   EACH(end_command) \
   EACH(ls_command) \
   EACH(show_command) \
+  EACH(ps_command) \
+  EACH(logs_command) \
   EACH(events_command) \
   EACH(snapshot_create_command) \
   EACH(snapshot_list_command) \
@@ -32,6 +35,10 @@ namespace sandmoat::cli {
   EACH(snapshot_delete_command) \
   EACH(snapshot_export_command) \
   EACH(snapshot_import_command) \
+  EACH(results_delete_command) \
+  EACH(image_list_command) \
+  EACH(image_build_command) \
+  EACH(image_prune_command) \
   EACH(project_create_command) \
   EACH(project_update_command) \
   EACH(project_show_command) \

@@ -82,7 +82,7 @@ class Examination : public conformance::Examiner {
       links_ = identity.link_guests(*authority_);
       policy.trust = authority_->certificate();
     }
-    return core::spec_for(config_.policy.templates.at(core::default_name), {.id = core::default_name}, policy);
+    return core::spec_for(config_.policy.templates.at(core::default_name), {}, {.id = core::default_name}, policy);
   }
 
   conformance::Visit visit(Runtime& runtime, const Sandbox& sandbox) override {

@@ -2,6 +2,7 @@
 #include <semaphore>
 
 #include "cli/commands/list.hpp"
+#include "cli/copy/input.hpp"
 #include "cli/options.hpp"
 #include "cli/requests.hpp"
 #include "cli/signals.hpp"
@@ -29,7 +30,7 @@ struct ServeCommand : Command {
       if (number != SIGHUP && stopping.exchange(true)) ::_exit(128 + number);
       woken.release();
     });
-    host::run_server(overrides, drain_timeout, [&] {
+    host::run_server(overrides, drain_timeout, read_build_context, [&] {
       woken.acquire();
       return stopping ? host::ServerCommand::stop : host::ServerCommand::reload;
     });

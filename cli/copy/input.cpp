@@ -39,7 +39,7 @@ std::optional<tree::Entry> SelectedInput::next() {
   while (auto entry = walk()) {
     const std::string& path = entry->path;
     while (!git_folders_.empty() && !tree::within(path, git_folders_.back())) git_folders_.pop_back();
-    if (input_.selection.excludes(path, input_.destination)) {
+    if (input_.selection.excludes(path, input_.destination) || (input_.leaves_out && input_.leaves_out(*entry))) {
       if (entry->kind == tree::Kind::folder) walker().skip_folder();
       excluded_.push_back(path);
       continue;
@@ -147,6 +147,11 @@ void SelectedInput::supply(tree::Entry& entry, std::string contents) {
   entry.size = contents.size();
   supplied_ = std::move(contents);
   supplied_offset_ = 0;
+}
+
+std::unique_ptr<tree::Source> read_build_context(const std::string& folder,
+                                                 std::function<bool(const tree::Entry&)> leaves_out) {
+  return std::make_unique<SelectedInput>(Input{.source = folder, .leaves_out = std::move(leaves_out)});
 }
 
 }  // namespace sandmoat::cli

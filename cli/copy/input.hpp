@@ -14,6 +14,7 @@ struct Input {
   std::string source;
   std::string destination;
   Selection selection;
+  std::function<bool(const tree::Entry&)> leaves_out;  ///< Beside `selection`. It may be empty.
 
   [[nodiscard]] bool is_in_workspace() const { return !destination.starts_with('/'); }
 };
@@ -63,5 +64,9 @@ class SelectedInput : public tree::Source {
   std::vector<std::string> unlinked_;  // The `.git` files whose repositories stay behind.
   Repositories repositories_;
 };
+
+/// A `host::FolderReader`, so that a build is given no more of a folder than a run is.
+std::unique_ptr<tree::Source> read_build_context(const std::string& folder,
+                                                 std::function<bool(const tree::Entry&)> leaves_out);
 
 }  // namespace sandmoat::cli

@@ -16,7 +16,7 @@ ToolSandbox::ToolSandbox(const OwnedRunOptions& options, const std::stop_token& 
       output_(open_output(options.results.out)),
       commits_(std::make_unique<Commits>(bundle_path_, inputs_)),
       client_(options.connection_for(host::Purpose::command), Reach::embedded) {
-  client_.fetch_image(request_, stop);
+  client_.prepare(request_, stop);
   start_run(stop);  // Start it now, so that a wrong flag is reported to the operator and not to the agent.
 }
 
