@@ -1,6 +1,9 @@
-"""Snapshots through the Python client."""
+"""Snapshots and kept results through the Python client."""
+
+import tarfile
 
 import pytest
+from support import make_tar
 
 from sandmoat import ApiError, Sandmoat
 
@@ -31,3 +34,22 @@ def test_a_failed_save_raises_and_can_be_tried_again(server):
         run.end(save="work")
         with client.run(from_="work") as later:
             assert later.read_text("file") == "precious"
+
+
+def test_a_run_that_has_ended_gives_its_output_and_artifacts(server):
+    with Sandmoat(server.url, server.key) as client:
+        with client.run() as run:
+            run.exec("echo made >out/a; echo said; exit 3")
+        assert run.artifacts() == {"a": b"made\n"}
+        assert [(one.id, one.exit_code, one.stdout) for one in run.commands()] == [("p1", 3, "said\n")]
+        client.create()
+        assert [(one.id, one.outcome) for one in client.runs(failed=True)] == [(run.id, "failed")]
+        run.delete_results()
+        assert [(one.stdout, one.stdout_offset) for one in run.commands("p1")] == [("", 5)]
+
+
+def test_a_snapshot_of_another_image_gives_a_warning(server, tmp_path):
+    manifest = ("sandmoat-snapshot.json", b'{"format": 1, "image": "old:1"}')
+    (tmp_path / "old.tar").write_bytes(make_tar(manifest, ("workspace", {"type": tarfile.DIRTYPE, "mode": 0o755})))
+    with Sandmoat(server.url, server.key) as client, pytest.warns(RuntimeWarning, match="with the image old:1"):
+        client.create(from_=client.import_snapshot(tmp_path / "old.tar").id)

@@ -8,7 +8,7 @@ from ._async.client import AsyncSandmoat
 from ._async.process import AsyncProcess
 from ._async.run import AsyncRun
 from ._errors import ApiError, CommandFailed, IncompleteCopy, SandmoatError, SkippedFilesWarning, Unreachable
-from ._records import Approval, Event, ExecResult, FileInfo, ProcessInfo, RunInfo, Snapshot, Turn
+from ._records import Approval, CommandInfo, Event, ExecResult, FileInfo, ProcessInfo, RunInfo, Snapshot, Turn
 from ._requests import CommandOptions, Limits, Rule, RunOptions
 from ._sync.client import Sandmoat
 from ._sync.process import Process
@@ -21,6 +21,7 @@ __all__ = [
     "AsyncRun",
     "AsyncSandmoat",
     "CommandFailed",
+    "CommandInfo",
     "CommandOptions",
     "Event",
     "ExecResult",

@@ -57,6 +57,9 @@ class RunInfo(Record):
     save: str | None = None
     snapshot: str | None = None
     save_error: str | None = None
+    image: str | None = None
+    outcome: str | None = None
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,24 @@ class ProcessInfo(Aftermath):
     exit_code: int | None
     signal: int | None
     timed_out: bool
+
+
+@dataclass(frozen=True)
+class CommandInfo(Record):
+    """A command with the end of each of its streams. An offset above 0 counts the bytes before that are not kept."""
+
+    id: str
+    argv: list[str]
+    running: bool
+    exit_code: int | None
+    timed_out: bool
+    error: str | None
+    started_at: datetime
+    ended_at: datetime | None
+    stdout: str
+    stderr: str
+    stdout_offset: int
+    stderr_offset: int
 
 
 @dataclass(frozen=True)

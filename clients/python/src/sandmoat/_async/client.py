@@ -1,11 +1,13 @@
+import warnings
 from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager
 from datetime import datetime
+from functools import partial
 from typing import Any, Self, Unpack
 
 from .._records import Event, RunInfo
 from .._requests import RunOptions, new_run
-from .api import AsyncApi
+from .api import AsyncApi, clean_up
 from .run import AsyncRun
 from .snapshots import AsyncSnapshots
 
@@ -40,17 +42,36 @@ class AsyncSandmoat(AsyncSnapshots):
 
     async def create(self, /, *, idempotency_key: str | None = None, **options: Unpack[RunOptions]) -> AsyncRun:
         """A new run that is ready. It lives until `end` or its deadline."""
-        return self.attach(await self._api.create("/v1/runs", new_run(options), idempotency_key))
+        run = self.attach(await self._api.create("/v1/runs", new_run(options), idempotency_key))
+        if options.get("from_"):
+            try:
+                for warning in (await run.info()).warnings:
+                    warnings.warn(warning, RuntimeWarning, stacklevel=2)
+            except BaseException as error:
+                await clean_up(partial(run.end, save=""), error, f"The run {run.id} could not be ended")
+                raise
+        return run
 
     def attach(self, id: str) -> AsyncRun:
         """A run that exists. This makes no call."""
         return AsyncRun(self._api, id)
 
     async def runs(
-        self, *states: str, project: str | None = None, labels: dict[str, str] | None = None
+        self,
+        *states: str,
+        project: str | None = None,
+        labels: dict[str, str] | None = None,
+        failed: bool = False,
+        since: datetime | None = None,
     ) -> AsyncGenerator[RunInfo, None]:
         """Newest first."""
-        wanted = {"state": states, "project": project, "label": [f"{k}={v}" for k, v in (labels or {}).items()]}
+        wanted = {
+            "state": states,
+            "project": project,
+            "label": [f"{k}={v}" for k, v in (labels or {}).items()],
+            "failed": failed,
+            "since": since and since.astimezone().isoformat(),
+        }
         async for item in self._api.items("/v1/runs", {name: value for name, value in wanted.items() if value}):
             yield RunInfo.from_json(item)
 

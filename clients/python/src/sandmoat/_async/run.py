@@ -9,7 +9,7 @@ from typing import IO, Any, Self, Unpack
 
 from .._errors import ApiError, CommandFailed, leaves_results_behind, report
 from .._output import BothEnds
-from .._records import Aftermath, Approval, Event, ExecResult, RunInfo, Snapshot, Turn
+from .._records import Aftermath, Approval, CommandInfo, Event, ExecResult, RunInfo, Snapshot, Turn
 from .._requests import Command, CommandOptions, Limits, Rule, as_bytes, launch, segment
 from .api import PIECE, AsyncApi, clean_up
 from .files import AsyncFiles
@@ -98,6 +98,15 @@ class AsyncRun(AsyncFiles):
         return new_snapshot(
             await self._api.call("POST", f"{self._path}/snapshots", body, key=idempotency_key, waits=True)
         )
+
+    async def commands(self, process: str | None = None) -> AsyncGenerator[CommandInfo, None]:
+        """Its commands with their kept output, oldest first, also after its end."""
+        async for item in self._api.items(f"{self._path}/commands", given(output="text", process=process)):
+            yield CommandInfo.from_json(item)
+
+    async def delete_results(self) -> None:
+        """Deletes the output and the artifacts that were kept when the run ended."""
+        await self._api.call("DELETE", f"{self._path}/results", waits=True)
 
     async def exec(
         self,

@@ -1,12 +1,14 @@
 # Generated from _async/client.py by `scripts/lint --fix`.
+import warnings
 from collections.abc import Generator
 from contextlib import contextmanager
 from datetime import datetime
+from functools import partial
 from typing import Any, Self, Unpack
 
 from .._records import Event, RunInfo
 from .._requests import RunOptions, new_run
-from .api import Api
+from .api import Api, clean_up
 from .run import Run
 from .snapshots import Snapshots
 
@@ -41,17 +43,36 @@ class Sandmoat(Snapshots):
 
     def create(self, /, *, idempotency_key: str | None = None, **options: Unpack[RunOptions]) -> Run:
         """A new run that is ready. It lives until `end` or its deadline."""
-        return self.attach(self._api.create("/v1/runs", new_run(options), idempotency_key))
+        run = self.attach(self._api.create("/v1/runs", new_run(options), idempotency_key))
+        if options.get("from_"):
+            try:
+                for warning in (run.info()).warnings:
+                    warnings.warn(warning, RuntimeWarning, stacklevel=2)
+            except BaseException as error:
+                clean_up(partial(run.end, save=""), error, f"The run {run.id} could not be ended")
+                raise
+        return run
 
     def attach(self, id: str) -> Run:
         """A run that exists. This makes no call."""
         return Run(self._api, id)
 
     def runs(
-        self, *states: str, project: str | None = None, labels: dict[str, str] | None = None
+        self,
+        *states: str,
+        project: str | None = None,
+        labels: dict[str, str] | None = None,
+        failed: bool = False,
+        since: datetime | None = None,
     ) -> Generator[RunInfo, None, None]:
         """Newest first."""
-        wanted = {"state": states, "project": project, "label": [f"{k}={v}" for k, v in (labels or {}).items()]}
+        wanted = {
+            "state": states,
+            "project": project,
+            "label": [f"{k}={v}" for k, v in (labels or {}).items()],
+            "failed": failed,
+            "since": since and since.astimezone().isoformat(),
+        }
         for item in self._api.items("/v1/runs", {name: value for name, value in wanted.items() if value}):
             yield RunInfo.from_json(item)
 

@@ -10,7 +10,7 @@ from typing import IO, Any, Self, Unpack
 
 from .._errors import ApiError, CommandFailed, leaves_results_behind, report
 from .._output import BothEnds
-from .._records import Aftermath, Approval, Event, ExecResult, RunInfo, Snapshot, Turn
+from .._records import Aftermath, Approval, CommandInfo, Event, ExecResult, RunInfo, Snapshot, Turn
 from .._requests import Command, CommandOptions, Limits, Rule, as_bytes, launch, segment
 from .api import PIECE, Api, clean_up
 from .files import Files
@@ -97,6 +97,15 @@ class Run(Files):
         """Saves /workspace and the home folder. The run's processes are paused meanwhile."""
         body = given(name=name, expires_in=expires_in)
         return new_snapshot(self._api.call("POST", f"{self._path}/snapshots", body, key=idempotency_key, waits=True))
+
+    def commands(self, process: str | None = None) -> Generator[CommandInfo, None, None]:
+        """Its commands with their kept output, oldest first, also after its end."""
+        for item in self._api.items(f"{self._path}/commands", given(output="text", process=process)):
+            yield CommandInfo.from_json(item)
+
+    def delete_results(self) -> None:
+        """Deletes the output and the artifacts that were kept when the run ended."""
+        self._api.call("DELETE", f"{self._path}/results", waits=True)
 
     def exec(
         self,
