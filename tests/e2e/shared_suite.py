@@ -8,7 +8,7 @@ LOCAL_ONLY = {
         test_configuration test_images test_package test_plugins test_postgres test_takeover test_frozen test_manual
         test_vm test_retention test_store_faults test_stalled_store test_project_reuse test_recorded_secrets
         test_store_scale test_drive_faults test_instances test_wrappers test_plugin_checksums test_package_sdk
-        test_grants test_drain
+        test_grants test_drain test_containerfiles
         test_fair_shares test_include_check test_connections test_passing test_log_lines test_drive_project
         test_an_admin_key_file_reads_like_any_other_secret
         test_a_slow_handshake_does_not_skip_the_check_of_the_name
@@ -25,11 +25,13 @@ LOCAL_ONLY = {
         test_a_bad_request_to_the_drive_names_its_cause
         test_a_gibibyte_goes_through_the_drive_in_flat_memory
         test_a_tar_file_that_no_snapshot_could_be_is_refused_with_the_cause
-        test_a_host_with_no_storage_says_so_before_any_work
+        test_a_host_with_no_storage_says_so_before_any_work test_a_full_disk_leaves_the_name_where_it_was
     """,
     "it is about how the local runtime builds a sandbox; test_k8s_pods.py has the boundaries of a Pod": """
         test_suspension test_machine_memory test_disk_volumes test_mounts
         test_a_paged_listing_reads_its_folder_once
+        test_a_host_that_is_killed_in_the_middle_holds_up_nobody
+        test_runs_share_one_copy_of_the_home_folder_unless_they_cannot
         test_a_command_that_runs_out_of_files_is_told_of_that_limit
         test_a_small_disk_limits_only_what_is_copied_from_the_volume
         test_a_full_disk_leaves_the_earlier_results_and_says_so
@@ -99,6 +101,8 @@ LOCAL_ONLY = {
         test_a_host_that_is_killed_during_a_save_leaves_no_broken_snapshot
         test_snapshots_in_a_bucket_reach_every_host_and_a_killed_one_leaves_nothing
         test_a_run_is_saved_when_its_server_stops
+        test_a_killed_server_has_kept_the_output_of_the_commands_that_had_finished
+        test_artifacts_outlive_an_idle_end_and_a_stop_of_the_server
     """,
     "it starts more sandboxes than one small node can in good time": """
         test_soak test_strain test_random_edits test_gateway_shares
@@ -123,6 +127,7 @@ LOCAL_ONLY = {
 # These count what the host has, and other tests have used the chart's before.
 NEED_A_NEW_HOST = """
     test_projects test_drive test_drive_losses test_reconnecting test_clean_cuts test_snapshots
+    test_setup test_kept_results
     test_lists_are_filtered_and_paged
     test_a_bad_request_names_its_cause_and_makes_no_run
     test_the_life_of_a_run

@@ -13,11 +13,12 @@ from shared_suite import names
 ONLY = {
     "local, as an ordinary user": """
         test_boundaries test_configuration test_images test_run test_soak test_suspension test_usual_tree
-        test_disk_volumes test_mounts
+        test_disk_volumes test_mounts test_containerfiles test_a_snapshot_has_what_the_run_made_of_it
     """,
     "postgres": """
         test_frozen test_manual test_plugins test_postgres test_projects test_turns test_retention test_project_reuse
         test_stalled_store test_store_faults test_a_name_keeps_its_last_two_and_goes_back_when_one_is_deleted
+        test_results_count_against_the_quota_and_go_with_their_project
     """,
     "k8s": """
         test_a_run_is_served_as_its_mode_says
@@ -32,6 +33,7 @@ ONLY = {
         test_an_unenforced_network_is_refused_to_an_embedded_run_too
         test_any_replica_serves_any_call_and_any_sandbox
         test_a_snapshot_starts_a_pod_through_another_replica
+        test_it_runs_once_for_starts_at_once_and_every_run_begins_from_its_result
         test_killing_a_replica_in_a_turn_loses_no_run_and_no_event
         test_curl_python_and_static_go_need_no_proxy_settings
         test_a_credential_replaces_whatever_the_sandbox_sends
@@ -47,7 +49,7 @@ WITHOUT = {
         test_the_run_ends_even_if_temporal_runs_no_more_of_the_workflow
         test_a_sandbox_that_has_ended_is_replaced_and_its_artifacts_are_kept
     """,
-    "package": "test_a_faulty_plugin_fails_its_suite",
+    "package": "test_a_faulty_plugin_fails_its_suite test_apt_installs_a_package_that_makes_a_user",
 }
 
 

@@ -8,7 +8,7 @@ import tarfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import SHORT_DEADLINE, MiB, Run, as_toml, eventually, make_tar, peak_memory, read_tar
+from support import SHORT_DEADLINE, MiB, Run, Server, as_toml, eventually, make_tar, peak_memory, read_tar, with_mounts
 
 ODD_TREE = r"""
 set -e
@@ -208,6 +208,19 @@ def test_a_run_that_did_not_get_its_files_saves_nothing(sandmoat):
     file.write_bytes(whole)
     assert sandmoat.json("snapshot", "list")["items"] == [earlier]
     assert sandmoat.sh("cat file", "--from", "work").out == "earlier\n"
+
+
+def test_a_full_disk_leaves_the_name_where_it_was(sandmoat):
+    (sandmoat.folder / "small").mkdir()
+    sandmoat.configure(f'storage.folder = "{sandmoat.folder}/small"')
+    prefix, flags = with_mounts("mount -t tmpfs -o size=260m small small")
+    server = Server(sandmoat, flags, prefix=prefix)
+    with_file(server, "earlier", "work")
+    run = start_from(server, "work", save="work")
+    run.sh("echo later >file; head -c 40M /dev/urandom >noise")
+    assert "disk" in sandmoat.fails("end", run.id)
+    assert (text_in(server, "work"), len(server.get("/v1/snapshots")["items"])) == ("earlier", 1)
+    assert run.request("GET", "/files/file").body == b"later\n"
 
 
 def test_a_host_that_is_killed_during_a_save_leaves_no_broken_snapshot(sandmoat):
