@@ -38,6 +38,7 @@ PAGES_NOT_RUN = {
 NOT_RUN = {
     ("README.md", "scripts/test"): "It runs these tests.",
     ("docs/guides/use-an-image.md", "--image python"): "It needs a public registry. test_images.py has one of its own.",
+    ("docs/guides/prepare-an-environment.md", "jq --version"): "It needs a public registry. test_containerfiles.py does not.",
     ("docs/guides/write-a-plugin.md", "cmake"): "It compiles. test_package.py builds a new plugin of each kind.",
     ("docs/guides/write-a-plugin.md", "greeter.toml"): "It needs that build. test_package.py loads such a plugin.",
 }
@@ -164,6 +165,21 @@ def test_setting_limits(reader):
 def test_using_an_image(reader, sandmoat):
     copy_image(sandmoat, make_layout(sandmoat.home / "layout"), f"docker-archive:{reader.folder}/image.tar")
     reader.follow()
+
+
+@follows("docs/guides/prepare-an-environment.md")
+def test_preparing_an_environment(reader, internet):
+    link = '<a href="https://files.pythonhosted.org/pandas-99-py3-none-any.whl">pandas</a>'
+    answer(internet, "/simple/pandas/", link, content_type="text/html")
+    answer(internet, "/pandas-99", make_wheel("pandas", 99))
+    reader.configure('templates.data.env.PIP_IGNORE_INSTALLED = "1"')  # The machine may have pandas already.
+    reader.follow()
+    assert sum("/pandas-99" in request.target for request in internet.requests) == 2
+
+
+@follows("docs/guides/read-a-runs-results.md")
+def test_reading_a_runs_results(reader):
+    reader.follow(failing={"exit 1": 1})
 
 
 @follows("docs/guides/mount-a-folder.md")
