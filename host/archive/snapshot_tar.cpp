@@ -33,7 +33,6 @@ class SnapshotPacker : public Interface {
  public:
   explicit SnapshotPacker(const SnapshotTarModule::Sink& write) : compressor_(write) {
     require(::archive_write_set_format_pax(archive_.get()));
-    require(::archive_write_set_options(archive_.get(), "hdrcharset=BINARY"));
     require(::archive_write_set_bytes_per_block(archive_.get(), 0));
     require(::archive_write_open(archive_.get(), this, nullptr, collect, nullptr));
   }
@@ -75,7 +74,12 @@ class SnapshotPacker : public Interface {
       ::archive_entry_sparse_add_entry(header, static_cast<la_int64_t>(item.extents[index]),
                                        static_cast<la_int64_t>(item.extents[index + 1]));
     }
-    require(::archive_write_header(archive_.get(), header));
+    // In the C locale, a name that is not ASCII gives a warning, and is written as it is with `hdrcharset=BINARY`.
+    // Asking for that on every header would have GNU tar complain about each member.
+    const int result = ::archive_write_header(archive_.get(), header);
+    const bool kept_bytes =
+        result == ARCHIVE_WARN && text_or_empty(::archive_error_string(archive_.get())).starts_with("Can't translate");
+    require(kept_bytes ? ARCHIVE_OK : result);
   }
 
   void write_hole(std::uint64_t length) {

@@ -89,12 +89,12 @@ Page<CommandRecord> RunHandle::commands(const CommandQuery& query) const {
     outputs.push_back(is_here && (query.with_output || command.running)
                           ? workload->results->output().find(command.start.process)
                           : std::nullopt);
-    const std::uint64_t in_memory =
-        outputs.back() ? (*outputs.back())[0].bytes.size() + (*outputs.back())[1].bytes.size() : 0;
+    const std::optional<CommandOutput>& found = outputs.back();
+    const std::uint64_t in_memory = found ? (*found)[0].bytes.size() + (*found)[1].bytes.size() : 0;
     const std::uint64_t printed =
         command.end.exit_code ? command.end.stdout_bytes + command.end.stderr_bytes : UINT64_MAX;
     const std::uint64_t expected = std::min(printed, 2 * static_cast<std::uint64_t>(run.keep_output));
-    if (query.with_output) bytes += outputs.back() || command.running ? in_memory : expected;
+    if (query.with_output) bytes += found || command.running ? in_memory : expected;
   }
   if (outputs.size() < page.items.size()) {
     page.items.resize(outputs.size());

@@ -10,7 +10,7 @@ std::map<std::string, User> users_in(const TemplateCache& cache) {
   std::map<std::string, User> users;
   for (const auto& [name, base] : cache.policy.templates) {
     // A template whose image cannot be read uses nothing.
-    core::error_from([&, &base = base] {
+    core::error_from([&] {
       const Preparer::Cached cached = cache.preparer.cached_for(base);
       users[cached.image] = users[cached.setup] = User::template_alone;
     });

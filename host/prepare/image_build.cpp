@@ -1,7 +1,8 @@
 #include "host/prepare/image_build.hpp"
 
+#include <linux/magic.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
+#include <sys/statfs.h>
 
 #include <sandmoat/streams.hpp>
 
@@ -14,7 +15,8 @@ constexpr std::int64_t usual_build_disk = 20 * GiB;
 
 // Each pair of arguments is the name of a base image in the Containerfile, and its folder in bases/. buildah is kept
 // from the machine's settings, and may pull nothing. Its own kind of isolation only gives each step the image as its
-// root, with no capability to leave it. What confines the build is the sandbox.
+// root, with no capability to leave it. What confines the build is the sandbox, whose network and resolver the steps
+// use.
 constexpr const char* build_script = R"script(
 export CONTAINERS_CONF=/dev/null CONTAINERS_REGISTRIES_CONF=/dev/null CONTAINERS_STORAGE_CONF=$PWD/storage.conf
 printf '[storage]\ndriver = "vfs"\ngraphroot = "%s/storage"\nrunroot = "%s/run"\n' "$PWD" "$PWD" >storage.conf
@@ -31,15 +33,17 @@ rm -r bases
 mkdir -p context
 buildah build --isolation chroot --cap-drop SYS_CHROOT --security-opt seccomp=unconfined --pull-never --layers=false \
   --ulimit "nofile=$(ulimit -Hn)" --ulimit "nproc=$(sed -n 's/^Max processes *\([^ ]*\).*/\1/p' /proc/self/limits | sed 's/unlimited/-1/')" \
-  --file Containerfile --tag oci-archive:image.tar "$@" context
+  --network host --dns "$(sed -n 's/^nameserver //p' /etc/resolv.conf)" --file Containerfile --tag oci-archive:image.tar "$@" context
 )script";
 
-// Half of what is free leaves room for the image itself.
-std::int64_t build_disk_of(const core::Template& base, const std::string& scratch) {
-  struct statvfs disk{};
-  checked(::statvfs(scratch.c_str(), &disk), scratch);
-  const auto half = static_cast<std::int64_t>(disk.f_bavail * disk.f_frsize / 2);
-  return base.setup.build_disk.value_or(std::min(usual_build_disk, half / MiB * MiB));
+// Half of what is free leaves room for the image itself. Where there is no disk, a build gets what a run does.
+std::optional<std::int64_t> build_disk_of(const core::Template& base, const std::string& scratch) {
+  if (base.setup.build_disk) return base.setup.build_disk;
+  struct statfs disk{};
+  checked(::statfs(scratch.c_str(), &disk), scratch);
+  if (disk.f_type == TMPFS_MAGIC) return base.limits.disk;
+  const auto half = static_cast<std::int64_t>(disk.f_bavail) * disk.f_frsize / 2;
+  return std::min(usual_build_disk, half / MiB * MiB);
 }
 
 void put_tree(GuestClient& guest, const std::string& folder, tree::Source& entries) {

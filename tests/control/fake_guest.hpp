@@ -71,7 +71,9 @@ class FakeGuest {
   wire::Process start(const wire::Start& request) {
     const std::scoped_lock lock(mutex_);
     const auto& argv = request.command.argv;
-    return {processes_[request.id] = {.id = request.id, .argv = argv, .running = argv.at(0) == "sleep"}};
+    ProcessStatus& status = processes_[request.id] = {.id = request.id, .argv = argv, .running = argv.at(0) == "sleep"};
+    if (argv.at(0) == "echo") status.stdout_bytes = argv.back().size();
+    return {status};
   }
 
   wire::Process inspect(const wire::Inspect& request) {

@@ -26,7 +26,7 @@ TEST_F(Work, AnExecGivesItsOutputAndIsRecordedFromStartToEnd) {
   const auto events = events_of(run, {CommandStarted::type, CommandFinished::type});
   ASSERT_EQ(events.size(), 2U);
   EXPECT_EQ(events[0].actor + " " + events[0].origin + " " + events[1].origin, "key-red host sandbox");
-  EXPECT_EQ(events[1].data, R"({"process":"p1","exit_code":0,"timed_out":false})");
+  EXPECT_EQ(events[1].data, R"({"process":"p1","exit_code":0,"timed_out":false,"stdout_bytes":5,"stderr_bytes":0})");
 }
 
 TEST_F(Work, ACommandIsKilledAtItsTimeout) {

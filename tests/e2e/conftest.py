@@ -66,6 +66,8 @@ def sandmoat(request, tmp_path):
         program.configure("")
     yield program
     program.close()
+    if any(program.state.glob("layers/*")):
+        program("image", "prune", "--all")  # Its files belong to the sandboxes' user.
     # A test's connection to SQLite deletes files when it is collected, which must not happen in the middle of this.
     gc.collect()
     shutil.rmtree(tmp_path)

@@ -61,8 +61,9 @@ def test_a_step_gets_nothing_of_the_machine_and_reaches_only_its_own_hosts(sandm
     (context / "link").symlink_to(sandmoat.folder / "private")
     look = f"""busybox mkdir /seen; exec >/seen/all 2>&1; env; busybox wget -qO- http://a.test/
         busybox wget -qO- http://b.test/; busybox wget -Y off -qO- http://a.test/direct
-        cat {sandmoat.folder}/private /copy/link /copy/.env /proc/[0-9]*/environ /proc/[0-9]*/root{sandmoat.folder}/private
-        for way in 'chroot / true' 'mount -t tmpfs x /opt' 'unshare -U true' 'mknod /disk b 8 0' 'ip link add x type dummy'
+        cat {sandmoat.folder}/private /copy/link /copy/.env
+        cat /proc/[0-9]*/environ /proc/[0-9]*/root{sandmoat.folder}/private
+        for way in 'chroot / true' 'mount -t tmpfs x /opt' 'unshare -U true' 'mknod /d b 8 0' 'ip link add type dummy'
         do busybox $way && echo escaped; done; ls -d /proc/[0-9]*/root/usr/bin/buildah 2>&- && echo escaped; true"""
     (context / "look").write_text(look)
     outside.configure('[templates.default]\nsetup_allow = ["a.test"]\nallow = ["b.test"]\nenv.OWN = "secret"')
@@ -71,7 +72,7 @@ def test_a_step_gets_nothing_of_the_machine_and_reaches_only_its_own_hosts(sandm
     assert (
         seen.startswith(b".containerignore\nContainerfile\nlink\nlook\nplain\n")
         and seen.replace(b"GREETING=hello", b"").count(b"hello") == 2
-    ), seen
+    ), seen.decode(errors="replace")
     assert b"secret" not in seen and b"escaped" not in seen and outside.sandmoat.env["TOKEN"].encode() not in seen, seen
     assert {request.headers["Host"] for request in outside.requests} == {"a.test"}
 

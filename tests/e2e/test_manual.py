@@ -38,7 +38,10 @@ PAGES_NOT_RUN = {
 NOT_RUN = {
     ("README.md", "scripts/test"): "It runs these tests.",
     ("docs/guides/use-an-image.md", "--image python"): "It needs a public registry. test_images.py has one of its own.",
-    ("docs/guides/prepare-an-environment.md", "jq --version"): "It needs a public registry. test_containerfiles.py does not.",
+    (
+        "docs/guides/prepare-an-environment.md",
+        "jq --version",
+    ): "It needs a public registry. test_containerfiles.py does not.",
     ("docs/guides/write-a-plugin.md", "cmake"): "It compiles. test_package.py builds a new plugin of each kind.",
     ("docs/guides/write-a-plugin.md", "greeter.toml"): "It needs that build. test_package.py loads such a plugin.",
 }

@@ -33,6 +33,7 @@ def test_a_key_can_neither_see_nor_touch_another_project_on_any_route(sandmoat):
     names = {"run": run.id, "project": "red", "path": "f", "process": run.spawn("sleep 600").split("/")[-1]}
     names |= {
         "approval": "ask-a",
+        "snapshot": run.post("/snapshots", {}, key=red)["id"],
         "port": "80",
         "turn": run.prompt("sleep 600").split("/")[-1],
         "key": server.get("/v1/projects/red/keys")["items"][0]["id"],
@@ -46,8 +47,12 @@ def test_a_key_can_neither_see_nor_touch_another_project_on_any_route(sandmoat):
                 status = 403 if "admin" in methods[method.lower()].get("description", "") else 404
                 theirs = server.request(method, path.format(**names), key=blue, status=status).body
                 nobodys = server.request(
-                    method, path.format(**names | {"run": "run-none", "project": "none"}), key=blue, status=status
+                    method,
+                    path.format(**names | {"run": "run-none", "project": "none", "snapshot": "snap-none"}),
+                    key=blue,
+                    status=status,
                 ).body
+                theirs = theirs.replace(names["snapshot"].encode(), b"snap-none")
                 assert theirs.replace(run.id.encode(), b"run-none").replace(b"'red'", b"'none'") == nobodys
             elif path == "/v1/drain":
                 server.request(method, path, key=red, status=403)

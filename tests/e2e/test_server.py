@@ -115,7 +115,8 @@ def test_after_its_deadline_a_run_can_only_be_read(server):
     run.request("PATCH", body={"limits": {"deadline": "1h"}}, status=409)
     run.request("DELETE")
     assert run.reaches("deleted")["end_reason"] == "deadline"
-    run.get("/artifacts", status=409)
+    assert run.request("GET", "/files/out/a").body == b"kept\n"
+    run.get("/files/", status=409)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ mkdir -p empty ro/deep closed/inner ~/go/pkg && echo module >~/go/pkg/a && chmod
 echo one >ro/deep/file && ln ro/deep/file hard && echo hidden >closed/inner/file && ln closed/inner/file second
 ln -s /etc/passwd out/absolute && ln -s ../../nowhere dangling && mkfifo -m 640 pipe && : >nothing
 printf x >"$(printf 'caf\351 \n name')" && printf y >"é$(printf %0250d 0)" && echo secret >unreadable
+ln -s "$(printf 'e\314\201')" "$(printf 'e\314\201.link')"
 seq 100000 >large && echo '#!/bin/sh' >tool && chmod 4751 tool && chmod 1777 empty
 python3 -c "import socket; socket.socket(socket.AF_UNIX).bind('socket')"
 truncate -s 1T holes void && echo middle | dd of=holes bs=1M seek=5000 conv=notrunc status=none
@@ -213,7 +214,7 @@ def test_a_run_that_did_not_get_its_files_saves_nothing(sandmoat):
 def test_a_full_disk_leaves_the_name_where_it_was(sandmoat):
     (sandmoat.folder / "small").mkdir()
     sandmoat.configure(f'storage.folder = "{sandmoat.folder}/small"')
-    prefix, flags = with_mounts("mount -t tmpfs -o size=260m small small")
+    prefix, flags = with_mounts("mount -t tmpfs -o size=40m small small")
     server = Server(sandmoat, flags, prefix=prefix)
     with_file(server, "earlier", "work")
     run = start_from(server, "work", save="work")
@@ -304,7 +305,7 @@ def test_what_cannot_be_saved_is_named_and_the_rest_is(sandmoat):
 
 
 def test_very_many_files_take_little_of_the_hosts_memory(sandmoat, request):
-    count = 1_000_000 if request.config.getoption("full") else 50_000
+    count = 1_000_000 if request.config.getoption("full", default=False) else 50_000
     limits = {"memory": "6GiB", "disk": "5GiB"} if count > 50_000 else {}
     server = sandmoat.serve()
     run = server.create(save="work", limits=limits)

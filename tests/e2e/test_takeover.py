@@ -136,4 +136,10 @@ def test_replicas_serve_each_others_runs_and_take_over_commands(sandmoat, sandbo
     first.process.kill()
     first.process.wait()
     assert run.get(late + "?wait=true")["timed_out"]
-    assert run.events("command.finished")[-1]["data"] == {"process": "p2", "exit_code": 137, "timed_out": True}
+    assert run.events("command.finished")[-1]["data"] == {
+        "process": "p2",
+        "exit_code": 137,
+        "timed_out": True,
+        "stdout_bytes": 0,
+        "stderr_bytes": 0,
+    }

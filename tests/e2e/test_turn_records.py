@@ -48,7 +48,7 @@ def test_after_kill_9_each_command_turn_and_approval_has_an_end(sandmoat):
     shell.server = asking.server = sandmoat.serve()
     assert [run.reaches("deleted")["end_reason"] for run in (shell, asking)] == ["host_lost"] * 2
     assert [event["data"] for event in shell.events("command.finished")] == [
-        {"process": "p1", "exit_code": 0, "timed_out": False},
+        {"process": "p1", "exit_code": 0, "timed_out": False, "stdout_bytes": 0, "stderr_bytes": 0},
         {"process": "p2", "exit_code": None, "timed_out": False, "error": "its host died"},
     ]
     assert ["/turns/" + event["turn"] for event in shell.events("turn.completed")] == turns

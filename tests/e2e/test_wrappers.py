@@ -109,7 +109,9 @@ def test_each_forwarder_passes_on_every_method_of_its_interface():
     within_a_store = set(re.findall(r"virtual (\w+)& ", interfaces["Store"][1]))
     assert len(kinds) >= 5 and len(within_a_store) >= 3
     for name in kinds | optional | within_a_store | {"Plugin", "HarnessSession"}:
-        declared = re.findall(r"virtual [^(]*?(\w+)\(", interfaces[name][1])
+        base, body = interfaces[name]
+        inherited = interfaces["Cache"][1] if base == "Cache" else ""
+        declared = re.findall(r"virtual [^(]*?(\w+)\(", inherited + body)
         forwarded = re.findall(r"inner_(?:->|\.)(\w+)\(", forwarders[f"Forwarding{name}"][1])
         assert sorted(forwarded) == sorted(declared), name
 

@@ -241,7 +241,8 @@ bool frames(std::string_view bytes) {
   PROMISE(frame.payload.size() <= max_reply);
   if (bytes.copy(frame.payload.data(), frame.payload.size(), header_size) < frame.payload.size()) return false;
   return decodes_as_one_of<Done, Failure, Configure, Attest, Halt, Health, Start, Inspect, Process, Read, Input,
-                           CloseInput, CloseOutput, Signal, Resize, Forget, Get, Put, Entry, Remove, Dial, Item>(frame);
+                           CloseInput, CloseOutput, Signal, Resize, Forget, Get, Put, Entry, Remove, Dial, Item, Watch,
+                           Tail>(frame);
 }
 
 class Trickle : public PieceReader {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <sandmoat/cache.hpp>
 #include <sandmoat/forwarding.hpp>
-#include <sandmoat/runtime.hpp>
 
 namespace sandmoat {
 
@@ -61,5 +61,46 @@ class ForwardingMemoryCapacity : public MemoryCapacity {
   MemoryCapacity& inner_;
 };
 static_assert(!std::is_abstract_v<ForwardingMemoryCapacity>);
+
+/// To change this optional interface, derive from this and override `query`.
+class ForwardingImageCache : public ImageCache {
+ public:
+  explicit ForwardingImageCache(ImageCache& inner) : inner_(inner) {}
+
+  std::vector<CacheEntry> list() override { return inner_.list(); }
+  bool remove(const std::string& id) override { return inner_.remove(id); }
+  std::optional<std::string> identify(const std::string& image, const std::string& version) override {
+    return inner_.identify(image, version);
+  }
+  void require_builder() override { inner_.require_builder(); }
+  void copy_out(const std::string& image, const std::string& path, const Progress& progress,
+                const std::stop_token& stop) override {
+    inner_.copy_out(image, path, progress, stop);
+  }
+  void add(const std::string& image, const std::string& version, const std::string& path,
+           const std::stop_token& stop) override {
+    inner_.add(image, version, path, stop);
+  }
+
+ protected:
+  ImageCache& inner_;
+};
+static_assert(!std::is_abstract_v<ForwardingImageCache>);
+
+/// To change this optional interface, derive from this and override `query`.
+class ForwardingLayerCache : public LayerCache {
+ public:
+  explicit ForwardingLayerCache(LayerCache& inner) : inner_(inner) {}
+
+  std::vector<CacheEntry> list() override { return inner_.list(); }
+  bool remove(const std::string& id) override { return inner_.remove(id); }
+  bool has(const std::string& layer) override { return inner_.has(layer); }
+  bool wants(const std::string& layer, std::int64_t size) override { return inner_.wants(layer, size); }
+  void commit(const std::string& sandbox) override { inner_.commit(sandbox); }
+
+ protected:
+  LayerCache& inner_;
+};
+static_assert(!std::is_abstract_v<ForwardingLayerCache>);
 
 }  // namespace sandmoat
