@@ -1,6 +1,7 @@
 #pragma once
 
 #include <sandmoat/forwarding.hpp>
+#include <sandmoat/kept.hpp>
 #include <sandmoat/store.hpp>
 
 namespace sandmoat {
@@ -106,5 +107,29 @@ class ForwardingProjectStore : public ProjectStore {
   ProjectStore& inner_;
 };
 static_assert(!std::is_abstract_v<ForwardingProjectStore>);
+
+/// To change this optional interface, derive from this and override `query`.
+class ForwardingKeptStore : public KeptStore {
+ public:
+  explicit ForwardingKeptStore(KeptStore& inner) : inner_(inner) {}
+
+  void begin(const KeptRecord& record) override { inner_.begin(record); }
+  [[nodiscard]] bool finish(const KeptRecord& record, const std::function<void(std::int64_t used)>& check,
+                            std::span<Event> events) override {
+    return inner_.finish(record, check, events);
+  }
+  std::vector<KeptRecord> list(const KeptQuery& query, Time now) override { return inner_.list(query, now); }
+  std::int64_t used(const std::string& project, Time now) override { return inner_.used(project, now); }
+  void set_expiry(const std::string& id, std::optional<Time> time) override { inner_.set_expiry(id, time); }
+  [[nodiscard]] bool discard(const KeptRecord& record, std::span<Event> events) override {
+    return inner_.discard(record, events);
+  }
+  std::vector<KeptRecord> unsettled(Time now) override { return inner_.unsettled(now); }
+  void erase(const std::string& id) override { inner_.erase(id); }
+
+ protected:
+  KeptStore& inner_;
+};
+static_assert(!std::is_abstract_v<ForwardingKeptStore>);
 
 }  // namespace sandmoat
