@@ -259,6 +259,8 @@ class Connection {
 
   Task<> get(wire::Get request) {
     tree::Walker walker = walker_for(workspace_, request);
+    // What the operator has mounted in the workspace is not the run's work, and may be of any size.
+    if (!request.path.starts_with('/')) walker.stop_at_mounts();
     DownloadBudget budget(workspace_, request);
     std::string buffer(wire::chunk_size, '\0');
     while (true) {

@@ -50,7 +50,7 @@ void upload_entry(const ProjectDrive& drive, const tree::Entry& entry, Reader& b
         {"PUT", drive.file_route(entry.path), {{"content-length", std::to_string(entry.size)}}, &bytes, stop}));
   } else if (entry.kind == tree::Kind::folder) {
     static_cast<void>(drive.client().send({.method = "PUT", .target = drive.folder_route(entry.path), .stop = stop}));
-  } else if (entry.kind == tree::Kind::other && entry.target != tree::special_file) {
+  } else if (tree::is_unreadable(entry)) {
     throw Error(code::invalid, entry.target);
   } else {
     say("not copied: " + quote(entry.path) + " is neither a file nor a folder");

@@ -186,7 +186,7 @@ void show_artifacts(ToolCall& call, Reader& archive) {
       const bool is_link = entry->kind != tree::Kind::other;
       call.content.push_back(
           text_content(printable(path + " is left out: " + (is_link ? "a link to " : "") + entry->target)));
-      call.failed = call.failed || (!is_link && entry->target != tree::special_file);
+      call.failed = call.failed || (!is_link && entry->target != tree::special_file && !tree::is_mount(*entry));
       continue;
     }
     const bool fits = entry->size <= std::min(room, max_shown_file);

@@ -18,10 +18,11 @@ inline constexpr std::size_t max_path = 4096;
 inline constexpr std::size_t max_depth = 128;
 inline constexpr std::uint64_t max_entries = 1'000'000;
 
-/// `hard_link` comes only from a tar file. `other` is a device, a pipe, a socket or something unreadable.
+/// `hard_link` comes only from a tar file. `other` is a device, a pipe, a socket, a mount or something unreadable.
 enum class Kind : std::uint8_t { file, folder, link, hard_link, other };
 
 inline constexpr const char* special_file = "a device, pipe or socket";
+inline constexpr const char* mounted_folder = "a mounted folder";
 
 struct Entry {
   std::string path;  ///< From the tree's root. Empty for the root itself.
@@ -33,7 +34,11 @@ struct Entry {
 };
 
 /// Whether it is a file or a folder that could not be read.
-inline bool is_unreadable(const Entry& entry) { return entry.kind == Kind::other && entry.target != special_file; }
+inline bool is_unreadable(const Entry& entry) {
+  return entry.kind == Kind::other && entry.target != special_file && entry.target != mounted_folder;
+}
+
+inline bool is_mount(const Entry& entry) { return entry.kind == Kind::other && entry.target == mounted_folder; }
 
 /// Entries in order, parents first. `read` gives the contents of the file that `next` returned last.
 class Source : public Reader {

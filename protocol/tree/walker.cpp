@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/vfs.h>
 
 #include <algorithm>
@@ -24,6 +25,11 @@ bool is_generated(int file) {
   constexpr std::array<long, 4> kinds{PROC_SUPER_MAGIC, SYSFS_MAGIC, CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC};
   struct statfs volume{};
   return ::fstatfs(file, &volume) == 0 && std::ranges::count(kinds, volume.f_type) > 0;
+}
+
+bool is_read_only(int file) {
+  struct statvfs mount{};
+  return ::fstatvfs(file, &mount) == 0 && (mount.f_flag & ST_RDONLY) != 0;
 }
 
 }  // namespace
@@ -110,6 +116,10 @@ Entry Walker::visit_folder(int parent, const std::string& name, Entry entry) {
   if (!level.folder) return unusable(entry.path, errno_text(errno));
   // A walk through /proc would come to this process's own memory and environment.
   if (!listing_ && is_in_proc(level.folder.get())) return unusable(entry.path, "a folder in /proc");
+  if (stops_at_mounts_ && is_read_only(level.folder.get())) {
+    if (!levels_.empty()) return unusable(entry.path, mounted_folder);
+    stops_at_mounts_ = false;
+  }
   const std::unique_ptr<DIR, int (*)(DIR*)> items(::fdopendir(::fcntl(level.folder.get(), F_DUPFD_CLOEXEC, 0)),
                                                   ::closedir);
   if (!items) return unusable(entry.path, errno_text(errno));

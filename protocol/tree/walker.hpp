@@ -19,6 +19,8 @@ class Walker : public Source {
   std::size_t read(std::span<char> buffer) override;
   /// Leaves out what is in the folder that `next` has just returned.
   void skip_folder() { levels_.pop_back(); }
+  /// If the walk starts in a writable folder, each read-only one in it becomes a `mounted_folder`.
+  void stop_at_mounts() { stops_at_mounts_ = true; }
   /// The open file that `next` has just returned.
   [[nodiscard]] int file() const { return file_.get(); }
   /// Has `read` start the current file again.
@@ -38,6 +40,7 @@ class Walker : public Source {
   std::optional<Place> start_;
   std::string prefix_;
   bool listing_;
+  bool stops_at_mounts_ = false;
   std::vector<Level> levels_;
   Fd file_;
   std::optional<std::string> generated_;  // All of the current file, if the kernel makes it up on each read.

@@ -51,6 +51,15 @@ def test_a_folder_is_shown_in_place_and_cannot_be_changed(sandmoat, data):
     assert (sorted(os.listdir(data)), (data / "table").read_text()) == (["out", "table"], "1,2\n")
 
 
+def test_a_mount_within_an_input_is_no_part_of_the_results(sandmoat, data):
+    (sandmoat.folder / "repo").mkdir()
+    mounts = ["--mount", f"{data}:repo/data", "--mount", f"{data}:out/data"]
+    results = ["--in", "repo", "--patch", "patch", "--changes", "changes", "--out", "out"]
+    result = sandmoat.sh("cp repo/data/table repo/copy", *mounts, *results)
+    assert "1 file has changed\n  A copy" in result.err and "a mounted folder" in result.err
+    assert (os.listdir(sandmoat.folder / "changes"), os.listdir(sandmoat.folder / "out")) == (["copy"], [])
+
+
 def test_the_folder_may_be_private_but_a_private_file_in_it_stays_so(sandmoat, data):
     (data / "token").write_text("secret")
     (data / "token").chmod(0o600)

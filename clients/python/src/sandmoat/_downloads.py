@@ -17,6 +17,7 @@ from ._git import Tracked, is_git_folder
 from ._links import InnerLinks, Names
 
 SPECIAL_FILE = "a device, pipe or socket"
+MOUNTED_FOLDER = "a mounted folder"
 # The server sends what it cannot copy as an empty FIFO, with the reason in this header.
 REASON_HEADER = "SCHILY.xattr.user.sandmoat.skipped"
 
@@ -69,7 +70,7 @@ def members(tar: IO[bytes], copy: Copy[Files]) -> Iterator[tuple[tarfile.TarInfo
             name = member.name
             if not member.isfile() and not member.isdir() and not member.issym():
                 reason = member.pax_headers.get(REASON_HEADER, "neither a file nor a folder")
-                (copy.left_out if reason == SPECIAL_FILE else copy.lost)[name] = reason
+                (copy.left_out if reason in (SPECIAL_FILE, MOUNTED_FOLDER) else copy.lost)[name] = reason
             elif {"", ".", ".."} & set(name.split("/")) or (os.name == "nt" and {"\\", ":"} & set(name)):
                 raise SandmoatError(f"the archive has the unsafe name {name!r}")
             else:
