@@ -199,6 +199,25 @@ Repositories copy_in(const Client& client, const std::string& run, const Input& 
   return sent;
 }
 
+void require_no_saved_repository(const Client& client, const std::string& run, const std::vector<Input>& inputs) {
+  for (const Input& input : inputs) {
+    const std::string git_folder = tree::join(input.destination, ".git");
+    std::error_code absent;
+    if (!fs::exists(fs::path(input.source) / ".git", absent) || input.selection.excludes(git_folder, input.destination))
+      continue;
+    try {
+      client.call("GET", run_path(run) + listing_route(git_folder) + "?limit=1");
+    } catch (const ServerError& error) {
+      if (error.code() == code::not_found || error.code() == code::conflict) continue;
+      throw;
+    }
+    throw Error(
+        code::conflict,
+        "the snapshot has the repository " + quote(git_folder) + ", whose branches `--in " + input.source +
+            "` would set back; leave `--in` out, give the copy another place with PATH:DEST, or add `--exclude .git`");
+  }
+}
+
 void copy_out(const Client& client, const std::string& run, const std::string& route, const std::string& path,
               const Fd& folder, const std::string& name, const std::stop_token& stop) {
   fetch_tree(client, run, route, stop, [&](tree::Source& entries) {

@@ -27,6 +27,9 @@ enum class Existing : std::uint8_t { replaced, overwritten };
 Repositories copy_in(const Client& client, const std::string& run, const Input& input, const std::stop_token& stop,
                      Existing existing = Existing::replaced);
 
+/// For a run that started from a snapshot. Throws if an input's repository would replace the refs of one that it has.
+void require_no_saved_repository(const Client& client, const std::string& run, const std::vector<Input>& inputs);
+
 std::string file_route(const std::string& path);
 std::string listing_route(const std::string& path);
 /// The exact name of an item of a listing.

@@ -93,6 +93,7 @@ void OneShotRun::name_leftovers(const Client& client, const std::string& run) {
 }
 
 void OneShotRun::copy_inputs(const Client& client, const std::string& run) {
+  if (request.contains("from")) require_no_saved_repository(client, run, inputs_);
   for (const Input& input : inputs_) commits_.note(copy_in(client, run, input, interruption.token()));
   if (interruption.status()) throw Error(code::conflict, "interrupted");
   copied_ = true;

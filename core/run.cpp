@@ -54,6 +54,7 @@ struct document::Members<StartingPoint> {
   static void of(auto& from, const auto& member) {
     member("snapshot", from.snapshot);
     member("image", from.image);
+    member("files_since", from.files_since);
   }
 };
 

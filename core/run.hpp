@@ -52,6 +52,7 @@ constexpr std::string_view name_of(Outcome outcome) { return outcome_names.at(st
 struct StartingPoint {
   std::string snapshot;  ///< Its id. Empty for none.
   std::string image;     ///< That of the run which saved it.
+  Time files_since;      ///< As `files_since` gave it for that run.
 };
 
 /// The snapshot that is saved when a run ends.
@@ -116,6 +117,9 @@ struct Run {
 
 RunRecord to_record(const Run& run);
 Run from_record(const RunRecord& record);
+
+/// No file was copied into the run, or into the runs that it carries on from, before this.
+inline Time files_since(const Run& run) { return run.from.snapshot.empty() ? run.created_at : run.from.files_since; }
 
 /// Whether its outcome says so, or it could not be started.
 bool has_failed(const Run& run);

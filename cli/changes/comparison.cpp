@@ -50,14 +50,24 @@ void Comparison::set_local_edits_apart(Time copied_at) {
   const auto copied_second = std::chrono::floor<std::chrono::seconds>(copied_at).time_since_epoch().count();
   std::erase_if(changes_, [&](const auto& change) {
     const Input& input = input_of(change.first);
-    struct stat local{};
-    if (::lstat(tree::join(input.source, tree::beneath(change.first, input.destination)).c_str(), &local) < 0)
-      return false;
-    if (Time(Duration(local.st_ctim.tv_sec * 1000 + local.st_ctim.tv_nsec / 1'000'000)) <= copied_at) return false;
+    const std::string shown = versions_.shown(change.first);
     const tree::Entry* theirs = versions_.after.content_at(change.first);
-    const bool only_here = theirs == nullptr || std::cmp_less(theirs->modified, copied_second);
-    (only_here ? edited_here_ : edited_on_both_sides_).push_back(versions_.shown(change.first));
-    return only_here;
+    const bool run_wrote_it = theirs != nullptr && std::cmp_greater_equal(theirs->modified, copied_second);
+    struct stat local{};
+    if (::lstat(tree::join(input.source, tree::beneath(change.first, input.destination)).c_str(), &local) < 0) {
+      if (!run_wrote_it) maybe_deleted_here_.push_back(shown);
+      return false;
+    }
+    if (Time(Duration(local.st_ctim.tv_sec * 1000 + local.st_ctim.tv_nsec / 1'000'000)) <= copied_at) return false;
+    if (!run_wrote_it) {
+      edited_here_.push_back(shown);
+    } else if (std::cmp_greater(local.st_ctim.tv_sec, theirs->modified)) {
+      losses_.push_back(shown + ": the run changed it, but it was changed here later; `cp` fetches the run's version");
+    } else {
+      edited_on_both_sides_.push_back(shown);
+      return false;
+    }
+    return true;
   });
 }
 
@@ -79,7 +89,7 @@ void Comparison::find_tracked() {
 void Comparison::find_deletions() {
   const auto& after = versions_.after.entries();
   const auto is_unknown = [&](const std::string& path) {
-    return after.contains(path) && tree::is_unreadable(after.at(path));
+    return after.contains(path) && (tree::is_unreadable(after.at(path)) || tree::is_mount(after.at(path)));
   };
   for (const auto& [path, entry] : versions_.before.entries()) {
     if (versions_.before.content_at(path) == nullptr || versions_.after.content_at(path) != nullptr) continue;
@@ -121,6 +131,7 @@ void Comparison::judge_new(const tree::Entry& entry) {
 }
 
 void Comparison::judge_without_content(const tree::Entry& entry) {
+  if (tree::is_mount(entry)) return;
   const std::string shown = entry.path == versions_.root ? "." : versions_.shown(entry.path);
   const bool is_new = !versions_.before.entries().contains(entry.path);
   if (entry.kind == tree::Kind::folder) {
@@ -208,7 +219,8 @@ void Comparison::report() const {
             lines);
   say_paths("of those, these have the name of a deleted file, and may be where it went:", maybe_moved_);
   say_paths("left out of the changes, since they are newer here than in the run:", edited_here_);
-  say_paths("changed here too since the run began, and the patch replaces that:", edited_on_both_sides_);
+  say_paths("changed here before the run changed it, and the patch replaces that:", edited_on_both_sides_);
+  say_paths("older than the run, which has either moved them, or kept what was deleted here:", maybe_deleted_here_);
   say_paths("left out of the changes, which hold only files and links:", not_representable_);
 }
 

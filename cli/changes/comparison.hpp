@@ -61,6 +61,7 @@ class Comparison {
   std::vector<std::string> maybe_moved_;
   std::vector<std::string> edited_here_;
   std::vector<std::string> edited_on_both_sides_;
+  std::vector<std::string> maybe_deleted_here_;
   std::vector<std::string> not_representable_;
 };
 

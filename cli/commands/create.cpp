@@ -27,6 +27,7 @@ struct CreateCommand : Command {
     const Interruption interruption;
     const Client client(connection, Reach::server);
     OwnedRun run(client, request);
+    if (request.contains("from")) require_no_saved_repository(client, run.id(), inputs);
     for (const Input& input : inputs) copy_in(client, run.id(), input, interruption.token());
     if (const auto status = interruption.status()) return *status;
     const Json& record = run.keep();

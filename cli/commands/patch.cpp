@@ -39,12 +39,12 @@ struct PatchCommand : Command {
     }
     const Interruption interruption;
     const Client client(connection, Reach::server);
-    const auto created_at = parse_time(client.call("GET", run_path(run)).at("created_at").get<std::string>());
+    const auto files_since = parse_time(client.call("GET", run_path(run)).at("files_since").get<std::string>());
     require_copy(client, run, inputs.front());
     Changes changes({.patch = "/dev/stdout"}, inputs);
     return run_interruptible(interruption, [&] {
       changes.take_baseline(interruption.token());
-      changes.collect(client, run, interruption.token(), created_at);
+      changes.collect(client, run, interruption.token(), files_since);
     });
   }
 };

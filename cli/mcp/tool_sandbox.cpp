@@ -28,6 +28,7 @@ void ToolSandbox::start_run(const std::stop_token& stop) {
     commits_ = std::make_unique<Commits>(numbered, inputs_);
   }
   auto made = std::make_unique<OwnedRun>(client_, request_);
+  if (request_.contains("from")) require_no_saved_repository(client_, made->id(), inputs_);
   for (const Input& input : inputs_) commits_->note(copy_in(client_, made->id(), input, stop));
   made->mark_prepared();
   run_ = std::move(made);

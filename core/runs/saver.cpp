@@ -35,7 +35,8 @@ bool Saver::may_hold_another(const Run& record) const {
 void Saver::save(const DrivenRun::Ptr& driven) const {
   const Run record = LockedRun(driven).record();
   const Halt halt = LockedRun(driven)->halt;
-  const Error files_died(code::run_ended, "its files died first: " + record.ending.value_or(Ending()).detail);
+  const Error files_died(code::run_ended, "its files died first, with its sandbox or its host (the run's end: " +
+                                              record.ending.value_or(Ending()).detail + ")");
   Saving saving{.name = record.saving.name};
   const auto failure = error_from([&] {
     if (halt == Halt::unreachable) throw Error(files_died);

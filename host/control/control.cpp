@@ -19,7 +19,7 @@ void settle_snapshots(const ControlParts& parts, core::RunRequest& request) {
   if (!request.from.snapshot.empty()) {
     const auto from = parts.snapshots().find(request.project, request.from.snapshot);
     if (!from) throw no_such_snapshot(request.project, request.from.snapshot);
-    request.from = {from->record.id, from->image};
+    request.from = {from->record.id, from->image, from->files_since};
     expected_size = from->record.size;
   }
   if (!request.save.empty()) parts.kept.require_room(request.project, expected_size);

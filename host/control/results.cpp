@@ -62,7 +62,7 @@ std::string why_not_kept(RunStore& store, const std::string& run) {
     const auto lost = data_if<ResultsLost>(event);
     if (lost && lost->kind == artifacts_kind) return ". Its artifacts could not be kept: " + lost->error;
   }
-  return "";
+  return ". No artifacts are kept: it left none, or they were collected, were deleted or have expired";
 }
 
 }  // namespace

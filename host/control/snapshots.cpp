@@ -35,6 +35,7 @@ Snapshot save_files(const Snapshots& snapshots, GuestClient& guest, const core::
   wanted.record.run = run.id;
   wanted.template_name = run.template_name;
   wanted.image = run.image;
+  wanted.files_since = core::files_since(run);
   // A file with very many holes is saved with them filled in, which at most doubles it.
   const auto max_data = static_cast<std::uint64_t>(2 * disk_of(run) + max_setup_data);
   return snapshots.write(std::move(wanted), *guest.save(stop), max_data, announced_by(actor), stop);
@@ -49,7 +50,7 @@ void restore_files(const Snapshots& snapshots, GuestClient& guest, const core::R
     snapshots.read(*snapshot, [&](snapshot::Source& items) { guest.restore(items, stop); }, stop);
   } catch (const Error& error) {
     const std::string sizes = "; it holds " + format_size(snapshot->data_size) + ", and the run's `disk` limit is " +
-                              format_size(disk_of(run));
+                              format_size(disk_of(run)) + ", so raise that";
     throw Error(error.code(), "cannot restore the snapshot " + run.from.snapshot + ": " + error.what() +
                                   (error.code() == code::no_space ? sizes : ""));
   }

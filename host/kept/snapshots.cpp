@@ -24,6 +24,7 @@ struct core::document::Members<host::Snapshot> {
   static void of(auto& snapshot, const auto& member) {
     member("template", snapshot.template_name);
     member("image", snapshot.image);
+    member("files_since", snapshot.files_since);
     member("asked_expiry", snapshot.asked_expiry);
     member("files", snapshot.files);
     member("data_size", snapshot.data_size);

@@ -15,6 +15,7 @@ struct Snapshot {
   KeptRecord record;
   std::string template_name;
   std::string image;
+  Time files_since;                  ///< As `core::files_since` says. For an import, it is the start of Unix time.
   std::optional<Time> asked_expiry;  ///< What its owner asked for. The record's is sooner once it has been replaced.
   std::int64_t files = 0;            ///< With folders and links.
   std::int64_t data_size = 0;        ///< Of its files, before compression.

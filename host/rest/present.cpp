@@ -64,6 +64,7 @@ Json present(const core::Run& run) {
         {"limits_reached", run.usage.limits_reached}}},
       {"degraded", run.degraded},
       {"from", or_null(run.from.snapshot)},
+      {"files_since", format_time(core::files_since(run))},
       {"save", or_null(run.saving.name)},
       {"snapshot", or_null(run.saving.snapshot)},
       {"save_error", or_null(run.saving.error)},

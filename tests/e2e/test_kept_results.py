@@ -238,15 +238,18 @@ def test_end_takes_every_living_run_with_a_label(sandmoat, server):
     assert "for one run" in sandmoat.fails("end", "--label", "batch=other", "--save", "work")
 
 
-def test_patch_gives_a_living_runs_changes_and_not_the_callers_own(sandmoat, server):
+@pytest.mark.parametrize("resumed", [False, True], ids=["copied", "resumed"])
+def test_patch_gives_a_living_runs_changes_and_not_the_callers_own(sandmoat, server, resumed):
     (folder := sandmoat.folder / "repo").mkdir()
     for name in ("theirs", "mine", "both", "gone"):
         (folder / name).write_text("old\n")
         os.utime(folder / name, (1, 1))
     run = Run(server, sandmoat.json("create", "--in", "repo"))
-    run.sh("cd repo; echo run | tee theirs both new; rm gone")
+    run.sh("cd repo; echo run | tee theirs both new; rm gone; touch -d '1 hour' both")
     for name in ("mine", "both", "added"):
         (folder / name).write_text("caller\n")
+    for _ in range(2 * resumed):
+        run = server.create(**{"from": run.post("/snapshots", {})["id"]})
 
     result = sandmoat("patch", run.id, "repo")
     assert "newer here than in the run:\n  added\n  mine" in result.err and "replaces that:\n  both" in result.err
@@ -256,3 +259,10 @@ def test_patch_gives_a_living_runs_changes_and_not_the_callers_own(sandmoat, ser
     }  # fmt: skip
     assert (sandmoat("patch", run.id, "repo").out, run.get()["end_reason"]) == ("", None)
     assert "has no folder 'elsewhere'" in sandmoat.fails("patch", run.id, "repo:elsewhere")
+
+    time.sleep(1.1)  # A tar has whole seconds.
+    (folder / "theirs").write_text("caller, later\n")
+    (folder / "mine").unlink()
+    result = sandmoat("patch", run.id, "repo", status=125)
+    assert "theirs" not in result.out and "theirs: the run changed it, but it was changed here later" in result.err
+    assert "kept what was deleted here:\n  mine" in result.err

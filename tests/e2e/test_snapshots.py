@@ -316,6 +316,16 @@ def test_very_many_files_take_little_of_the_hosts_memory(sandmoat, request):
     assert peak_memory(server.process.pid) - before < 32 * MiB
 
 
+def test_an_input_does_not_set_back_the_branches_of_a_saved_repository(sandmoat):
+    subprocess.run(["git", "init", "-q", "repo"], cwd=sandmoat.folder, env=sandmoat.env, check=True)
+    sandmoat.sh("git -C repo commit -q --allow-empty -m inside", "--in", "repo", "--save", "work")
+    daily = ["--from", "work", "--save", "work"]
+    assert "whose branches `--in repo` would set back" in sandmoat.fails("run", *daily, "--in", "repo", "--", "true")
+    assert len(sandmoat.json("snapshot", "list")["items"]) == 1
+    for flags in (["--in", "repo:beside"], ["--in", "repo", "--exclude", ".git"]):
+        assert sandmoat.sh("git -C repo log --format=%s", *daily, *flags).out == "inside\n"
+
+
 def test_a_host_with_no_storage_says_so_before_any_work(sandmoat):
     sandmoat.configure("storage.enabled = false")
     assert "nowhere to keep snapshots" in sandmoat.fails("run", "--save", "work", "--", "echo", "worked")
@@ -331,7 +341,7 @@ def test_snapshots_in_a_bucket_reach_every_host_and_a_killed_one_leaves_nothing(
     server = sandmoat.serve(f"storage = {as_toml(settings)}")
 
     def objects():
-        return s3.rclone("lsf", "-R", "--files-only", f"s3:drives/{settings['prefix']}").stdout.split()
+        return s3.rclone("lsf", "-R", "--files-only", f"s3:drives/{settings['prefix']}/snapshot").stdout.split()
 
     def uploads():
         listed = json.loads(s3.rclone("backend", "list-multipart-uploads", "s3:drives").stdout)["drives"]
