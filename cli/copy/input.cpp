@@ -149,8 +149,8 @@ void SelectedInput::supply(tree::Entry& entry, std::string contents) {
   supplied_offset_ = 0;
 }
 
-std::unique_ptr<tree::Source> read_build_context(const std::string& folder,
-                                                 std::function<bool(const tree::Entry&)> leaves_out) {
+std::unique_ptr<host::BuildContext> read_build_context(const std::string& folder,
+                                                       std::function<bool(const tree::Entry&)> leaves_out) {
   return std::make_unique<SelectedInput>(Input{.source = folder, .leaves_out = std::move(leaves_out)});
 }
 

@@ -5,6 +5,7 @@
 #include "cli/copy/git_files.hpp"
 #include "cli/copy/linked_repository.hpp"
 #include "cli/copy/selection.hpp"
+#include "host/prepare/build_inputs.hpp"
 #include "protocol/tree/walker.hpp"
 
 namespace sandmoat::cli {
@@ -25,7 +26,7 @@ using Repositories = std::map<std::string, Refs>;
 /// The entries of an input that may leave this machine. What `--exclude` names and untracked secrets are left out,
 /// and git's files lose their credentials. A link that the caller names is followed, and those within are not.
 /// A work tree whose repository lies outside the input gets a copy of that repository as its `.git`.
-class SelectedInput : public tree::Source {
+class SelectedInput : public host::BuildContext {
  public:
   explicit SelectedInput(Input input);
 
@@ -36,7 +37,7 @@ class SelectedInput : public tree::Source {
 
   /// Names on stderr what was kept back so far.
   void report() const;
-  [[nodiscard]] const std::vector<std::string>& secrets() const { return secrets_; }
+  [[nodiscard]] const std::vector<std::string>& secrets() const override { return secrets_; }
   [[nodiscard]] const std::vector<std::string>& excluded() const { return excluded_; }
   [[nodiscard]] const Repositories& repositories() const { return repositories_; }
 
@@ -66,7 +67,7 @@ class SelectedInput : public tree::Source {
 };
 
 /// A `host::FolderReader`, so that a build is given no more of a folder than a run is.
-std::unique_ptr<tree::Source> read_build_context(const std::string& folder,
-                                                 std::function<bool(const tree::Entry&)> leaves_out);
+std::unique_ptr<host::BuildContext> read_build_context(const std::string& folder,
+                                                       std::function<bool(const tree::Entry&)> leaves_out);
 
 }  // namespace sandmoat::cli

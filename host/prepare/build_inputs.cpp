@@ -75,7 +75,11 @@ BuildInputs::BuildInputs(std::string containerfile, const FolderReader& read_fol
 
 std::string BuildInputs::image_named(const std::string& name) const {
   for (const std::string_view transport : {"oci-archive:", "docker-archive:", "oci:"}) {
-    if (name.starts_with(transport)) return (fs::path(folder_) / name.substr(transport.size())).lexically_normal();
+    if (!name.starts_with(transport)) continue;
+    const std::string path = name.substr(transport.size());
+    if (path.find(':') == std::string::npos) return (fs::path(folder_) / path).lexically_normal();
+    throw Error(code::invalid,
+                path_ + " names the image " + quote(name) + "; give only the path, which must hold one image");
   }
   if (auto reference = image_reference(name)) return std::move(*reference);
   throw Error(code::invalid, path_ + " names the image " + quote(name) +
@@ -96,7 +100,7 @@ bool BuildInputs::leaves_out(const tree::Entry& entry) const {
   return std::ranges::count(hidden_, path) > 0 || ignored_.leaves_out(path, entry.kind == tree::Kind::folder);
 }
 
-std::unique_ptr<tree::Source> BuildInputs::context() const {
+std::unique_ptr<BuildContext> BuildInputs::context() const {
   return read_folder_(folder_, [this](const tree::Entry& entry) { return leaves_out(entry); });
 }
 

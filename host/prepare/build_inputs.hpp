@@ -9,9 +9,16 @@
 
 namespace sandmoat::host {
 
-/// Reads a local folder as `--in` does, so without the files that look like secrets. It also leaves out each entry for
-/// which `leaves_out` holds, with all that is beneath it.
-using FolderReader = std::function<std::unique_ptr<tree::Source>(const std::string& folder,
+/// The entries of a build's context.
+class BuildContext : public tree::Source {
+ public:
+  /// The files that were left out so far because they look like secrets.
+  [[nodiscard]] virtual const std::vector<std::string>& secrets() const = 0;
+};
+
+/// Reads a local folder as `--in` does. It also leaves out each entry for which `leaves_out` holds, with all that is
+/// beneath it.
+using FolderReader = std::function<std::unique_ptr<BuildContext>(const std::string& folder,
                                                                  std::function<bool(const tree::Entry&)> leaves_out)>;
 
 /// All of the machine that a build is given: a Containerfile, its base images, and what it uses of its own folder.
@@ -25,7 +32,7 @@ class BuildInputs {
   /// Each base image as a template would name it, by the name that the Containerfile has for it.
   [[nodiscard]] const std::map<std::string, std::string>& images() const { return images_; }
   /// The result must not outlive this.
-  [[nodiscard]] std::unique_ptr<tree::Source> context() const;
+  [[nodiscard]] std::unique_ptr<BuildContext> context() const;
   /// A text that changes whenever any of this does. It goes through the whole context.
   [[nodiscard]] std::string digest() const;
 

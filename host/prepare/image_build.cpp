@@ -4,14 +4,18 @@
 #include <sys/stat.h>
 #include <sys/statfs.h>
 
+#include <ranges>
+
 #include <sandmoat/streams.hpp>
 
 #include "protocol/tree/walker.hpp"
+#include "protocol/wire/printable.hpp"
 
 namespace sandmoat::host {
 namespace {
 
 constexpr std::int64_t usual_build_disk = 20 * GiB;
+constexpr std::size_t max_named_secrets = 20;
 
 // Each pair of arguments is the name of a base image in the Containerfile, and its folder in bases/. buildah is kept
 // from the machine's settings, and may pull nothing. Its own kind of isolation only gives each step the image as its
@@ -93,7 +97,11 @@ void ImageBuild::perform(const OwnRun::Parts& parts, ImageCache& images, const P
     Fd folder(checked(::open(scratch.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC), scratch));
     tree::Walker layouts({std::move(folder), "bases"}, "bases");
     put_tree(run.guest(), "", layouts);
-    put_tree(run.guest(), "context", *inputs.context());
+    const std::unique_ptr<BuildContext> context = inputs.context();
+    put_tree(run.guest(), "context", *context);
+    for (const std::string& path : context->secrets() | std::views::take(max_named_secrets)) {
+      steps("left out of the context, as a possible secret that git does not track: " + wire::printable(path));
+    }
     put_text(run.guest(), "Containerfile", inputs.text());
     run.execute("the build of " + inputs.path(), build, output);
     get_file(run, "image.tar", archive, stop);

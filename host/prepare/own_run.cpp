@@ -82,8 +82,7 @@ void OwnRun::await_start() {
 }
 
 void OwnRun::end() {
-  core::attempt(parts_.host, record_.id,
-                [this] { parts_.runs.end(record_.id, {core::end_reason::requested, "its work is over"}); });
+  core::attempt(parts_.host, record_.id, [this] { parts_.runs.end(record_.id, end_with_); });
 }
 
 void OwnRun::execute(const std::string& what, Command command, const ProgressLine& progress) {
@@ -111,8 +110,9 @@ void OwnRun::execute(const std::string& what, Command command, const ProgressLin
     problem = "was cut short: " + (run && run->ending ? run->ending->detail : error.what());
   }
   const std::string shown = wire::printable(wire::masked(trim(std::move(output).finish().bytes)), true);
-  throw Error(code::sandbox_failed,
-              what + " " + problem + (shown.empty() ? ". It printed nothing" : ". Its output:\n" + shown));
+  end_with_.detail = what + " " + problem + (shown.empty() ? ". It printed nothing" : ". Its output:\n" + shown);
+  end_with_.code = code::sandbox_failed;
+  throw Error(end_with_.code, end_with_.detail);
 }
 
 std::string OwnRun::refused_hosts() const {

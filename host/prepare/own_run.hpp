@@ -30,16 +30,19 @@ class OwnRun : public Interface {
   /// output. If it fails, the error calls it `what`, and has its output and the likely causes.
   void execute(const std::string& what, Command command, const ProgressLine& progress);
 
+  /// The hosts that the gateway has refused the run, as a list for a message. Empty for none.
+  [[nodiscard]] std::string refused_hosts() const;
+
  private:
   void await_start();
   void end();
-  [[nodiscard]] std::string refused_hosts() const;
   [[nodiscard]] std::string causes(const wire::Process& last) const;
 
   Parts parts_;
   std::stop_token stop_;
   Duration timeout_;
   core::Run record_;
+  core::Ending end_with_{core::end_reason::requested, "its work is over"};
   ScopeGuard ending_;
   ScopeGuard in_use_;
   std::shared_ptr<GuestClient> guest_;

@@ -81,6 +81,10 @@ Snapshot Setups::make(const std::string& name, const std::string& template_name,
     steps("setting up the template " + template_name + ": " + first_line_of(script));
     run.execute(subject + ", at `" + first_line_of(script) + "`,", {.argv = {"sh", "-ec", script}}, output);
   }
+  // A script such as `curl URL | sh` succeeds though it has done nothing.
+  if (const std::string hosts = run.refused_hosts(); !hosts.empty()) {
+    steps(subject + " succeeded, but it was refused " + hosts + ", which `setup_allow` can grant");
+  }
   run.guest().halt(true);
   Snapshot wanted{.record = {.kind = setup_kind, .name = name, .run = run.record().id}};
   wanted.template_name = template_name + (parts_.config_file.empty() ? "" : " in " + parts_.config_file);

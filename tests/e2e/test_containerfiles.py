@@ -68,7 +68,9 @@ def test_a_step_gets_nothing_of_the_machine_and_reaches_only_its_own_hosts(sandm
     (context / "look").write_text(look)
     outside.configure('[templates.default]\nsetup_allow = ["a.test"]\nallow = ["b.test"]\nenv.OWN = "secret"')
     text = BASE + "COPY . /copy\nRUN sh /copy/look\n"
-    seen = run_on(sandmoat, context, text, "ls -A /copy; cat /seen/all", env={"MINE": "secret"}).bytes
+    result = run_on(sandmoat, context, text, "ls -A /copy; cat /seen/all", env={"MINE": "secret"})
+    assert "as a possible secret that git does not track: .env" in result.err
+    seen = result.bytes
     assert (
         seen.startswith(b".containerignore\nContainerfile\nlink\nlook\nplain\n")
         and seen.replace(b"GREETING=hello", b"").count(b"hello") == 2
@@ -90,6 +92,7 @@ def test_a_failed_build_shows_its_output_and_leaves_nothing(sandmoat, context, o
     failed = run_on(sandmoat, context, BASE + "RUN echo going; busybox wget -qO- http://a.test/", "true", status=125)
     assert "going" in failed.err and "refused a.test:80, which `setup_allow` can grant" in failed.err
     assert "cannot be read" in run_on(sandmoat, context, "FROM oci-archive:absent.tar", "true", status=125).err
+    assert "give only the path" in run_on(sandmoat, context, "FROM oci:../base:latest", "true", status=125).err
     assert "No such file" in sandmoat.fails("run", "--image", "Dockerfile", "--", "true")
     assert (cached(sandmoat), list(sandmoat.state.glob("builds/*"))) == ([], [])
 

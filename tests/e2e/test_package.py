@@ -125,8 +125,9 @@ def test_the_tree_has_its_manual_examples_and_completions(prefix):
                 BUILD / "fish/usr/bin/fish",
                 "--no-config",
                 "-c",
-                f"source $argv[1]; complete -C 'sandmoat {line}'",
+                f"set fish_function_path $argv[2]; source $argv[1]; complete -C 'sandmoat {line}'",
                 fish,
+                BUILD / "fish/usr/share/fish/functions",
             )
             assert completed.split() == [offered]
 

@@ -86,8 +86,16 @@ def test_a_failure_shows_its_output_and_is_not_cached(sandmoat, outside):
     for part in ("at `echo 'went", "status 22", "went \\x1B[31mwrong", "refused a.test:80, which `setup_allow` can"):
         assert part in problem["detail"], problem["detail"]
     assert problem["run"] in sandmoat("ls", "--failed").out
+    [own, *_] = eventually(lambda: server.get("/v1/runs?failed=true&project=sandmoat-prepare")["items"])
+    assert "status 22" in own["end_detail"]
     assert "status 22" in sandmoat.fails("run", "--", "true")
     assert sandmoat.json("image", "list")["items"] == []
+
+
+def test_a_refusal_is_named_though_the_script_succeeds(sandmoat, outside):
+    outside.sandmoat.always += template("curl -sf http://a.test/install | sh")
+    outside.configure()
+    assert "succeeded, but it was refused a.test:80" in sandmoat.sh("true").err
 
 
 def test_a_setup_that_hangs_is_ended_at_its_timeout(sandmoat):

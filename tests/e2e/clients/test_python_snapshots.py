@@ -1,6 +1,7 @@
 """Snapshots and kept results through the Python client."""
 
 import tarfile
+from datetime import timedelta
 
 import pytest
 from support import make_tar
@@ -44,6 +45,7 @@ def test_a_run_that_has_ended_gives_its_output_and_artifacts(server):
         assert [(one.id, one.exit_code, one.stdout) for one in run.commands()] == [("p1", 3, "said\n")]
         client.create()
         assert [(one.id, one.outcome) for one in client.runs(failed=True)] == [(run.id, "failed")]
+        assert [len(list(client.runs(since=timedelta(hours=ago)))) for ago in (1, -1)] == [2, 0]
         run.delete_results()
         assert [(one.stdout, one.stdout_offset) for one in run.commands("p1")] == [("", 5)]
 

@@ -2,7 +2,7 @@
 import warnings
 from collections.abc import Generator
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, Self, Unpack
 
@@ -63,9 +63,13 @@ class Sandmoat(Snapshots):
         project: str | None = None,
         labels: dict[str, str] | None = None,
         failed: bool = False,
-        since: datetime | None = None,
+        since: datetime | timedelta | None = None,
     ) -> Generator[RunInfo, None, None]:
-        """Newest first."""
+        """Newest first. A `timedelta` means that long ago."""
+        if isinstance(since, timedelta):
+            since = datetime.now(UTC) - since
+        elif since is not None and not isinstance(since, datetime):
+            raise TypeError(f"since must be a datetime or a timedelta, not {since!r}")
         wanted = {
             "state": states,
             "project": project,
