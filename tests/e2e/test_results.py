@@ -188,7 +188,8 @@ def test_what_is_left_beside_the_input_or_in_out_is_named(sandmoat, repo):
     assert "--out DIR receives them:\n  out/report\n" in result.err
     assert "beside the inputs" in result.err
     assert result.err.endswith("\n  notes\n  work/more\n")
-    assert sandmoat.sh("touch out/a scratch").err == "sandmoat: not returned; --out DIR receives them:\n  out/a\n"
+    named, _, advice = sandmoat.sh("touch out/a scratch").err.partition("sandmoat: if the server keeps artifacts")
+    assert named == "sandmoat: not returned; --out DIR receives them:\n  out/a\n" and "scratch" not in advice
     assert sandmoat.sh("touch out/a", "--in", "repo", "--out", "got").err == ""
     assert sandmoat.sh("touch out/a chart.png", "--out", "got").err.endswith("written to out/:\n  chart.png\n")
 

@@ -298,7 +298,7 @@ def test_a_tar_file_that_no_snapshot_could_be_is_refused_with_the_cause(sandmoat
 
 
 def test_what_cannot_be_saved_is_named_and_the_rest_is(sandmoat):
-    script = "echo kept >file; truncate -s 200T a b; mkdir -p $(printf 'd/%.0s' $(seq 200))"
+    script = "echo kept >file; truncate -s 15T $(seq 18); mkdir -p $(printf 'd/%.0s' $(seq 200))"
     result = sandmoat.sh(script, "--save", "work", status=125)
     assert "a folder that lies too deep" in result.err and "add up to more than 256TiB" in result.err
     assert sandmoat.sh("cat file", "--from", "work").out == "kept\n"
