@@ -306,7 +306,7 @@ def test_what_cannot_be_saved_is_named_and_the_rest_is(sandmoat):
 
 def test_very_many_files_take_little_of_the_hosts_memory(sandmoat, request):
     count = 1_000_000 if request.config.getoption("full", default=False) else 50_000
-    limits = {"memory": "6GiB", "disk": "5GiB"} if count > 50_000 else {}
+    limits = {"memory": "9GiB", "disk": "8GiB"} if count > 50_000 else {}  # Each 8 KiB allows one file.
     server = sandmoat.serve()
     run = server.create(save="work", limits=limits)
     run.sh(f"seq {count} | xargs touch")
