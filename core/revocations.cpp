@@ -46,7 +46,8 @@ void Revocations::revoke(const std::string& project, const std::string& id, cons
     return;
   }
   const Error cause = revocation->failure.value_or(Error(code::unavailable, "the store has not answered in 3 seconds"));
-  if (!unconfirmed_.contains(name)) throw Error(cause);
+  // A plain copy would share its text with the worker's, through a count that ThreadSanitizer cannot see.
+  if (!unconfirmed_.contains(name)) throw Error(cause.code(), cause.what());
   throw Error(cause.code(),
               "this server refuses the key now, but could not store that yet, so the key still works on other servers "
               "and after a restart. Repeat the call until it succeeds. The cause: " +

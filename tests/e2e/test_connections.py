@@ -205,7 +205,7 @@ def test_unread_answers_are_limited_and_displace_only_those_of_their_own_address
 
     patient = ask_without_reading("127.0.0.1")
     flood = [ask_without_reading("127.0.0.2") for _ in range(MAX_STALLED + 20)]
-    eventually(lambda: count_closed(flood) >= 21)
+    eventually(lambda: count_closed(flood) >= 21, 55)  # Under ThreadSanitizer, so many answers take long.
     patient.sendall(b"GET /healthz HTTP/1.1\r\nConnection: close\r\n\r\n")
     assert patient.makefile("rb").read().count(b"HTTP/1.1 200") == 31
 
