@@ -26,6 +26,8 @@ struct RunRequest {
   StartingPoint from;
   std::string save;  ///< The name of the snapshot to save at its end.
   std::string actor;
+  /// Sees the run once it is within its ceiling, and before it is stored. If it throws, no run is made.
+  std::function<void(const Run&)> last_check;
   std::optional<OwnSandbox> own;  ///< For the host alone. It stands in for the template and the project.
 };
 

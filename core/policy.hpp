@@ -146,8 +146,10 @@ struct Policy {
   std::map<std::string, GrantDeclaration> services;                  ///< Those that this host has, by route.
   std::map<std::string, std::map<std::string, Upstream>> upstreams;  ///< By their service's route, then by name.
   std::map<std::string, GrantWording> short_routes;  ///< The routes that are not `services/NAME`, in use or not.
-  /// Why a secret could not be read, by its table, such as "models.default". Only a run that asks for it fails.
+  /// Why a secret could not be read or has expired, by its table, such as "models.default". No run gets that grant.
   std::map<std::string, std::string> unreadable;
+  std::vector<HostPort> inspected;  ///< These two are as in `Grants`.
+  std::int64_t max_inspected_body = 0;
   IdentityPolicy identity;
   std::string trust;      ///< As in `SandboxSpec`.
   bool durable = false;   ///< The runtime has that capability.

@@ -10,8 +10,8 @@ namespace {
 
 // NOLINTNEXTLINE(misc-no-recursion): a descriptor's tables are constants, of a fixed depth.
 Json describe_settings(std::span<const Setting> settings) {
-  constexpr std::array types{"boolean", "integer", "text", "path",  "size",  "duration",
-                             "secret",  "texts",   "url",  "table", "tables"};
+  constexpr std::array types{"boolean", "integer", "text", "path",  "size",   "duration",
+                             "secret",  "texts",   "url",  "table", "tables", "rotating_secret"};
   Json items = Json::array();
   for (const Setting& setting : settings) {
     Json item{{"name", setting.name},

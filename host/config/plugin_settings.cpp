@@ -35,6 +35,7 @@ Settings::Value read_value(const Field& field, const Setting& setting, Settings&
     case SettingType::duration:
       return field.required(field.duration(Duration(0), std::chrono::days(3650))).count();
     case SettingType::secret:
+    case SettingType::rotating_secret:
       return field.required(field.secret());
     case SettingType::texts:
       return field.texts(longest_setting_list);

@@ -49,6 +49,11 @@ struct Grants {
   /// with `asked`. The answer comes as new grants, which have the host in `allow` or in `declined`.
   std::optional<Duration> approval_timeout;
   std::vector<HostPort> declined;
+  /// Every request to these hosts goes to `Gatekeeper::inspect` first, so none may pass unread. They grant nothing.
+  /// Each host is as in a `Rule`, and port 0 stands for every port. Only a gateway with the capability "inspect" is
+  /// given any.
+  std::vector<HostPort> inspected;
+  std::int64_t max_inspected_body = 0;  ///< A request to such a host is refused if its body is larger.
   bool operator==(const Grants&) const = default;
 };
 
@@ -91,6 +96,14 @@ struct Spending {
   bool estimated = false;  ///< The provider's own figures never came.
 };
 
+/// A request on its way out, as the sandbox wrote it. It has none of the operator's secrets.
+struct OutgoingRequest {
+  std::string method;
+  Url url;                ///< Its path is as it was written, with any trailing slash.
+  Headers headers;        ///< Without those that are about the connection alone.
+  std::string_view body;  ///< The whole of it.
+};
+
 /// The core, as the gateway sees it. Its methods may wait for the store, so they must not be called on an event loop.
 class Gatekeeper : public Interface {
  public:
@@ -112,6 +125,12 @@ class Gatekeeper : public Interface {
   /// Has a service answer a request for one of the gateway's own paths, as `Service::serve` says. It takes as long as
   /// that does. Throws `not_granted` unless the caller may use the service that `service_at` names.
   virtual HttpResponse serve(const Identity& caller, const HttpRequest& request, const Recorder& record) = 0;
+  /// Asks the operator's policies about a request to one of `Grants::inspected` that the grants permit. Returns why it
+  /// is refused, or nothing if it may go on. It takes as long as the policies do.
+  virtual std::optional<std::string> inspect(const Identity& /*caller*/, const OutgoingRequest& /*request*/,
+                                             const std::stop_token& /*stop*/) {
+    return "the gateway has no way to ask a policy";
+  }
 };
 
 /// A certificate and its key, as PEM.
@@ -149,6 +168,7 @@ struct Network {
 };
 
 /// The gateway: a sandbox's one door to the outside. All that arrives is hostile.
+/// With the capability "inspect", it honours `Grants::inspected`. Without, no policy may name a host.
 class Egress : public Plugin {
  public:
   static constexpr const char* kind = "egress";

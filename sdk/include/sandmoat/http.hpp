@@ -41,4 +41,13 @@ struct HttpResponse {
   std::optional<std::uint64_t> length;  ///< Where it is known beforehand.
 };
 
+/// Reaches servers that the operator chose, as `[egress]` says. No address is refused, so a URL must never be a
+/// sandbox's choice. It follows no redirect.
+class HttpClient : public Interface {
+ public:
+  /// The request's target is the whole path and query. It throws `unavailable`, as the answer's body does, when the
+  /// server fails or is silent for `timeout`.
+  virtual HttpResponse send(const Url& server, const HttpRequest& request, Duration timeout) = 0;
+};
+
 }  // namespace sandmoat

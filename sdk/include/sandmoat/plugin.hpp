@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -88,11 +89,12 @@ enum class SettingType : std::uint8_t {
   path,      ///< Text, made absolute from the configuration file's folder.
   size,      ///< An integer of bytes.
   duration,  ///< An integer of milliseconds.
-  secret,    ///< Text, read from `{ env = ... }` or `{ file = ... }`.
+  secret,    ///< Text, read from `{ env = ... }`, `{ file = ... }` or `{ from = ... }`. A new value needs a restart.
   texts,
-  url,     ///< A `Url`.
-  table,   ///< A table with the keys in `Setting::members`. Read it with `Settings::table`.
-  tables,  ///< A list of such tables. Read it with `Settings::tables`.
+  url,              ///< A `Url`.
+  table,            ///< A table with the keys in `Setting::members`. Read it with `Settings::table`.
+  tables,           ///< A list of such tables. Read it with `Settings::tables`.
+  rotating_secret,  ///< A `secret` whose value may change while the plugin runs. Read it with `Settings::secret`.
 };
 
 /// One key of `[plugin.NAME]`, or of a table within it. The host checks them all before the plugin starts.
@@ -105,11 +107,21 @@ struct Setting {
   std::span<const Setting> members;  ///< The keys of a `table`, or of each of `tables`.
 };
 
+/// A secret that the host keeps up to date. It may be kept for as long as the plugin lives.
+struct RotatingSecret {
+  std::string source;  ///< Where it comes from, in words.
+  /// Gives its present value, so call it for each use. It does not block. Throws `unavailable` if the value has
+  /// expired.
+  std::function<std::string()> value;
+};
+
 /// The values that the operator gave. A key that was left out has none.
 struct Settings {
   using Value = std::variant<bool, std::int64_t, std::string, std::vector<std::string>, Url>;
   /// The value of a `table` or `tables` is how many there are. Their keys follow as `NAME.INDEX.KEY`.
   std::map<std::string, Value> values;
+  /// The settings of the type `rotating_secret`. `values` has what each was at the start.
+  std::map<std::string, RotatingSecret> secrets;
 
   template <class T>
   [[nodiscard]] std::optional<T> get(const std::string& name) const {
@@ -119,7 +131,9 @@ struct Settings {
   }
   [[nodiscard]] std::vector<Settings> tables(const std::string& name) const;
   [[nodiscard]] std::optional<Settings> table(const std::string& name) const;
-  bool operator==(const Settings&) const = default;
+  [[nodiscard]] std::optional<RotatingSecret> secret(const std::string& name) const;
+  /// Rotating secrets count as equal if they have the same source.
+  bool operator==(const Settings& other) const;
 };
 
 class Plugin : public Interface {

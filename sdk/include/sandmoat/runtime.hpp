@@ -181,6 +181,7 @@ struct Finding {
 /// Makes sandboxes, each with the guest program as PID 1 of the agent's container and all four boundaries in place.
 /// Where it cannot give a boundary it throws, unless the operator accepted a weaker mode by name.
 /// With the capability "durable", sandboxes outlive their host, and another host takes their runs over.
+/// With "identity", it gives a sandbox the sidecar that `SandboxSpec::sidecar` asks for.
 /// With "remote", they are on other machines: `SandboxSpec::files` are copied, and `connect` crosses a network.
 class Runtime : public Plugin {
  public:

@@ -96,15 +96,6 @@ struct ServiceCall {
   Recorder record;
 };
 
-/// Reaches servers that the operator chose, as `[egress]` says. No address is refused, so a URL must never be a
-/// sandbox's choice. It follows no redirect.
-class HttpClient : public Interface {
- public:
-  /// The request's target is the whole path and query. It throws `unavailable`, as the answer's body does, when the
-  /// server fails or is silent for `timeout`.
-  virtual HttpResponse send(const Url& server, const HttpRequest& request, Duration timeout) = 0;
-};
-
 /// Answers a sandbox's requests at the gateway, at /services/NAME. All that a sandbox sends is hostile.
 class Service : public Plugin {
  public:

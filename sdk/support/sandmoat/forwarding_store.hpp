@@ -2,6 +2,7 @@
 
 #include <sandmoat/forwarding.hpp>
 #include <sandmoat/kept.hpp>
+#include <sandmoat/sink.hpp>
 #include <sandmoat/store.hpp>
 
 namespace sandmoat {
@@ -131,5 +132,22 @@ class ForwardingKeptStore : public KeptStore {
   KeptStore& inner_;
 };
 static_assert(!std::is_abstract_v<ForwardingKeptStore>);
+
+/// To change this optional interface, derive from this and override `query`.
+class ForwardingCursorStore : public CursorStore {
+ public:
+  explicit ForwardingCursorStore(CursorStore& inner) : inner_(inner) {}
+
+  SinkCursor claim(const std::string& sink, const std::string& host, Time now) override {
+    return inner_.claim(sink, host, now);
+  }
+  [[nodiscard]] bool advance(const std::string& sink, const SinkCursor& cursor, Time now) override {
+    return inner_.advance(sink, cursor, now);
+  }
+
+ protected:
+  CursorStore& inner_;
+};
+static_assert(!std::is_abstract_v<ForwardingCursorStore>);
 
 }  // namespace sandmoat
