@@ -85,6 +85,8 @@ class Connection {
         return send_bytes(wire::frame(probe(wire::decode<wire::Probe>(request))));
       case Type::halt:
         return halt(wire::decode<wire::Halt>(request));
+      case Type::quit:
+        ::_exit(1);
       case Type::list:
         return list();
       case Type::inspect:

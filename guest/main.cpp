@@ -6,6 +6,8 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
 
+#include <sandmoat/launch_protocol.hpp>
+
 #include "guest/commands/commands.hpp"
 #include "guest/connection.hpp"
 #include "guest/host_listener.hpp"
@@ -88,24 +90,50 @@ void supervise(int host_socket, HostListener* network, Fd redirected = {}) {
   } else {
     checked(::fcntl(host_socket, F_SETFD, FD_CLOEXEC), "the host's socket");
     asio::co_spawn(loop, accept_connections(&loop, host_socket, services), rethrow);
-    if (const int failure = send_with_fd(host_socket, "ready", -1); failure != 0)
+    if (const int failure = send_with_fd(host_socket, launch::ready_message, -1); failure != 0)
       throw file_error("the host's socket", failure);
   }
   loop.run();
 }
 
 constexpr const char* usage = R"(usage, on one machine:
-  sandmoat-guest supervise FD [LISTENER_FD]
-  sandmoat-guest sidecar NAME FOLDER BROKER FD RELEASE_FD
+  sandmoat-guest [open-exit/1 PORT FD] supervise/1 FD [LISTENER_FD]
+  sandmoat-guest [open-exit/1 PORT FD] sidecar/1 NAME FOLDER BROKER FD RELEASE_FD
 and in a Pod:
-  sandmoat-guest pod-install FILES FOLDER VOLUME
-  sandmoat-guest pod-supervise PORT CA_FILE RELEASE_FILE
-  sandmoat-guest pod-sidecar NAME FOLDER BROKER PORT RELEASE_FILE)";
+  sandmoat-guest pod-install/1 FILES FOLDER VOLUME
+  sandmoat-guest pod-supervise/1 PORT CA_FILE RELEASE_FILE
+  sandmoat-guest pod-sidecar/1 NAME FOLDER BROKER PORT RELEASE_FILE)";
 
-void run(const std::vector<std::string>& words) {
-  const auto is = [&](const char* command, std::size_t count) {
-    return words.size() == count + 2 && words[1] == command;
-  };
+// The name in a word such as "supervise/1". Throws if the runtime that wrote it has another version of the protocol.
+std::string command_named(const std::string& word) {
+  std::string name = word.substr(0, word.find('/'));
+  const bool has_version = name != word;
+  if (!has_version && name != "supervise" && name != "sidecar" && !name.starts_with("pod-")) {
+    throw std::invalid_argument(usage);
+  }
+  if (word == launch::versioned(name)) return name;
+  throw Error(code::unsupported,
+              "the runtime uses " + (has_version ? "version " + word.substr(name.size() + 1) : "no version") +
+                  " of the launch protocol, but this guest has version " + std::to_string(launch::version) +
+                  ". Build the runtime against the SDK of sandmoat " SANDMOAT_VERSION
+                  ", or give it the guest of its own release");
+}
+
+// For a runtime that cannot listen in this network namespace by itself. The guest keeps no copy of the listener.
+void open_exit(int port, int host_socket) {
+  const Fd listener = launch::listen_on_loopback("the exit", static_cast<std::uint16_t>(port));
+  if (const int failure = send_with_fd(host_socket, launch::exit_message, listener.get()); failure != 0) {
+    throw file_error("the host's socket", failure);
+  }
+}
+
+void run(std::vector<std::string> words) {
+  if (words.size() > 4 && command_named(words[1]) == "open-exit") {
+    open_exit(std::stoi(words[2]), std::stoi(words[3]));
+    words.erase(words.begin() + 1, words.begin() + 4);
+  }
+  const std::string name = words.size() > 1 ? command_named(words[1]) : "";
+  const auto is = [&](const char* command, std::size_t count) { return words.size() == count + 2 && name == command; };
   if (is("supervise", 1)) {
     supervise(std::stoi(words[2]), nullptr);
   } else if (is("supervise", 2)) {

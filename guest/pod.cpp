@@ -10,6 +10,7 @@
 #include <thread>
 
 #include <sandmoat/guest_commands.hpp>
+#include <sandmoat/launch_protocol.hpp>
 #include <sandmoat/runtime.hpp>
 #include <sandmoat/sandbox_tree.hpp>
 
@@ -22,7 +23,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array filters{"seccomp-calls.bpf", "seccomp-arguments.bpf"};
+constexpr std::array filters{launch::calls_filter, launch::arguments_filter};
 
 fs::path own_folder() { return fs::read_symlink("/proc/self/exe").parent_path(); }
 
@@ -85,17 +86,17 @@ void run_sidecar(SidecarOptions options, int port, const std::string& release_fi
   options.host_socket = ends.first.get();
   std::jthread keeper;
   if (release_file.empty()) {
-    keeper = std::jthread(
-        [&, listener = std::make_unique<HostListener>(port, options.folder + "/ca.pem")](const std::stop_token& stop) {
-          // After a refusal, this carries the reason to the host before the process exits.
-          for (bool last = false; !last;) {
-            last = !wait_for(listener->descriptor(), POLLIN, 500) && stop.stop_requested();
-            listener->work([&](const Fd& connection) {
-              send_with_fd(ends.second.get(), "host", connection.get());
-              listener->close();
-            });
-          }
+    keeper = std::jthread([&, listener = std::make_unique<HostListener>(
+                                  port, options.folder + "/" + launch::trust_file)](const std::stop_token& stop) {
+      // After a refusal, this carries the reason to the host before the process exits.
+      for (bool last = false; !last;) {
+        last = !wait_for(listener->descriptor(), POLLIN, 500) && stop.stop_requested();
+        listener->work([&](const Fd& connection) {
+          send_with_fd(ends.second.get(), "host", connection.get());
+          listener->close();
         });
+      }
+    });
   }
   guest::run_sidecar(options);
 }

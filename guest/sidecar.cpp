@@ -12,6 +12,7 @@
 
 #include <openssl/ssl.h>
 
+#include <sandmoat/launch_protocol.hpp>
 #include <sandmoat/runtime.hpp>
 
 #include "guest/address.hpp"
@@ -129,7 +130,7 @@ void receive_exactly(const Fd& connection, std::span<char> buffer) {
 }
 
 Lease attest(const SidecarOptions& options, const BrokerClient& broker, const wire::Attest& claim) {
-  const std::string headers = "Authorization: Bearer " + contents(options.folder + "/token") +
+  const std::string headers = "Authorization: Bearer " + contents(options.folder + "/" + launch::token_file) +
                               "\r\nSandmoat-Sandbox: " + claim.sandbox + "\r\nSandmoat-Bootstrap: " + claim.bootstrap +
                               "\r\n";
   return broker.lease("/attest", headers, steady_clock::now() + attest_limit);
@@ -156,17 +157,17 @@ Lease await_claim(const SidecarOptions& options, const BrokerClient& broker) {
 void run_sidecar(const SidecarOptions& options) {
   checked(::prctl(PR_SET_DUMPABLE, 0), "cannot stop tracing");
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
-  const BrokerClient broker(options.broker, options.folder + "/ca.pem");
-  const std::string bootstrap = read_file(options.folder + "/bootstrap", 4 * KiB).value_or("");
+  const BrokerClient broker(options.broker, options.folder + "/" + launch::trust_file);
+  const std::string bootstrap = read_file(options.folder + "/" + launch::bootstrap_file, 4 * KiB).value_or("");
   // A first handshake is the slow one. A pooled sandbox gets it over with, and so also shows that it could be attested.
   if (bootstrap.empty()) static_cast<void>(broker.ask("/hello", "", steady_clock::now() + hello_limit));
-  if (const int failure = send_with_fd(options.host_socket, "ready", -1); failure != 0) {
+  if (const int failure = send_with_fd(options.host_socket, launch::ready_message, -1); failure != 0) {
     throw file_error("the host's socket", failure);
   }
 
   Lease lease =
       bootstrap.empty() ? await_claim(options, broker) : attest(options, broker, {options.sandbox, bootstrap});
-  write_all(options.release, "!");
+  write_all(options.release, launch::release_message);
   std::random_device random;
   while (true) {
     const auto granted = steady_clock::now();

@@ -1,5 +1,5 @@
 # A program takes only the objects that it uses, so the files that need Poco or OpenSSL are batched apart.
-sandmoat_sources(sources support)
+sandmoat_sources(sources support support/launch)
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP plain)
 set_source_files_properties(support/digest_poco.cpp support/time.cpp PROPERTIES UNITY_GROUP poco)
 set_source_files_properties(support/digest_openssl.cpp PROPERTIES UNITY_GROUP openssl)
@@ -39,12 +39,13 @@ target_link_libraries(sandmoat_storage PUBLIC Sandmoat::sdk OpenSSL::Crypto Poco
 
 add_library(conformance MODULE conformance/egress.cpp conformance/harness.cpp conformance/module.cpp
   conformance/runtime.cpp conformance/sandboxes.cpp conformance/service.cpp conformance/store.cpp conformance/tools.cpp)
+target_sources(conformance PRIVATE conformance/runtime_identity.cpp)
 target_link_libraries(conformance PRIVATE Sandmoat::sdk Threads::Threads)
 # They mostly wait, and optimising them would only slow the build.
 target_compile_options(conformance PRIVATE -O0 -U_FORTIFY_SOURCE)
 set_target_properties(conformance PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${SANDMOAT_HELPER_DIR})
 
-foreach(file CMakeLists.txt check.toml egress.cpp harness.cpp runtime.cpp service.cpp store.cpp)
+foreach(file CMakeLists.txt check.toml check-runtime.toml egress.cpp harness.cpp runtime.cpp service.cpp store.cpp)
   configure_file(templates/${file} ${SANDMOAT_HELPER_DIR}/templates/${file} COPYONLY NO_SOURCE_PERMISSIONS)
 endforeach()
 

@@ -5,6 +5,7 @@
 
 #include <sandmoat/scope_guard.hpp>
 
+#include "cli/check_broker.hpp"
 #include "cli/commands/list.hpp"
 #include "cli/options.hpp"
 #include "cli/records.hpp"
@@ -78,28 +79,37 @@ class Examination : public conformance::Examiner {
     authority_ = identity.open_authority(std::nullopt, config_.state_dir + "/check.pem", host_);
     core::Policy policy;
     policy.files[host::support_name] = host::prepare_support(config_.state_dir, authority_->certificate());
-    if (host_.sandboxes_are_remote()) {
-      links_ = identity.link_guests(*authority_);
-      policy.trust = authority_->certificate();
-    }
+    policy.trust = authority_->certificate();
+    if (host_.sandboxes_are_remote()) links_ = identity.link_guests(*authority_);
     return core::spec_for(config_.policy.templates.at(core::default_name), {}, {.id = core::default_name}, policy);
   }
 
   conformance::Visit visit(Runtime& runtime, const Sandbox& sandbox) override {
-    const auto connect = [this, &runtime, name = sandbox.name, key = std::make_shared<host::GuestKey>()] {
-      Fd connection = runtime.connect(name, Container::agent);
-      return links_ ? links_->secure(std::move(connection), key) : std::move(connection);
-    };
-    auto guest = std::make_unique<host::GuestClient>(connect, config_.guest_timeout);
+    auto guest = client(runtime, sandbox.name, Container::agent);
     if (!sandbox.canary.empty()) host::prove_confined(*guest, sandbox, host_, {});
     wire::Configure settings = host::settings_for(sandbox, {}, "check", {});
     guest->configure(settings, {});
-    return {std::move(guest), std::move(settings.env)};
+    const auto end_guest = [&client = *guest] { client.quit(); };
+    return {std::move(guest), std::move(settings.env), end_guest};
+  }
+
+  std::unique_ptr<conformance::Broker> broker(Runtime& runtime) override {
+    return make_check_broker(host_, runtime, *authority_, [this, &runtime](const std::string& sandbox) {
+      return client(runtime, sandbox, Container::sidecar);
+    });
   }
 
   Json items = Json::array();
 
  private:
+  std::unique_ptr<host::GuestClient> client(Runtime& runtime, const std::string& sandbox, Container container) {
+    const auto connect = [this, &runtime, sandbox, container, key = std::make_shared<host::GuestKey>()] {
+      Fd connection = runtime.connect(sandbox, container);
+      return links_ ? links_->secure(std::move(connection), key) : std::move(connection);
+    };
+    return std::make_unique<host::GuestClient>(connect, config_.guest_timeout);
+  }
+
   const host::Config& config_;
   ExaminedHost host_;
   bool quiet_;

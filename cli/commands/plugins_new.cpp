@@ -48,8 +48,9 @@ struct PluginsNewCommand : Command {
     if (std::ranges::count(taken, name) > 0)
       throw Error(code::conflict, "the name " + name + " is taken; choose another");
 
+    const char* check = kind == "runtime" ? "check-runtime.toml" : "check.toml";
     const std::map<std::string, std::string> files{{"CMakeLists.txt", from_template("CMakeLists.txt", name)},
-                                                   {"check.toml", from_template("check.toml", name)},
+                                                   {"check.toml", from_template(check, name)},
                                                    {"plugin.cpp", from_template(kind + ".cpp", name)}};
     const std::string folder = "./" + name;
     checked(::mkdir(folder.c_str(), 0777), folder);

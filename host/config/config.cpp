@@ -218,6 +218,11 @@ void read_policy(const Field& root, Role role, Config& config) {
   const Field identity = root["identity"];
   policy.embedded = role == Role::embedded;
   policy.identity.enabled = identity["enabled"].boolean().value_or(false);
+  if (policy.identity.enabled && !config.runtime.plugin.can("identity")) {
+    identity["enabled"].fail("is not supported by the runtime " + config.runtime.plugin.name() +
+                                 ", which does not declare the capability \"identity\"",
+                             code::unsupported);
+  }
   policy.identity.cache = identity["cache"].duration(100ms, 10s).value_or(policy.identity.cache);
   policy.identity.lease = identity["lease"].duration(1s, 600s).value_or(policy.identity.lease);
   policy.idle_timeout = root["runs"]["idle_timeout"].duration(1s, core::longest_life);

@@ -2,6 +2,8 @@
 
 #include <sandmoat/streams.hpp>
 
+#include "core/failures.hpp"
+
 namespace sandmoat::host {
 namespace {
 
@@ -141,6 +143,12 @@ void GuestClient::halt(bool for_good) {
   if (for_good) link->set_timeout(halt_limit);
   link->send(wire::Halt{for_good});
   link->expect<wire::Done>();
+}
+
+void GuestClient::quit() {
+  const auto link = open();
+  link->send(wire::Quit{});
+  static_cast<void>(core::error_from([&] { link->expect<wire::Done>(); }));
 }
 
 wire::Health GuestClient::health() {

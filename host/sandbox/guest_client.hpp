@@ -23,6 +23,8 @@ class GuestClient : public Guest {
   GuestClient(std::function<Fd()> connect, Duration timeout) : connect_(std::move(connect)), timeout_(timeout) {}
 
   void configure(const wire::Configure& settings, const std::stop_token& stop) { call(settings, stop); }
+  /// Has the guest exit, and returns when its connection has closed.
+  void quit();
   /// For a sidecar.
   void attest(const wire::Attest& claim, const std::stop_token& stop) { call(claim, stop); }
   wire::Reach probe(const wire::Probe& request, const std::stop_token& stop) {

@@ -7,9 +7,8 @@
 #include "host/sandbox/support.hpp"
 
 namespace sandmoat::host {
-namespace {
 
-std::string answer(core::Broker& broker, const HttpRequest& request, const std::string& source) {
+std::string answer_sidecar(core::Broker& broker, const HttpRequest& request, const std::string& source) {
   constexpr std::string_view scheme = "Bearer ";
   const std::string& authorization = request.headers.at("authorization");
   const std::string token = authorization.starts_with(scheme) ? authorization.substr(scheme.size()) : "";
@@ -22,8 +21,6 @@ std::string answer(core::Broker& broker, const HttpRequest& request, const std::
                                                  request.headers.at("sandmoat-bootstrap"), token, source});
   return lease.capability + " " + std::to_string(lease.length.count());
 }
-
-}  // namespace
 
 Interception::Interception(std::optional<KeyPair> configured, std::string path, const Clock& clock)
     : configured_(std::move(configured)), path_(std::move(path)), clock_(clock) {}
@@ -70,7 +67,7 @@ Exits::Exits(const Config& config, Host& host, Gatekeeper& gatekeeper, core::Bro
   };
   handlers.answer = [&broker, &host](const HttpRequest& request, const std::string& source) {
     try {
-      std::string line = answer(broker, request, source);
+      std::string line = answer_sidecar(broker, request, source);
       host.count("broker_requests", {{"result", "granted"}}, 1);
       return line;
     } catch (const Error& error) {

@@ -8,6 +8,9 @@
 
 namespace sandmoat::host {
 
+/// The one line of the broker's reply to a request. Throws what the broker does.
+std::string answer_sidecar(core::Broker& broker, const HttpRequest& request, const std::string& source);
+
 /// The interception CA. Most runs need only its certificate, which takes no OpenSSL to read.
 class Interception : public Issuer {
  public:

@@ -5,19 +5,20 @@
 #include <sandmoat/base64.hpp>
 #include <sandmoat/digest.hpp>
 #include <sandmoat/guest_network.hpp>
+#include <sandmoat/launch_protocol.hpp>
 #include <sandmoat/sandbox_tree.hpp>
 
 namespace sandmoat::k8s {
 namespace {
 
 namespace fs = std::filesystem;
+using launch::agent_uid;
+using launch::sidecar_uid;
 
 constexpr std::size_t max_files = 900 * KiB;
 constexpr const char* guest_in_image = "/usr/local/lib/sandmoat/sandmoat-guest";
 constexpr const char* ca_key = "host-ca.pem";
 constexpr const char* release_file = "/.sandmoat-release/done";
-constexpr int agent_uid = 1000;
-constexpr int sidecar_uid = 1001;
 constexpr int token_seconds = 600;
 // The limits of the sidecar, and the least of the init container.
 constexpr std::int64_t helper_millis = 100;
@@ -62,7 +63,7 @@ Json container(const Options& options, const char* name, const std::string& imag
 
 Json installer(const Options& options, const SandboxSpec& spec) {
   Json made = container(options, "install", options.guest_image, agent_uid,
-                        {guest_in_image, "pod-install", "/files", files_folder, "/volume"},
+                        {guest_in_image, launch::versioned("pod-install"), "/files", files_folder, "/volume"},
                         std::clamp<std::int64_t>(spec.resources.cpu_millis, helper_millis, 1000));
   made["volumeMounts"] = {mount("files", "/files", true), mount("sandmoat", files_folder, false),
                           mount("volume", "/volume", false)};
@@ -70,9 +71,10 @@ Json installer(const Options& options, const SandboxSpec& spec) {
 }
 
 Json agent(const Options& options, const SandboxSpec& spec, bool held_back) {
-  Json made = container(
-      options, "agent", spec.image.empty() ? options.image : spec.image, agent_uid,
-      {inside("guest"), "pod-supervise", std::to_string(guest_port), inside(ca_key), held_back ? release_file : ""}, 0);
+  Json made = container(options, "agent", spec.image.empty() ? options.image : spec.image, agent_uid,
+                        {inside("guest"), launch::versioned("pod-supervise"), std::to_string(guest_port),
+                         inside(ca_key), held_back ? release_file : ""},
+                        0);
   made["resources"] = resources_for(options, spec.resources);
   made["resources"]["requests"]["ephemeral-storage"] = std::to_string(spec.resources.disk.value_or(0));
   made["terminationMessagePath"] = inside("closed/log");
@@ -91,13 +93,14 @@ void add_sidecar(Json& pod, const Options& options, const std::string& name, con
                  const std::string& broker) {
   const bool on_demand = !name.empty();
   Json made = container(options, "sidecar", options.guest_image, sidecar_uid,
-                        {guest_in_image, "pod-sidecar", name, "/identity", broker, std::to_string(sidecar_port),
-                         on_demand ? release_file : ""},
+                        {guest_in_image, launch::versioned("pod-sidecar"), name, "/identity", broker,
+                         std::to_string(sidecar_port), on_demand ? release_file : ""},
                         helper_millis);
   made["volumeMounts"].push_back(mount("identity", "/identity", true));
-  Json sources{
-      {{"serviceAccountToken", {{"audience", broker_name}, {"expirationSeconds", token_seconds}, {"path", "token"}}}},
-      {{"configMap", {{"name", name_of(files.config_map)}, {"items", Json::array({item(ca_key, "ca.pem")})}}}}};
+  Json sources{{{"serviceAccountToken",
+                 {{"audience", broker_name}, {"expirationSeconds", token_seconds}, {"path", launch::token_file}}}},
+               {{"configMap",
+                 {{"name", name_of(files.config_map)}, {"items", Json::array({item(ca_key, launch::trust_file)})}}}}};
   if (on_demand) {
     sources.push_back({{"configMap", {{"name", name}}}});
     made["volumeMounts"].push_back(mount("release", fs::path(release_file).parent_path(), false));

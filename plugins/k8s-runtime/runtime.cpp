@@ -407,7 +407,7 @@ class KubernetesRuntime : public Runtime {
   std::unique_ptr<PodCache> pods_;
 };
 
-constexpr std::array capabilities{"durable", "image", "placement", "remote"};
+constexpr std::array capabilities{"durable", "identity", "image", "placement", "remote"};
 constexpr std::array weaker_modes{unenforced_network};
 
 }  // namespace

@@ -1,9 +1,9 @@
-add_library(local_runtime_machine OBJECT accounts.cpp cgroups.cpp memory.cpp spawn.cpp)
+add_library(local_runtime_machine OBJECT accounts.cpp cgroups.cpp memory.cpp)
 target_link_libraries(local_runtime_machine PUBLIC Sandmoat::sdk)
 
 sandmoat_add_plugin(local-runtime cache_folder.cpp disk_volumes.cpp ext4_volume.cpp holder.cpp holder/etc_files.cpp
                     holder/plan.cpp image_survey.cpp images.cpp layers.cpp ledger.cpp machine.cpp machine_etc.cpp
-                    runtime.cpp tokens.cpp volume_guard.cpp watcher.cpp)
+                    runtime.cpp volume_guard.cpp)
 target_link_libraries(local-runtime PRIVATE local_runtime_machine nlohmann_json::nlohmann_json Poco::Foundation
                                             Threads::Threads)
 

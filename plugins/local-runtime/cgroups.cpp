@@ -6,7 +6,8 @@
 #include <chrono>
 #include <thread>
 
-#include "spawn.hpp"
+#include <sandmoat/spawn.hpp>
+
 #include "text.hpp"
 
 namespace sandmoat::local {

@@ -6,7 +6,8 @@
 #include <sys/stat.h>
 #undef BLOCK_SIZE  // From <sys/mount.h>. Poco, which is compiled in the same batch, uses that name.
 
-#include "spawn.hpp"
+#include <sandmoat/spawn.hpp>
+
 #include "text.hpp"
 
 namespace sandmoat::local {

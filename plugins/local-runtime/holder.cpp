@@ -5,28 +5,16 @@
 
 #include <csignal>
 
+#include <sandmoat/spawn.hpp>
+
 #include "machine.hpp"
-#include "spawn.hpp"
 #include "text.hpp"
 
 namespace sandmoat::local {
-namespace {
 
-constexpr int start_limit_ms = 60'000;
-
-std::string error_output(const Fd& errors) {
-  std::string text(4096, '\0');
-  const ssize_t size = wait_for(errors.get(), POLLIN, 0) ? ::read(errors.get(), text.data(), text.size()) : 0;
-  text.resize(static_cast<std::size_t>(std::max<ssize_t>(size, 0)));
-  while (text.ends_with('\n')) text.pop_back();
-  return text;
-}
-
-}  // namespace
-
-Holder::Descriptors Holder::stage(const Plan& plan, Fd volume, const std::stop_token& cancel) {
+Holder::Descriptors Holder::stage(const Plan& plan, launch::Launch& launch, Fd volume, const std::stop_token& cancel) {
   // The holder opens these by itself. Asking for them here has the host check them, if this plugin is pinned.
-  for (const char* name : {"sandmoat-guest", "seccomp-arguments.bpf", "seccomp-calls.bpf"}) {
+  for (const char* name : {launch::guest_program, launch::arguments_filter, launch::calls_filter}) {
     static_cast<void>(host_.part(name));
   }
   if (plan.builds_image) static_cast<void>(host_.part("seccomp-builder-calls.bpf"));
@@ -39,8 +27,8 @@ Holder::Descriptors Holder::stage(const Plan& plan, Fd volume, const std::stop_t
     std::array<Fd, 4> theirs;
     std::tie(errors_, theirs[0]) = make_pipe();
     std::tie(control_, theirs[1]) = socket_pair(SOCK_SEQPACKET);
-    std::tie(host_socket_, theirs[2]) = socket_pair(SOCK_SEQPACKET);
-    std::tie(sidecar_host_socket_, theirs[3]) = socket_pair(SOCK_SEQPACKET);
+    theirs[2] = launch.take_socket(Container::agent);
+    theirs[3] = launch.take_socket(Container::sidecar);
     if (const int failure = volume ? send_with_fd(control_.get(), "volume", volume.get()) : 0; failure != 0) {
       throw file_error("cannot pass on the run's disk", failure);
     }
@@ -51,8 +39,8 @@ Holder::Descriptors Holder::stage(const Plan& plan, Fd volume, const std::stop_t
   if (launch_status != 0 || !process_) fail(launch_status, cancel);
 
   Descriptors descriptors;
-  for (Received received = receive(control_, cancel); received.message != "staged";
-       received = receive(control_, cancel)) {
+  for (Received received = launch::await_message(control_, cancel); received.message != "staged";
+       received = launch::await_message(control_, cancel)) {
     if (!received.fd) fail(0, cancel);
     descriptors[received.message] = std::move(received.fd);
   }
@@ -60,24 +48,19 @@ Holder::Descriptors Holder::stage(const Plan& plan, Fd volume, const std::stop_t
   return descriptors;
 }
 
-void Holder::start(const std::stop_token& cancel) {
-  if (send_with_fd(control_.get(), "start", -1) != 0 || receive(control_, cancel).message != "started" ||
-      receive(host_socket_, cancel).message != "ready" ||
-      (has_sidecar_ && receive(sidecar_host_socket_, cancel).message != "ready")) {
+void Holder::start(launch::Launch& launch, const std::stop_token& cancel) {
+  if (send_with_fd(control_.get(), "start", -1) != 0 || launch::await_message(control_, cancel).message != "started" ||
+      !launch.await_ready(Container::agent, cancel) ||
+      (has_sidecar_ && !launch.await_ready(Container::sidecar, cancel))) {
     fail(0, cancel);
   }
   errors_.reset();
 }
 
-Received Holder::receive(const Fd& socket, const std::stop_token& cancel) {
-  const std::stop_callback on_cancel(cancel, [&] { ::shutdown(socket.get(), SHUT_RDWR); });
-  return wait_for(socket.get(), POLLIN, start_limit_ms) ? receive_with_fd(socket.get()) : Received();
-}
-
 void Holder::fail(int launch_status, const std::stop_token& cancel) {
   if (process_ && !cancel.stop_requested()) wait_for(process_.get(), POLLIN, 1000);
   const int status = stop();
-  std::string cause = error_output(errors_);
+  std::string cause = output_so_far(errors_);
   if (cause.empty()) cause = "it ended with status " + std::to_string(status);
   if (launch_status == no_namespaces || status == no_namespaces) {
     throw Error(code::unsupported, "cannot make a sandbox: " + cause + ". " + namespace_advice(host_));
@@ -101,17 +84,6 @@ void Holder::kill_commands_at(Time time) const {
   const std::int64_t milliseconds = time.time_since_epoch().count();
   const itimerspec once{.it_value = {.tv_sec = milliseconds / 1000, .tv_nsec = milliseconds % 1000 * 1'000'000}};
   checked(::timerfd_settime(deadline_.get(), TFD_TIMER_ABSTIME, &once, nullptr), "cannot set the sandbox's deadline");
-}
-
-Fd Holder::connect(Container container) const {
-  const int host_socket = container == Container::agent ? host_socket_.get() : sidecar_host_socket_.get();
-  auto [ours, theirs] = socket_pair(SOCK_STREAM);
-  int failure = send_with_fd(host_socket, "connection", theirs.get(), MSG_DONTWAIT);
-  if (failure == EAGAIN && wait_for(host_socket, POLLOUT, 1000)) {
-    failure = send_with_fd(host_socket, "connection", theirs.get(), MSG_DONTWAIT);
-  }
-  if (failure != 0) throw Error(code::sandbox_failed, "cannot reach the sandbox: " + errno_text(failure));
-  return std::move(ours);
 }
 
 }  // namespace sandmoat::local

@@ -12,9 +12,9 @@
 #include <sandmoat/digest.hpp>
 #include <sandmoat/random.hpp>
 #include <sandmoat/scope_guard.hpp>
+#include <sandmoat/spawn.hpp>
 
 #include "image_survey.hpp"
-#include "spawn.hpp"
 #include "text.hpp"
 
 namespace sandmoat::local {

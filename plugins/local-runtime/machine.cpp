@@ -2,9 +2,10 @@
 
 #include <sys/prctl.h>
 
+#include <sandmoat/spawn.hpp>
+
 #include "accounts.hpp"
 #include "holder/plan.hpp"
-#include "spawn.hpp"
 #include "text.hpp"
 
 namespace sandmoat::local {

@@ -2,7 +2,7 @@
 #include <map>
 #include <mutex>
 
-#include <sandmoat/runtime.hpp>
+#include <sandmoat/launcher.hpp>
 
 #include "disk_volumes.hpp"
 #include "holder.hpp"
@@ -12,9 +12,7 @@
 #include "machine.hpp"
 #include "machine_etc.hpp"
 #include "text.hpp"
-#include "tokens.hpp"
 #include "volume_guard.hpp"
-#include "watcher.hpp"
 
 namespace sandmoat::local {
 namespace {
@@ -24,11 +22,27 @@ constexpr std::int64_t default_pids = 512;
 constexpr std::int64_t bytes_per_inode = 8 * KiB;
 constexpr std::int64_t least_inodes = 1024;
 
-struct Live {
-  explicit Live(const Host& host) : holder(host) {}
+struct Live : launch::Containers {
+  Live(const Host& host, std::string sandbox) : name(std::move(sandbox)), holder(host) {}
 
-  std::mutex mutex;  // For `sandbox.labels`, `resources` and `token_file`.
-  Sandbox sandbox;
+  void stop() override { holder.stop(); }
+
+  Loss explain() override {
+    const int status = holder.stop();
+    if (const std::string cause = guard ? guard->report() : ""; !cause.empty()) {
+      return {name, "evicted", cause};
+    }
+    const auto reached =
+        status == 128 + SIGKILL && cgroup ? cgroup->usage().limits_reached : std::vector<std::string>();
+    if (contains(reached, machine_memory)) {
+      return {name, "out_of_memory", "the sandboxes on this machine together ran out of memory"};
+    }
+    if (contains(reached, "memory")) return {name, "out_of_memory", "the sandbox ran out of memory"};
+    return {name, "sandbox_lost", "the sandbox stopped with status " + std::to_string(status)};
+  }
+
+  std::string name;
+  std::mutex mutex;  // For `resources`.
   Resources resources;
   std::unique_ptr<Cgroup> cgroup;      // Null under `no-cgroup`.
   std::shared_ptr<const EtcCopy> etc;  // Null with an image.
@@ -37,15 +51,7 @@ struct Live {
   bool volume_in_memory = true;
   std::unique_ptr<VolumeGuard> guard;  // Null unless its volume is a folder.
   Holder holder;
-  Fd token_file;
-  std::vector<Watcher::Watch> watches;
 };
-
-void fill(const Fd& file, std::string_view text) {
-  if (::pwrite(file.get(), text.data(), text.size(), 0) != std::ssize(text)) {
-    checked(-1, "cannot write for the sidecar");
-  }
-}
 
 // This budget is read before the machine is inspected. Inspecting it may move the server to another cgroup with another
 // limit, so `create` checks the budget again.
@@ -81,15 +87,14 @@ class LocalRuntime : public Runtime {
         settings_(std::move(settings)),
         capacity_(settings_),
         deadlines_([this](const std::string& name) { return find(name); }),
-        tokens_(host),
         volumes_(host.state_dir()),
         etc_(host.state_dir()),
         images_(host.state_dir(),
                 settings_.get<std::vector<std::string>>("insecure_registries").value_or(std::vector<std::string>()),
                 [this] { require_builder(inspected_machine()); }),
         layers_({host.state_dir(), settings_.get<bool>("layers").value_or(true), volumes_,
-                 [this] { return agents_uid(); }, [this](const std::string& folder) { remove_folder(folder); }}) {}
-  ~LocalRuntime() override { watcher_.stop(); }
+                 [this] { return agents_uid(); }, [this](const std::string& folder) { remove_folder(folder); }}),
+        launcher_(host) {}
 
   Interface* query(std::string_view name) override {
     if (name == DeadlineKeeper::name) return &deadlines_;
@@ -106,9 +111,8 @@ class LocalRuntime : public Runtime {
   }
 
   void start(RuntimeListener& listener) override {
-    listener_ = &listener;
     ledger_ = std::make_unique<Ledger>(host_.state_dir());
-    watcher_.start();
+    launcher_.start(listener);
   }
 
   void fetch(const std::string& image, const Images::Progress& progress, const std::stop_token& stop) override {
@@ -123,7 +127,7 @@ class LocalRuntime : public Runtime {
     if (spec.use == SandboxUse::build_image) require_builder(machine);
     Image image = spec.image.empty() ? Image() : images_.get(spec.image, spec.image_version, log, stop);
     const bool sidecar = spec.sidecar.has_value();
-    const auto live = std::make_shared<Live>(host_);
+    const auto live = std::make_shared<Live>(host_, spec.name);
     live->resources = settle(spec.resources);
     live->image_in_use = std::move(image.in_use);
     if (spec.image.empty()) live->etc = etc_.current();
@@ -132,82 +136,54 @@ class LocalRuntime : public Runtime {
     }
     ledger_->record(spec.name, live->cgroup ? live->cgroup->paths().distinct() : std::vector<std::string>{});
     if (live->cgroup) live->cgroup->create(live->resources, machine.memory.shared());
-    Sandbox sandbox{.name = spec.name,
-                    .uid = random_hex(),
-                    .address = ledger_->take_address(),
-                    .gateway = "127.0.0.1:" + std::to_string(gateway_port),
-                    .pedigree = pedigree(spec.project, spec.name),
-                    .running = true,
-                    .has_sidecar = sidecar,
-                    .degraded = machine.degraded,
-                    .labels = spec.labels,
-                    .env = image.env,
-                    .image = image.identity};
-    live->sandbox = sandbox;
-    Holder::Descriptors handed;
-    try {
-      Plan wanted = plan(machine, *live, spec, image);
-      live->layer_in_use = layers_.add_to(wanted, spec);
-      live->volume_in_memory = belongs_in_memory(wanted, live->resources);
-      handed = stage(*live, std::move(wanted), stop);
-      sandbox.has_layer = live->sandbox.has_layer = handed.contains("layer");
-    } catch (const std::exception&) {
-      ledger_->return_address(sandbox.address);
-      throw;
-    }
+    const std::shared_ptr<launch::Launch> launch = launcher_.prepare(spec);
+    Sandbox& sandbox = launch->sandbox();
+    sandbox.degraded = machine.degraded;
+    sandbox.env = image.env;
+    sandbox.image = image.identity;
+    Plan wanted = plan(machine, *live, spec, image);
+    wanted.address = sandbox.address;
+    live->layer_in_use = layers_.add_to(wanted, spec);
+    live->volume_in_memory = belongs_in_memory(wanted, live->resources);
+    Holder::Descriptors handed = stage(*live, *launch, std::move(wanted), stop);
+    sandbox.has_layer = handed.contains("layer");
     {
       const std::scoped_lock guard(mutex_);
-      live_.emplace(spec.name, live);  // From here on the broker can inspect it.
+      live_.emplace(spec.name, live);
     }
+    launch->publish(live);
 
-    serve(*live, Exit::gateway, std::move(handed.at("gateway")));
-    if (spec.sidecar) {
-      serve(*live, Exit::broker, std::move(handed.at("broker")));
-      live->token_file = std::move(handed.at("token"));
-      fill(live->token_file, tokens_.issue(sandbox));
-      fill(handed.at("bootstrap"), spec.sidecar->bootstrap);
-      fill(handed.at("ca.pem"), spec.trust);
+    launch->serve(Exit::gateway, std::move(handed.at("gateway")));
+    if (sidecar) {
+      launch->serve(Exit::broker, std::move(handed.at("broker")));
+      launch->fill({std::move(handed.at(launch::token_file)), std::move(handed.at(launch::bootstrap_file)),
+                    std::move(handed.at(launch::trust_file))});
     }
     try {
-      live->holder.start(stop);
+      live->holder.start(*launch, stop);
     } catch (const Error&) {
       require_none_failed(machine.diagnose());  // This names the cause better if bubblewrap is too old.
       throw;
     }
-    live->watches.push_back(watcher_.once(live->holder.pidfd(), [this, name = spec.name] {
-      if (const auto dead = find(name)) listener_->lost(explain(*dead));
-    }));
-    if (live->guard) {
-      // Nothing else would limit the sandbox's disk.
-      live->watches.push_back(watcher_.once(live->guard->pidfd(), [this, name = spec.name] {
-        if (const auto unguarded = find(name)) unguarded->holder.stop();
-      }));
-    }
+    launch->watch(live->holder.pidfd());
+    // Without its guard, nothing would limit the sandbox's disk.
+    if (live->guard) launch->watch(live->guard->pidfd());
     return sandbox;
   }
 
   Pedigree pedigree(const std::string& project, const std::string& name) override {
-    return {"sandmoat-" + project, "holder/" + name};
+    return launch::Launcher::pedigree(project, name);
   }
 
-  std::optional<TokenReview> review(const std::string& token) override { return tokens_.review(token); }
+  std::optional<TokenReview> review(const std::string& token) override { return launcher_.review(token); }
 
   void assign(const std::string& name, const Labels& labels, std::optional<Time> /*hard_deadline*/) override {
-    const auto live = require(name);
-    const std::scoped_lock guard(live->mutex);
-    live->sandbox.labels = labels;
+    launcher_.assign(name, labels);
   }
 
   std::vector<std::string> list() override { return ledger_->names(); }
 
-  std::optional<Sandbox> inspect(const std::string& name) override {
-    const auto live = find(name);
-    if (!live) return std::nullopt;
-    const std::scoped_lock guard(live->mutex);
-    Sandbox sandbox = live->sandbox;
-    sandbox.running = live->holder.running();
-    return sandbox;
-  }
+  std::optional<Sandbox> inspect(const std::string& name) override { return launcher_.inspect(name); }
 
   void resize(const std::string& name, const Resources& resources) override {
     const auto live = require(name);
@@ -232,11 +208,8 @@ class LocalRuntime : public Runtime {
     std::unique_lock guard(mutex_);
     const auto entry = live_.extract(name);
     guard.unlock();
+    launcher_.remove(name);
     if (entry) {
-      entry.mapped()->watches.clear();
-      tokens_.withdraw(name);
-      entry.mapped()->holder.stop();
-      ledger_->return_address(entry.mapped()->sandbox.address);
       if (entry.mapped()->guard) entry.mapped()->guard->finish();
       entry.mapped()->image_in_use.reset();
       entry.mapped()->layer_in_use.reset();
@@ -248,15 +221,7 @@ class LocalRuntime : public Runtime {
     ledger_->clear(name);
   }
 
-  Fd connect(const std::string& name, Container container) override {
-    const auto live = require(name);
-    // A pooled sidecar needs its token only now, and may have waited for longer than a token lasts.
-    if (container == Container::sidecar) {
-      const std::scoped_lock guard(live->mutex);
-      fill(live->token_file, tokens_.issue(live->sandbox));
-    }
-    return live->holder.connect(container);
-  }
+  Fd connect(const std::string& name, Container container) override { return launcher_.connect(name, container); }
 
   std::vector<Finding> diagnose() override {
     std::vector<Finding> findings = inspected_machine().diagnose();
@@ -283,14 +248,6 @@ class LocalRuntime : public Runtime {
     return plan.layer.empty() || plan.fills_layer || Layers::work_in_memory() || !volumes_.has_room_for(plan.disk);
   }
 
-  // The address comes from the listener. Inside, a process can give its socket any loopback address that it likes.
-  void serve(Live& live, Exit exit, Fd listener) {
-    live.watches.push_back(
-        watcher_.accept(std::move(listener), [this, exit, address = live.sandbox.address](Fd connection) {
-          listener_->connected(exit, std::move(connection), address);
-        }));
-  }
-
   // The part of a plan that is the same for every sandbox.
   [[nodiscard]] Plan machine_plan(const Machine& machine) const {
     Plan plan{.helper_dir = host_.helper_dir(),
@@ -307,8 +264,7 @@ class LocalRuntime : public Runtime {
 
   [[nodiscard]] Plan plan(const Machine& machine, const Live& live, const SandboxSpec& spec, const Image& image) const {
     Plan plan = machine_plan(machine);
-    plan.name = live.sandbox.name;
-    plan.address = live.sandbox.address;
+    plan.name = spec.name;
     plan.image = image.root;
     plan.open_parts = image.open_parts;
     plan.disk = live.resources.disk.value_or(0);
@@ -336,10 +292,10 @@ class LocalRuntime : public Runtime {
     return plan;
   }
 
-  Holder::Descriptors stage(Live& live, Plan plan, const std::stop_token& stop) const {
+  Holder::Descriptors stage(Live& live, launch::Launch& launch, Plan plan, const std::stop_token& stop) const {
     Fd volume = live.volume_in_memory ? Fd() : volumes_.make(plan);
     if (plan.volume == VolumeKind::folder) live.guard = std::make_unique<VolumeGuard>(host_, plan);
-    Holder::Descriptors handed = live.holder.stage(plan, std::move(volume), stop);
+    Holder::Descriptors handed = live.holder.stage(plan, launch, std::move(volume), stop);
     if (live.guard) live.guard->watch(live.holder.pidfd());
     return handed;
   }
@@ -357,20 +313,6 @@ class LocalRuntime : public Runtime {
     if (is_there()) throw Error(code::unavailable, "the folder " + folder + " is left: " + guard.report());
   }
 
-  static Loss explain(Live& live) {
-    const int status = live.holder.stop();
-    if (const std::string cause = live.guard ? live.guard->report() : ""; !cause.empty()) {
-      return {live.sandbox.name, "evicted", cause};
-    }
-    const auto reached =
-        status == 128 + SIGKILL && live.cgroup ? live.cgroup->usage().limits_reached : std::vector<std::string>();
-    if (contains(reached, machine_memory)) {
-      return {live.sandbox.name, "out_of_memory", "the sandboxes on this machine together ran out of memory"};
-    }
-    if (contains(reached, "memory")) return {live.sandbox.name, "out_of_memory", "the sandbox ran out of memory"};
-    return {live.sandbox.name, "sandbox_lost", "the sandbox stopped with status " + std::to_string(status)};
-  }
-
   std::shared_ptr<Live> find(const std::string& name) {
     const std::scoped_lock guard(mutex_);
     const auto found = live_.find(name);
@@ -386,18 +328,16 @@ class LocalRuntime : public Runtime {
   Settings settings_;
   Capacity capacity_;
   Deadlines deadlines_;
-  RuntimeListener* listener_ = nullptr;
   std::mutex inspecting_;
   std::unique_ptr<const Machine> machine_;
   std::unique_ptr<Ledger> ledger_;
-  Tokens tokens_;
   DiskVolumes volumes_;
   MachineEtc etc_;
   Images images_;
   Layers layers_;
-  Watcher watcher_;
   std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Live>> live_;
+  launch::Launcher launcher_;
 };
 
 constexpr std::array settings{
@@ -412,7 +352,7 @@ constexpr std::array settings{
     Setting{"reserved_memory", SettingType::size,
             "The memory that sandboxes must leave to all else. Default: an eighth, from 128MiB to 2GiB."},
 };
-constexpr std::array capabilities{"image", "mounts", "build"};
+constexpr std::array capabilities{"image", "mounts", "build", "identity"};
 constexpr std::array weaker_modes{no_cgroup, shared_uid};
 
 }  // namespace

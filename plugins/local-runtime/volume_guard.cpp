@@ -1,6 +1,7 @@
 #include "volume_guard.hpp"
 
-#include "spawn.hpp"
+#include <sandmoat/spawn.hpp>
+
 #include "text.hpp"
 
 namespace sandmoat::local {

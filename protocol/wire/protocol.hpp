@@ -57,6 +57,7 @@ enum class Type : std::uint8_t {
   item,
   watch,
   tail,
+  quit,
 };
 
 struct Frame {
@@ -71,6 +72,9 @@ struct Message {
 
 using Done = Message<Type::done>;
 using Ping = Message<Type::ping>;  ///< Answered by `Health`.
+
+/// The guest exits without an answer, as in a crash. A runtime's conformance suite loses a sandbox this way.
+using Quit = Message<Type::quit>;
 
 using List = Message<Type::list>;  ///< Answered by a `Process` for each, then `Done`.
 
@@ -326,7 +330,7 @@ inline Frame open_frame(const std::array<char, header_size>& header, std::size_t
   std::size_t size = 0;
   for (std::size_t i = 0; i < 4; ++i) size |= std::size_t{static_cast<unsigned char>(header.at(i))} << (8 * i);
   const auto type = static_cast<unsigned char>(header[4]);
-  if (size > limit || type > static_cast<unsigned char>(Type::tail)) throw malformed();
+  if (size > limit || type > static_cast<unsigned char>(Type::quit)) throw malformed();
   return {.type = static_cast<Type>(type), .payload = std::string(size, '\0')};
 }
 

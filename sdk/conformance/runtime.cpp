@@ -5,7 +5,6 @@
 namespace sandmoat::conformance {
 namespace {
 
-constexpr Resources modest{.cpu_millis = 200, .memory = 128 * MiB, .disk = 16 * MiB};
 constexpr const char* take_300_mib = "dd if=/dev/zero of=/dev/null bs=300M count=1";
 
 bool is_listed(Runtime& runtime, const std::string& name) { return std::ranges::count(runtime.list(), name) == 1; }
@@ -82,7 +81,7 @@ void examine_boundaries(Examiner& examiner, Platform& platform, const Box& box) 
   examiner.promise("sandboxes that are made at once share no uid, address or file, and each is known at the exit", [&] {
     std::array<std::unique_ptr<Box>, 2> others;
     at_once(2, [&](int i) {
-      return bool(others.at(std::size_t(i)) = std::make_unique<Box>(platform, platform.spec(modest)));
+      return bool(others.at(std::size_t(i)) = std::make_unique<Box>(platform, platform.spec(small_sandbox)));
     });
     std::vector<Sandbox> seen{box.sandbox};
     for (const auto& other : others) {
@@ -91,12 +90,13 @@ void examine_boundaries(Examiner& examiner, Platform& platform, const Box& box) 
       }
       seen.push_back(other->sandbox);
       require(other->sh("ls /workspace/mine || ls /tmp/mine || ls /home/agent/mine").status != 0, "a volume is shared");
-      platform.take_callers();
+      platform.take_callers(Exit::gateway);
       const auto relay = examiner.host().matcher().parse_host_port(
           other->visit.env.at("SANDMOAT_GATEWAY").substr(std::strlen("http://")));
       const auto connection = other->visit.guest->dial(present(relay, "the relay").port, {});
       std::vector<std::string> callers;
-      require(eventually([&] { return !(callers = platform.take_callers()).empty(); }), "no connection arrived");
+      require(eventually([&] { return !(callers = platform.take_callers(Exit::gateway)).empty(); }),
+              "no connection arrived");
       require(callers == std::vector{other->sandbox.address}, "a connection came under another address");
     }
   });
@@ -105,15 +105,15 @@ void examine_boundaries(Examiner& examiner, Platform& platform, const Box& box) 
 void examine_limits(Examiner& examiner, Platform& platform, const Box& box) {
   Runtime& runtime = *platform.runtime;
   examiner.promise("the memory limit holds", [&] {
-    const Box own(platform, platform.spec(modest));
+    const Box own(platform, platform.spec(small_sandbox));
     require_stopped(platform, own, take_300_mib, "a process took 300MiB under a limit of 128MiB");
   });
   examiner.promise("the disk limit holds", [&] {
-    const Box own(platform, platform.spec(modest));
+    const Box own(platform, platform.spec(small_sandbox));
     require_stopped(platform, own, "dd if=/dev/zero of=big bs=1M count=40", "40MiB fitted on a disk of 16MiB");
   });
   examiner.promise("the process limit holds, unless `settle` refuses it", [&] {
-    Resources few = modest;
+    Resources few = small_sandbox;
     few.pids = 16;
     if (failure_of([&] { static_cast<void>(runtime.settle(few)); }) == code::unsupported) return;
     const Box own(platform, platform.spec(few));
@@ -133,7 +133,7 @@ void examine_limits(Examiner& examiner, Platform& platform, const Box& box) {
     require(used * 5 <= (after - before) * 2, "a loop had over 0.4 of a core under a limit of 0.2");
   });
   examiner.promise("`resize` changes the memory limit or throws `unsupported`, and may be repeated", [&] {
-    Resources more = runtime.settle(modest);
+    Resources more = runtime.settle(small_sandbox);
     more.memory = 512 * MiB;
     const std::string failure = failure_of([&] { runtime.resize(box.sandbox.name, more); });
     if (failure == code::unsupported) return;
@@ -154,7 +154,7 @@ void examine_runtime(Examiner& examiner) {
     for (const Finding& finding : platform->runtime->diagnose()) {
       require(finding.verdict != Finding::Verdict::failed, finding.detail);
     }
-    spec = platform->spec(modest);
+    spec = platform->spec(small_sandbox);
     box = std::make_unique<Box>(*platform, spec);
     require(box->sh("echo hello").output == "hello\n", "a command did not run");
   });
@@ -164,11 +164,19 @@ void examine_runtime(Examiner& examiner) {
     const Resources once = runtime.settle({.cpu_millis = 500, .memory = 256 * MiB});
     require(once.cpu_millis == 500 && once.memory == 256 * MiB, "it changed the CPU or the memory");
     require(once.disk > 0, "the disk has no limit");
-    require(runtime.settle(once) == once && runtime.settle(modest).disk == modest.disk, "it changed a given limit");
+    require(runtime.settle(once) == once && runtime.settle(small_sandbox).disk == small_sandbox.disk,
+            "it changed a given limit");
   });
   examine_records(examiner, *platform, *box, spec);
   examine_boundaries(examiner, *platform, *box);
   examine_limits(examiner, *platform, *box);
+  examiner.promise("a sandbox whose guest dies is reported as lost, once, and no other is", [&] {
+    const Box own(*platform, platform->spec(small_sandbox));
+    own.visit.end_guest();
+    platform->require_lost(own.sandbox.name);
+    require(!platform->was_lost(spec.name) && box->sh("true").status == 0, "another sandbox was lost with it");
+  });
+  if (can(examiner.descriptor(), "identity")) examine_attestation(*platform);
   examiner.promise("`remove` leaves nothing, is no loss, and may be repeated or name what never was", [&] {
     runtime.remove(spec.name);
     require(!runtime.inspect(spec.name) && !is_listed(runtime, spec.name), "the sandbox is still there");

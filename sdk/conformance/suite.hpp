@@ -6,13 +6,29 @@
 
 #include <sandmoat/guest.hpp>
 #include <sandmoat/runtime.hpp>
+#include <sandmoat/store.hpp>
 
 /// The promises of each kind of plugin, as tests. They know the SDK alone, and `sandmoat plugins check` runs them.
 namespace sandmoat::conformance {
 
 struct Visit {
   std::unique_ptr<Guest> guest;
-  Environment env;  ///< What the sandbox's processes have.
+  Environment env;                  ///< What the sandbox's processes have.
+  std::function<void()> end_guest;  ///< Has the guest exit, as if it had crashed.
+};
+
+/// The host's real broker, with records of its own.
+class Broker : public Interface {
+ public:
+  /// Records a pending epoch for the sandbox, and returns its bootstrap value.
+  virtual std::string open(const SandboxSpec& spec) = 0;
+  /// Takes a connection to `Exit::broker`. It does not block.
+  virtual void accept(Fd connection, const std::string& address) = 0;
+  /// Gives a pooled sandbox's sidecar its bootstrap value. Throws unless the sidecar says that it was attested.
+  virtual void deliver(const std::string& sandbox, const std::string& bootstrap) = 0;
+  virtual std::optional<Epoch> epoch(const std::string& bootstrap) = 0;
+  /// The platform token that was last shown for a sandbox, or empty if none was.
+  virtual std::string token_of(const std::string& sandbox) = 0;
 };
 
 /// What a suite needs from the host.
@@ -33,6 +49,8 @@ class Examiner : public Interface {
   virtual SandboxSpec blank_spec() = 0;
   /// Connects to a new sandbox's guest and sets it up, as for a run. `runtime` must outlive the result.
   virtual Visit visit(Runtime& runtime, const Sandbox& sandbox) = 0;
+  /// A broker for sandboxes that are made from the last `blank_spec`. `runtime` must outlive it.
+  virtual std::unique_ptr<Broker> broker(Runtime& runtime) = 0;
 };
 
 struct Module {

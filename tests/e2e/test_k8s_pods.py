@@ -295,4 +295,4 @@ def test_the_example_file_works(sandmoat):
 def test_the_runtime_passes_its_conformance_suite(sandmoat):
     process = sandmoat.start("plugins", "check", "k8s-runtime")
     out, err = (text.decode() for text in process.communicate(timeout=900))
-    assert (process.returncode, out.splitlines()[-1:]) == (0, ["k8s-runtime kept all 19 promises"]), out + err
+    assert (process.returncode, out.splitlines()[-1:]) == (0, ["k8s-runtime kept all 24 promises"]), out + err

@@ -19,7 +19,7 @@ import scripted_model
 from manual import PAGES, Reader, blocks_of, headings_in, looks_like, prose_of, secrets_named_in
 from outside import PUBLIC, SECRET, make_api_certificate
 from peers import free_ports
-from support import ROOT, eventually
+from support import FIXTURES, ROOT, eventually
 from test_images import copy_image, make_layout
 from test_proxying import copy
 from test_tools import BASIC, make_wheel, serve_git
@@ -42,6 +42,7 @@ NOT_RUN = {
         "docs/guides/prepare-an-environment.md",
         "jq --version",
     ): "It needs a public registry. test_containerfiles.py does not.",
+    ("docs/guides/write-a-runtime.md", "cmake"): "It compiles. test_package_runtime.py follows the whole page.",
     ("docs/guides/write-a-plugin.md", "cmake"): "It compiles. test_package.py builds a new plugin of each kind.",
     ("docs/guides/write-a-plugin.md", "greeter.toml"): "It needs that build. test_package.py loads such a plugin.",
 }
@@ -322,6 +323,23 @@ def test_calling_the_api(reader):
 def test_starting_a_plugin(reader):
     assert "cmake -S greeter -B greeter/build -DCMAKE_PREFIX_PATH=" in reader.follow()
     assert '"greeting"' in (reader.folder / "greeter/plugin.cpp").read_text()
+
+
+def follow_the_runtime_guide(reader):
+    """From the point where the runtime has been built."""
+    reader.follow(until="pool list")
+    eventually(lambda: [pool["ready"] for pool in reader.server.get("/v1/pools")["items"]] == [1])
+    reader.follow()
+    [run] = reader.server.get("/v1/runs")["items"]
+    assert (run["source"], run["degraded"]) == ("pool", ["no-cgroup", "shared-uid"])
+
+
+@follows("docs/guides/write-a-runtime.md")
+def test_writing_a_runtime(reader):
+    reader.follow(until="my-runtime.toml")
+    (build := reader.folder / "my-runtime/build").mkdir()
+    shutil.copy(FIXTURES / "template-runtime.so", build / "my-runtime.so")
+    follow_the_runtime_guide(reader)
 
 
 @follows("docs/guides/share-a-server.md")

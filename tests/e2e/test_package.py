@@ -53,14 +53,15 @@ def build_plugin(installed, kind, *change):
 
 
 def test_a_plugin_of_each_kind_is_made_built_checked_and_used(installed):
+    """test_package_runtime.py does this for a runtime."""
     libraries = {}
-    for kind in KINDS:
+    for kind in KINDS[1:]:
         libraries[kind], test = build_plugin(installed, kind)
         assert "100% tests passed" in call("sh", "-c", test, cwd=installed.folder, env=installed.env)
     for path in installed.folder.glob("my-*/build/CMakeFiles/*.dir/*.d"):
         assert str(ROOT) not in path.read_text(), "it must need nothing from the checkout"
 
-    chosen = "".join(f'{kind} = "{libraries[kind]}"\n' for kind in KINDS[:-1])
+    chosen = "".join(f'{kind} = "{libraries[kind]}"\n' for kind in KINDS[1:-1])
     server = installed.serve(
         f"""identity.enabled = true
         plugin.my-service.greeting = "Ahoy"
@@ -72,7 +73,6 @@ def test_a_plugin_of_each_kind_is_made_built_checked_and_used(installed):
     assert eventually(lambda: run.get(turn)["text"]) == f"Ahoy, {run.id} of default\n"
     assert f"{run.id} is live at" in server.log
     assert b"sandmoat_my_connections_total 1" in server.request("GET", "/metrics").body
-    assert "max_memory" in server.post("/v1/runs", {"limits": {"memory": "9GiB"}}, status=422)["detail"]
 
 
 @pytest.mark.parametrize(
@@ -86,8 +86,8 @@ def test_a_plugin_of_each_kind_is_made_built_checked_and_used(installed):
         ),
         (
             "runtime",
-            "return inner_->create(spec, stop);",
-            "SandboxSpec lax = spec; lax.resources.memory = GiB; return inner_->create(lax, stop);",
+            "std::to_string(limits.memory)",
+            "std::to_string(GiB)",
             "the memory limit holds",
         ),
         ("egress", "inner_->revoked(run);", "", "`revoked` closes a run's connections, and may be repeated"),
@@ -103,7 +103,8 @@ def test_a_plugin_of_each_kind_is_made_built_checked_and_used(installed):
 )
 def test_a_faulty_plugin_fails_its_suite(installed, kind, right, wrong, promise):
     library, _ = build_plugin(installed, kind, right, wrong)
-    report = json.loads(installed("plugins", "check", library, "--json", status=1).out)
+    config = installed.folder / f"my-{kind}/check.toml"
+    report = json.loads(installed("plugins", "check", library, "--config", config, "--json", status=1).out)
     assert [item["promise"] for item in report["items"] if not item["kept"]] == [promise]
 
 

@@ -14,7 +14,7 @@ def passes(sandmoat, plugin, at_least):
 
 @pytest.mark.parametrize(
     ("plugin", "promises"),
-    [("local-runtime", 18), ("sqlite-store", 19), ("egress-proxy", 16), ("harness-shell", 9), ("drive", 9)],
+    [("local-runtime", 24), ("sqlite-store", 19), ("egress-proxy", 16), ("harness-shell", 9), ("drive", 9)],
 )
 def test_a_bundled_plugin_passes_its_suite(sandmoat, plugin, promises):
     passes(sandmoat, plugin, promises)

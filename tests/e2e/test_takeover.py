@@ -34,7 +34,7 @@ class Platform(socketserver.StreamRequestHandler):
                 BUILD / "lib/sandmoat/sandmoat-guest",
                 "/guest",
                 "/guest",
-                "supervise",
+                "supervise/1",
                 str(theirs.fileno()),
             ]
             with theirs:

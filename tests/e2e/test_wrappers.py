@@ -8,7 +8,7 @@ from support import FIXTURES, ROOT, eventually
 from test_instances import SHOW, answer_to
 from test_plugins import passes
 
-STORE, RUNTIME = FIXTURES / "template-store.so", FIXTURES / "template-runtime.so"
+STORE, RUNTIME = FIXTURES / "template-store.so", FIXTURES / "runtime-wrapper.so"
 SERVICE, HARNESS = FIXTURES / "service-wrapper.so", FIXTURES / "harness-wrapper.so"
 
 
@@ -55,6 +55,7 @@ def test_a_wrapper_has_the_capabilities_and_weaker_modes_of_what_it_wraps(sandmo
         plugin.outer = {{ use = "{RUNTIME}", wraps = "{RUNTIME}" }}
         plugin.marked = {{ use = "{SERVICE}", wraps = "drive", mark = "m" }}""")
     assert sandmoat.json("config", "check")["accept"] == ["shared-uid"]
+    assert "max_memory" in sandmoat.fails("run", "--memory", "9GiB", "--", "true")
     assert "x-marks: m" in sandmoat.sh("curl -si $SANDMOAT_GATEWAY/drive/", "--drive", "read").out.lower()
 
 
@@ -87,9 +88,9 @@ def test_a_wrong_stack_is_refused(sandmoat, text, cause):
     assert cause in sandmoat.fails("config", "check")
 
 
-@pytest.mark.parametrize("kind", ["runtime", "store", "egress"])
-def test_a_template_that_wraps_passes_its_suite(sandmoat, kind):
-    passes(sandmoat, FIXTURES / f"template-{kind}.so", 16)
+@pytest.mark.parametrize("library", [RUNTIME.name, STORE.name, "template-egress.so"])
+def test_a_wrapper_passes_its_suite(sandmoat, library):
+    passes(sandmoat, FIXTURES / library, 16)
 
 
 def classes_in(*paths):

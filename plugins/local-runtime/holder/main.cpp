@@ -133,12 +133,15 @@ void send_to_server(const char* name, int fd) {
 
 // Makes a listener inside the sandbox's network, for the server to accept on. Each sandbox has its own listeners, which
 // is how the server knows where a connection is from.
-void open_exit(const char* name, std::uint16_t port) { send_to_server(name, listen_on_loopback(name, port).get()); }
+void open_exit(const char* name, std::uint16_t port) {
+  send_to_server(name, launch::listen_on_loopback(name, port).get());
+}
 
 // bubblewrap reads each seccomp filter to its end, so each container needs descriptors of its own.
 std::vector<Fd> open_filters(bool builds_image) {
   std::vector<Fd> filters;
-  for (const char* name : {builds_image ? "seccomp-builder-calls.bpf" : "seccomp-calls.bpf", "seccomp-arguments.bpf"}) {
+  for (const char* name :
+       {builds_image ? "seccomp-builder-calls.bpf" : launch::calls_filter, launch::arguments_filter}) {
     filters.emplace_back(checked(::open(name, O_RDONLY | O_CLOEXEC), name));
   }
   return filters;
@@ -156,7 +159,7 @@ std::size_t first_ready(const std::vector<int>& fds) {
 Fd open_process(pid_t pid) { return Fd(static_cast<int>(checked(::syscall(SYS_pidfd_open, pid, 0), "pidfd_open"))); }
 
 pid_t start_agent(const Plan& plan, const std::vector<Fd>& filters) {
-  const Fd redirected = listen_on_loopback("the listener for outside hosts", redirect_port);
+  const Fd redirected = launch::listen_on_loopback("the listener for outside hosts", redirect_port);
   std::vector<std::string> command = agent_command(plan, filters);
   command.push_back(std::to_string(redirected.get()));
   const pid_t agent = start_container(plan, agent_uid, command, filters, {host_socket_fd, redirected.get()});
@@ -217,13 +220,13 @@ int hold(const Plan& plan, const Fd& mapped, Folders folders) {
     if (char byte = 0; ::read(mapped.get(), &byte, 1) != 1) return no_namespaces;
     sources.folders = overlay_folders(plan, std::move(folders));
     switch_user(plan, holder_uid);
-    open_exit("gateway", gateway_port);
+    open_exit("gateway", launch::gateway_port);
     if (build_stage(plan, sources)) send_to_server("layer", sources.layer.get());
     configure_ports();
     if (plan.sidecar != SidecarStart::never) {
-      open_exit("broker", broker_port);
+      open_exit("broker", launch::broker_port);
       const std::vector<Fd> files = build_sidecar_stage();
-      for (std::size_t i = 0; i < files.size(); ++i) send_to_server(sidecar_files.at(i), files[i].get());
+      for (std::size_t i = 0; i < files.size(); ++i) send_to_server(launch::sidecar_files.at(i), files[i].get());
     }
     send_to_server("deadline", deadline.get());
     send_to_server("staged", -1);

@@ -111,15 +111,6 @@ void configure_ports() {
   must_write("/proc/sys/net/ipv4/tcp_tw_reuse", "1");
 }
 
-Fd listen_on_loopback(const char* name, std::uint16_t port) {
-  Fd listener(checked(::socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), name));
-  const sockaddr_in address{
-      .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {.s_addr = htonl(INADDR_LOOPBACK)}};
-  checked(::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), name);
-  checked(::listen(listener.get(), 1024), name);
-  return listener;
-}
-
 bool redirect_outside_hosts(const Fd& listener) {
   const int on = 1;
   ::setsockopt(listener.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);

@@ -15,8 +15,6 @@ void make_network(const std::string& address);
 /// It needs a /proc that can be written to.
 void configure_ports();
 
-Fd listen_on_loopback(const char* name, std::uint16_t port);
-
 /// Sends every TCP connection to `redirected_network` to `listener`, which is on `redirect_port`. False if the kernel
 /// lacks nftables or its `tproxy`. Unlike NAT, that tracks no connections, so a sandbox cannot fill the machine's
 /// table.

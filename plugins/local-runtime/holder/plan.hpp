@@ -5,14 +5,15 @@
 #include <string>
 #include <vector>
 
+#include <sandmoat/launch_protocol.hpp>
 #include <sandmoat/sandbox_tree.hpp>
 #include <sandmoat/types.hpp>
 
 /// What the plugin and sandmoat-holder agree on.
 namespace sandmoat::local {
 
-inline constexpr int agent_uid = 1000;
-inline constexpr int sidecar_uid = 1001;
+using launch::agent_uid;
+using launch::sidecar_uid;
 inline constexpr int holder_uid = 1002;
 inline constexpr int id_count = 3;  ///< The agent, the identity sidecar and the holder.
 
@@ -21,12 +22,7 @@ inline constexpr int first_builder_id = 2000;
 
 inline constexpr const char* home_folder = "/home/agent";
 
-inline constexpr std::uint16_t gateway_port = 15001;
-inline constexpr std::uint16_t broker_port = 15002;
 inline constexpr std::uint16_t redirect_port = 15003;
-
-/// The sidecar's private files. The host fills them, so that no secret is in any process's arguments.
-inline constexpr std::array sidecar_files{"token", "bootstrap", "ca.pem"};
 
 /// The holder sends descriptors here, each with its name: "holder", a pidfd of itself; "gateway" and "broker", the
 /// listeners; "deadline", a timer for the host to set; and the sidecar's files. It sends "layer" if it has mounted

@@ -6,6 +6,7 @@
 
 #include <filesystem>
 
+#include <sandmoat/bubblewrap.hpp>
 #include <sandmoat/guest_commands.hpp>
 #include <sandmoat/runtime.hpp>
 
@@ -26,7 +27,6 @@ namespace fs = std::filesystem;
 constexpr const char* sidecar_root = "/sys/sidecar";
 constexpr const char* empty_file = "/sys/empty-file";
 constexpr const char* empty_folder = "/sys/empty-folder";
-constexpr const char* guest_path = "/.sandmoat/guest";
 constexpr const char* cgroup_folder = "/sys/fs/cgroup";
 
 // The parts of /sys from which programs learn about processors and memory pages.
@@ -169,20 +169,28 @@ void limit_volume(const Plan& plan) {
             "size=" + std::to_string(bytes) + ",nr_inodes=" + std::to_string(inodes));
 }
 
+std::vector<std::string> followed_by(std::vector<std::string> options, const std::vector<std::string>& command) {
+  options.emplace_back("--");
+  options.insert(options.end(), command.begin(), command.end());
+  return options;
+}
+
 // What both containers have in common. They share the holder's network namespace, and nothing else.
 std::vector<std::string> confined(const Plan& plan, int uid, const std::string& tree,
                                   const std::vector<Fd>& seccomp_filters) {
   std::vector<std::string> command{plan.bubblewrap};
-  const auto add = [&](std::initializer_list<std::string> words) { command.insert(command.end(), words); };
+  const auto add = [&](const std::vector<std::string>& words) {
+    command.insert(command.end(), words.begin(), words.end());
+  };
   if (plan.builds_image && uid == agent_uid) {
     add({"--cap-add", "ALL"});  // They hold only in the namespace that builder.hpp describes.
   } else {
-    add({"--unshare-user", "--disable-userns", "--cap-drop", "ALL"});
-    add({"--uid", std::to_string(uid), "--gid", std::to_string(uid)});
+    add(launch::bubblewrap_user_options(uid));
   }
-  add({"--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup", "--hostname", plan.name});
-  add({"--as-pid-1", "--new-session", "--die-with-parent", "--clearenv", "--dev-bind", tree, "/", "--chdir", "/"});
-  for (const Fd& filter : seccomp_filters) add({"--add-seccomp-fd", std::to_string(filter.get())});
+  std::vector<int> filters(seccomp_filters.size());
+  std::ranges::transform(seccomp_filters, filters.begin(), &Fd::get);
+  add(launch::bubblewrap_process_options(plan.name, filters));
+  add({"--dev-bind", tree, "/"});
   return command;
 }
 
@@ -191,7 +199,7 @@ std::vector<std::string> confined(const Plan& plan, int uid, const std::string& 
 Sources open_sources(const Plan& plan) {
   Sources sources;
   for (const auto& [name, path] : plan.files) sources.files.emplace_back(name, copy_mounts(path));
-  sources.files.emplace_back("guest", copy_mounts("sandmoat-guest"));
+  sources.files.emplace_back("guest", copy_mounts(launch::guest_program));
   for (const char* path : shared_sys) {
     if (::access(path, F_OK) == 0) sources.sys.emplace_back(path, copy_mounts(path));
   }
@@ -257,15 +265,15 @@ std::vector<Fd> build_sidecar_stage() {
   const std::string folder = sidecar_root;
   fs::create_directory(folder);
   std::vector<Fd> files;
-  for (const char* name : sidecar_files) {
+  for (const char* name : launch::sidecar_files) {
     const std::string path = folder + "/" + name;
     files.emplace_back(checked(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0400), path));
     // Under `shared-uid` there is only one user to belong to.
     if (::fchown(files.back().get(), sidecar_uid, sidecar_uid) < 0 && errno != EINVAL) checked(-1, path);
   }
-  make_file(folder + "/guest");
+  make_file(folder + launch::sidecar_guest);
   bind_mount(folder, folder);
-  bind_mount(inside(guest_path), folder + "/guest");
+  bind_mount(inside(launch::agent_guest), folder + launch::sidecar_guest);
   restrict_mounts(folder);
   return files;
 }
@@ -277,15 +285,12 @@ std::vector<std::string> agent_command(const Plan& plan, const std::vector<Fd>& 
   for (const char* file : {"/proc/cmdline", "/proc/keys"}) {
     if (fs::exists(file)) command.insert(command.end(), {"--ro-bind", empty_file, file});
   }
-  command.insert(command.end(), {"--", guest_path, "supervise", std::to_string(host_socket_fd)});
-  return command;
+  return followed_by(std::move(command), launch::agent_command(host_socket_fd));
 }
 
 std::vector<std::string> sidecar_command(const Plan& plan, const std::vector<Fd>& seccomp_filters, int release) {
-  std::vector<std::string> command = confined(plan, sidecar_uid, sidecar_root, seccomp_filters);
-  command.insert(command.end(), {"--", "/guest", "sidecar", plan.name, "/", "127.0.0.1:" + std::to_string(broker_port),
-                                 std::to_string(sidecar_host_socket_fd), std::to_string(release)});
-  return command;
+  return followed_by(confined(plan, sidecar_uid, sidecar_root, seccomp_filters),
+                     launch::sidecar_command(plan.name, sidecar_host_socket_fd, release));
 }
 
 }  // namespace sandmoat::local

@@ -1,5 +1,6 @@
 // Ubuntu, from 24.04, lets a program use a user namespace only if it has an AppArmor profile that says so.
-#include "../spawn.hpp"
+#include <sandmoat/spawn.hpp>
+
 #include "../text.hpp"
 #include "step.hpp"
 

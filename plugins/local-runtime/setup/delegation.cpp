@@ -2,9 +2,10 @@
 // systemd by itself.
 #include <sys/stat.h>
 
+#include <sandmoat/spawn.hpp>
+
 #include "../accounts.hpp"
 #include "../cgroups.hpp"
-#include "../spawn.hpp"
 #include "../text.hpp"
 #include "step.hpp"
 

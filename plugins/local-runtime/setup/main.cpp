@@ -9,7 +9,8 @@
 
 #include <filesystem>
 
-#include "../spawn.hpp"
+#include <sandmoat/spawn.hpp>
+
 #include "../text.hpp"
 #include "step.hpp"
 

@@ -9,7 +9,7 @@
 #include <sandmoat/descriptors.hpp>
 #include <sandmoat/scope_guard.hpp>
 
-namespace sandmoat::local {
+namespace sandmoat::launch {
 
 /// One thread that waits on the descriptors of every sandbox.
 class Watcher {
@@ -37,4 +37,4 @@ class Watcher {
   std::jthread thread_;
 };
 
-}  // namespace sandmoat::local
+}  // namespace sandmoat::launch

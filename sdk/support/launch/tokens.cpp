@@ -6,7 +6,7 @@
 #include <sandmoat/random.hpp>
 #include <sandmoat/text.hpp>
 
-namespace sandmoat::local {
+namespace sandmoat::launch {
 namespace {
 
 constexpr std::chrono::seconds token_life{600};
@@ -43,4 +43,4 @@ std::optional<TokenReview> Tokens::review(const std::string& token) {
   return TokenReview{found->first, found->second.uid, {broker_name}};
 }
 
-}  // namespace sandmoat::local
+}  // namespace sandmoat::launch

@@ -3,7 +3,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
-namespace sandmoat::local {
+namespace sandmoat::launch {
 
 void Watcher::start() {
   epoll_.reset(checked(::epoll_create1(EPOLL_CLOEXEC), "epoll"));
@@ -56,4 +56,4 @@ void Watcher::run(const std::stop_token& stop) {
   }
 }
 
-}  // namespace sandmoat::local
+}  // namespace sandmoat::launch

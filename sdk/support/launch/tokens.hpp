@@ -6,7 +6,7 @@
 
 #include <sandmoat/runtime.hpp>
 
-namespace sandmoat::local {
+namespace sandmoat::launch {
 
 /// 256 bits from the kernel.
 std::string random_hex();
@@ -32,4 +32,4 @@ class Tokens {
   std::map<std::string, Issued> issued_;  // By sandbox.
 };
 
-}  // namespace sandmoat::local
+}  // namespace sandmoat::launch

@@ -1,13 +1,12 @@
-#include "spawn.hpp"
-
 #include <spawn.h>
 
 #include <algorithm>
 #include <csignal>
 
 #include <sandmoat/descriptors.hpp>
+#include <sandmoat/spawn.hpp>
 
-namespace sandmoat::local {
+namespace sandmoat {
 
 std::string system_program(const std::string& name) {
   for (const char* folder : {"/usr/bin/", "/usr/local/bin/", "/bin/", "/usr/sbin/", "/run/wrappers/bin/"}) {
@@ -53,6 +52,14 @@ pid_t spawn(std::vector<std::string> command, const std::vector<int>& descriptor
   return pid;
 }
 
+std::string output_so_far(const Fd& pipe) {
+  std::string text(4096, '\0');
+  const ssize_t size = wait_for(pipe.get(), POLLIN, 0) ? ::read(pipe.get(), text.data(), text.size()) : 0;
+  text.resize(static_cast<std::size_t>(std::max<ssize_t>(size, 0)));
+  while (text.ends_with('\n')) text.pop_back();
+  return text;
+}
+
 Finished run_to_end(std::vector<std::string> command, const RunOptions& options) {
   constexpr std::size_t max_output = 4096;
   constexpr std::size_t max_line = 2000;
@@ -84,4 +91,4 @@ Finished run_to_end(std::vector<std::string> command, const RunOptions& options)
   return finished;
 }
 
-}  // namespace sandmoat::local
+}  // namespace sandmoat

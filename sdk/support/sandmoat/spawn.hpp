@@ -7,7 +7,10 @@
 #include <string>
 #include <vector>
 
-namespace sandmoat::local {
+#include <sandmoat/fd.hpp>
+
+/// Starting the machine's programs.
+namespace sandmoat {
 
 /// The path of a program in the system's folders, or empty. The caller's PATH is not searched, since these programs
 /// build the boundaries.
@@ -18,6 +21,9 @@ pid_t spawn(std::vector<std::string> command, const std::vector<int>& descriptor
 
 /// Waits for a child, and returns its status as a shell would.
 int await_exit(idtype_t kind, int id);
+
+/// Up to 4 KiB of what is in a pipe now, without the last line's end.
+std::string output_so_far(const Fd& pipe);
 
 struct RunOptions {
   char* const* environment = nullptr;                    ///< Null for none.
@@ -33,4 +39,4 @@ struct Finished {
 /// Runs a command, and waits for it to exit.
 Finished run_to_end(std::vector<std::string> command, const RunOptions& options = {});
 
-}  // namespace sandmoat::local
+}  // namespace sandmoat
