@@ -1,4 +1,7 @@
+#include <sched.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <charconv>
@@ -21,13 +24,21 @@ void append(std::vector<std::string>& words, const std::vector<std::string>& mor
   words.insert(words.end(), more.begin(), more.end());
 }
 
-// Root's uid would own the machine's files and devices even without capabilities, and no process limit applies to it.
-std::vector<std::string> as_nobody(const std::vector<std::string>& staged) {
-  std::vector<std::string> words{system_program("bwrap"), "--die-with-parent", "--dev-bind", "/", "/"};
-  append(words, {"--tmpfs", source_stage});
-  append(words, staged);
-  append(words, {"--", system_program("setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups", "--"});
-  return words;
+std::string staged_path(std::size_t index) { return source_stage + ("/" + std::to_string(index)); }
+
+// Gives the calling thread mounts of its own, in which any user can reach these sources.
+void stage_sources(const std::vector<std::string>& sources) {
+  constexpr std::string_view what = "cannot make the sandbox's mounts";
+  checked(::unshare(CLONE_NEWNS), what);
+  checked(::mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr), what);
+  checked(::mount("tmpfs", source_stage, "tmpfs", MS_NODEV | MS_NOSUID, "mode=755"), what);
+  for (std::size_t index = 0; index < sources.size(); ++index) {
+    const std::string path = staged_path(index);
+    struct stat source{};
+    checked(::stat(sources[index].c_str(), &source), sources[index]);
+    checked(S_ISDIR(source.st_mode) ? ::mkdir(path.c_str(), 0755) : ::mknod(path.c_str(), S_IFREG | 0644, 0), what);
+    checked(::mount(sources[index].c_str(), path.c_str(), nullptr, MS_BIND | MS_REC, nullptr), sources[index]);
+  }
 }
 
 Fd open_pidfd(pid_t pid) { return Fd(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0))); }
@@ -84,12 +95,8 @@ Finding Bubblewrap::diagnose() {
 void Bubblewrap::add(const std::vector<std::string>& options) { append(options_, options); }
 
 void Bubblewrap::show(const std::string& source, const std::string& destination) {
-  std::string reachable = source;
-  if (::geteuid() == 0) {
-    reachable = source_stage + ("/" + std::to_string(staged_.size()));
-    append(staged_, {"--ro-bind", source, reachable});
-  }
-  add({"--ro-bind", reachable, destination});
+  add({"--ro-bind", ::geteuid() == 0 ? staged_path(sources_.size()) : source, destination});
+  sources_.push_back(source);
 }
 
 void Bubblewrap::write(const std::string& destination, std::string_view text) {
@@ -111,7 +118,9 @@ void Bubblewrap::start(const std::vector<std::string>& command) {
   Fd info;
   std::tie(output_, output) = make_pipe();
   std::tie(info_, info) = make_pipe();
-  std::vector<std::string> words = ::geteuid() == 0 ? as_nobody(staged_) : std::vector<std::string>();
+  std::vector<std::string> words;
+  // Root's uid would own the machine's files and devices even without capabilities, and has no limit on processes.
+  if (::geteuid() == 0) words = {system_program("setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups", "--"};
   append(words, {system_program("bwrap"), "--info-fd", std::to_string(pass(std::move(info)))});
   append(words, options_);
   append(words, {"--remount-ro", "/", "--"});
@@ -122,8 +131,9 @@ void Bubblewrap::start(const std::vector<std::string>& command) {
   // The kernel kills the container when the thread that started it ends, so that thread must be this object's own.
   std::promise<Fd> started;
   std::future<Fd> process = started.get_future();
-  parent_ = std::jthread([words, descriptors, started = std::move(started)]() mutable {
+  parent_ = std::jthread([words, descriptors, sources = sources_, started = std::move(started)]() mutable {
     try {
+      if (::geteuid() == 0) stage_sources(sources);
       const pid_t pid = spawn(std::move(words), descriptors);
       Fd pidfd = open_pidfd(pid);
       checked(pidfd.get(), "cannot watch the sandbox");

@@ -46,7 +46,7 @@ class Bubblewrap : public Interface {
 
  private:
   std::vector<std::string> options_;
-  std::vector<std::string> staged_;  // The options with which root makes the sources reachable for `nobody`.
+  std::vector<std::string> sources_;
   std::vector<Fd> passed_;
   std::mutex mutex_;
   bool stopped_ = false;
