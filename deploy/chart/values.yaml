@@ -44,10 +44,30 @@ service:
   port: 443
   annotations: {}
 
+# For the API alone. The servers speak only HTTPS, which some controllers must be told in an annotation.
+ingress:
+  enabled: false
+  className: ""
+  host: "" # The name that clients call.
+  tlsSecret: "" # The certificate for that name. Without it, the controller shows its default one.
+  annotations: {}
+
+# Has the Prometheus operator scrape /metrics on each replica.
+serviceMonitor:
+  enabled: false
+  keySecret: {name: "", key: key} # Holds a key from `sandmoat key create --role metrics`. Never give it the admin key.
+  interval: "" # Default: that of Prometheus.
+  labels: {} # Those by which your Prometheus selects its ServiceMonitors.
+  tlsConfig: {} # Laid over the default, which trusts `ca.crt` in the API's Secret for the name RELEASE.NAMESPACE.svc.
+
+serviceAccount:
+  annotations: {} # Of the hosts' account. Sandboxes have another.
+
 # Of each host's scratch volume. A drive's index can take about twice `index_text` of it for each project.
 stateSize: 8Gi
 
-# For the host's Pods, as in their spec. Secrets that `config` names come through `env` or `envFrom`.
+# For the host's Pods, as in their spec. Secrets that `config` names come through `env`, `envFrom` or `volumes`. A server
+# notices a new value only in a volume that is mounted without a subPath.
 env: []
 envFrom: []
 volumes: []
@@ -59,3 +79,9 @@ nodeSelector: {}
 tolerations: []
 affinity: {}
 podAnnotations: {}
+podLabels: {} # Any but app.kubernetes.io/name and app.kubernetes.io/instance.
+priorityClassName: ""
+
+# More containers for the host's Pods. One without a securityContext gets the host's, with its read-only root.
+initContainers: [] # Each runs to its end before the sidecars start.
+sidecars: [] # They start before the host, and stop after it.

@@ -3,6 +3,30 @@ app.kubernetes.io/name: sandmoat
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end -}}
 
+{{/* Takes the chart, the name of a value and its labels. The Services and the sandboxes' policy select by ours. */}}
+{{- define "sandmoat.labelsWith" -}}
+{{- $ours := include "sandmoat.labels" (first .) | fromYaml -}}
+{{- range $key, $_ := last . -}}
+  {{- if hasKey $ours $key }}{{ fail (printf "%s cannot set %s, which the chart selects by" (index $ 1) $key) }}{{ end -}}
+{{- end -}}
+{{ merge $ours (last . | default dict) | toYaml }}
+{{- end -}}
+
+{{- define "sandmoat.securityContext" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+{{- end -}}
+
+{{/* One of the operator's containers. It is as confined as the host, unless it has a securityContext of its own. */}}
+{{- define "sandmoat.container" -}}
+{{- $container := deepCopy . -}}
+{{- if not (hasKey . "securityContext") -}}
+  {{- $_ := set $container "securityContext" (include "sandmoat.securityContext" . | fromYaml) -}}
+{{- end -}}
+{{ toJson $container }}
+{{- end -}}
+
 {{/* For objects that belong to no namespace. */}}
 {{- define "sandmoat.globalName" -}}
 {{ .Release.Namespace }}.{{ .Release.Name }}

@@ -10,13 +10,17 @@ spec:
     matchLabels: {{- include "sandmoat.labels" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "sandmoat.labels" . | nindent 8 }}
+      labels: {{- include "sandmoat.labelsWith" (list . "podLabels" .Values.podLabels) | nindent 8 }}
       annotations:
-        # A change to any of these replaces the Pods.
-        sandmoat/settings: {{ list (include "sandmoat.config" .) .Values.database .Values.tls | toJson | sha256sum }}
+        # A change to either replaces the Pods. A new admin key or API certificate does not, because a server reads those
+        # again by itself.
+        sandmoat/settings: {{ list (include "sandmoat.config" .) .Values.database | toJson | sha256sum }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       serviceAccountName: {{ .Release.Name }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
@@ -39,16 +43,23 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {{- include "sandmoat.labels" . | nindent 14 }}
+      {{- if or .Values.sidecars .Values.initContainers }}
+      initContainers:
+        {{- range .Values.initContainers }}
+        - {{ include "sandmoat.container" . }}
+        {{- end }}
+        {{- /* As init containers that keep running, sidecars start before the host and stop after it. */}}
+        {{- range .Values.sidecars }}
+        - {{ include "sandmoat.container" (merge (dict "restartPolicy" "Always") .) }}
+        {{- end }}
+      {{- end }}
       containers:
         - name: host
           image: {{ .Values.images.host | quote }}
           imagePullPolicy: {{ .Values.images.pullPolicy }}
           args: [serve]
           terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          securityContext: {{- include "sandmoat.securityContext" . | nindent 12 }}
           env:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             - {name: SANDMOAT_PEER_ADDRESS, value: "$(POD_IP):7801"}
@@ -79,7 +90,7 @@ spec:
             # So that no Service still leads here when it stops listening.
             preStop: {sleep: {seconds: 3}}
           resources: {{ toJson .Values.resources }}
-          volumeMounts:
+          volumeMounts: # None has a subPath, with which Kubernetes would never update the files.
             - {name: config, mountPath: /etc/sandmoat, readOnly: true}
             - {name: keys, mountPath: /run/keys, readOnly: true}
             - {name: tls, mountPath: /run/tls, readOnly: true}

@@ -6,6 +6,7 @@ kind: ServiceAccount
 metadata:
   name: {{ .Release.Name }}
   labels: {{- include "sandmoat.labels" . | nindent 4 }}
+  annotations: {{ toJson .Values.serviceAccount.annotations }}
 ---
 # What the host may do in a project's namespace. It binds this role there itself.
 apiVersion: rbac.authorization.k8s.io/v1
