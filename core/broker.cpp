@@ -73,6 +73,7 @@ Lease Broker::attest(const Proof& proof) {
 
   // One atomic step uses up the bootstrap value and makes the epoch live.
   Lease lease{random_secret("smc_"), parts_.policy->identity.lease};
+  epoch.state = Epoch::State::live;
   epoch.uid = sandbox.uid;
   epoch.address = sandbox.address;
   epoch.token_hash = sha256_hex(lease.capability);

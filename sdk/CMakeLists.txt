@@ -38,13 +38,14 @@ add_library(sandmoat_storage STATIC ${storage_sources})
 target_link_libraries(sandmoat_storage PUBLIC Sandmoat::sdk OpenSSL::Crypto Poco::Foundation Poco::XML)
 
 add_library(conformance MODULE conformance/egress.cpp conformance/harness.cpp conformance/module.cpp
-  conformance/runtime.cpp conformance/sandboxes.cpp conformance/service.cpp conformance/store.cpp conformance/tools.cpp)
+  conformance/runtime.cpp conformance/sandboxes.cpp conformance/service.cpp conformance/store.cpp conformance/tools.cpp
+  conformance/epochs.cpp)
 target_link_libraries(conformance PRIVATE Sandmoat::sdk Threads::Threads)
 # They mostly wait, and optimising them would only slow the build.
 target_compile_options(conformance PRIVATE -O0 -U_FORTIFY_SOURCE)
 set_target_properties(conformance PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${SANDMOAT_HELPER_DIR})
 
-foreach(file CMakeLists.txt check.toml egress.cpp harness.cpp runtime.cpp service.cpp store.cpp)
+foreach(file CMakeLists.txt check.toml egress.cpp epoch_store.cpp harness.cpp runtime.cpp service.cpp store.cpp)
   configure_file(templates/${file} ${SANDMOAT_HELPER_DIR}/templates/${file} COPYONLY NO_SOURCE_PERMISSIONS)
 endforeach()
 

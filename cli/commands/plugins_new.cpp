@@ -28,11 +28,11 @@ struct PluginsNewCommand : Command {
 
   void declare(Flags& flags) override {
     flags.arguments("KIND_NAME", kind_and_name, 2, 2,
-                    "Its kind: runtime, store, egress, harness or service. Then its name");
+                    "Its kind: runtime, store, epoch_store, egress, harness or service. Then its name");
   }
 
   [[nodiscard]] int execute() const override {
-    const std::vector<std::string> kinds{"runtime", "store", "egress", "harness", "service"};
+    const std::vector<std::string> kinds{"runtime", "store", "epoch_store", "egress", "harness", "service"};
     const std::string& kind = kind_and_name.at(0);
     const std::string& name = kind_and_name.at(1);
     if (std::ranges::count(kinds, kind) == 0) {

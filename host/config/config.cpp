@@ -6,6 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <sandmoat/epochs.hpp>
 #include <sandmoat/grants.hpp>
 #include <sandmoat/harness.hpp>
 
@@ -68,7 +69,7 @@ Field read_document(const std::string& file) {
   root["identity"].only({"enabled", "cache", "lease"});
   root["ca"].only({"control", "interception"});
   root["warm_pool"].only({"enabled", "size", "projects"});
-  root["plugins"].only({"runtime", "store", "egress", "harness", "services"});
+  root["plugins"].only({"runtime", "store", "epoch_store", "egress", "harness", "services"});
   return root;
 }
 
@@ -150,6 +151,8 @@ void read_plugins_and_templates(const Field& root, const Overrides& overrides, C
     return image;
   };
   config.store = reader.read(root["plugins"]["store"], "sqlite-store", Store::kind);
+  if (const Field choice = root["plugins"]["epoch_store"])
+    config.epoch_store = reader.read(choice, "", EpochKeeper::kind);
   config.egress = reader.read(root["plugins"]["egress"], "egress-proxy", Egress::kind);
   read_services(root, reader, overrides.may_use_drive, config);
   const auto harness_of = [&](const Field& choice) {
@@ -310,6 +313,7 @@ std::vector<const ConfiguredPlugin*> Config::instances() const {
     }
   };
   for (const ConfiguredPlugin* single : {&runtime, &store, &egress}) add(*single);
+  if (epoch_store) add(*epoch_store);
   for (const auto& [name, harness] : harnesses) add(harness);
   for (const auto& [route, service] : services) add(service);
   return all;
@@ -328,6 +332,7 @@ std::vector<std::string> needing_restart(const Config& running, const Config& fr
   compare("`server.peer_address`", &Config::peer_address);
   compare("`runs.guest_timeout`", &Config::guest_timeout);
   compare("the plugins", &Config::runtime, &Config::store, &Config::egress, &Config::harnesses, &Config::services);
+  compare("`plugins.epoch_store`", &Config::epoch_store);
   compare("`ca`", &Config::control_ca, &Config::interception_ca);
   compare("`egress`", &Config::network);
   compare("`storage`", &Config::storage);

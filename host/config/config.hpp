@@ -77,6 +77,7 @@ struct Config {
 
   ConfiguredPlugin runtime;
   ConfiguredPlugin store;
+  std::optional<ConfiguredPlugin> epoch_store;  ///< Empty if `store` keeps the epochs too.
   ConfiguredPlugin egress;
   std::map<std::string, ConfiguredPlugin> harnesses;  ///< By the names of their instances.
   std::map<std::string, ConfiguredPlugin> services;   ///< By their routes.

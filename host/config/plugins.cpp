@@ -53,7 +53,7 @@ std::string real_path_of(const core::PluginChoice& choice) {
 
 PluginReader::PluginReader(const Field& root) : tables_(root["plugin"]) {
   // Loading a library runs its code, so all pins must be known before the first is loaded.
-  for (const char* key : {"runtime", "store", "egress", "harness"}) note_pin(root["plugins"][key]);
+  for (const char* key : {"runtime", "store", "epoch_store", "egress", "harness"}) note_pin(root["plugins"][key]);
   for (const Field& service : root["plugins"]["services"].items(100)) note_pin(service);
   for (const Field& table : root["templates"].named_members(1000)) note_pin(table["harness"]);
   for (const Field& table : tables_.members(most_plugin_tables)) {

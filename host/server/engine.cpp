@@ -3,6 +3,7 @@
 #include "host/config/state_folder.hpp"
 #include "host/install/install.hpp"
 #include "host/kept/storage_module.hpp"
+#include "host/server/split_store.hpp"
 
 namespace sandmoat::host {
 namespace {
@@ -11,7 +12,9 @@ using namespace std::chrono_literals;
 
 std::unique_ptr<Store> open_store(const Config& config, Host& host) {
   prepare_state_folder(config.state_dir);
-  return config.store.create<Store>(host);
+  auto store = config.store.create<Store>(host);
+  if (!config.epoch_store) return store;
+  return std::make_unique<SplitStore>(std::move(store), config.epoch_store->create<EpochKeeper>(host));
 }
 
 std::function<std::unique_ptr<storage::Storage>()> storage_opener(const Config& config, HttpClient& client,

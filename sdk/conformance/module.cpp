@@ -1,6 +1,7 @@
 #include <filesystem>
 #include <set>
 
+#include <sandmoat/epochs.hpp>
 #include <sandmoat/harness.hpp>
 #include <sandmoat/store.hpp>
 
@@ -21,11 +22,9 @@ void require_described(std::span<const Setting> settings) {
 
 void examine(Examiner& examiner) {
   const Descriptor& about = examiner.descriptor();
-  const std::map<std::string, void (*)(Examiner&)> suites{{Runtime::kind, examine_runtime},
-                                                          {Store::kind, examine_store},
-                                                          {Egress::kind, examine_egress},
-                                                          {Harness::kind, examine_harness},
-                                                          {Service::kind, examine_service}};
+  const std::map<std::string, void (*)(Examiner&)> suites{
+      {Runtime::kind, examine_runtime}, {Store::kind, examine_store},     {EpochKeeper::kind, examine_epoch_store},
+      {Egress::kind, examine_egress},   {Harness::kind, examine_harness}, {Service::kind, examine_service}};
   const bool described = examiner.promise("its descriptor has a known kind, and settings with names and help", [&] {
     require(suites.contains(about.kind), std::string("there is no kind '") + about.kind + "'");
     require_described(about.settings);
@@ -35,7 +34,7 @@ void examine(Examiner& examiner) {
     for (int i = 0; i < 3; ++i) examiner.create();
   });
   if (!made) return;
-  if (about.kind != std::string_view(Store::kind)) {
+  if (about.kind != std::string_view(Store::kind) && about.kind != std::string_view(EpochKeeper::kind)) {
     examiner.promise("it writes no file before it is started", [&] {
       for (const auto& entry : std::filesystem::directory_iterator(examiner.host().state_dir())) {
         // The host itself makes a named instance's folder, when the plugin asks where that is.

@@ -3,13 +3,12 @@
 #include <sandmoat/kept.hpp>
 #include <sandmoat/store.hpp>
 
+#include "epochs.hpp"
 #include "tools.hpp"
 
 namespace sandmoat::conformance {
 namespace {
 
-// Long ago, so that a host which later uses the same store prunes what is left.
-constexpr Time then{std::chrono::days(400)};
 constexpr const char* odd_text = "'; DROP TABLE runs; -- \"$1\" ?1 %_ \\ \xc3\xa9";
 constexpr const char* odd_json = R"({"b": "'$1 é\\", "a": 1.0})";
 
@@ -196,68 +195,12 @@ void examine_events(Examiner& examiner, RunStore& runs) {
   });
 }
 
-void examine_epochs(Examiner& examiner, Store& store) {
-  EpochStore& epochs = store.epochs();
-  // Opens one, and returns it as it would be once live.
-  const auto open_at = [&](const std::string& address) {
-    const RunRecord run = add_run(store.runs(), new_run("check"));
-    Epoch epoch{.bootstrap_hash = unique("hash"),
-                .run = run.id,
-                .project = run.project,
-                .sandbox = run.id,
-                .expires_at = then + 1min};
-    epochs.open(epoch);
-    epoch.state = Epoch::State::live;
-    epoch.uid = unique("uid");
-    epoch.address = address;
-    epoch.token_hash = unique("token");
-    return epoch;
-  };
-  examiner.promise("one address has at most one live epoch", [&] {
-    for (int round = 0; round < 5; ++round) {
-      const std::string address = unique("address");
-      std::vector<Epoch> rivals(crowd);
-      for (Epoch& rival : rivals) rival = open_at(address);
-      const int won = at_once(crowd, [&](int i) { return epochs.activate(rivals.at(std::size_t(i))); });
-      const auto live = std::ranges::count_if(rivals, [&](const Epoch& rival) {
-        return present(epochs.find(rival.bootstrap_hash), "an epoch").state == Epoch::State::live;
-      });
-      require(won == 1 && live == 1, std::to_string(std::max<long>(won, live)) + " became live at one address");
-      require(present(epochs.live_at(address), "the live epoch").state == Epoch::State::live, "`live_at` is wrong");
-    }
-  });
-  examiner.promise("a bootstrap value works once", [&] {
-    const Epoch epoch = open_at("");
-    const int won = at_once(crowd, [&](int) {
-      Epoch copy = epoch;
-      copy.address = unique("address");
-      copy.token_hash = unique("token");
-      return epochs.activate(copy);
-    });
-    require(won == 1, "it worked " + std::to_string(won) + " times");
-  });
-  examiner.promise("a lease is renewed only with its token, from its address and in time", [&] {
-    const Epoch epoch = open_at(unique("address"));
-    require(epochs.activate(epoch), "it did not become live");
-    require(!epochs.renew("another", epoch.address, then, then + 1h), "another token renewed it");
-    require(!epochs.renew(epoch.token_hash, "another", then, then + 1h), "another address renewed it");
-    require(!epochs.renew(epoch.token_hash, epoch.address, then + 2min, then + 1h), "it was renewed too late");
-    require(epochs.renew(epoch.token_hash, epoch.address, then, then + 1h), "a good renewal was refused");
-    require(present(epochs.live_at(epoch.address), "the epoch").expires_at == then + 1h, "the lease is not longer");
-  });
-  examiner.promise("a revoked epoch never comes back, and frees its address", [&] {
-    const Epoch live = open_at(unique("address"));
-    const Epoch pending = open_at(unique("address"));
-    require(epochs.activate(live) && !epochs.last_revocation(live.address), "it did not start out live");
-    for (const Epoch& epoch : {live, pending, live}) {
-      epochs.revoke(epoch.run, then);
-      require(!epochs.activate(epoch) && !epochs.renew(epoch.token_hash, epoch.address, then, then + 1h) &&
-                  !epochs.live_at(epoch.address),
-              "it came back");
-    }
-    require(epochs.last_revocation(live.address) == then, "`last_revocation` does not have it");
-    require(epochs.activate(open_at(live.address)), "its address cannot be used again");
-  });
+void finish_run(RunStore& runs, const std::string& id, Time at) {
+  RunRecord run = new_run(present(runs.find(id), "the run").project);
+  run.id = id;
+  run.finished = true;
+  run.ended_at = at;
+  require(runs.update(run, {}, {}), "a run could not be finished");
 }
 
 void examine_projects(Examiner& examiner, ProjectStore& projects) {
@@ -434,7 +377,9 @@ void examine_store(Examiner& examiner) {
   }
   examine_runs(examiner, store->runs());
   examine_events(examiner, store->runs());
-  examine_epochs(examiner, *store);
+  examine_epochs(examiner, {store->epochs(), [&] { return add_run(store->runs(), new_run("check")).id; },
+                            [&](const std::string& run, Time at) { finish_run(store->runs(), run, at); },
+                            [&](Time before) { store->prune(before, then); }});
   examine_projects(examiner, store->projects());
   examine_retention(examiner, *store);
   examine_reused_names(examiner, *store);
@@ -443,10 +388,8 @@ void examine_store(Examiner& examiner) {
   examiner.promise("`prune` takes old finished runs with their events, and no others", [&] {
     RunStore& runs = store->runs();
     const auto finished = [&](Time at) {
-      RunRecord run = add_run(runs, new_run(unique("check")));
-      run.finished = true;
-      run.ended_at = at;
-      require(runs.update(run, {}, {}), "a run could not be finished");
+      const RunRecord run = add_run(runs, new_run(unique("check")));
+      finish_run(runs, run.id, at);
       return run.id;
     };
     const std::string old = finished(then);

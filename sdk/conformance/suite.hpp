@@ -45,6 +45,7 @@ struct Module {
 
 void examine_runtime(Examiner& examiner);
 void examine_store(Examiner& examiner);
+void examine_epoch_store(Examiner& examiner);
 void examine_egress(Examiner& examiner);
 void examine_harness(Examiner& examiner);
 void examine_service(Examiner& examiner);

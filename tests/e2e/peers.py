@@ -94,10 +94,14 @@ class Redis:
     def __init__(self, folder):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = str(probe.getsockname()[1])
+        self.folder = folder
+        self.start()
+
+    def start(self):
         command = ["redis-server", "--port", self.port, "--bind", "127.0.0.1", "--save", ""]
         # Debian's redis-server is this same program under another name, in a package that starts a service.
         program = "/usr/bin/redis-check-rdb"
-        self.process = subprocess.Popen(command, executable=program, cwd=folder, env={}, stdout=subprocess.DEVNULL)
+        self.process = subprocess.Popen(command, executable=program, cwd=self.folder, env={}, stdout=subprocess.DEVNULL)
         eventually(lambda: self.ask("ping") == "PONG\n")
 
     def ask(self, *words):

@@ -8,7 +8,7 @@ LOCAL_ONLY = {
         test_configuration test_images test_package test_plugins test_postgres test_takeover test_frozen test_manual
         test_vm test_retention test_store_faults test_stalled_store test_project_reuse test_recorded_secrets
         test_store_scale test_drive_faults test_instances test_wrappers test_plugin_checksums test_package_sdk
-        test_grants test_drain test_containerfiles
+        test_grants test_drain test_containerfiles test_epoch_store
         test_fair_shares test_include_check test_connections test_passing test_log_lines test_drive_project
         test_an_admin_key_file_reads_like_any_other_secret
         test_a_slow_handshake_does_not_skip_the_check_of_the_name
