@@ -12,7 +12,9 @@ RUN apt-get -q update && xargs apt-get -q install -y --no-install-recommends ca-
     rm -rf /var/lib/apt/lists/* /tmp/packages && \
     useradd --uid 10000 --user-group --no-create-home --shell /usr/sbin/nologin sandmoat
 COPY --from=parts /build/bin/sandmoat /usr/local/bin/
-COPY --from=parts /build/lib/sandmoat /usr/local/lib/sandmoat
+COPY --from=parts /build/lib /usr/local/lib
+# With these headers the image has the whole SDK, to which sdk.Containerfile adds a compiler.
+COPY sdk/include/sandmoat sdk/support/sandmoat /usr/local/include/sandmoat/
 # The state folder is the only one that it writes to, so give it a volume at /state and make the root read-only.
 ENV SANDMOAT_STATE_DIR=/state/sandmoat
 USER 10000:10000

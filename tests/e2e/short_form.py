@@ -24,6 +24,10 @@ ONLY = {
         test_a_run_is_served_as_its_mode_says
         test_the_host_has_only_the_rights_that_it_needs
         test_values_that_cannot_work_are_refused_before_anything_is_installed
+        test_values_that_would_break_or_weaken_the_release_are_refused
+        test_the_pods_take_more_containers_and_labels_but_keep_their_selector
+        test_the_ingress_and_the_monitor_lead_to_the_api_over_tls
+        test_a_new_key_or_certificate_reaches_the_pods_and_replaces_none
         test_the_boundaries_from_inside_a_pod
         test_a_policy_that_opens_more_refuses_the_run_and_ours_is_mended
         test_the_guest_admits_only_a_host
@@ -42,6 +46,10 @@ ONLY = {
 }
 # These tiers leave out their slowest tests.
 WITHOUT = {
+    "local": """
+        test_a_running_server_prunes_every_key_of_an_old_epoch test_a_run_ends_when_redis_has_lost_its_epoch
+        test_a_redis_that_hangs_fails_a_create_in_time
+    """,
     "services": "test_a_gibibyte_goes_through_the_drive_in_flat_memory",
     "agent": "test_failures_are_reported_and_nobody_waits_for_ever test_a_conversation",
     "clients": """
@@ -49,7 +57,10 @@ WITHOUT = {
         test_the_run_ends_even_if_temporal_runs_no_more_of_the_workflow
         test_a_sandbox_that_has_ended_is_replaced_and_its_artifacts_are_kept
     """,
-    "package": "test_a_faulty_plugin_fails_its_suite test_apt_installs_a_package_that_makes_a_user",
+    "package": """
+        test_a_faulty_plugin_fails_its_suite test_apt_installs_a_package_that_makes_a_user
+        test_adding_a_plugin_to_the_image test_keeping_identities_in_redis
+    """,
 }
 
 

@@ -5,6 +5,7 @@ A new guide needs a test here, marked with `@follows`. If a block cannot run her
 
 import base64
 import json
+import os
 import re
 import shlex
 import shutil
@@ -19,8 +20,9 @@ import scripted_model
 from manual import PAGES, Reader, blocks_of, headings_in, looks_like, prose_of, secrets_named_in
 from outside import PUBLIC, SECRET, make_api_certificate
 from peers import free_ports
-from support import ROOT, eventually
+from support import BUILD, ROOT, eventually
 from test_images import copy_image, make_layout
+from test_package import call
 from test_proxying import copy
 from test_tools import BASIC, make_wheel, serve_git
 
@@ -36,6 +38,7 @@ PAGES_NOT_RUN = {
 }
 # Single blocks, by their page and a part of their text.
 NOT_RUN = {
+    ("docs/guides/add-a-plugin-to-the-image.md", "scripts/images"): "It pulls a base image. Its test makes one.",
     ("README.md", "scripts/test"): "It runs these tests.",
     ("docs/guides/use-an-image.md", "--image python"): "It needs a public registry. test_images.py has one of its own.",
     (
@@ -322,6 +325,38 @@ def test_calling_the_api(reader):
 def test_starting_a_plugin(reader):
     assert "cmake -S greeter -B greeter/build -DCMAKE_PREFIX_PATH=" in reader.follow()
     assert '"greeting"' in (reader.folder / "greeter/plugin.cpp").read_text()
+
+
+@pytest.mark.package
+@follows("docs/guides/keep-identities-in-redis.md")
+def test_keeping_identities_in_redis(reader, redis):
+    call("cmake", "--install", BUILD, "--prefix", prefix := reader.folder / "installed", umask=0o022)
+    reader.replacements |= {"6379": redis.port, "DCMAKE_PREFIX_PATH=/usr": f"DCMAKE_PREFIX_PATH={prefix}"}
+    assert "100% tests passed" in reader.follow()
+    [included] = reader.folder.glob("redis-epochs/build/CMakeFiles/*.dir/*.d")
+    assert f"{prefix}/include/sandmoat/epochs.hpp" in included.read_text() and str(ROOT) not in included.read_text()
+
+
+# buildah with a storage of the test's own, and with what scripts/images also gives it for a root that is confined.
+BUILDAH = """#!/bin/bash
+verb=$1 && shift
+[[ $verb != build && $verb != from ]] || set -- --pull-never --ulimit "nofile=$(ulimit -Hn)" --ulimit nproc=4096 "$@"
+BUILDAH_ISOLATION=chroot exec unshare --mount /usr/bin/buildah --root ~/storage --runroot ~/run "$verb" "$@"
+"""
+
+
+@pytest.mark.package
+@follows("docs/guides/add-a-plugin-to-the-image.md")
+def test_adding_a_plugin_to_the_image(reader):
+    call(ROOT / "scripts/images", "--local-base", "--only", "host sdk", env=os.environ | {"PATH": "/usr/sbin:/usr/bin"})
+    (reader.folder / "build").symlink_to(BUILD)
+    (reader.folder / "deploy").symlink_to(ROOT / "deploy")
+    (reader.folder / "scripts/buildah").write_text(BUILDAH)
+    (reader.folder / "scripts/buildah").chmod(0o755)
+    assert "100% tests passed" in reader.follow()
+    inside = "id -u; command -v g++; sandmoat plugins check /opt/plugins/greeter.so"
+    printed, failures = reader.paste(f"buildah run $(buildah from my-sandmoat) sh -c '{inside}'")
+    assert failures == [] and printed.startswith("10000\nok ") and "greeter kept all" in printed, printed
 
 
 @follows("docs/guides/share-a-server.md")
