@@ -8,7 +8,7 @@ COPY . /source
 RUN cmake -S /source -B /build -DCMAKE_BUILD_TYPE=Release \
       -DCMAKE_LIBRARY_OUTPUT_DIRECTORY=/plugins -DCMAKE_RUNTIME_OUTPUT_DIRECTORY=/plugins && \
     cmake --build /build --parallel "$(nproc)" && chmod -R a+rX /plugins
-# The conformance suite. Leave it out with --build-arg CHECK=false if it needs sandboxes or a server, which a build lacks.
+# The conformance suite. If it needs sandboxes or a server, leave it out with --build-arg CHECK=false.
 ARG CHECK=true
 RUN [ "$CHECK" = false ] || ctest --test-dir /build --output-on-failure --no-tests=error
 

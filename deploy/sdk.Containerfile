@@ -1,5 +1,5 @@
-# The host's image with a compiler, for building plugins. That image holds the SDK itself, so what is built here fits it.
-# Build it with --build-arg HOST=IMAGE.
+# The host's image with a compiler, for building plugins. That image holds the SDK itself, so what is built here
+# fits it. Build it with --build-arg HOST=IMAGE.
 ARG HOST
 
 FROM ${HOST}

@@ -151,8 +151,9 @@ void read_plugins_and_templates(const Field& root, const Overrides& overrides, C
     return image;
   };
   config.store = reader.read(root["plugins"]["store"], "sqlite-store", Store::kind);
-  if (const Field choice = root["plugins"]["epoch_store"])
+  if (const Field choice = root["plugins"]["epoch_store"]) {
     config.epoch_store = reader.read(choice, "", EpochKeeper::kind);
+  }
   config.egress = reader.read(root["plugins"]["egress"], "egress-proxy", Egress::kind);
   read_services(root, reader, overrides.may_use_drive, config);
   const auto harness_of = [&](const Field& choice) {
