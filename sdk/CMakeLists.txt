@@ -2,7 +2,7 @@
 sandmoat_sources(sources support support/launch)
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP plain)
 set_source_files_properties(support/digest_poco.cpp support/time.cpp PROPERTIES UNITY_GROUP poco)
-set_source_files_properties(support/digest_openssl.cpp PROPERTIES UNITY_GROUP openssl)
+set_source_files_properties(support/digest_openssl.cpp support/webhook.cpp PROPERTIES UNITY_GROUP openssl)
 # Everything that crosses between the host and a plugin is declared in these headers.
 file(GLOB contracts CONFIGURE_DEPENDS include/sandmoat/*.hpp support/sandmoat/scope_guard.hpp)
 set(digest ${CMAKE_CURRENT_BINARY_DIR}/sdk_digest.cpp)
@@ -37,16 +37,15 @@ sandmoat_sources(storage_sources support/storage)
 add_library(sandmoat_storage STATIC ${storage_sources})
 target_link_libraries(sandmoat_storage PUBLIC Sandmoat::sdk OpenSSL::Crypto Poco::Foundation Poco::XML)
 
-add_library(conformance MODULE conformance/egress.cpp conformance/harness.cpp conformance/module.cpp
-  conformance/runtime.cpp conformance/sandboxes.cpp conformance/service.cpp conformance/store.cpp conformance/tools.cpp
-  conformance/epochs.cpp conformance/runtime_identity.cpp)
+sandmoat_sources(conformance_sources conformance)
+add_library(conformance MODULE ${conformance_sources})
 target_link_libraries(conformance PRIVATE Sandmoat::sdk Threads::Threads)
 # They mostly wait, and optimising them would only slow the build.
 target_compile_options(conformance PRIVATE -O0 -U_FORTIFY_SOURCE)
 set_target_properties(conformance PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${SANDMOAT_HELPER_DIR})
 
-foreach(file CMakeLists.txt check.toml check-runtime.toml egress.cpp epoch_store.cpp harness.cpp runtime.cpp
-             service.cpp store.cpp)
+file(GLOB templates CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/templates templates/*)
+foreach(file ${templates})
   configure_file(templates/${file} ${SANDMOAT_HELPER_DIR}/templates/${file} COPYONLY NO_SOURCE_PERMISSIONS)
 endforeach()
 

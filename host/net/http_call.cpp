@@ -13,7 +13,7 @@ namespace {
 
 namespace net = Poco::Net;
 
-Poco::Timespan connect_timespan() { return {std::chrono::microseconds(connect_timeout).count()}; }
+Poco::Timespan as_timespan(Duration length) { return {std::chrono::microseconds(length).count()}; }
 
 }  // namespace
 
@@ -39,15 +39,16 @@ Unsent unsent(const std::string& url, const std::string& cause) {
   return {distrusted ? code::unauthorized : code::unavailable, "cannot reach the server at " + url + ": " + cause};
 }
 
-net::StreamSocket dial(const std::string& host, std::uint16_t port) {
+net::StreamSocket dial(const std::string& host, std::uint16_t port, Duration limit) {
   net::StreamSocket socket;
-  socket.connect(net::SocketAddress(host, port), connect_timespan());
+  socket.connect(net::SocketAddress(host, port), as_timespan(limit));
   set_client_options(socket.impl()->sockfd());
   return socket;
 }
 
-net::StreamSocket secure(net::StreamSocket socket, const net::Context::Ptr& tls, const std::string& name) {
-  socket.setReceiveTimeout(connect_timespan());  // For the handshake alone.
+net::StreamSocket secure(net::StreamSocket socket, const net::Context::Ptr& tls, const std::string& name,
+                         Duration limit) {
+  socket.setReceiveTimeout(as_timespan(limit));  // For the handshake alone.
   net::SecureStreamSocket secured = net::SecureStreamSocket::attach(socket, name, tls);
   // Poco lets a handshake that has timed out finish later, and takes the lack of a certificate for a matching name.
   if (!secured.havePeerCertificate()) throw Poco::TimeoutException("the TLS handshake did not finish");

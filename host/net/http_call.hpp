@@ -21,10 +21,10 @@ std::string host_header(const std::string& host, std::uint16_t port);
 /// The error for a sandmoat server to which no connection could be made.
 Unsent unsent(const std::string& url, const std::string& cause);
 
-Poco::Net::StreamSocket dial(const std::string& host, std::uint16_t port);
+Poco::Net::StreamSocket dial(const std::string& host, std::uint16_t port, Duration limit = connect_timeout);
 /// Throws unless the server is `name`.
 Poco::Net::StreamSocket secure(Poco::Net::StreamSocket socket, const Poco::Net::Context::Ptr& tls,
-                               const std::string& name);
+                               const std::string& name, Duration limit = connect_timeout);
 
 /// One request, and then the body of its response.
 class Call : public PieceReader {

@@ -13,7 +13,7 @@ namespace {
 
 namespace net = Poco::Net;
 
-Poco::URI parse_url(const std::string& text) {
+Poco::URI parse_server_url(const std::string& text) {
   try {
     Poco::URI url(text);
     if ((url.getScheme() == "http" || url.getScheme() == "https") && !url.getHost().empty() &&
@@ -54,7 +54,7 @@ net::Context::Ptr peer_context(const std::string& authorities) {
 }  // namespace
 
 HttpHandler connect(const std::string& url_text, const std::string& key, const Trust& trust) {
-  const Poco::URI url = parse_url(url_text);
+  const Poco::URI url = parse_server_url(url_text);
   net::Context::Ptr tls =
       url.getScheme() == "https" ? client_context(trust.authorities, trust.authorities.empty()) : nullptr;
   const Destination server = destination_of(url_text, url, tls.get(), trust);
@@ -94,7 +94,7 @@ HttpHandler connect(const std::string& url_text, const std::string& key, const T
 Task<Response> pass(std::string address, Trust trust, Request request) {
   const std::string url = "https://" + address;
   net::Context::Ptr tls = peer_context(trust.authorities);
-  const Destination peer = destination_of(url, parse_url(url), tls.get(), trust);
+  const Destination peer = destination_of(url, parse_server_url(url), tls.get(), trust);
   co_return co_await call_server(peer, std::move(request));
 }
 

@@ -160,6 +160,7 @@ class Conversation {
     request.headers = std::move(head->headers);
     request.body = head->chunked || head->length ? upload : nullptr;
     request.stop = std::move(stop);
+    request.source = connection_.socket()->peer_address();
     co_return co_await server_.handler(std::move(request));
   }
 

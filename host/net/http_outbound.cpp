@@ -1,4 +1,4 @@
-// The client that services use.
+// The client that plugins use.
 #include "core/rules.hpp"
 #include "host/net/http_call.hpp"
 #include "host/net/http_module.hpp"
@@ -16,12 +16,12 @@ class Outbound : public HttpClient {
 
   HttpResponse send(const Url& url, const HttpRequest& request, Duration timeout) override {
     const std::string origin = (url.tls ? "https://" : "http://") + url.server.text();
-    const bool relayed = !url.tls && is_proxied(url.server);
+    const bool relayed = !url.tls && is_proxied(url);
     Headers headers{{"Host", url.authority()}, {"User-Agent", "sandmoat/" SANDMOAT_VERSION}};
     if (relayed) authorize(headers);
     try {
       auto kept = spares_.take(origin);
-      net::StreamSocket socket = kept ? *kept : open(url, request.stop);
+      net::StreamSocket socket = kept ? *kept : open(url, std::min(timeout, connect_timeout), request.stop);
       const Poco::Timespan limit(std::chrono::microseconds(timeout).count());
       socket.setReceiveTimeout(limit);
       socket.setSendTimeout(limit);
@@ -35,10 +35,9 @@ class Outbound : public HttpClient {
   }
 
  private:
-  [[nodiscard]] bool is_proxied(const HostPort& to) const {
-    const bool here =
-        to.host == "localhost" || to.host == "[::1]" || (is_address(to.host) && to.host.starts_with("127."));
-    return !network_.proxy.host.empty() && !here &&
+  [[nodiscard]] bool is_proxied(const Url& url) const {
+    const HostPort& to = url.server;
+    return !network_.proxy.host.empty() && !is_loopback(url) &&
            std::ranges::none_of(network_.pins, [&](const Pin& pin) { return core::host_matches(pin.host, to.host); }) &&
            std::ranges::none_of(network_.no_proxy,
                                 [&](const auto& pattern) { return core::host_matches(pattern, to.host); });
@@ -48,15 +47,15 @@ class Outbound : public HttpClient {
     if (!network_.proxy_authorization.empty()) headers["Proxy-Authorization"] = network_.proxy_authorization;
   }
 
-  [[nodiscard]] net::StreamSocket reach(const HostPort& to) const {
+  [[nodiscard]] net::StreamSocket reach(const HostPort& to, Duration limit) const {
     const auto pin =
         std::ranges::find_if(network_.pins, [&](const Pin& one) { return core::host_matches(one.host, to.host); });
-    return dial(pin != network_.pins.end() && !pin->bits ? pin->address : unbracketed(to.host), to.port);
+    return dial(pin != network_.pins.end() && !pin->bits ? pin->address : unbracketed(to.host), to.port, limit);
   }
 
-  net::StreamSocket open(const Url& url, const std::stop_token& stop) {
-    const bool proxied = is_proxied(url.server);
-    net::StreamSocket socket = reach(proxied ? network_.proxy : url.server);
+  net::StreamSocket open(const Url& url, Duration limit, const std::stop_token& stop) {
+    const bool proxied = is_proxied(url);
+    net::StreamSocket socket = reach(proxied ? network_.proxy : url.server, limit);
     if (!url.tls) return socket;
     if (proxied) {
       Headers headers{{"Host", url.server.text()}};
@@ -67,7 +66,7 @@ class Outbound : public HttpClient {
         throw Poco::IOException("the proxy answered " + std::to_string(status));
       }
     }
-    return secure(socket, tls_, unbracketed(url.server.host));
+    return secure(socket, tls_, unbracketed(url.server.host), limit);
   }
 
   Network network_;

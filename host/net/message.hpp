@@ -13,6 +13,7 @@ struct Request {
   Headers headers;
   Body* body = nullptr;  ///< Null when there is none. Valid until the response is returned.
   std::stop_token stop;  ///< Fires when nobody waits for the answer, or for its body, any more.
+  std::string source;    ///< The address that it came from. Empty for a request of this process's own.
 };
 
 struct Response {

@@ -1,5 +1,6 @@
 #include "host/net/socket.hpp"
 
+#include <netdb.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 
@@ -151,6 +152,17 @@ void Socket::shut_down() { ::shutdown(descriptor(), SHUT_RDWR); }
 void Socket::reset_on_close() {
   const linger reset{.l_onoff = 1, .l_linger = 0};
   ::setsockopt(descriptor(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+}
+
+std::string Socket::peer_address() const {
+  sockaddr_storage peer{};
+  socklen_t size = sizeof peer;
+  auto* address = reinterpret_cast<sockaddr*>(&peer);
+  std::array<char, NI_MAXHOST> text{};
+  if (::getpeername(fd_.get(), address, &size) == 0) {
+    ::getnameinfo(address, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+  }
+  return text.data();
 }
 
 }  // namespace sandmoat::host::http

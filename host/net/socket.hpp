@@ -34,6 +34,8 @@ class Socket {
   explicit Socket(Fd fd) : fd_(std::move(fd)) {}
 
   [[nodiscard]] int descriptor() const { return fd_.get(); }
+  /// Without its port. Empty if the connection has gone.
+  [[nodiscard]] std::string peer_address() const;
   /// The peer's IPv4 address, or the /64 network of its IPv6 address, as bytes. Empty if the peer has gone.
   [[nodiscard]] std::string peer_network() const;
 

@@ -2,12 +2,39 @@
 #include <charconv>
 
 #include <sandmoat/http_helpers.hpp>
+#include <sandmoat/rule_helpers.hpp>
 
 namespace sandmoat {
 
 HttpResponse text_response(std::string text, const char* content_type, int status) {
   const std::size_t length = text.size();
   return {status, {{"content-type", content_type}}, std::make_unique<StringReader>(std::move(text)), length};
+}
+
+std::optional<Url> parse_url(std::string_view text, const Matcher& matcher) {
+  const std::size_t scheme = std::min(text.find("://"), text.size());
+  Url url{.tls = lower(text.substr(0, scheme)) == "https"};
+  const std::string_view rest = text.substr(std::min(scheme + 3, text.size()));
+  const std::size_t query = std::min(rest.find('?'), rest.size());
+  const std::size_t path = std::min(rest.find('/'), query);
+  url.server = matcher.parse_host_port(rest.substr(0, path)).value_or(HostPort());
+  if ((!url.tls && lower(text.substr(0, scheme)) != "http") || url.server.host.empty() ||
+      !std::ranges::all_of(rest, [](char c) { return c > ' ' && c <= '~' && c != '#'; })) {
+    return std::nullopt;
+  }
+  if (url.server.port == 0) url.server.port = url.tls ? 443 : 80;
+  url.path = rest.substr(path, query - path);
+  url.query = rest.substr(std::min(query + 1, rest.size()));
+  return url;
+}
+
+std::string request_target(const Url& url) {
+  return (url.path.empty() ? "/" : url.path) + (url.query.empty() ? "" : "?" + url.query);
+}
+
+bool is_loopback(const Url& url) {
+  const std::string& host = url.server.host;
+  return host == "localhost" || host == "[::1]" || (is_address(host) && host.starts_with("127."));
 }
 
 std::string value_of(const std::map<std::string, std::string>& values, const std::string& name) {

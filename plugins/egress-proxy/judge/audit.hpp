@@ -1,15 +1,13 @@
 #pragma once
 
-#include <map>
-#include <set>
 #include <tuple>
 
 #include <sandmoat/egress.hpp>
+#include <sandmoat/flood_filter.hpp>
 
 namespace sandmoat::egress {
 
-/// Decides which of a run's decisions are events of their own, and counts the rest. In each minute those are the first
-/// 100, and the first for each of 100 hosts and reasons, so that a flood cannot hide another host.
+/// Decides which of a run's decisions are events of their own, and counts the rest by their hosts and reasons.
 class Audit {
  public:
   static constexpr std::size_t most = 100;
@@ -31,12 +29,9 @@ class Audit {
       std::tuple<bool, std::string, std::uint16_t, std::string, std::vector<std::string>, std::string, std::string>;
 
   static Key key_of(const Decision& decision);
-  [[nodiscard]] bool is_empty() const { return counted_.empty() && unconfirmed_.empty(); }
+  [[nodiscard]] bool is_empty() const { return !filter_.has_counts() && unconfirmed_.empty(); }
 
-  Time minute_ends_;
-  std::size_t alone_ = 0;
-  std::set<Key> seen_;
-  std::map<Key, std::int64_t> counted_;
+  FloodFilter<Key> filter_{most};
   std::vector<Decision> unconfirmed_;
   Time summary_at_;
 };

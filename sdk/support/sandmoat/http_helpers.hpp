@@ -9,6 +9,15 @@ namespace sandmoat {
 
 HttpResponse text_response(std::string text, const char* content_type, int status = 200);
 
+/// Reads an http or https URL with no user name, password or fragment. A trailing slash stays in its path.
+std::optional<Url> parse_url(std::string_view text, const Matcher& matcher);
+
+/// The URL's path and query, as a request has them.
+std::string request_target(const Url& url);
+
+/// Whether the URL leads to this machine, so that it needs no TLS.
+bool is_loopback(const Url& url);
+
 /// The value of a header or a parameter, or empty.
 std::string value_of(const std::map<std::string, std::string>& values, const std::string& name);
 

@@ -2,6 +2,8 @@
 
 #include <arpa/inet.h>
 
+#include <algorithm>
+
 #include <sandmoat/rules.hpp>
 
 /// Helpers for hosts that are already canonical, and for showing rules. Whatever judges a request is in `Matcher`.
@@ -16,6 +18,16 @@ inline bool is_address(const std::string& host) {
 /// A canonical host as the system's functions take it.
 inline std::string unbracketed(const std::string& host) {
   return host.starts_with('[') ? host.substr(1, host.size() - 2) : host;
+}
+
+/// The code with which a gateway answers and records a request that a policy has refused.
+inline constexpr const char* refused_by_policy = "refused_by_policy";
+
+/// Whether `hosts`, which are as in `Grants::inspected`, have this one.
+inline bool is_inspected(const Matcher& matcher, const std::vector<HostPort>& hosts, const HostPort& to) {
+  return std::ranges::any_of(hosts, [&](const HostPort& named) {
+    return (named.port == 0 || named.port == to.port) && matcher.host_matches(named.host, to.host);
+  });
 }
 
 /// What a `Rule` with `tcp` starts with, where people write or read it.

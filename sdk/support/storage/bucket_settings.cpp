@@ -25,13 +25,18 @@ std::optional<Bucket> read_bucket(const Settings& settings, const std::string& t
     }
     return text;
   };
+  const auto secret = [&](const char* name) {
+    word(name, nullptr);
+    return settings.secret(name).value_or(RotatingSecret());
+  };
+  word("session_token", "");
   Bucket bucket{{},
                 word("bucket", nullptr),
                 word("prefix", ""),
                 word("region", "us-east-1"),
-                word("access_key", nullptr),
-                word("secret_key", nullptr),
-                word("session_token", "")};
+                secret("access_key"),
+                secret("secret_key"),
+                settings.secret("session_token")};
   if (bucket.prefix.ends_with('/')) bucket.prefix.pop_back();
   if (bucket.prefix.size() > 128 || !fault_in(bucket.prefix).empty()) {
     throw bad_setting("prefix", "must be a path of at most 128 bytes, such as sandmoat/files");

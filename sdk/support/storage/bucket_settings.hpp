@@ -14,9 +14,9 @@ constexpr auto with_bucket_settings(const Setting& folder, const auto&... others
       Setting{"endpoint", SettingType::url, "The S3 server. Default: Amazon's for the region."},
       Setting{"region", SettingType::text, "Default: us-east-1."},
       Setting{"prefix", SettingType::text, "A folder of the bucket that holds it all."},
-      Setting{"access_key", SettingType::secret, "The id of the bucket's key."},
-      Setting{"secret_key", SettingType::secret, "That key."},
-      Setting{"session_token", SettingType::secret, "For a temporary key."},
+      Setting{"access_key", SettingType::rotating_secret, "The id of the bucket's key."},
+      Setting{"secret_key", SettingType::rotating_secret, "That key."},
+      Setting{"session_token", SettingType::rotating_secret, "For a temporary key."},
       others...,
   };
 }

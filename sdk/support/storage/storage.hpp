@@ -57,9 +57,9 @@ struct Bucket {
   std::string name;
   std::string prefix;
   std::string region;
-  std::string access_key;
-  std::string secret_key;
-  std::string session_token;
+  RotatingSecret access_key;
+  RotatingSecret secret_key;
+  std::optional<RotatingSecret> session_token;
 };
 
 /// Parts of uploads wait in `scratch`, in files that have no name.
