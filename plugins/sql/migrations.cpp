@@ -104,6 +104,13 @@ std::vector<Migration> schema(const Database& database) {
            },
        .oldest_reader = 1,
        .oldest_release = "0.1.0"},
+      {.statements =
+           {
+               "CREATE TABLE sink_cursors (sink TEXT PRIMARY KEY, host TEXT NOT NULL, seq BIGINT NOT NULL,"
+               " seen_at BIGINT NOT NULL)",
+           },
+       .oldest_reader = 1,
+       .oldest_release = "0.1.0"},
   };
   for (int format = 0; Migration & migration : migrations) {
     std::ranges::copy(database.own_schema(++format), std::back_inserter(migration.statements));

@@ -2,6 +2,7 @@
 
 #include <sandmoat/kept.hpp>
 #include <sandmoat/scope_guard.hpp>
+#include <sandmoat/sink.hpp>
 
 #include "sql/migrations.hpp"
 
@@ -20,7 +21,7 @@ class SqlStore : public Store {
   ScopeGuard watch(Watcher watcher) override { return database_->watch(std::move(watcher)); }
   std::string id() override;
   void check() override;
-  Interface* query(std::string_view name) override { return name == KeptStore::name ? kept_.get() : nullptr; }
+  Interface* query(std::string_view name) override;
 
  private:
   std::unique_ptr<Database> database_;
@@ -28,11 +29,13 @@ class SqlStore : public Store {
   std::unique_ptr<EpochStore> epochs_;
   std::unique_ptr<ProjectStore> projects_;
   std::unique_ptr<KeptStore> kept_;
+  std::unique_ptr<CursorStore> cursors_;
 };
 
 std::unique_ptr<RunStore> make_run_store(Database& database);
 std::unique_ptr<EpochStore> make_epoch_store(Database& database);
 std::unique_ptr<ProjectStore> make_project_store(Database& database);
 std::unique_ptr<KeptStore> make_kept_store(Database& database);
+std::unique_ptr<CursorStore> make_cursor_store(Database& database);
 
 }  // namespace sandmoat::sql

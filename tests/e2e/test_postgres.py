@@ -25,7 +25,7 @@ def test_hosts_that_open_a_new_database_at_once_migrate_it_once(sandmoat, query)
     assert [process.communicate(timeout=120) for process in processes] == [(b"ok\n", b"")] * 8
     assert (
         query("SELECT COUNT(*) FROM runs WHERE state = 'deleted'", "TABLE sandmoat_format", "TABLE hosts")
-        == "8\n4|1|0.1.0"
+        == "8\n5|1|0.1.0"
     )
     assert not (sandmoat.state / "sandmoat.db").exists()
 
