@@ -87,6 +87,7 @@ struct document::Members<KeyCreated> {
   static void of(const auto& event, const auto& member) {
     member("id", event.id);
     member("name", event.name);
+    member("role", event.role);
   }
 };
 
@@ -134,8 +135,8 @@ struct document::Members<DrainCancelled> {
   static void of(const auto& event, const auto& member) { member("server", event.server); }
 };
 
-template <OneOf<RunTakenOver, ConfigReloaded> T>
-struct document::Members<T> {
+template <>
+struct document::Members<RunTakenOver> {
   static void of(const auto& /*event*/, const auto& /*member*/) {}
 };
 
@@ -168,6 +169,13 @@ Json envelope_of(const Event& event) {
           {"type", event.type},        {"project", or_null(event.project)},
           {"run", or_null(event.run)}, {"turn", or_null(event.turn)},
           {"actor", event.actor},      {"origin", event.origin}};
+}
+
+// The stored `data` is JSON already, so it is put in as it is.
+std::string event_as_json(const Event& event) {
+  std::string text = to_text(envelope_of(event));
+  text.pop_back();
+  return text.append(R"(,"data":)").append(event.data).append("}");
 }
 
 }  // namespace sandmoat::core

@@ -74,6 +74,7 @@ struct KeyCreated {
   static constexpr std::string_view type = "key.created";
   std::string id;
   std::string name;
+  std::string role;
 };
 
 struct KeyRevoked {
@@ -101,10 +102,6 @@ struct TokensSpent {
   Spending spending;
 };
 
-struct ConfigReloaded {
-  static constexpr std::string_view type = "config.reloaded";
-};
-
 struct DrainStarted {
   static constexpr std::string_view type = "drain.started";
   std::string server;
@@ -118,7 +115,7 @@ struct DrainCancelled {
 
 using CoreEvent = std::variant<StateEntered, RunUpdated, RunTakenOver, SaveFailed, ClaimRejected, PoolStateEntered,
                                ProjectCreated, ProjectUpdated, ProjectDeleted, KeyCreated, KeyRevoked, EgressAllowed,
-                               EgressDenied, EgressAsked, TokensSpent, DrainStarted, DrainCancelled, ConfigReloaded>;
+                               EgressDenied, EgressAsked, TokensSpent, DrainStarted, DrainCancelled>;
 
 Note note_of(const CoreEvent& event, std::string actor = host_actor);
 
@@ -130,5 +127,8 @@ HostPort destination_of(const Event& event);
 
 /// All of a stored event but its `data`, as the API and the log show it.
 nlohmann::ordered_json envelope_of(const Event& event);
+
+/// The whole of a stored event as the API shows it.
+std::string event_as_json(const Event& event);
 
 }  // namespace sandmoat::core

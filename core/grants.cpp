@@ -113,6 +113,7 @@ void require_no_way_round(const Grants& grants) {
         refuse("the credential '" + credential.name + "'");
       }
     }
+    if (is_inspected(matcher(), grants.inspected, to)) refuse("a policy");
   }
 }
 
@@ -159,6 +160,8 @@ Grants grants_of(const Run& run, const Policy& policy) {
     grants.approval_timeout = policy.approval_timeout;
     grants.declined = run.declined;
   }
+  grants.inspected = policy.inspected;
+  grants.max_inspected_body = policy.max_inspected_body;
   return grants;
 }
 

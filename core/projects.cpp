@@ -2,6 +2,7 @@
 
 #include <sandmoat/digest.hpp>
 #include <sandmoat/random.hpp>
+#include <sandmoat/roles.hpp>
 
 #include "core/document.hpp"
 #include "core/services.hpp"
@@ -63,7 +64,33 @@ Error no_such_project(const std::string& id) { return {code::not_found, "there i
 
 Json cores(const std::optional<std::int64_t>& millis) { return millis ? thousandths(*millis) : Json(); }
 
+struct KeyKind {
+  AccessRole role;
+  std::string_view secret_prefix;
+  std::string_view hash_prefix;
+};
+
+// A key's role is part of its stored hash. So a store cannot lose it, and release 0.1.0, which would take every key
+// for a member's, finds none of the others.
+constexpr std::array key_kinds{KeyKind{AccessRole::viewer, "smv_", "viewer:"},
+                               KeyKind{AccessRole::metrics, "smm_", "metrics:"},
+                               KeyKind{AccessRole::member, "smk_", ""}};
+
+std::string stored_hash(std::string_view secret) {
+  const auto* kind = std::ranges::find(key_kinds, secret.substr(0, 4), &KeyKind::secret_prefix);
+  return std::string(kind == key_kinds.end() ? "" : kind->hash_prefix) + sha256_hex(secret);
+}
+
 }  // namespace
+
+AccessRole role_of(const KeyRecord& key) {
+  return std::ranges::find_if(key_kinds, [&](const KeyKind& kind) { return key.hash.starts_with(kind.hash_prefix); })
+      ->role;
+}
+
+bool is_project_key(std::string_view secret) {
+  return std::ranges::count(key_kinds, secret.substr(0, 4), &KeyKind::secret_prefix) > 0;
+}
 
 Json project_as_json(const Project& project) {
   using document::write;
@@ -204,13 +231,13 @@ std::string Projects::unique_name(const std::string& project) {
   return generation == 0 ? project : project + "#" + std::to_string(generation);
 }
 
-bool Projects::owns_run(const std::string& project, const std::string& run) {
+std::string Projects::owner_of(const std::string& run) {
   const auto record = parts_.store.runs().find(run);
-  return record && record->project == project && record->position > start_of(project).run_position;
+  return record && record->position > start_of(record->project).run_position ? record->project : "";
 }
 
 void Projects::require_not_replaced(const std::string& project, const std::string& run) {
-  if (start_of(project).run_position == 0 || owns_run(project, run)) return;
+  if (start_of(project).run_position == 0 || owner_of(run) == project) return;
   throw Error(code::forbidden, "the run's project no longer exists, and its name has passed to another");
 }
 
@@ -222,7 +249,7 @@ std::vector<RunRecord> Projects::own_runs(const RunQuery& query) {
   return records;
 }
 
-Projects::NewKey Projects::create_key(const std::string& project, const std::string& name,
+Projects::NewKey Projects::create_key(const std::string& project, const std::string& name, AccessRole role,
                                       std::optional<Time> expires_at, const std::string& actor) {
   const Time now = parts_.host.now();
   require(project);
@@ -230,9 +257,13 @@ Projects::NewKey Projects::create_key(const std::string& project, const std::str
   if (parts_.store.projects().keys(project).size() >= max_keys) {
     throw Error(code::limit_reached, "the project has 1000 keys; revoke some");
   }
-  NewKey key{.secret = random_secret("smk_")};
-  key.record = {random_name("key-"), project, name, sha256_hex(key.secret), now, expires_at};
-  parts_.journal.record(project, "", {note_of(KeyCreated{key.record.id, name}, actor)}, [&](std::span<Event> events) {
+  const auto* kind = std::ranges::find(key_kinds, role, &KeyKind::role);
+  if (kind == key_kinds.end())
+    throw Error(code::invalid, "admin keys are in the configuration, as `server.admin_keys`");
+  NewKey key{.secret = random_secret(kind->secret_prefix)};
+  key.record = {random_name("key-"), project, name, stored_hash(key.secret), now, expires_at};
+  const Note created = note_of(KeyCreated{key.record.id, name, role_name(role)}, actor);
+  parts_.journal.record(project, "", {created}, [&](std::span<Event> events) {
     parts_.store.projects().add_key(key.record, events);
     return true;
   });
@@ -240,7 +271,7 @@ Projects::NewKey Projects::create_key(const std::string& project, const std::str
 }
 
 std::optional<KeyRecord> Projects::authenticate(const std::string& secret) {
-  auto key = parts_.store.projects().find_key(sha256_hex(secret));
+  auto key = parts_.store.projects().find_key(stored_hash(secret));
   if (!key || revocations_.refuses(*key)) return std::nullopt;
   if ((key->expires_at && *key->expires_at <= parts_.host.now()) || !find(key->project)) return std::nullopt;
   return key;

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include <sandmoat/auth.hpp>
+
 #include "core/events.hpp"
 #include "core/ports.hpp"
 #include "core/revocations.hpp"
@@ -13,6 +15,10 @@ namespace sandmoat::core {
 
 /// A project in bytes, cores and seconds. Its quotas and grants of services are as they are stored.
 nlohmann::ordered_json project_as_json(const Project& project);
+
+AccessRole role_of(const KeyRecord& key);
+/// Whether it has the form of a project's key.
+bool is_project_key(std::string_view secret);
 
 /// The projects of the configuration and of the store, and their keys. Each change is an event.
 class Projects {
@@ -45,8 +51,8 @@ class Projects {
   ProjectStart start_of(const std::string& project);
   /// A name for the project that no earlier project had.
   std::string unique_name(const std::string& project);
-  /// Whether the run is the project's own.
-  bool owns_run(const std::string& project, const std::string& run);
+  /// The project whose own run it is. Empty if there is no such run, or it is that of an earlier project.
+  std::string owner_of(const std::string& run);
   /// Throws `forbidden` for a run that has outlived its project, if that project's name has been used again.
   void require_not_replaced(const std::string& project, const std::string& run);
   /// The project's own runs among those that `query` finds.
@@ -56,8 +62,9 @@ class Projects {
     KeyRecord record;
     std::string secret;  ///< Only its hash is kept.
   };
-  NewKey create_key(const std::string& project, const std::string& name, std::optional<Time> expires_at,
-                    const std::string& actor);
+  /// `role` is not `admin`.
+  NewKey create_key(const std::string& project, const std::string& name, AccessRole role,
+                    std::optional<Time> expires_at, const std::string& actor);
   Revocations& revocations() { return revocations_; }
   /// Empty unless the key is known, has not expired, and its project exists.
   std::optional<KeyRecord> authenticate(const std::string& secret);

@@ -55,6 +55,8 @@ class Runs {
   Run update(const std::string& id, const Change& change, const std::string& actor) {
     return updater_.update(table_.require(id), change, actor);
   }
+  /// As `Updater::preview`.
+  Run preview(const Run& before, const Change& change) { return updater_.preview(before, change); }
   /// Denies the run and kills its processes; deletion follows. Returns once the run is `revoked`, or after
   /// `record_wait` with the state that the store still has. May be repeated. `save` is as `Saver::rename` takes it.
   Run end(const std::string& id, const Ending& ending, const std::optional<std::string>& save = {});

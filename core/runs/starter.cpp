@@ -87,6 +87,7 @@ Starter::Created Starter::create(const RunRequest& request) const {
   const auto plan = std::make_shared<StartPlan>(plan_for(request));
   const Policy& policy = *plan->policy;
   Run record = admit(request, plan->project, policy, parts_.runtime, parts_.host.now());
+  if (request.last_check) request.last_check(record);
   const Template& base = find_template(policy, record.template_name);
   if (needs_preparing(base)) plan->preparation = parts_.workloads.prepare(record.template_name, base, false);
   plan->env.insert(base.env.begin(), base.env.end());

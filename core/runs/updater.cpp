@@ -28,6 +28,24 @@ void change_hosts(Run& run, const Change& change, const Project& project, const 
 
 }  // namespace
 
+Project Updater::project_of(const Run& run) const {
+  auto found = parts_.projects.find(run.project);
+  if (!found) throw Error(code::forbidden, "the run's project no longer exists, so it cannot be changed");
+  parts_.projects.require_not_replaced(run.project, run.id);
+  return std::move(*found);
+}
+
+Run Updater::changed(const Run& before, const Change& change, const Project& project, Time now) const {
+  const auto policy = parts_.policy.get();
+  Run after = amend(before, change.limits, project, *policy, parts_.runtime, now);
+  change_hosts(after, change, project, *policy);
+  return after;
+}
+
+Run Updater::preview(const Run& before, const Change& change) const {
+  return changed(before, change, project_of(before), parts_.clock.now());
+}
+
 Run Updater::update(const DrivenRun::Ptr& driven, const Change& change, const std::string& actor) const {
   RunWriter run(parts_.writing, driven);
   const Time now = parts_.clock.now();
@@ -36,12 +54,8 @@ Run Updater::update(const DrivenRun::Ptr& driven, const Change& change, const st
   Project project;
   Run after;
   run.unlocked([&] {
-    const auto found = parts_.projects.find(before.project);
-    if (!found) throw Error(code::forbidden, "the run's project no longer exists, so it cannot be changed");
-    parts_.projects.require_not_replaced(before.project, before.id);
-    project = *found;
-    after = amend(before, change.limits, project, *parts_.policy.get(), parts_.runtime, now);
-    change_hosts(after, change, project, *parts_.policy.get());
+    project = project_of(before);
+    after = changed(before, change, project, now);
   });
   if (after.resources != before.resources) resize(run, project, after.resources, now);
   RunUpdated updated{change};

@@ -36,7 +36,6 @@ TEST(Events, AreStoredAsTheFirstReleaseStoredThem) {
             R"(usage {"model":"m","input_tokens":1,"output_tokens":2,"estimated":true})");
   EXPECT_EQ(stored_form(DrainStarted{"h", Duration(1500)}), R"(drain.started {"server":"h","timeout":1.5})");
   EXPECT_EQ(stored_form(DrainCancelled{"h"}), R"(drain.cancelled {"server":"h"})");
-  EXPECT_EQ(stored_form(ConfigReloaded{}), "config.reloaded {}");
 }
 
 TEST(Events, TellTheStoreWhatItMustKnowOfThem) {
@@ -46,8 +45,8 @@ TEST(Events, TellTheStoreWhatItMustKnowOfThem) {
   EXPECT_FALSE(note_of(EgressAllowed{{.action = "write /a"}}).event.cleanup);
   EXPECT_FALSE(note_of(EgressDenied{{.action = "delete /a"}}).event.cleanup);
   EXPECT_EQ(note_of(EgressDenied{{.to = {"a.test", 443}}}).event.host, "a.test");
-  const Note first = note_of(ConfigReloaded{});
-  EXPECT_LT(first.event.id, note_of(ConfigReloaded{}).event.id);
+  const Note first = note_of(RunTakenOver{});
+  EXPECT_LT(first.event.id, note_of(RunTakenOver{}).event.id);
 }
 
 TEST(Decisions, OneThatIsRepeatedWithItsIdIsStoredOnce) {
