@@ -13,6 +13,6 @@ target_link_libraries(egress_judge PUBLIC Sandmoat::sdk nlohmann_json::nlohmann_
                                    PRIVATE Boost::headers ZLIB::ZLIB)
 
 add_library(gateway MODULE async.cpp channel.cpp connection.cpp dialer.cpp forward.cpp gateway.cpp
-                           model_route.cpp service_route.cpp source.cpp tenant.cpp tls.cpp tunnel.cpp)
+                           held_body.cpp model_route.cpp service_route.cpp source.cpp tenant.cpp tls.cpp tunnel.cpp)
 target_link_libraries(gateway PRIVATE egress_judge Boost::headers OpenSSL::SSL Threads::Threads)
 set_target_properties(gateway PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${SANDMOAT_HELPER_DIR})

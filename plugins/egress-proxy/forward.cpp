@@ -1,5 +1,5 @@
 // A request to an outside host, and its answer. Each piece of a body is passed on as it comes.
-#include "connection.hpp"
+#include "held_body.hpp"
 #include "judge/masking.hpp"
 #include "judge/reasons.hpp"
 
@@ -7,6 +7,7 @@ namespace sandmoat::egress {
 namespace {
 
 constexpr std::size_t max_response_head = 128 * KiB;
+constexpr std::size_t max_repeated_request = 1 * MiB;
 constexpr int max_interim_responses = 16;
 // This much can unpack to a thousand times its size, and other sandboxes wait for the thread meanwhile.
 constexpr std::size_t compressed_piece = 16 * KiB;
@@ -132,6 +133,18 @@ struct Forwarding {
   }
 };
 
+// Nothing is sent, and no name is looked up, until the policies have seen the whole request.
+Task<> inspect(Connection* connection, Exchange* exchange, HeldBody* held) {
+  const HostPort to = exchange->target.to;
+  if (asks_for_websocket(exchange->request)) {
+    throw Error(refused_by_policy, "a policy reads the requests to " + to.text() + ", and could not read a WebSocket");
+  }
+  const std::int64_t limit = connection->tenant->identity.grants.max_inspected_body;
+  const bool complete = co_await hold_body(connection, exchange, static_cast<std::size_t>(limit), held);
+  if (!complete) throw too_large_to_inspect(to, limit);
+  co_await ask_policies(connection, &exchange->request, exchange->target, held->bytes);
+}
+
 bool can_be_repeated(std::string_view method) {
   return method == "GET" || method == "HEAD" || method == "OPTIONS" || method == "PUT" || method == "DELETE";
 }
@@ -178,6 +191,12 @@ Task<> forward(Connection* connection, Exchange* exchange) {
   const Target& target = exchange->target;
   const Matcher& matcher = connection->shared.matcher();
   require_same_host(matcher, request, target);
+  HeldBody held;
+  if (const Grants& grants = connection->tenant->identity.grants; is_inspected(matcher, grants.inspected, target.to)) {
+    judge_request(matcher, grants, request,
+                  target);  // It is judged again below, since its grants may change meanwhile.
+    co_await inspect(connection, exchange, &held);
+  }
   Forwarding forwarding{connection, exchange,
                         judge_request(matcher, connection->tenant->identity.grants, request, target)};
   for (const Credential& credential : forwarding.credentials) exchange->decision.credentials.push_back(credential.name);
@@ -191,8 +210,10 @@ Task<> forward(Connection* connection, Exchange* exchange) {
   }
   std::string start = outgoing_request(request, target, forwarding.credentials, relay,
                                        forwarding.masking ? forwarding.masking->request_fields() : Overrides());
-  const std::string content = take_content(connection->client, request);
-  append_content(start, content, request.framing == Message::Framing::chunked, request.done());
+  {
+    const std::string content = held.memory ? std::exchange(held.bytes, {}) : take_content(connection->client, request);
+    append_content(start, content, request.framing == Message::Framing::chunked, request.done());
+  }
 
   const bool reused = co_await dial(connection, destination, true);
   co_await connection->record_allowed(exchange);
@@ -207,9 +228,15 @@ Task<> forward(Connection* connection, Exchange* exchange) {
   }
   forwarding.sent = true;
   // A server can close a kept connection just as a request is sent on it.
-  for (bool may_retry = reused && can_be_repeated(request.method);; may_retry = false) {
+  for (bool may_retry = reused && can_be_repeated(request.method) && start.size() <= max_repeated_request;;
+       may_retry = false) {
     try {
       co_await connection->upstream->write(start);
+      if (!may_retry) {
+        // The answer may be a long stream, which must not keep the room of the request.
+        std::string().swap(start);
+        held = HeldBody();
+      }
       co_await forwarding.receive();
       co_return;
     } catch (const Error&) {

@@ -1,5 +1,5 @@
 // A call to a model: within the budget, with the real key, and counted whatever becomes of the client.
-#include "connection.hpp"
+#include "held_body.hpp"
 #include "judge/masking.hpp"
 #include "judge/meter.hpp"
 #include "judge/model_request.hpp"
@@ -9,28 +9,15 @@ namespace sandmoat::egress {
 namespace {
 
 constexpr std::size_t max_body = 32 * MiB;
-constexpr std::size_t small_body = 1 * MiB;  // A run holds only one larger body at a time.
 constexpr std::size_t max_error = 1 * MiB;
 // A client that stops reading is dropped after this long. Otherwise the provider would time out before it had sent the
 // token counts, which come last.
 constexpr std::chrono::seconds stall_limit{30};
-// The time to send a body for which memory is reserved. Other projects may be waiting for that memory.
-constexpr std::chrono::seconds upload_limit{60};
 constexpr Duration retry_interval{50};
 // A provider that hangs up this soon, with no answer, has done no work.
 constexpr std::chrono::seconds free_failure{1};
 
 Error body_too_large() { return {code::too_large, "a request to a model can have at most 32MiB"}; }
-
-// Adds a message's content to `body`. Returns false as soon as that is longer than `limit`.
-Task<bool> read_body(Channel* channel, Message* message, std::size_t limit, std::string* body) {
-  while (true) {
-    *body += take_content(*channel, *message);
-    if (body->size() > limit) co_return false;
-    if (message->done()) co_return true;
-    co_await await_content(channel, message);
-  }
-}
 
 class ModelCall : public Interface {
  public:
@@ -57,54 +44,23 @@ class ModelCall : public Interface {
   }
 
  private:
-  // What a call holds for as long as its request is in memory.
-  struct Room {
-    Semaphore::Permit large_body;
-    std::optional<ScopeGuard> memory;
-  };
-
-  Task<bool> read_upload(std::size_t limit, std::string* body) {
-    connection_.limit_client(upload_limit);
-    const ScopeGuard unlimit([this] { connection_.limit_client(std::nullopt); });
-    if (body->empty()) co_await connection_.invite_body(&exchange_.request);
-    co_return co_await read_body(&connection_.client, &exchange_.request, limit, body);
-  }
-
-  // A body of unknown length counts as small until it has outgrown that. A call that has room for a large body never
-  // waits for more, so calls cannot deadlock.
-  Task<ModelRequest> prepare(Room* room) {
-    const Message& request = exchange_.request;
-    const bool chunked = request.framing == Message::Framing::chunked;
-    const std::size_t largest = chunked ? max_body : request.length;
-    Resources& resources = connection_.shared.resources;
-    std::string body;
-    bool complete = false;
-    if (chunked || largest <= small_body) {
-      room->memory.emplace(co_await reserve_memory(&resources.small_model_bodies, std::min(largest, small_body)));
-      complete = co_await read_upload(small_body, &body);
-    }
-    if (!complete) {
-      room->large_body = co_await tenant_.large_body.acquire();
-      room->memory.emplace(co_await reserve_memory(&resources.large_model_bodies, largest));
-      complete = co_await read_upload(max_body, &body);
-    }
+  Task<ModelRequest> prepare(HeldBody* held) {
+    const bool complete = co_await hold_body(&connection_, &exchange_, max_body, held);
     if (!complete) throw body_too_large();
+    const std::string body = std::exchange(held->bytes, {});
     ModelRequest prepared;
     co_await tenant_.compute([&] { prepared = prepare_model_request(model_, endpoint_, body); });
+    if (is_inspected(connection_.shared.matcher(), caller_.grants.inspected, endpoint_.to)) {
+      exchange_.decision.to = endpoint_.to;
+      Target shown = endpoint_;
+      shown.kind = Target::Kind::gateway;
+      shown.query.clear();  // The operator may have put a key there.
+      co_await ask_policies(&connection_, &exchange_.request, shown, prepared.body);
+    }
     co_return prepared;
   }
 
-  // This and `reserve` poll, because the calls that they wait for may belong to another run, on another thread.
-  Task<ScopeGuard> reserve_memory(FairShare* share, std::size_t bytes) {
-    while (true) {
-      connection_.client.require_open();
-      if (auto memory = share->try_take(caller_.project, static_cast<std::int64_t>(bytes))) {
-        co_return std::move(*memory);
-      }
-      co_await connection_.shared.io.sleep(retry_interval);
-    }
-  }
-
+  // It polls, because the calls that it waits for may belong to another run, on another thread.
   Task<> reserve(std::int64_t tokens) {
     const auto first_in_line = co_await tenant_.budget_queue.acquire();
 
@@ -123,9 +79,8 @@ class ModelCall : public Interface {
 
   Task<> send() {
     const Message& request = exchange_.request;
-    if (request.length > max_body) throw body_too_large();
-    Room room;
-    const ModelRequest prepared = co_await prepare(&room);
+    HeldBody held;
+    const ModelRequest prepared = co_await prepare(&held);
     co_await reserve(prepared.most_tokens);
 
     const Network& network = connection_.shared.setup.network;

@@ -84,6 +84,7 @@ constexpr std::array settings{
     Setting{"max_header", SettingType::size, "A request's line and headers. Default: 32KiB."},
     Setting{"idle_timeout", SettingType::duration, "Closes a stream or tunnel that carries nothing. Default: 15m."},
 };
+constexpr std::array capabilities{"inspect"};
 
 }  // namespace
 }  // namespace sandmoat::egress
@@ -94,5 +95,6 @@ const sandmoat::Descriptor sandmoat_plugin{
     .version = SANDMOAT_VERSION,
     .summary = "The gateway: allow-lists, credentials and model budgets",
     .settings = sandmoat::egress::settings,
+    .capabilities = sandmoat::egress::capabilities,
     .create = sandmoat::construct<sandmoat::egress::EgressProxy>,
 };

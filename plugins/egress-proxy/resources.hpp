@@ -14,10 +14,10 @@ struct Resources {
 
   /// The connections that sandboxes have beyond their first few.
   FairShare connections;
-  /// The bytes of requests to models, each of which is held in memory until it has been sent. Small ones have room of
-  /// their own, so that a few large uploads which have stalled do not hold up ordinary calls.
-  FairShare small_model_bodies{256 * MiB};
-  FairShare large_model_bodies{512 * MiB};
+  /// The bytes of the requests that are held in memory until they have been sent: those to models, and those that a
+  /// policy reads. Small ones have room of their own, so that large uploads which have stalled do not hold them up.
+  FairShare small_bodies{256 * MiB};
+  FairShare large_bodies{512 * MiB};
   /// The threads that look up names. They may outlive the gateway, so each keeps a reference.
   std::shared_ptr<FairShare> name_lookups = std::make_shared<FairShare>(1024);
 
@@ -27,6 +27,8 @@ struct Resources {
   WorkerPool store_pool{16};
   /// Makes certificates, and checks the bodies of requests to models.
   WorkerPool compute_pool{8};
+  /// Waits for the answers of policies.
+  WorkerPool policy_pool{256};
   /// Calls services. A call keeps its thread until its answer ends, which may take hours.
   WorkerPool service_pool{1024};
 };

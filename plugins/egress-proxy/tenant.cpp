@@ -12,6 +12,7 @@ constexpr std::size_t threads_per_tenant = 2;
 constexpr std::size_t max_lookups = 8;
 constexpr std::size_t max_model_calls = 16;
 constexpr std::size_t max_service_calls = 16;
+constexpr std::size_t max_inspections = 16;
 constexpr std::size_t max_questions = 16;
 constexpr std::size_t max_spares = 32;
 constexpr std::size_t max_certificates = 32;
@@ -48,6 +49,7 @@ Tenant::Tenant(Shared& shared, Identity who)
       large_body(shared.io, 1),
       budget_queue(shared.io, 1),
       service_calls(shared.io, max_service_calls),
+      inspections(shared.io, max_inspections),
       shared_(shared),
       threads_(shared.io, threads_per_tenant) {}
 

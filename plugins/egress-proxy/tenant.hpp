@@ -67,6 +67,7 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
   Semaphore large_body;
   Semaphore budget_queue;
   Semaphore service_calls;
+  Semaphore inspections;
 
  private:
   struct Spare {

@@ -47,12 +47,13 @@ bool has_credential(const Matcher& matcher, const Grants& grants, const HostPort
 void refuse_overrides(const Message& request) {
   // Both ask the server to send the request back, with the secret in it.
   if (request.method == "TRACE" || request.method == "TRACK") {
-    throw Error(reason::outside_rule, std::string(request.method) + " cannot go to a host with a credential or a rule");
+    throw Error(reason::outside_rule,
+                std::string(request.method) + " cannot go to a host with a credential, a rule or a policy");
   }
   for (const std::string_view name : overriding_fields) {
     if (request.count(name) == 0) continue;
     throw Error(reason::outside_rule,
-                "the header " + std::string(name) + " cannot go to a host with a credential or a rule");
+                "the header " + std::string(name) + " cannot go to a host with a credential, a rule or a policy");
   }
 }
 
@@ -140,7 +141,7 @@ Scrutiny judge_tunnel(const Matcher& matcher, const Grants& grants, const HostPo
     least = std::min(least.value_or(Scrutiny::every_request), rule.tcp ? Scrutiny::none : of_web_entry);
   }
   if (!least) throw not_listed(to);
-  return *least;
+  return is_inspected(matcher, grants.inspected, to) ? Scrutiny::every_request : *least;
 }
 
 std::optional<bool> starts_like_http(std::string_view bytes) {

@@ -1,15 +1,34 @@
 #include "service.hpp"
 
 namespace sandmoat::egress {
+namespace {
 
-HttpRequest service_request(const Message& request, const Target& target, std::stop_token stop) {
-  HttpRequest made{
-      .method = std::string(request.method), .target = target.path + target.query, .stop = std::move(stop)};
+Headers passed_headers(const Message& request) {
+  Headers headers;
   for (const Field& field : request.fields) {
-    if (request.is_local(field) || field.is("authorization")) continue;
-    const auto [entry, added] = made.headers.emplace(lower(field.name), field.value);
+    if (request.is_local(field)) continue;
+    const auto [entry, added] = headers.emplace(lower(field.name), field.value);
     if (!added) entry->second.append(", ").append(field.value);
   }
+  return headers;
+}
+
+}  // namespace
+
+OutgoingRequest inspected_request(const Message& request, const Target& target, std::string_view body) {
+  const Url url{target.tls, target.to, target.path, target.query.empty() ? "" : target.query.substr(1)};
+  OutgoingRequest made{std::string(request.method), url, passed_headers(request), body};
+  // At the gateway's own routes, this is the run's key.
+  if (target.kind == Target::Kind::gateway) made.headers.erase("authorization");
+  return made;
+}
+
+HttpRequest service_request(const Message& request, const Target& target, std::stop_token stop) {
+  HttpRequest made{.method = std::string(request.method),
+                   .target = target.path + target.query,
+                   .headers = passed_headers(request),
+                   .stop = std::move(stop)};
+  made.headers.erase("authorization");
   if (request.framing == Message::Framing::sized) made.headers["content-length"] = std::to_string(request.length);
   return made;
 }

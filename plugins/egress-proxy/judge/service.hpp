@@ -11,4 +11,7 @@ HttpRequest service_request(const Message& request, const Target& target, std::s
 /// The status line and the fields, without framing. Throws for an answer that could not be sent as it is.
 std::string service_head(const HttpResponse& response);
 
+/// A request as a policy gets it.
+OutgoingRequest inspected_request(const Message& request, const Target& target, std::string_view body);
+
 }  // namespace sandmoat::egress
