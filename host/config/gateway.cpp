@@ -41,7 +41,7 @@ Pin read_pin(const Field& entry) {
 // A command that embeds a host is not kept from working by a secret that its run does not ask for.
 std::string read_secret(const Field& field, const std::string& table, Role role, core::Policy& policy) {
   try {
-    std::string secret = field.secret().value_or("");
+    std::string secret = field.secret(Following::yes).value_or("");
     if (!fits_a_header(secret)) field.fail("holds a line break or another control character");
     return secret;
   } catch (const Error& error) {
@@ -70,7 +70,7 @@ Credential read_secret_header(const Field& table, const std::string& section, Ro
   Credential credential{.name = table.key(),
                         .header = read_header(table["header"]),
                         .secrets = {read_secret(table["value"], section + "." + table.key(), role, policy)}};
-  if (!table["value"]) table["value"].fail("is required");
+  if (!table["value"] && !table["value"].is_skipped()) table["value"].fail("is required");
   std::string prefix = table["prefix"].text().value_or("");
   if (!fits_a_header(prefix)) table["prefix"].fail("must not hold a control character");
   if (const auto user = table["username"].text()) {
@@ -86,7 +86,8 @@ Credential read_secret_header(const Field& table, const std::string& section, Ro
 Credential read_credential(const Field& table, Role role, core::Policy& policy) {
   table.only({"hosts", "header", "prefix", "username", "value", "plain_http"});
   std::vector<Rule> hosts = read_rules(table["hosts"]);
-  if (hosts.empty()) table["hosts"].fail("is required: the hosts that the secret may go to");
+  if (hosts.empty() && !table["hosts"].is_skipped())
+    table["hosts"].fail("is required: the hosts that the secret may go to");
   if (std::ranges::any_of(hosts, &Rule::tcp)) {
     table["hosts"].fail("cannot have a tcp:// entry, because the gateway can add a secret only to HTTP");
   }
@@ -114,21 +115,10 @@ Upstream read_upstream(const Field& table, const std::string& section, const std
 
 // No message shows the text, which may hold a password.
 Url read_url(const Field& field) {
-  const std::string text = field.required(field.text());
-  const std::size_t scheme = text.find("://");
-  Url url{.tls = lower(text.substr(0, scheme)) == "https"};
-  const std::string rest = scheme == std::string::npos ? "" : text.substr(scheme + 3);
-  const std::size_t query = std::min(rest.find('?'), rest.size());
-  const std::size_t path = std::min(rest.find('/'), query);
-  url.server = core::parse_host_port(rest.substr(0, path)).value_or(HostPort());
-  if ((!url.tls && lower(text.substr(0, scheme)) != "http") || url.server.host.empty() ||
-      !std::ranges::all_of(rest, [](char c) { return c > ' ' && c <= '~' && c != '#'; })) {
-    field.fail("must be a URL such as https://HOST[:PORT]/PATH, with no user name or password");
-  }
-  if (url.server.port == 0) url.server.port = url.tls ? 443 : 80;
-  url.path = rest.substr(path, query - path);
+  const auto parsed = parse_url(field.required(field.text()), core::matcher());
+  if (!parsed) field.fail("must be a URL such as https://HOST[:PORT]/PATH, with no user name or password");
+  Url url = *parsed;
   while (url.path.ends_with('/')) url.path.pop_back();
-  url.query = rest.substr(std::min(query + 1, rest.size()));
   return url;
 }
 
@@ -136,7 +126,7 @@ Model read_model(const Field& table, Role role, core::Policy& policy) {
   table.only({"api", "url", "model", "key", "provider_tools", "context_window", "max_output_tokens"});
   const bool is_anthropic = table["api"].choice({"openai", "anthropic"}) == "anthropic";
   const Url official{true, {is_anthropic ? "api.anthropic.com" : "api.openai.com", 443}, "/v1"};
-  if (!table["api"] && !table["url"]) table["api"].fail("is required where there is no `url`");
+  if (!table["api"] && !table["url"] && !table.is_skipped()) table["api"].fail("is required where there is no `url`");
   Model model{.name = table.key(),
               .api = is_anthropic ? Model::Api::anthropic : Model::Api::openai,
               .url = table["url"] ? read_url(table["url"]) : official,
@@ -150,7 +140,7 @@ Model read_model(const Field& table, Role role, core::Policy& policy) {
   return model;
 }
 
-Network read_network(const Field& table) {
+Network read_network(const Field& table, bool for_secret_sources) {
   table.only({"ca_files", "hosts", "proxy", "proxy_credentials", "proxy_resolves", "no_proxy"});
   Network network;
   for (const Field& item : table["ca_files"].items(100)) {
@@ -169,6 +159,7 @@ Network read_network(const Field& table) {
   std::ranges::sort(network.pins, std::greater(),
                     [](const Pin& pin) { return std::pair(!pin.host.starts_with('*'), pin.host.size()); });
 
+  if (!table["proxy"] && table["proxy"].is_skipped()) return network;
   if (!table["proxy"]) {
     for (const char* key : {"proxy_credentials", "proxy_resolves", "no_proxy"}) {
       if (table[key]) table[key].fail("needs `egress.proxy`");
@@ -181,7 +172,8 @@ Network read_network(const Field& table) {
     table["proxy"].fail("must be http://HOST:PORT");
   }
   network.proxy = proxy.server;
-  if (const auto secret = table["proxy_credentials"].secret()) {
+  const bool is_unknown_yet = for_secret_sources && table["proxy_credentials"]["from"];
+  if (const auto secret = is_unknown_yet ? std::nullopt : table["proxy_credentials"].secret()) {
     if (secret->find(':') == std::string::npos) table["proxy_credentials"].fail("must hold USER:PASSWORD");
     network.proxy_authorization = "Basic " + to_base64(*secret);
   }

@@ -8,7 +8,8 @@ namespace sandmoat::host {
 
 Url read_url(const Field& field);
 
-Network read_network(const Field& table);
+/// The sources of secrets must do without proxy credentials that come from one of them.
+Network read_network(const Field& table, bool for_secret_sources = false);
 
 Model read_model(const Field& table, Role role, core::Policy& policy);
 

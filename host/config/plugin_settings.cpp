@@ -14,8 +14,9 @@ std::int64_t read_tables(const std::vector<Field>& tables, const Setting& settin
   for (std::size_t index = 0; index < tables.size(); ++index) {
     check_setting_keys(tables[index], setting.members, {});
     const std::string prefix = std::string(setting.name) + "." + std::to_string(index) + ".";
-    for (const auto& [key, value] : read_settings(tables[index], setting.members).values)
-      settings.values[prefix + key] = value;
+    const Settings inner = read_settings(tables[index], setting.members);
+    for (const auto& [key, value] : inner.values) settings.values[prefix + key] = value;
+    for (const auto& [key, secret] : inner.secrets) settings.secrets[prefix + key] = secret;
   }
   return std::ssize(tables);
 }
@@ -35,8 +36,9 @@ Settings::Value read_value(const Field& field, const Setting& setting, Settings&
     case SettingType::duration:
       return field.required(field.duration(Duration(0), std::chrono::days(3650))).count();
     case SettingType::secret:
-    case SettingType::rotating_secret:
       return field.required(field.secret());
+    case SettingType::rotating_secret:
+      return (settings.secrets[setting.name] = field.open_secret(field.secret_reference(), Following::yes)).value();
     case SettingType::texts:
       return field.texts(longest_setting_list);
     case SettingType::table:
@@ -60,7 +62,7 @@ Settings read_settings(const Field& table, std::span<const Setting> declared) {
   Settings settings;
   for (const Setting& setting : declared) {
     const Field field = table[setting.name];
-    if (!field && setting.required) field.fail(std::string("is required: ") + setting.help);
+    if (!field && setting.required && !field.is_skipped()) field.fail(std::string("is required: ") + setting.help);
     if (field) settings.values[setting.name] = read_value(field, setting, settings);
   }
   return settings;

@@ -14,10 +14,8 @@
 namespace sandmoat::host {
 namespace {
 
-constexpr std::size_t max_secret = 64 * KiB;
 constexpr std::size_t max_keys = 2000;
 constexpr std::int64_t practically_unbounded = std::int64_t{1} << 50U;
-constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
 
 }  // namespace
 
@@ -35,10 +33,23 @@ bool Field::is_text() const { return *this && value_->is_string(); }
 bool Field::is_boolean() const { return *this && value_->is_boolean(); }
 bool Field::is_number() const { return *this && value_->is_number(); }
 bool Field::is_list() const { return *this && value_->is_array(); }
+bool Field::is_table() const { return *this && value_->is_object(); }
+
+bool Field::is_skipped() const {
+  return document_ && std::ranges::any_of(document_->origin.skipped,
+                                          [this](const std::string& skipped) { return is_within_key(skipped, path_); });
+}
+
+bool Field::same_as(const Field& other) const { return *this && other ? *value_ == *other.value_ : !*this && !other; }
+
+bool is_within_key(std::string_view path, std::string_view outer) {
+  return path.starts_with(outer) &&
+         (path.size() == outer.size() || path[outer.size()] == '.' || path[outer.size()] == '[');
+}
 
 Field Field::child(const Json* value, std::string path, std::string key) const {
   Field field = *this;
-  field.value_ = value;
+  field.value_ = document_ && document_->origin.skipped.contains(path) ? nullptr : value;
   field.path_ = std::move(path);
   field.key_ = std::move(key);
   return field;
@@ -58,7 +69,8 @@ void Field::fail(const std::string& problem, const char* code) const {
     if (line == lines.end()) line = lines.find(path_.substr(0, path_.rfind('.')));
     where = document_->origin.file + (line == lines.end() ? "" : ":" + std::to_string(line->second)) + ": ";
   }
-  throw Error(code, where + (path_.empty() ? "the body" : "`" + printable(path_.substr(0, 200)) + "`") + " " + problem);
+  const std::string subject = path_.empty() ? "the body" : "`" + printable(path_.substr(0, 200)) + "`";
+  throw FieldError({code, where + subject + " " + problem}, path_);
 }
 
 void Field::only(const std::vector<std::string_view>& keys) const {
@@ -75,6 +87,7 @@ std::vector<Field> Field::members(std::size_t most) const {
   if (!value_->is_object()) fail(document_->origin.file.empty() ? "must be an object" : "must be a table");
   if (value_->size() > most) fail("has more than " + std::to_string(most) + " entries", code::too_large);
   for (const auto& member : value_->items()) found.push_back((*this)[member.key()]);
+  std::erase_if(found, [](const Field& member) { return !member.is_given(); });
   return found;
 }
 
@@ -92,6 +105,7 @@ std::vector<Field> Field::items(std::size_t most) const {
   if (!value_->is_array()) fail("must be a list");
   if (value_->size() > most) fail("has more than " + std::to_string(most) + " entries", code::too_large);
   for (const Json& item : *value_) found.push_back(child(&item, path_ + "[" + std::to_string(found.size()) + "]", ""));
+  std::erase_if(found, [](const Field& item) { return !item.is_given(); });
   return found;
 }
 
@@ -206,34 +220,38 @@ std::string Field::as_path(std::string part) const {
   return (std::filesystem::path(document_->origin.file).parent_path() / part).lexically_normal();
 }
 
-std::optional<std::string> Field::secret() const {
+std::optional<std::string> Field::secret(Following following) const {
   if (!*this) return std::nullopt;
-  if (!value_->is_object() || value_->size() != 1) {
-    fail(R"(is a secret: write { env = "NAME" } or { file = "path" }, not the value)");
-  }
-  only({"env", "file"});
-  std::string value;
-  std::string source;
-  if (const auto variable = (*this)["env"].text()) {
-    source = "the variable " + quote(*variable);
-    const char* set = std::getenv(variable->c_str());
-    if (set == nullptr) fail("needs " + source + ", which is not set");
-    value = set;
-  } else {
-    source = required((*this)["file"].path());
-    const auto contents = read_file(source, max_secret);
-    if (!contents) fail("cannot be read from " + source + ": " + errno_text(errno));
-    value = *contents;
-  }
-  if (value.size() > max_secret) fail("is longer than 64KiB in " + source);
-  value = bare_secret(value);
-  if (value.empty()) fail("is empty in " + source);
-  return value;
+  const RotatingSecret opened = open_secret(secret_reference(), following);
+  return opened.value();
 }
 
-std::string bare_secret(std::string_view text) {
-  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
-  return std::string(trim(text));
+SecretReference Field::secret_reference(std::string_view own_key) const {
+  using Kind = SecretReference::Kind;
+  std::vector<Field> keys = is_table() ? members(max_keys) : std::vector<Field>();
+  std::erase_if(keys, [&](const Field& member) { return member.key() == own_key; });
+  if (const auto plugin = (*this)["from"].text()) {
+    SecretReference reference{Kind::plugin, *plugin};
+    for (const Field& member : keys) {
+      if (member.key() != "from") reference.parameters[member.key()] = member.required(member.text());
+    }
+    return reference;
+  }
+  if (keys.size() != 1) fail(R"(is a secret: write { env = "NAME" } or { file = "path" }, not the value)");
+  const Field& place = keys.front();
+  if (place.key() == "env") return {Kind::variable, place.required(place.text())};
+  if (place.key() == "file") return {Kind::file, place.required(place.path())};
+  place.fail("is not a known key; the nearest is `" +
+             nearest(place.key(), std::vector<std::string_view>{"env", "file", "from"}) + "`");
+}
+
+RotatingSecret Field::open_secret(const SecretReference& reference, Following following) const {
+  try {
+    if (const auto& reader = document_->origin.secrets) return reader->open(path_, reference, following);
+    return {reference.text(), [value = read_local_secret(reference)] { return value; }};
+  } catch (const Error& error) {
+    fail(error.what());
+  }
 }
 
 Field parse_json(std::string_view text) {

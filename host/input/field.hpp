@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,13 +14,31 @@
 #include <sandmoat/error.hpp>
 #include <sandmoat/types.hpp>
 
+#include "host/input/secret_reference.hpp"
+
 namespace sandmoat::host {
 
-/// Where a document came from. Both are empty for a request's body.
+/// Where a document came from. All of it is empty for a request's body.
 struct Origin {
   std::string file;
   std::map<std::string, std::size_t> lines;  ///< By the path of a key, such as `server.admin_keys[0]`.
+  /// Keys that read as absent, by their paths. Their faults are known already, and the reader is looking for more.
+  std::set<std::string> skipped;
+  std::shared_ptr<SecretReader> secrets;  ///< Without it, variables and files are read once.
 };
+
+/// A fault in one value.
+class FieldError : public Error {
+ public:
+  FieldError(const Error& cause, std::string path) : Error(cause), path_(std::move(path)) {}
+  [[nodiscard]] const std::string& path() const noexcept { return path_; }
+
+ private:
+  std::string path_;
+};
+
+/// Whether the key at `path` is the one at `outer`, or lies within it.
+bool is_within_key(std::string_view path, std::string_view outer);
 
 /// One value in a TOML file or a JSON body, which are read by the same rules. It may be absent, as null is.
 /// Every reader gives nothing for an absent value, and for a wrong one throws an error that says where it stands.
@@ -35,6 +54,11 @@ class Field {
   [[nodiscard]] bool is_list() const;
   /// It is there, even if as null.
   [[nodiscard]] bool is_given() const { return value_ != nullptr; }
+  /// It, or something within it, is among `Origin::skipped`. So nothing follows from its being absent or empty.
+  [[nodiscard]] bool is_skipped() const;
+  /// Whether the two are written alike.
+  [[nodiscard]] bool same_as(const Field& other) const;
+  [[nodiscard]] bool is_table() const;
   [[nodiscard]] const std::string& key() const { return key_; }
   Field operator[](const std::string& key) const;
 
@@ -62,8 +86,12 @@ class Field {
   [[nodiscard]] std::optional<std::string> path() const;
   /// The same for a part of its text.
   [[nodiscard]] std::string as_path(std::string part) const;
-  /// Reads `{ env = "NAME" }` or `{ file = "path" }`. No message ever shows the value.
-  [[nodiscard]] std::optional<std::string> secret() const;
+  /// Reads `{ env = "NAME" }`, `{ file = "path" }` or `{ from = "PLUGIN", ... }`. No message ever shows the value.
+  [[nodiscard]] std::optional<std::string> secret(Following following = Following::no) const;
+  /// Where such a secret is. `own_key` is a key of its table that the caller reads.
+  [[nodiscard]] SecretReference secret_reference(std::string_view own_key = {}) const;
+  /// Reads a secret that this value refers to.
+  [[nodiscard]] RotatingSecret open_secret(const SecretReference& reference, Following following) const;
 
   template <class T>
   [[nodiscard]] T required(std::optional<T> value) const {
@@ -86,14 +114,10 @@ class Field {
 inline constexpr int max_nesting = 32;
 inline constexpr std::size_t max_values = 100'000;
 
-/// A secret without what an editor puts around it: a byte order mark, spaces and line ends. It is also for the value of
-/// a variable, which is often the contents of a file.
-std::string bare_secret(std::string_view text);
-
 /// Parses a request's body. An empty one reads as `{}`.
 Field parse_json(std::string_view text);
 
 /// Parses a configuration file.
-Field parse_toml(std::string_view text, const std::string& file);
+Field parse_toml(std::string_view text, Origin origin);
 
 }  // namespace sandmoat::host

@@ -44,7 +44,8 @@ Json convert(const toml::node& node, const std::string& path, int depth, Origin&
 
 }  // namespace
 
-Field parse_toml(std::string_view text, const std::string& file) {
+Field parse_toml(std::string_view text, Origin origin) {
+  const std::string file = origin.file;
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") || text.find('\0') != std::string_view::npos) {
     throw Error(code::invalid, file + " is UTF-16 or binary; save it as UTF-8");
   }
@@ -54,7 +55,6 @@ Field parse_toml(std::string_view text, const std::string& file) {
     }
   }
   try {
-    Origin origin{.file = file};
     Json document = convert(toml::parse(text, std::string_view(file)), "", 0, origin);
     return {std::move(document), std::move(origin)};
   } catch (const toml::parse_error& error) {

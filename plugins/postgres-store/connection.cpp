@@ -44,7 +44,7 @@ Poco::Data::PostgreSQL::SessionHandle& handle_of(Poco::Data::Session& session) {
 // Poco 1.11 leaks libpq's handle whenever it fails to connect. So during an outage, libpq is asked directly until it
 // gets through.
 Poco::Data::Session connect(Server& server) {
-  const ConnectionString target = server.address.for_poco();
+  const ConnectionString target = Address(server.url.value()).for_poco();
   if (server.unreachable) {
     const OwnedHandle probe(::PQconnectdb(target.text.c_str()), ::PQfinish);
     if (::PQstatus(probe.get()) != CONNECTION_OK) throw store_error(::PQerrorMessage(probe.get()));
@@ -75,7 +75,7 @@ PostgresConnection::PostgresConnection(Server& server, bool plan_each_time)
       " set_config('default_transaction_isolation', 'read committed', false),"
       " set_config('statement_timeout', ?, false), set_config('application_name', ?, false),"
       " set_config('plan_cache_mode', ?, false)",
-      {std::to_string(timeout_.count()), server.address.application_name(),
+      {std::to_string(timeout_.count()), Address(server.url.value()).application_name(),
        plan_each_time ? "force_custom_plan" : "auto"});
   try {
     PostgresConnection::run(configure);

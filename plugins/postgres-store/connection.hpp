@@ -11,7 +11,7 @@ namespace sandmoat::postgres {
 
 /// What all connections to one server share.
 struct Server {
-  Address address;
+  RotatingSecret url;  ///< Each new connection reads it, so a new password needs no restart.
   Duration timeout;
   Watchdog watchdog;
   std::atomic<bool> unreachable = false;  ///< The last attempt to connect failed.

@@ -15,8 +15,8 @@ namespace sandmoat::postgres {
 /// further than the lowest floor.
 class PostgresDatabase : public sql::Database {
  public:
-  PostgresDatabase(Address address, Duration timeout, Duration lease, Host& host)
-      : host_(host), server_{std::move(address), timeout}, leases_(server_, lease, host) {}
+  PostgresDatabase(RotatingSecret url, Duration timeout, Duration lease, Host& host)
+      : host_(host), server_{std::move(url), timeout}, leases_(server_, lease, host) {}
 
   void read(const Work& work) override { readers_.use(work); }
   void write(const sql::WriteOptions& options, const Work& work) override;

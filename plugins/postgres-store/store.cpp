@@ -11,12 +11,13 @@ std::unique_ptr<Plugin> open_store(Host& host, const Settings& settings) {
     throw Error(code::invalid, "`plugin.postgres-store.lease` must be from 1s to 10m");
   }
   const Duration timeout = sql::timeout_in(settings, "postgres-store");
-  Address address(settings.get<std::string>("url").value_or(""));
-  return std::make_unique<sql::SqlStore>(std::make_unique<PostgresDatabase>(std::move(address), timeout, lease, host));
+  RotatingSecret url = settings.secret("url").value_or(RotatingSecret());
+  return std::make_unique<sql::SqlStore>(std::make_unique<PostgresDatabase>(std::move(url), timeout, lease, host));
 }
 
 constexpr std::array settings{
-    Setting{"url", SettingType::secret, "Such as postgresql://USER:PASSWORD@HOST/DATABASE?sslmode=verify-full", true},
+    Setting{"url", SettingType::rotating_secret, "Such as postgresql://USER:PASSWORD@HOST/DATABASE?sslmode=verify-full",
+            true},
     Setting{"lease", SettingType::duration, "How long a silent host counts as alive. Default: 10s."},
     sql::timeout_setting,
 };

@@ -27,15 +27,13 @@ class WebSearch : public Service {
       : host_(host),
         provider_(settings.get<std::string>("provider").value_or("")),
         url_(settings.get<Url>("url").value_or(Url{true, {"api.search.brave.com", 443}})),
-        key_(settings.get<std::string>("key").value_or("")),
+        key_(settings.secret("key")),
         per_minute_(settings.get<std::int64_t>("per_minute").value_or(60)) {
     if (!is_brave() && provider_ != "searxng") throw bad_setting("provider", "must be searxng or brave");
     if (!is_brave() && !settings.values.contains("url")) throw bad_setting("url", "is required for searxng");
-    if (is_brave() == key_.empty())
+    if (is_brave() != key_.has_value())
       throw bad_setting("key", is_brave() ? "is required for brave" : "is for brave alone");
-    if (std::ranges::any_of(key_, [](char c) { return c <= ' ' || c > '~'; })) {
-      throw bad_setting("key", "must be printable ASCII, with no space");
-    }
+    static_cast<void>(present_key());
     if (per_minute_ < 1) throw bad_setting("per_minute", "must be at least 1");
     const std::string route = is_brave() ? "/res/v1/web/search" : "/search";
     if (!url_.path.ends_with(route)) url_.path += route;
@@ -58,7 +56,9 @@ class WebSearch : public Service {
     count(call.run);
     call.record("search " + query, "");
 
-    const Json answer = ask(query, limit, request.stop);
+    const std::string key = present_key();
+    const Mask mask(std::vector{key});
+    const Json answer = ask(query, limit, key, request.stop);
     // Brave leaves `web` out when it has found nothing.
     const Json& results = json::member(is_brave() ? json::member(answer, "web") : answer, "results");
     if (!answer.is_object() || !(results.is_array() || (is_brave() && results.is_null()))) {
@@ -67,14 +67,14 @@ class WebSearch : public Service {
     Json items = Json::array();
     for (const Json& result : results) {
       if (std::ssize(items) == limit || json::text_in(result, "url").empty()) continue;
-      items.push_back({{"title", shown(result, "title")},
-                       {"url", shown(result, "url")},
-                       {"snippet", shown(result, is_brave() ? "description" : "content")}});
+      items.push_back({{"title", shown(result, "title", mask)},
+                       {"url", shown(result, "url", mask)},
+                       {"snippet", shown(result, is_brave() ? "description" : "content", mask)}});
     }
     // Nothing found and nobody asked are not the same.
     if (const Json& down = json::member(answer, "unresponsive_engines"); items.empty() && !down.empty()) {
       throw Error(code::unavailable, "SearXNG found nothing, and these engines failed: " +
-                                         mask_.redacted(json::write(down)).substr(0, 500));
+                                         mask.redacted(json::write(down)).substr(0, 500));
     }
     return json::response({{"items", items}, {"next", nullptr}});
   }
@@ -82,9 +82,17 @@ class WebSearch : public Service {
  private:
   [[nodiscard]] bool is_brave() const { return provider_ == "brave"; }
 
-  [[nodiscard]] std::string shown(const Json& result, const char* name) const {
+  [[nodiscard]] std::string present_key() const {
+    std::string key = key_ ? key_->value() : "";
+    if (std::ranges::any_of(key, [](char c) { return c <= ' ' || c > '~'; })) {
+      throw bad_setting("key", "must be printable ASCII, with no space");
+    }
+    return key;
+  }
+
+  static std::string shown(const Json& result, const char* name, const Mask& mask) {
     const std::string text = json::text_in(result, name);
-    return mask_.is_found_in(text) ? "" : text.substr(0, max_text);
+    return mask.is_found_in(text) ? "" : text.substr(0, max_text);
   }
 
   void count(const std::string& run) {
@@ -97,7 +105,7 @@ class WebSearch : public Service {
     throw Error(code::limit_reached, "a run can make " + std::to_string(per_minute_) + " web searches in a minute");
   }
 
-  Json ask(const std::string& query, std::int64_t limit, const std::stop_token& stop) {
+  Json ask(const std::string& query, std::int64_t limit, const std::string& key, const std::stop_token& stop) {
     HttpRequest request{"GET",
                         url_.path + "?" + url_.query + (url_.query.empty() ? "q=" : "&q=") + percent_encode(query),
                         {{"accept", "application/json"}},
@@ -105,7 +113,7 @@ class WebSearch : public Service {
                         stop};
     request.target +=
         is_brave() ? "&count=" + std::to_string(limit) + "&result_filter=web&text_decorations=false" : "&format=json";
-    if (is_brave()) request.headers["x-subscription-token"] = key_;
+    if (is_brave()) request.headers["x-subscription-token"] = key;
     const HttpResponse response = client_->send(url_, request, answer_timeout);
     if (response.status == 429)
       throw Error(code::limit_reached, "the search provider wants fewer requests; wait a moment");
@@ -122,8 +130,7 @@ class WebSearch : public Service {
   Host& host_;
   std::string provider_;
   Url url_;
-  std::string key_;
-  Mask mask_{std::vector{key_}};
+  std::optional<RotatingSecret> key_;
   std::int64_t per_minute_;
   HttpClient* client_ = nullptr;
   std::mutex mutex_;
@@ -134,7 +141,7 @@ class WebSearch : public Service {
 constexpr std::array settings{
     Setting{"provider", SettingType::text, "searxng or brave.", true},
     Setting{"url", SettingType::url, "The SearXNG instance. For brave, the default is its own."},
-    Setting{"key", SettingType::secret, "For brave."},
+    Setting{"key", SettingType::rotating_secret, "For brave."},
     Setting{"per_minute", SettingType::integer, "Searches, for each run at each host. Default: 60."},
 };
 constexpr std::array capabilities{"search"};

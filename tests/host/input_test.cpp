@@ -79,7 +79,7 @@ TEST(Toml, DeepNestingIsAnErrorAndNoCrash) {
   for (int i = 0; i < 100'000; ++i) dotted += ".a";
   for (const std::string& text :
        {dotted + " = 1", dotted.substr(0, 1999) + " = 1", "a = " + std::string(100'000, '[')}) {
-    EXPECT_THAT(failure_of([&] { parse_toml(text, "/f.toml"); }), HasSubstr("invalid_request: /f.toml"));
+    EXPECT_THAT(failure_of([&] { parse_toml(text, {"/f.toml"}); }), HasSubstr("invalid_request: /f.toml"));
   }
 }
 

@@ -15,10 +15,11 @@ namespace {
 // The example of GET Object in Amazon's description of Signature Version 4.
 TEST(Drive, SignsAsAmazonDoes) {
   using namespace std::chrono;
-  const storage::Bucket bucket{.server = {true, {"examplebucket.s3.amazonaws.com", 443}},
-                               .region = "us-east-1",
-                               .access_key = "AKIAIOSFODNN7EXAMPLE",
-                               .secret_key = "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY"};
+  const storage::Bucket bucket{
+      .server = {true, {"examplebucket.s3.amazonaws.com", 443}},
+      .region = "us-east-1",
+      .access_key = {"the example", [] { return "AKIAIOSFODNN7EXAMPLE"; }},
+      .secret_key = {"the example", [] { return "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY"; }}};
   HttpRequest request{"GET", "/test.txt", {{"range", "bytes=0-9"}}};
   sign(request, bucket, sha256_hex(""), sys_days(2013y / May / 24));
   EXPECT_TRUE(request.headers.at("authorization")

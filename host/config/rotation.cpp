@@ -1,0 +1,68 @@
+#include "host/config/rotation.hpp"
+
+#include <sandmoat/grants.hpp>
+
+#include "host/config/gateway.hpp"
+#include "host/input/grants.hpp"
+
+namespace sandmoat::host {
+namespace {
+
+// A server may repeat a value that it was sent earlier, so the one before the present one is still masked.
+template <class Keyed>
+void keep_masking(std::map<std::string, Keyed>& fresh, const std::map<std::string, Keyed>& before) {
+  for (auto& [name, grant] : fresh) {
+    if (!before.contains(name)) continue;
+    const Keyed& old = before.at(name);
+    if (old.value == grant.value) {
+      grant.secrets = old.secrets;
+    } else {
+      const auto own = std::span(old.secrets).first(std::min(old.secrets.size(), grant.secrets.size()));
+      grant.secrets.insert(grant.secrets.end(), own.begin(), own.end());
+    }
+  }
+}
+
+void take_grants(Config& config) {
+  core::Policy& policy = config.policy;
+  core::Policy fresh;
+  read_grantable(config.document, Role::embedded,
+                 fresh);  // In this role, a secret that cannot be read fails only its own table.
+  const auto withdraw = [&](auto& tables, const std::string& section) {
+    std::erase_if(tables, [&](const auto& table) { return fresh.unreadable.contains(section + "." + table.first); });
+  };
+  withdraw(fresh.credentials, "credentials");
+  withdraw(fresh.models, "models");
+  for (auto& [route, upstreams] : fresh.upstreams) {
+    withdraw(upstreams, route == connectors_route ? route : "upstreams." + service_name(route));
+    keep_masking(upstreams, policy.upstreams[route]);
+  }
+  keep_masking(fresh.credentials, policy.credentials);
+  if (config.adjust_models) config.adjust_models(fresh);
+  policy.credentials = std::move(fresh.credentials);
+  policy.models = std::move(fresh.models);
+  policy.upstreams = std::move(fresh.upstreams);
+  policy.unreadable = std::move(fresh.unreadable);
+}
+
+}  // namespace
+
+std::vector<std::string> take_current_secrets(Config& config, Role role) {
+  std::vector<std::string> faults;
+  take_grants(config);
+  for (const auto& [table, cause] : config.policy.unreadable) faults.push_back(cause + "; no run gets `" + table + "`");
+  if (role != Role::server) return faults;
+
+  const Field server = config.document["server"];
+  config.admin_keys = read_admin_keys(server["admin_keys"], [&](const Error& error) {
+    faults.push_back(std::string(error.what()) + "; that admin key is refused");
+  });
+  try {
+    config.tls = read_tls(server["tls"]);
+  } catch (const Error& error) {
+    faults.push_back(std::string(error.what()) + "; the server keeps its last certificate");
+  }
+  return faults;
+}
+
+}  // namespace sandmoat::host
