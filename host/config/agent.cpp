@@ -35,7 +35,6 @@ bool is_configured(const AgentFlags& flags, const core::Policy& policy) {
 }
 
 void choose_model(const AgentFlags& flags, core::Policy& policy) {
-  if (is_configured(flags, policy)) return;
   const Provider& provider = provider_for(flags);
   const std::string url = flags.url.empty() ? std::string(trim(variable(provider.url))) : flags.url;
   if (!flags.url.empty() && flags.model.empty()) {

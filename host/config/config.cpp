@@ -6,9 +6,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include <sandmoat/auth.hpp>
 #include <sandmoat/epochs.hpp>
 #include <sandmoat/grants.hpp>
 #include <sandmoat/harness.hpp>
+#include <sandmoat/policy.hpp>
+#include <sandmoat/sink.hpp>
 
 #include "host/config/gateway.hpp"
 #include "host/config/image.hpp"
@@ -31,7 +34,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t max_file = 1 * MiB;
-constexpr std::size_t shortest_key = 16;
 
 std::string first_of(std::initializer_list<std::string> options) {
   const auto* found = std::ranges::find_if(options, [](const std::string& option) { return !option.empty(); });
@@ -54,12 +56,13 @@ std::string find_file(const Overrides& overrides) {
   return "";
 }
 
-Field read_document(const std::string& file) {
+Field read_document(Origin origin) {
+  const std::string file = origin.file;
   if (file.empty()) return {};
   const auto text = read_file(file, max_file);
   if (!text) throw Error(code::invalid, "cannot read the configuration " + file + ": " + errno_text(errno));
   if (text->size() > max_file) throw Error(code::too_large, "the configuration " + file + " is larger than 1MiB");
-  Field root = parse_toml(*text, file);
+  Field root = parse_toml(*text, std::move(origin));
   root.only({"state_dir", "accept", "server", "log", "runs", "plugins", "plugin", "templates", "identity", "ca",
              "warm_pool", "projects", "egress", "credentials", "models", "connectors", "upstreams", "storage"});
   root["server"].only({"listen", "admin_keys", "connection_timeout", "tls", "peer_address"});
@@ -69,7 +72,8 @@ Field read_document(const std::string& file) {
   root["identity"].only({"enabled", "cache", "lease"});
   root["ca"].only({"control", "interception"});
   root["warm_pool"].only({"enabled", "size", "projects"});
-  root["plugins"].only({"runtime", "store", "epoch_store", "egress", "harness", "services"});
+  root["plugins"].only(
+      {"runtime", "store", "epoch_store", "egress", "harness", "services", "auth", "secrets", "policies", "sinks"});
   return root;
 }
 
@@ -92,24 +96,6 @@ std::optional<Endpoint> read_peer_address(const Field& field) {
   throw Error(code::invalid, "SANDMOAT_PEER_ADDRESS " + problem);
 }
 
-bool is_usable_key(const std::string& key) {
-  return key.size() >= shortest_key && key.size() <= 1024 &&
-         std::ranges::all_of(key, [](char c) { return c > ' ' && c <= '~'; });
-}
-
-std::vector<std::string> read_admin_keys(const Field& list) {
-  const std::string problem = "must be 16 to 1024 printable ASCII characters, with no space";
-  std::vector<std::string> keys;
-  if (const std::string key = bare_secret(variable("SANDMOAT_ADMIN_KEY")); !key.empty()) {
-    if (!is_usable_key(key)) throw Error(code::invalid, "SANDMOAT_ADMIN_KEY " + problem);
-    keys.push_back(key);
-  }
-  for (const Field& item : list.items(100)) {
-    if (!is_usable_key(keys.emplace_back(item.required(item.secret())))) item.fail(problem);
-  }
-  return keys;
-}
-
 std::vector<std::string> read_accepted(const Field& list, const Overrides& overrides, const Descriptor& runtime) {
   const std::vector<std::string> known(runtime.weaker_modes.begin(), runtime.weaker_modes.end());
   std::vector<std::string> accepted = overrides.accept;
@@ -130,9 +116,32 @@ core::HarnessTraits traits_of(const core::LoadedPlugin& harness) {
   return traits;
 }
 
-void read_plugins_and_templates(const Field& root, const Overrides& overrides, Config& config) {
+// Each starts before the next one's settings are read, so those can come from it.
+void read_secret_sources(const Field& root, PluginReader& reader, bool start, Config& config) {
+  const Field list = root["plugins"]["secrets"];
+  const Network network = list ? read_network(root["egress"], true) : Network();
+  config.secret_sources = reader.read_list(list, SecretSource::kind, [&](const ConfiguredPlugin& source) {
+    try {
+      if (start) config.secrets->sources().add(source, config.state_dir, network);
+    } catch (const Error& error) {
+      throw FieldError(error, "plugins.secrets");
+    }
+  });
+}
+
+void read_extensions(const Field& lists, bool as_server, PluginReader& reader, Config& config) {
+  config.policies = reader.read_list(lists["policies"], PolicyHook::kind);
+  if (as_server) {
+    config.authenticators = reader.read_list(lists["auth"], Authenticator::kind);
+    config.sinks = reader.read_list(lists["sinks"], EventSink::kind);
+  } else {
+    reader.skip_list(lists["auth"], Authenticator::kind);
+    reader.skip_list(lists["sinks"], EventSink::kind);
+  }
+}
+
+void read_plugins_and_templates(const Field& root, const Overrides& overrides, PluginReader& reader, Config& config) {
   const Purpose purpose = overrides.purpose;
-  PluginReader reader(root);
   config.runtime = reader.read(root["plugins"]["runtime"], "local-runtime", Runtime::kind);
   if (!overrides.examined.empty()) {
     config.examined = reader.read({}, overrides.examined, "");
@@ -203,18 +212,20 @@ void read_plugins_and_templates(const Field& root, const Overrides& overrides, C
       add_mount(Field({{"--mount", mount}}, {})["--mount"], config, base->second.mounts);
     }
   }
-  config.unused_instances = reader.unused_instances();
+  config.unused_tables = reader.unused_tables();
   reader.check_other_tables();
 }
 
-std::optional<KeyPair> read_key_pair(const Field& table) {
+std::optional<KeyPair> read_key_pair(const Field& table, Following following) {
   if (!table) return std::nullopt;
   table.only({"certificate", "key"});
-  const Field file = table["certificate"];
-  const std::string path = file.required(file.path());
-  const auto certificate = read_file(path, max_file);
-  if (!certificate) file.fail("cannot be read from " + path + ": " + errno_text(errno));
-  return KeyPair{*certificate, table["key"].required(table["key"].secret())};
+  const Field certificate = table["certificate"];
+  SecretReference reference =
+      certificate.is_table() ? certificate.secret_reference()
+                             : SecretReference{SecretReference::Kind::file, certificate.required(certificate.path())};
+  reference.max_size = max_file;
+  const std::string chain = certificate.open_secret(reference, following).value() + "\n";
+  return KeyPair{chain, table["key"].required(table["key"].secret(following))};
 }
 
 void read_policy(const Field& root, Role role, Config& config) {
@@ -266,9 +277,21 @@ std::optional<Endpoint> parse_endpoint(const std::string& text) {
   return Endpoint{host, static_cast<std::uint16_t>(*port)};
 }
 
-Config load_config(const Overrides& overrides, Role role) {
+std::optional<KeyPair> read_tls(const Field& table) {
+  auto pair = read_key_pair(table, Following::yes);
+  try {
+    if (pair) load_module<HttpModule>().check(*pair);
+  } catch (const Error& error) {
+    table.fail(error.what());
+  }
+  return pair;
+}
+
+Config load_config(const Overrides& overrides, Role role, const EarlierReading& earlier) {
   Config config{.file = find_file(overrides)};
-  const Field root = read_document(config.file);
+  config.secrets = earlier.secrets ? earlier.secrets : std::make_shared<Secrets>();
+  config.document = read_document({config.file, {}, earlier.skipped, config.secrets->new_reader()});
+  const Field& root = config.document;
 
   config.state_dir = first_of({overrides.state_dir, variable("SANDMOAT_STATE_DIR"),
                                root["state_dir"].path().value_or(""), xdg_folder("XDG_STATE_HOME", "/.local/state")});
@@ -284,18 +307,16 @@ Config load_config(const Overrides& overrides, Role role) {
   config.listen = read_listen(root["server"]["listen"], overrides.listen);
   config.connection_timeout = root["server"]["connection_timeout"].duration(1s, 24h).value_or(60s);
   config.guest_timeout = root["runs"]["guest_timeout"].duration(1s, 1h).value_or(30s);
-  if (role == Role::server) {
-    config.admin_keys = read_admin_keys(root["server"]["admin_keys"]);
-    config.tls = read_key_pair(root["server"]["tls"]);
-    config.peer_address = read_peer_address(root["server"]["peer_address"]);
-    try {
-      if (config.tls) load_module<HttpModule>().check(*config.tls);
-    } catch (const Error& error) {
-      root["server"]["tls"].fail(error.what());
-    }
-  }
   if (role != Role::client) {
-    read_plugins_and_templates(root, overrides, config);
+    PluginReader reader(root);
+    read_secret_sources(root, reader, !earlier.secrets, config);
+    if (role == Role::server) {
+      config.admin_keys = read_admin_keys(root["server"]["admin_keys"]);
+      config.tls = read_tls(root["server"]["tls"]);
+      config.peer_address = read_peer_address(root["server"]["peer_address"]);
+    }
+    read_extensions(root["plugins"], role == Role::server || overrides.purpose == Purpose::listing, reader, config);
+    read_plugins_and_templates(root, overrides, reader, config);
     read_policy(root, role, config);
     read_grantable(root, role, config.policy);
     config.network = read_network(root["egress"]);
@@ -303,8 +324,8 @@ Config load_config(const Overrides& overrides, Role role) {
     // Of the commands, only those that make a run delete old records, and they leave that to a server if there is one.
     config.policy.prunes =
         role == Role::server || (overrides.purpose != Purpose::any && !has_had_a_server(config.state_dir));
-    config.control_ca = read_key_pair(root["ca"]["control"]);
-    config.interception_ca = read_key_pair(root["ca"]["interception"]);
+    config.control_ca = read_key_pair(root["ca"]["control"], Following::no);
+    config.interception_ca = read_key_pair(root["ca"]["interception"], Following::no);
     config.accept = read_accepted(root["accept"], overrides, *config.runtime.plugin.descriptor);
   }
   return config;
@@ -322,33 +343,19 @@ std::vector<const ConfiguredPlugin*> Config::instances() const {
   if (epoch_store) add(*epoch_store);
   for (const auto& [name, harness] : harnesses) add(harness);
   for (const auto& [route, service] : services) add(service);
+  for (const auto* list : {&authenticators, &secret_sources, &policies, &sinks}) std::ranges::for_each(*list, add);
   return all;
 }
 
-std::vector<std::string> needing_restart(const Config& running, const Config& fresh) {
-  std::vector<std::string> keys;
-  const auto compare = [&](const char* key, auto... member) {
-    if (((running.*member != fresh.*member) || ...)) keys.emplace_back(key);
-  };
-  compare("`state_dir`", &Config::state_dir);
-  compare("`accept`", &Config::accept);
-  compare("`log`", &Config::log_level, &Config::log_format);
-  compare("`server.listen`", &Config::listen);
-  compare("`server.connection_timeout`", &Config::connection_timeout);
-  compare("`server.peer_address`", &Config::peer_address);
-  compare("`runs.guest_timeout`", &Config::guest_timeout);
-  compare("the plugins", &Config::runtime, &Config::store, &Config::egress, &Config::harnesses, &Config::services);
-  compare("`plugins.epoch_store`", &Config::epoch_store);
-  compare("`ca`", &Config::control_ca, &Config::interception_ca);
-  compare("`egress`", &Config::network);
-  compare("`storage`", &Config::storage);
-  if (running.policy.identity != fresh.policy.identity) keys.emplace_back("`identity`");
-  if (running.tls.has_value() != fresh.tls.has_value()) keys.emplace_back("`server.tls`");
-  return keys;
-}
-
-std::vector<std::string> configured_admin_keys(const Overrides& overrides) {
-  return read_admin_keys(read_document(find_file(overrides))["server"]["admin_keys"]);
+std::optional<std::string> configured_admin_key(const Overrides& overrides) {
+  Config config = load_config(overrides, Role::client);
+  const Field list = config.document["server"]["admin_keys"];
+  if (std::ranges::any_of(list.items(100), [](const Field& key) { return key["from"].is_given(); })) {
+    PluginReader reader(config.document);
+    read_secret_sources(config.document, reader, true, config);
+  }
+  const std::vector<AdminKey> keys = read_admin_keys(list);
+  return keys.empty() ? std::nullopt : std::optional(keys.front().secret);
 }
 
 }  // namespace sandmoat::host

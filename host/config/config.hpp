@@ -9,7 +9,9 @@
 #include <sandmoat/egress.hpp>
 
 #include "core/admission.hpp"
+#include "host/config/admin_keys.hpp"
 #include "host/config/configured_plugin.hpp"
+#include "host/config/secrets.hpp"
 #include "host/input/environment.hpp"
 #include "host/pki/identity.hpp"
 
@@ -25,6 +27,7 @@ struct AgentFlags {
 /// What an embedded host is for.
 enum class Purpose : std::uint8_t {
   any,
+  listing,  ///< It only describes the plugins, including those that a server alone runs.
   command,  ///< It takes no prompt, so it starts no harness that would need a model.
   agent,    ///< OpenCode is the usual harness.
 };
@@ -59,6 +62,8 @@ std::optional<Endpoint> parse_endpoint(const std::string& text);
 
 struct Config {
   std::string file;  ///< Empty when there is none.
+  Field document;
+  std::shared_ptr<Secrets> secrets;
   std::string state_dir;
   std::vector<std::string> accept;
   std::string log_level;
@@ -67,7 +72,7 @@ struct Config {
   Endpoint listen;
   std::optional<KeyPair> tls;
   std::optional<Endpoint> peer_address;  ///< Where it takes the calls that other replicas pass on.
-  std::vector<std::string> admin_keys;   ///< Empty for the key that is generated into the state folder.
+  std::vector<AdminKey> admin_keys;      ///< Empty for the key that is generated into the state folder.
   Duration connection_timeout{};
   Duration guest_timeout{};
   std::optional<KeyPair> control_ca;  ///< Empty for a CA that the host makes and keeps.
@@ -81,9 +86,15 @@ struct Config {
   ConfiguredPlugin egress;
   std::map<std::string, ConfiguredPlugin> harnesses;  ///< By the names of their instances.
   std::map<std::string, ConfiguredPlugin> services;   ///< By their routes.
+  std::vector<ConfiguredPlugin> secret_sources;
+  std::vector<ConfiguredPlugin> policies;
+  std::vector<ConfiguredPlugin> authenticators;  ///< These two are a server's alone.
+  std::vector<ConfiguredPlugin> sinks;
   ConfiguredPlugin examined;  ///< As `Overrides::examined` names it. If it is a runtime, it is also `runtime`.
-  std::vector<std::string> unused_instances;  ///< The tables with `use` that nothing names.
+  std::vector<std::string> unused_tables;  ///< The names of those under `plugin` that nothing uses.
   core::Policy policy;
+  /// What a command's flags have done to the models. It is done again whenever they are read again.
+  std::function<void(core::Policy&)> adjust_models;
 
   /// Every instance that is in use, once. A wrapper comes before what it wraps.
   [[nodiscard]] std::vector<const ConfiguredPlugin*> instances() const;
@@ -96,13 +107,19 @@ enum class Role : std::uint8_t {
   server,    ///< Everything.
 };
 
+/// What a reading of the configuration takes over from an earlier one.
+struct EarlierReading {
+  std::shared_ptr<Secrets> secrets;  ///< Its sources are running already. Null for none.
+  std::set<std::string> skipped;     ///< As in `Origin`.
+};
+
 /// Reads the file from `--config`, SANDMOAT_CONFIG or the usual places. Throws, naming the file and line.
-Config load_config(const Overrides& overrides, Role role);
+Config load_config(const Overrides& overrides, Role role, const EarlierReading& earlier = {});
 
-/// Where the two differ in what a reload does not take up.
-std::vector<std::string> needing_restart(const Config& running, const Config& fresh);
+/// Reads `server.tls`, and checks that a server could show it.
+std::optional<KeyPair> read_tls(const Field& table);
 
-/// The configured admin keys alone, without loading a plugin.
-std::vector<std::string> configured_admin_keys(const Overrides& overrides);
+/// The first configured admin key, if there is one. It loads no plugin that it does not need for that.
+std::optional<std::string> configured_admin_key(const Overrides& overrides);
 
 }  // namespace sandmoat::host

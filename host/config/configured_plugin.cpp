@@ -6,7 +6,9 @@
 #include <list>
 #include <mutex>
 
-#include <sandmoat/harness.hpp>
+#include <sandmoat/egress.hpp>
+#include <sandmoat/runtime.hpp>
+#include <sandmoat/store.hpp>
 #include <sandmoat/system_error.hpp>
 
 #include "core/plugin_parts.hpp"
@@ -18,7 +20,8 @@ namespace {
 // is, so that naming it does not lose its data.
 bool has_own_folder(const core::LoadedPlugin& plugin) {
   const std::string_view kind = plugin.descriptor->kind;
-  return plugin.is_named_instance() && (plugin.is_wrapper() || kind == Harness::kind || kind == Service::kind);
+  const bool is_single = kind == Runtime::kind || kind == Store::kind || kind == Egress::kind;
+  return plugin.is_named_instance() && (plugin.is_wrapper() || !is_single);
 }
 
 // The host as one instance sees it: with that instance's own folder and parts.

@@ -54,7 +54,9 @@ std::string real_path_of(const core::PluginChoice& choice) {
 PluginReader::PluginReader(const Field& root) : tables_(root["plugin"]) {
   // Loading a library runs its code, so all pins must be known before the first is loaded.
   for (const char* key : {"runtime", "store", "epoch_store", "egress", "harness"}) note_pin(root["plugins"][key]);
-  for (const Field& service : root["plugins"]["services"].items(100)) note_pin(service);
+  for (const char* key : {"services", "auth", "secrets", "policies", "sinks"}) {
+    for (const Field& choice : root["plugins"][key].items(100)) note_pin(choice);
+  }
   for (const Field& table : root["templates"].named_members(1000)) note_pin(table["harness"]);
   for (const Field& table : tables_.members(most_plugin_tables)) {
     note_pin(table["use"]);
@@ -158,10 +160,37 @@ ConfiguredPlugin PluginReader::read(const Field& choice, const std::string& fall
   return *built;
 }
 
-std::vector<std::string> PluginReader::unused_instances() const {
+std::vector<ConfiguredPlugin> PluginReader::read_list(const Field& list, std::string_view kind,
+                                                      const std::function<void(const ConfiguredPlugin&)>& each) {
+  std::vector<ConfiguredPlugin> all;
+  for (const Field& choice : list.items(100)) {
+    ConfiguredPlugin next = read(choice, "", kind);
+    const std::string name = next.plugin.name();
+    if (!is_dns_label(name)) choice.fail("must be a plugin whose name is a lower-case DNS label");
+    if (std::ranges::any_of(all, [&](const ConfiguredPlugin& one) { return one.plugin.name() == name; })) {
+      choice.fail("names " + name + " a second time; give each use an instance of its own");
+    }
+    if (each) each(next);
+    all.push_back(std::move(next));
+  }
+  return all;
+}
+
+void PluginReader::skip_list(const Field& list, std::string_view kind) {
+  for (const Field& choice : list.items(100)) {
+    // A bundled plugin's table is known to be one without loading its library.
+    if (choice.is_text() && std::ranges::count(catalogue().bundled(), choice.text()) > 0) {
+      checked_.insert(choice.required(choice.text()));
+    } else {
+      find_layers(choice, "", kind);
+    }
+  }
+}
+
+std::vector<std::string> PluginReader::unused_tables() const {
   std::vector<std::string> names;
   for (const Field& table : tables_.members(most_plugin_tables)) {
-    if (table["use"] && !checked_.contains(table.key())) names.push_back(table.key());
+    if (!checked_.contains(table.key())) names.push_back(table.key());
   }
   return names;
 }

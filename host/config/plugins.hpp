@@ -16,8 +16,13 @@ class PluginReader {
 
   /// The plugin or instance that `choice` names, or `fallback` if it is absent, with the plugins that it wraps.
   ConfiguredPlugin read(const Field& choice, const std::string& fallback, std::string_view kind);
-  /// The names of the instances that no `read` has reached. Call it before `check_other_tables`.
-  [[nodiscard]] std::vector<std::string> unused_instances() const;
+  /// The same for each of a list, in its order. `each` is given one before the next is read.
+  std::vector<ConfiguredPlugin> read_list(const Field& list, std::string_view kind,
+                                          const std::function<void(const ConfiguredPlugin&)>& each = {});
+  /// For a list that this host does not run. It reads none of their settings.
+  void skip_list(const Field& list, std::string_view kind);
+  /// The names of the tables that no `read` has reached. Call it before `check_other_tables`.
+  [[nodiscard]] std::vector<std::string> unused_tables() const;
   /// Checks the keys of the tables that are not in use, and refuses those of no plugin at all.
   void check_other_tables();
 

@@ -21,7 +21,11 @@ void read_storage(const Field& table, const Field& runs, Config& config) {
       runs["keep_artifacts"].duration(Duration(0), std::chrono::days(3650)).value_or(policy.keep_artifacts);
   if (!table["enabled"].boolean().value_or(true)) return;
   const Settings& settings = config.storage.emplace(read_settings(table, declared));
-  if (!settings.values.empty()) load_module<StorageModule>().check(settings, core::matcher());
+  try {
+    if (!settings.values.empty() && !table.is_skipped()) load_module<StorageModule>().check(settings, core::matcher());
+  } catch (const Error& error) {
+    throw FieldError(error, table.key());
+  }
 }
 
 }  // namespace sandmoat::host
