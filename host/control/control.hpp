@@ -3,6 +3,7 @@
 #include "core/admission.hpp"
 #include "core/pool.hpp"
 #include "host/control/project_handle.hpp"
+#include "host/control/refusals.hpp"
 #include "host/control/run_handle.hpp"
 #include "host/control/snapshots.hpp"
 
@@ -24,7 +25,7 @@ class Control {
 
   [[nodiscard]] RunHandle run(const Caller& caller, const std::string& id) const;
   [[nodiscard]] ProjectHandle project(const Caller& caller, const std::string& id) const;
-  /// By its id, or by its name in `project`. With an id, only an administrator may leave the project out.
+  /// By its id, or by its name in `project`. With an id, the project may be left out.
   [[nodiscard]] SnapshotHandle snapshot(const Caller& caller, const std::string& project,
                                         const std::string& id_or_name) const;
   /// Throws `forbidden` unless the caller is an administrator.
@@ -34,13 +35,20 @@ class Control {
   /// that one's run. Its `from` may name the snapshot in either way.
   [[nodiscard]] std::pair<RunHandle, core::Run> create_run(const Caller& caller, core::RunRequest request) const;
 
-  // In these three, only an administrator may leave the project out of the query.
+  // In these three, a query without a project is for all that the caller sees. Events have one cursor, so a caller who
+  // sees several projects, but not all, must name one for those.
   [[nodiscard]] Page<core::Run> runs(const Caller& caller, RunQuery query, const RunFilter& filter = {}) const;
   [[nodiscard]] EventFeed events(const Caller& caller, EventQuery query) const;
   [[nodiscard]] Page<Snapshot> snapshots(const Caller& caller, KeptQuery query) const;
 
   [[nodiscard]] Page<core::Project> projects(const Caller& caller, const PageRequest& page) const;
   [[nodiscard]] Page<core::Pool::Status> pools(const Caller& caller, const PageRequest& page) const;
+
+  /// How many of this host's runs and pooled sandboxes are in each state, for its metrics. It does not block.
+  [[nodiscard]] std::map<core::State, std::int64_t> census(const Caller& caller) const;
+
+  /// A front end passes on each error that it answers a caller with. A refusal becomes an event. It does not block.
+  void note_failure(const Caller& caller, const CallFacts& call, const Error& error) const;
 
   /// Whether this host refuses new runs. It does not block.
   [[nodiscard]] bool is_draining() const;

@@ -59,7 +59,7 @@ void EventFeed::keep_own(std::vector<Event>& events, const ProjectStart& start) 
   // A run of the earlier project may have had events since, as it was being removed.
   std::map<std::string, bool> owned{{"", true}};
   std::erase_if(events, [&](const Event& event) {
-    if (!owned.contains(event.run)) owned[event.run] = parts_.projects.owns_run(query_.project, event.run);
+    if (!owned.contains(event.run)) owned[event.run] = parts_.projects.owner_of(event.run) == query_.project;
     return !owned[event.run];
   });
 }

@@ -44,6 +44,23 @@ Json encode(const FilesSkipped& event) {
   for (const auto& file : event.files) files.push_back({{"path", file.path}, {"reason", file.reason}});
   return {{"count", event.count}, {"unreadable", event.unreadable}, {"files", std::move(files)}};
 }
+Json encode(const SignedIn& event) { return {{"address", text_or_null(event.address)}}; }
+Json encode(const Refusal& event) {
+  return {{"route", text_or_null(event.route)},
+          {"code", event.code},
+          {"detail", text_or_null(event.detail)},
+          {"address", text_or_null(event.address)},
+          {"count", event.count}};
+}
+Json encode(const ReloadReport& event) { return data_of(event); }
+Json encode(const SecretStateEntered& event) {
+  return {{"server", event.server},
+          {"key", event.key},
+          {"source", event.source},
+          {"state", event.state},
+          {"error", text_or_null(event.error)},
+          {"expires_at", event.expires_at ? Json(format_time(*event.expires_at)) : Json()}};
+}
 Json encode(const PortConnected& event) { return {{"port", event.port}}; }
 Json encode(const DriveChanged& event) { return {{"action", event.action}}; }
 Json encode(const SnapshotEvent& event) { return {{"snapshot", event.snapshot}, {"name", text_or_null(event.name)}}; }
@@ -171,6 +188,17 @@ core::Note note_of(const WorkEvent& event, std::string actor, std::string turn) 
           event);
   if (is_from_sandbox(event)) return std::move(note).from_sandbox();
   return note;
+}
+
+Json data_of(const ReloadReport& report) {
+  return {{"server", report.server},
+          {"applied", report.applied},
+          {"needs_restart", report.needs_restart},
+          {"rejected", report.rejected}};
+}
+
+core::Note note_of(const ServerEvent& event, std::string actor) {
+  return std::visit([&](const auto& data) { return core::Note(data.type, encode(data), std::move(actor)); }, event);
 }
 
 template <class Data>

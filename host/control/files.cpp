@@ -33,17 +33,19 @@ tree::Entry root_of(tree::Source& entries) {
   return std::move(*root);
 }
 
+bool is_in_volume(const std::string& path) {
+  return !path.starts_with('/') ||
+         std::ranges::any_of(writable_folders, [&](const char* folder) { return tree::within(path, folder); });
+}
+
 // Only the guest knows where a path leads, and it is not trusted. So a folder that is named as part of the volume gets
 // no more than `disk`. A single file there may be a link to a program or to data of the image.
 wire::Get download_of(const std::string& path, bool follow, std::uint64_t disk) {
-  const bool in_volume = !path.starts_with('/') || std::ranges::any_of(writable_folders, [&](const char* folder) {
-    return tree::within(path, folder);
-  });
   return {.path = path,
           .max_bytes = disk,
           .follow = follow,
           .max_outside_file_bytes = max_outside_volume,
-          .max_outside_folder_bytes = in_volume ? 0 : max_outside_volume};
+          .max_outside_folder_bytes = is_in_volume(path) ? 0 : max_outside_volume};
 }
 
 // A download that has begun. It keeps the run from being idle, and its sandbox from being removed.
@@ -62,7 +64,7 @@ class Outgoing : public tree::Source {
       : download_(std::move(download)),
         workload_(*download_->sandbox->workload),
         entries_(workload_.downloads->guest().get(download_of(path, follow, disk_limit(download_->sandbox)), stop)),
-        collects_(path == artifacts_folder && !workload_.commands->is_watching()) {}
+        collects_(path == artifacts_folder && !workload_.commands->is_watching() && !download_->sandbox->only_reads) {}
 
   std::optional<tree::Entry> next() override {
     workload_.downloads->note_progress();
@@ -80,7 +82,7 @@ class Outgoing : public tree::Source {
   std::shared_ptr<const OpenDownload> download_;
   Workload& workload_;
   std::unique_ptr<tree::Source> entries_;
-  bool collects_;  // It takes all of the artifacts, and no command could add to them.
+  bool collects_;  // Their owner takes all of the artifacts, and no command could add to them.
 };
 
 // The part of a tree that may leave the sandbox, as `TreeRequest` says.
@@ -212,6 +214,8 @@ Page<tree::Entry> list_folder(const ReadableSandbox& sandbox, const std::string&
 RunFiles files_in(const ReadableSandbox& sandbox) {
   const auto download = std::make_shared<const OpenDownload>(sandbox);
   return {[download](const std::string& path, bool follow, const std::stop_token& stop) {
+            // Elsewhere, /proc has the values of the run's variables.
+            if (!is_in_volume(path)) download->sandbox->require_to_work();
             return std::make_unique<Outgoing>(download, path, follow, stop);
           },
           [sandbox](const WorkEvent& event) { sandbox->record_after(event); }};

@@ -4,6 +4,8 @@
 #include "core/services.hpp"
 #include "host/async/memory_budget.hpp"
 #include "host/control/event_hub.hpp"
+#include "host/control/policies.hpp"
+#include "host/control/refusals.hpp"
 #include "host/control/workloads.hpp"
 #include "host/kept/snapshots.hpp"
 
@@ -25,12 +27,14 @@ struct ControlParts {
   Kept& kept;
   EventHub& hub;
   Workers& workers;
+  const Policies& policies;
   /// What a sandbox has used until now.
   std::function<std::optional<Usage>(const std::string& sandbox)> usage;
   /// Told how long a caller waited for a run to start.
   std::function<void(const core::Run& run, double seconds)> observe_start;
   /// For output and events that are kept until a caller has read them.
   MemoryBudget answers{256 * MiB};
+  Refusals refusals{host, journal, workers};
 
   [[nodiscard]] Snapshots snapshots() const { return {kept, policy}; }
 };
@@ -41,7 +45,12 @@ struct Inside {
   std::string actor;
   core::Run run;
   std::shared_ptr<Workload> workload;
-  ScopeGuard in_use;  ///< Keeps the run from being idle.
+  ScopeGuard in_use;                ///< Keeps the run from being idle, unless the caller is a viewer.
+  std::optional<Error> only_reads;  ///< For a viewer, the refusal of anything more.
+
+  void require_to_work() const {
+    if (only_reads) throw Error(*only_reads);
+  }
 
   [[nodiscard]] GuestClient& guest() const { return *workload->guest; }
   [[nodiscard]] Commands& commands() const { return *workload->commands; }

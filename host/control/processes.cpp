@@ -75,6 +75,7 @@ bool is_past_deadline(const ReadableSandbox& sandbox) {
 
 Task<ExecResult> exec(WorkingSandbox sandbox, Launch launch, std::string input) {
   launch.foreground = true;
+  sandbox->parts.policies.check_command(sandbox->actor, sandbox->run, launch.command);
   const ProcessId process = sandbox->commands().launch(launch, sandbox->actor).status.id;
   ExecResult result;
   result.memory = std::make_unique<MemoryBudget::Claim>(sandbox->parts.answers, sandbox->run.project);
@@ -98,6 +99,7 @@ Task<ExecResult> exec(WorkingSandbox sandbox, Launch launch, std::string input) 
 }
 
 ProcessReport start_process(const WorkingSandbox& sandbox, const Launch& launch) {
+  sandbox->parts.policies.check_command(sandbox->actor, sandbox->run, launch.command);
   return report_of(sandbox, sandbox->commands().launch(launch, sandbox->actor));
 }
 
@@ -119,6 +121,8 @@ Task<ProcessReport> await_process(ReadableSandbox sandbox, ProcessId process, st
 
 std::unique_ptr<Body> read_output(const ReadableSandbox& sandbox, const OutputRequest& request,
                                   const std::stop_token& stop) {
+  sandbox
+      ->require_to_work();  // What is read here may be dropped before its owner has it. A viewer has the kept output.
   const wire::Read read{request.process, request.channel, request.offset, request.follow, request.limit};
   return std::make_unique<ProcessOutput>(sandbox, sandbox->guest().open_output(read, stop));
 }
@@ -165,6 +169,7 @@ Task<> delete_process(WorkingSandbox sandbox, ProcessId process, std::stop_token
 }
 
 void kill_processes(const ReadableSandbox& sandbox) {
+  sandbox->require_to_work();
   sandbox->guest().halt(false);
   sandbox->record_after(CommandSignalled{std::nullopt, SIGKILL});
 }

@@ -50,6 +50,7 @@ HttpResponse ProjectHandle::call_drive(const HttpRequest& request) const {
     throw Error(code::unsupported, "this host has no drive: add \"drive\" to `plugins.services`");
   }
   const bool reads = request.method == "GET" || request.method == "HEAD";
+  if (!reads) require_to_work();
   ServiceGrant grant = drive_grant(!reads);
   if (!caller_.is_admin()) grant = core::admit_service(grant, project, *policy);
 
@@ -70,6 +71,7 @@ HttpResponse ProjectHandle::call_drive(const HttpRequest& request) const {
 
 Snapshot ProjectHandle::import_snapshot(const SnapshotRequest& request, Reader& tar,
                                         const std::stop_token& stop) const {
+  require_to_work();
   parts_.kept.require_room(id_, 1);
   return parts_.snapshots().import(snapshot_for(id_, request, parts_.host.now()), tar, announced_by(caller_.actor),
                                    stop);
@@ -111,9 +113,9 @@ void Administration::delete_project(const std::string& id) const {
   parts_.projects.remove(id, actor_);
 }
 
-core::Projects::NewKey Administration::create_key(const std::string& project, const std::string& name,
+core::Projects::NewKey Administration::create_key(const std::string& project, const std::string& name, AccessRole role,
                                                   std::optional<Time> expires_at) const {
-  return parts_.projects.create_key(project, name, expires_at, actor_);
+  return parts_.projects.create_key(project, name, role, expires_at, actor_);
 }
 
 Page<KeyRecord> Administration::keys(const std::string& project, const PageRequest& page) const {
@@ -132,7 +134,5 @@ void Administration::start_drain(Duration timeout) const { parts_.runs.drainer()
 void Administration::cancel_drain() const { parts_.runs.drainer().cancel(actor_); }
 
 core::DrainStatus Administration::drain_status() const { return parts_.runs.drainer().status(); }
-
-std::map<core::State, std::int64_t> Administration::census() const { return parts_.runs.census(); }
 
 }  // namespace sandmoat::host

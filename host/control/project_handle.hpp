@@ -21,6 +21,9 @@ struct UsableTemplate {
 /// A project that the caller may see. Only `Control` makes one. If it does not exist, the calls throw `not_found`.
 class ProjectHandle {
  public:
+  /// Throws `forbidden` if the caller is a viewer. Every call that changes something does so too.
+  void require_to_work() const { caller_.require_to_work_in(id_); }
+
   [[nodiscard]] core::Project get() const;
   /// Those that its ceiling lets it use.
   [[nodiscard]] Page<UsableTemplate> templates(const PageRequest& page) const;
@@ -43,6 +46,8 @@ class ProjectHandle {
 /// What only an administrator may do. Only `Control` makes one.
 class Administration {
  public:
+  [[nodiscard]] const std::string& actor() const { return actor_; }
+
   /// The services that this host has, by the names that a ceiling gives them.
   [[nodiscard]] std::vector<std::string> service_names() const;
   /// Returns the project as it was stored.
@@ -53,7 +58,7 @@ class Administration {
   /// Refused while it has runs, snapshots, or data in a service.
   void delete_project(const std::string& id) const;
 
-  [[nodiscard]] core::Projects::NewKey create_key(const std::string& project, const std::string& name,
+  [[nodiscard]] core::Projects::NewKey create_key(const std::string& project, const std::string& name, AccessRole role,
                                                   std::optional<Time> expires_at) const;
   [[nodiscard]] Page<KeyRecord> keys(const std::string& project, const PageRequest& page) const;
   void revoke_key(const std::string& project, const std::string& id) const;
@@ -62,9 +67,6 @@ class Administration {
   void start_drain(Duration timeout) const;
   void cancel_drain() const;
   [[nodiscard]] core::DrainStatus drain_status() const;
-
-  /// How many of this host's runs and pooled sandboxes are in each state. It does not block.
-  [[nodiscard]] std::map<core::State, std::int64_t> census() const;
 
  private:
   friend Control;

@@ -143,6 +143,7 @@ Task<RunFiles> RunHandle::await_files(std::string path, std::stop_token stop) co
 }
 
 Task<> RunHandle::delete_results(std::stop_token stop) const {
+  require_to_work();
   const core::Run run = co_await await_deleted(stop);
   bool had_any = false;
   for (const char* kind : {artifacts_kind, output_kind}) {

@@ -70,7 +70,11 @@ Task<core::Run> RunHandle::await_started() const {
 }
 
 core::Run RunHandle::update(const core::Change& change) const {
+  require_to_work();
   const core::Run before = stored();
+  if (!parts_->policies.empty() && !before.ending) {
+    parts_->policies.check_change(actor_, before, parts_->runs.preview(before, change));
+  }
   core::Run run = parts_->runs.update(id_, change, actor_);
   run.tokens = before.tokens;
   const auto workload = parts_->workloads.find(run.sandbox);
@@ -82,6 +86,7 @@ core::Run RunHandle::update(const core::Change& change) const {
 }
 
 core::Run RunHandle::end(const std::optional<std::string>& save) const {
+  require_to_work();
   if (save && !save->empty()) parts_->kept.require_available();
   // Measure first, since the sandbox may be gone a moment after the run has ended.
   const auto before = parts_->runs.find_driven(id_);
@@ -113,12 +118,13 @@ ReadableSandbox RunHandle::readable() const {
                                : core::takes_work(run.state);
   auto workload = open ? parts_->workloads.find(run.sandbox) : nullptr;
   if (!workload) throw core::cannot_work(run);
-  ScopeGuard in_use = parts_->runs.use(id_);
-  return ReadableSandbox(
-      std::make_shared<const Inside>(Inside{*parts_, actor_, std::move(run), std::move(workload), std::move(in_use)}));
+  ScopeGuard in_use = only_reads_ ? ScopeGuard() : parts_->runs.use(id_);
+  return ReadableSandbox(std::make_shared<const Inside>(
+      Inside{*parts_, actor_, std::move(run), std::move(workload), std::move(in_use), only_reads_}));
 }
 
 WorkingSandbox RunHandle::working() const {
+  require_to_work();
   ReadableSandbox sandbox = readable();
   if (sandbox->run.ending) throw core::cannot_work(sandbox->run);
   sandbox->workload->results->set_collected(false);

@@ -32,6 +32,10 @@ class RunHandle {
   [[nodiscard]] const std::string& id() const { return id_; }
   [[nodiscard]] std::string project() const;
   [[nodiscard]] Driver driver() const;
+  /// Throws `forbidden` if the caller is a viewer. Every call that changes something does so too.
+  void require_to_work() const {
+    if (only_reads_) throw Error(*only_reads_);
+  }
 
   /// With what it has used until now.
   [[nodiscard]] core::Run get() const;
@@ -68,8 +72,8 @@ class RunHandle {
 
  private:
   friend Control;
-  RunHandle(ControlParts& parts, std::string actor, std::string id)
-      : parts_(&parts), actor_(std::move(actor)), id_(std::move(id)) {}
+  RunHandle(ControlParts& parts, std::string actor, std::string id, std::optional<Error> only_reads = {})
+      : parts_(&parts), actor_(std::move(actor)), id_(std::move(id)), only_reads_(std::move(only_reads)) {}
 
   [[nodiscard]] core::Run stored() const;
   [[nodiscard]] Task<core::Run> await_deleted(std::stop_token stop) const;
@@ -78,6 +82,7 @@ class RunHandle {
   ControlParts* parts_;
   std::string actor_;
   std::string id_;
+  std::optional<Error> only_reads_;
 };
 
 }  // namespace sandmoat::host

@@ -57,6 +57,7 @@ void restore_files(const Snapshots& snapshots, GuestClient& guest, const core::R
 }
 
 Snapshot save_snapshot(const ReadableSandbox& sandbox, const SnapshotRequest& request, const std::stop_token& stop) {
+  sandbox->require_to_work();
   const ControlParts& parts = sandbox->parts;
   parts.kept.require_room(sandbox->run.project, 1);
   return save_files(parts.snapshots(), sandbox->guest(), sandbox->run,
@@ -66,14 +67,15 @@ Snapshot save_snapshot(const ReadableSandbox& sandbox, const SnapshotRequest& re
 std::unique_ptr<Reader> SnapshotHandle::as_tar(const std::stop_token& stop) const {
   auto tar = parts_.snapshots().as_tar(snapshot_, stop);
   // A store that fails must not keep anyone from their files.
-  parts_.journal.await_stored(
-      parts_.journal.defer(snapshot_.record.project, "", note_of(SnapshotExported{event_about(snapshot_)}, actor_)),
-      core::record_wait);
+  parts_.journal.await_stored(parts_.journal.defer(snapshot_.record.project, "",
+                                                   note_of(SnapshotExported{event_about(snapshot_)}, caller_.actor)),
+                              core::record_wait);
   return tar;
 }
 
 void SnapshotHandle::remove() const {
-  if (parts_.snapshots().remove(snapshot_, note_of(SnapshotDeleted{event_about(snapshot_)}, actor_))) return;
+  caller_.require_to_work_in(snapshot_.record.project);
+  if (parts_.snapshots().remove(snapshot_, note_of(SnapshotDeleted{event_about(snapshot_)}, caller_.actor))) return;
   throw no_such_snapshot(snapshot_.record.project, snapshot_.record.id);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "host/control/caller.hpp"
 #include "host/control/sandbox_handle.hpp"
 #include "host/kept/snapshots.hpp"
 
@@ -23,11 +24,11 @@ class SnapshotHandle {
 
  private:
   friend Control;
-  SnapshotHandle(ControlParts& parts, std::string actor, Snapshot snapshot)
-      : parts_(parts), actor_(std::move(actor)), snapshot_(std::move(snapshot)) {}
+  SnapshotHandle(ControlParts& parts, Caller caller, Snapshot snapshot)
+      : parts_(parts), caller_(std::move(caller)), snapshot_(std::move(snapshot)) {}
 
   ControlParts& parts_;
-  std::string actor_;
+  Caller caller_;
   Snapshot snapshot_;
 };
 

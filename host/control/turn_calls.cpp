@@ -1,9 +1,24 @@
 #include "host/control/turn_calls.hpp"
 
+#include "core/rules.hpp"
 #include "host/control/parts.hpp"
 #include "host/input/text.hpp"
 
 namespace sandmoat::host {
+namespace {
+
+// To approve a host is to change the run.
+void check_approved_host(const WorkingSandbox& sandbox, const std::string& approval) {
+  const ControlParts& parts = sandbox->parts;
+  if (parts.policies.empty()) return;
+  for (const WaitingApproval& one : sandbox->workload->host_approvals->waiting()) {
+    if (one.request.approval != approval) continue;
+    const core::Change change{.approved = core::parse_host_port(one.request.host)};
+    parts.policies.check_change(sandbox->actor, sandbox->run, parts.runs.preview(sandbox->run, change));
+  }
+}
+
+}  // namespace
 
 TurnRecord read_turn(RunStore& store, const core::Run& run, const std::string& id) {
   std::optional<TurnRecord> turn;
@@ -35,6 +50,7 @@ TurnRecord read_turn(RunStore& store, const core::Run& run, const std::string& i
 }
 
 std::string submit_prompt(const WorkingSandbox& sandbox, std::string prompt) {
+  sandbox->parts.policies.check_prompt(sandbox->actor, sandbox->run, prompt);
   return sandbox->turns().submit(std::move(prompt), sandbox->actor);
 }
 
@@ -45,6 +61,7 @@ std::optional<std::string> interrupt_turn(const WorkingSandbox& sandbox, const s
 ApprovalResolved answer_approval(const WorkingSandbox& sandbox, const std::string& id, bool allow,
                                  const std::string& message) {
   if (auto resolved = sandbox->turns().approvals().answer(id, allow, message, sandbox->actor)) return *resolved;
+  if (allow) check_approved_host(sandbox, id);
   if (auto resolved = sandbox->workload->host_approvals->answer(id, allow, message, sandbox->actor)) return *resolved;
   const EventQuery query{.run = sandbox->run.id, .types = {ApprovalResolved::type}, .limit = 1000};
   for_each_event(sandbox->parts.store.runs(), query, [&](const Event& event) {

@@ -110,7 +110,7 @@ class ControlTest : public testing::Test {
   }
 
   RunHandle started_run(const Caller& caller, core::RunRequest request = {}) {
-    request.project = caller.project;
+    request.project = caller.usual_project();
     RunHandle run = control.create_run(caller, request).first;
     block_on(run.await_started());
     return run;
@@ -119,9 +119,9 @@ class ControlTest : public testing::Test {
     return block_on(run.events({.types = types, .limit = 10'000}).next_page({})).events;
   }
 
-  const Caller admin{"admin"};
-  const Caller red{"key-red", "red"};
-  const Caller blue{"key-blue", "blue"};
+  const Caller admin = Caller::admin("admin");
+  const Caller red{"key-red", {{AccessRole::member, {"red"}}}};
+  const Caller blue{"key-blue", {{AccessRole::member, {"blue"}}}};
 
   QuietHost host;
   NoRuntime runtime;
@@ -151,6 +151,7 @@ class ControlTest : public testing::Test {
   core::Pool pool{{"host", host, runtime, *store, journal, workloads, tasks, policy, sandboxes, projects}};
   core::Runs runs{
       {"host", host, runtime, *store, journal, workloads, tasks, policy, sandboxes, projects, broker, callers, pool}};
+  Policies policies{host, workers};
   ControlParts parts{"host",
                      host,
                      *store,
@@ -164,6 +165,7 @@ class ControlTest : public testing::Test {
                      kept,
                      hub,
                      workers,
+                     policies,
                      [](const std::string& /*sandbox*/) { return std::optional<Usage>(); },
                      [](const core::Run& /*run*/, double /*seconds*/) {}};
   Control control{parts};

@@ -71,23 +71,24 @@ TEST_F(Handles, PagesOfRunsHaveEachRunOnce) {
 }
 
 TEST_F(Handles, AKeyThatIsInUseIsRefusedOnceItIsRevoked) {
-  Keys keys(parts);
-  keys.set_admin_keys({"the admin's key"});
-  const auto made = control.administration(admin).create_key("red", "", std::nullopt);
+  const SignOn sign_on(host, journal, parts.refusals, {});
+  Keys keys(parts, sign_on);
+  keys.set_admin_keys({{"the admin's key", "admin"}});
+  const auto made = control.administration(admin).create_key("red", "", AccessRole::member, std::nullopt);
   EXPECT_FALSE(keys.last_holder(made.secret));
-  const auto of_red = keys.authenticate(made.secret);
-  const auto of_admin = keys.authenticate("the admin's key");
-  EXPECT_EQ(of_red->caller().project, "red");
-  EXPECT_EQ(keys.authenticate(made.secret), of_red);
+  const auto of_red = keys.authenticate(made.secret, {});
+  const auto of_admin = keys.authenticate("the admin's key", {});
+  EXPECT_EQ(of_red->caller().only_project(), "red");
+  EXPECT_EQ(keys.authenticate(made.secret, {}), of_red);
 
   control.administration(admin).revoke_key("red", made.record.id);
-  keys.confirm_all();
+  keys.confirm_keys();
   EXPECT_TRUE(of_red->refused().stop_requested());
   EXPECT_FALSE(of_admin->refused().stop_requested());
   keys.set_admin_keys({});
-  keys.confirm_all();
+  keys.confirm_keys();
   EXPECT_TRUE(of_admin->refused().stop_requested());
-  EXPECT_THAT(failure_of([&] { keys.authenticate(made.secret); }), StartsWith("unauthorized"));
+  EXPECT_THAT(failure_of([&] { keys.authenticate(made.secret, {}); }), StartsWith("unauthorized"));
 }
 
 }  // namespace
