@@ -46,7 +46,7 @@ Response wrong_method(const std::vector<std::string>& methods) {
 // A browser must never take a sandbox's bytes for a page of this origin.
 void add_safety_headers(Response& response, const Route* route) {
   response.headers["x-content-type-options"] = "nosniff";
-  if (route == nullptr || !route->traits.sets_policy || response.status != 200) {
+  if (route == nullptr || !route->traits.is_page || response.status != 200) {
     response.headers["content-security-policy"] = "default-src 'none'; sandbox";
   }
   response.headers["cache-control"] = "no-store";
@@ -121,10 +121,12 @@ Task<Response> Api::answer(Request request, Origin origin, Caller caller) {
   exchange.call.caller = std::move(caller);
   const Route* route = exchange.match.route;
   const std::string name = route == nullptr ? "none" : route->name();
+  exchange.call.facts = {name, exchange.call.request.source};
   Response response;
   try {
     response = co_await schedule(&exchange);
   } catch (const Error& error) {
+    if (exchange.match.needs_key) parts_.control.note_failure(exchange.call.caller, exchange.call.facts, error);
     response = problem_response(error);
   } catch (const std::exception& error) {
     parts_.operations.log(LogLevel::error, name + ": " + error.what());
@@ -137,12 +139,15 @@ Task<Response> Api::answer(Request request, Origin origin, Caller caller) {
   co_return response;
 }
 
-// An administrator's call takes the share of the project that it is about, where that is known without the store.
+// The call of someone who has several projects takes the share of the one that it is about, where that is known without
+// the store. Otherwise it takes the host's own share if they are an administrator, and their own if not.
 std::string Api::share_of(const Caller& caller, const RouteMatch& match) const {
-  if (!caller.is_admin()) return caller.project;
-  if (match.params.contains("run")) return parts_.control.project_of_driven(match.params.at("run"));
-  const auto asked = match.query.find("project");
-  return asked != match.query.end() ? asked->second : value_of(match.params, "project");
+  if (std::string only = caller.only_project(); !only.empty()) return only;
+  std::string project = value_of(match.params, "project");
+  if (const auto asked = match.query.find("project"); asked != match.query.end()) project = asked->second;
+  if (match.params.contains("run")) project = parts_.control.project_of_driven(match.params.at("run"));
+  const bool is_own = !project.empty() && std::ranges::count(caller.named_projects(), project) > 0;
+  return caller.is_admin() || is_own ? project : caller.actor;
 }
 
 // A call has its place from before it queues for a thread, so no project can fill the server with its connections.
@@ -180,7 +185,7 @@ Task<Response> Api::schedule(Exchange* exchange) {
     Lane checking = parts_.workers.lane(Pool::reads, strangers);
     const auto authenticate = [this, exchange] {
       if (exchange->call.request.stop.stop_requested()) throw Error(code::unavailable, "the request was cancelled");
-      return parts_.keys.authenticate(*exchange->secret);
+      return parts_.keys.authenticate(*exchange->secret, exchange->call.facts);
     };
     exchange->key = co_await offload(&checking, as_task(authenticate));
     likely = exchange->key->caller();
@@ -196,16 +201,25 @@ Task<Response> Api::schedule(Exchange* exchange) {
 Task<Response> Api::admit(Exchange* exchange) {
   Call& call = exchange->call;
   RouteMatch& match = exchange->match;
-  if (exchange->secret && !exchange->key) exchange->key = parts_.keys.authenticate(*exchange->secret);
+  if (exchange->secret && !exchange->key)
+    exchange->key = parts_.keys.authenticate(*exchange->secret, exchange->call.facts);
   if (exchange->key) call.caller = exchange->key->caller();
-  if (!match.needs_key) call.caller = {.actor = "anyone", .project = strangers};
+  if (!match.needs_key) call.caller = {.actor = unknown_actor};
   if (match.failure) throw Error(*match.failure);
   if (match.route == nullptr) co_return wrong_method(match.methods);
   call.params = std::move(match.params);
   call.query = std::move(match.query);
+  call.facts.project = value_of(call.params, "project");
   if (match.route->traits.access == Access::admin_key) static_cast<void>(call.admin());
-  if (call.params.contains("run")) call.run_handle = call.control().run(call.caller, call.params.at("run"));
-  if (call.params.contains("project")) static_cast<void>(call.project());
+  const bool only_reads = match.route->method == "GET";
+  if (call.params.contains("run")) {
+    call.facts.run = call.run_handle.emplace(call.control().run(call.caller, call.params.at("run"))).id();
+    if (!only_reads) call.run().require_to_work();
+  }
+  if (call.params.contains("project")) {
+    const ProjectHandle project = call.project();
+    if (!only_reads) project.require_to_work();
+  }
   co_return co_await guard(exchange);
 }
 
@@ -252,7 +266,8 @@ Task<Response> Api::perform(Exchange* exchange) {
     auto passed = co_await ask_driver(&call, served_by == ServedBy::driver, exchange->origin != Origin::peer);
     if (passed) co_return std::move(*passed);
   }
-  const bool only_once = route->method == "POST" && call.request.headers.contains("idempotency-key");
+  const bool only_once =
+      route->method == "POST" && !route->traits.never_stored && call.request.headers.contains("idempotency-key");
   const bool takes_json = (route->method == "POST" || route->method == "PATCH") && !route->traits.streams_body;
   MemoryBudget::Claim memory(request_bodies_, call.share);
   if (only_once || takes_json) co_await read_whole_body(&call, &memory);

@@ -62,6 +62,17 @@ const RunHandle& Call::run() const {
   return *run_handle;
 }
 
+std::string Call::project_in(const Field& given) const {
+  const auto named = given["project"].name();
+  return facts.project = named ? *named : caller.usual_project();
+}
+
+std::string Call::project_filter() const {
+  const auto named = text("project");
+  if (named) caller.require_to_see(*named);  // One that is given but empty asks for every project.
+  return named.value_or("");
+}
+
 Response Call::download(std::unique_ptr<Reader> bytes, const char* content_type) const {
   return stream_response(read_on_lane(std::move(bytes), parts, share), content_type);
 }

@@ -25,12 +25,17 @@ struct Call {
   std::string body_text;  ///< The whole body, unless the route streams it.
   std::string new_run;    ///< The id for a run that this call makes, if its idempotency key has chosen one.
   std::optional<RunHandle> run_handle;
+  mutable CallFacts facts;  ///< For the event, if it is refused. A handler that learns its project adds that.
 
   [[nodiscard]] const Control& control() const { return parts.control; }
   /// These two are what the route's `{run}` and `{project}` name.
   [[nodiscard]] const RunHandle& run() const;
   [[nodiscard]] ProjectHandle project() const { return control().project(caller, params.at("project")); }
   [[nodiscard]] Administration admin() const { return control().administration(caller); }
+  /// The `project` of a body or a query, or else the caller's usual one.
+  [[nodiscard]] std::string project_in(const Field& given) const;
+  /// The `project` of a list's query. Empty for all that the caller sees.
+  [[nodiscard]] std::string project_filter() const;
 
   [[nodiscard]] std::string header(const std::string& name) const;
   /// The JSON body, which may have no other keys than these.

@@ -58,7 +58,7 @@ Task<> CallGuard::confirm_key() {
   if (!key_) co_return;
   const auto confirm = [this] { keys_.confirm(*key_); };
   // An admin key is checked without the store, so it need not queue behind calls that are stuck on that.
-  if (key_->caller().is_admin()) co_return confirm();
+  if (key_->issuer() == Keys::Issuer::configuration) co_return confirm();
   co_await offload(&lane_, as_task(confirm));
 }
 

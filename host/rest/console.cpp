@@ -39,7 +39,7 @@ Response console_file(const Call& call) {
 
 std::vector<Route> console_routes() {
   return {
-      {"GET", "/", console_page, {}, {.access = Access::anyone, .urgent = true, .sets_policy = true}},
+      {"GET", "/", console_page, {}, {.access = Access::anyone, .urgent = true, .is_page = true}},
       {"GET", "/console/{file}", console_file, {}, {.access = Access::anyone, .urgent = true}},
   };
 }

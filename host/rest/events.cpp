@@ -10,13 +10,6 @@ namespace {
 // Keeps proxies from closing a quiet stream.
 constexpr std::chrono::seconds heartbeat{15};
 
-// The stored `data` is JSON already, so it is put in as it is.
-void append_event(std::string& text, const Event& event) {
-  text += to_text(core::envelope_of(event));
-  text.pop_back();
-  text.append(R"(,"data":)").append(event.data).append("}");
-}
-
 // Events as server-sent events. The stream of one run ends after its last.
 class EventStream : public Body {
  public:
@@ -29,7 +22,7 @@ class EventStream : public Body {
     std::string text = batch.events.empty() && !batch.ended ? ":\n\n" : "";
     for (const Event& event : batch.events) {
       text += "id: " + std::to_string(event.seq) + "\nevent: " + event.type + "\ndata: ";
-      append_event(text, event);
+      text += core::event_as_json(event);
       text += "\n\n";
     }
     unsent_ = std::move(batch.memory);
@@ -67,7 +60,7 @@ Task<Response> respond_with(const Call* call, EventFeed feed) {
   std::string text = R"({"items":[)";
   for (const Event& event : page.events) {
     if (&event != page.events.data()) text += ',';
-    append_event(text, event);
+    text += core::event_as_json(event);
   }
   const auto next = page.more ? std::optional(page.events.back().seq) : std::nullopt;
   text += R"(],"next":)" + to_text(cursor_or_null(next)) + "}\n";
@@ -79,7 +72,7 @@ Task<Response> run_events(const Call* call) {
 }
 
 Task<Response> audit_trail(const Call* call) {
-  const EventQuery query{.project = call->text("project").value_or(call->caller.project),
+  const EventQuery query{.project = call->project_filter(),
                          .host = lower(call->text("host").value_or("")),
                          .since = call->time("since"),
                          .until = call->time("until")};

@@ -23,9 +23,11 @@ void require_same_request(const std::string& first, const std::string& fingerpri
 // Idempotency keys are each project's own. It is empty for the making of a project.
 std::string project_of(const Route& route, const Call& call) {
   if (call.params.contains("project")) return call.params.at("project");
-  if (!call.caller.is_admin() || route.traits.access == Access::admin_key) return call.caller.project;
+  if (route.traits.access == Access::admin_key) return "";
   if (call.run_handle) return call.run().project();
-  return parse_json(call.body_text)["project"].name().value_or(core::default_name);
+  std::string project = call.project_in(route.traits.streams_body ? call.query_fields() : parse_json(call.body_text));
+  call.caller.require_to_work_in(project);
+  return project;
 }
 
 // A failure after the call has done something is its answer, so that a retry does not do that again.

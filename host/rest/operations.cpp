@@ -1,3 +1,4 @@
+#include "host/control/event_json.hpp"
 #include "host/install/install.hpp"
 #include "host/rest/call.hpp"
 
@@ -15,8 +16,13 @@ Task<Response> readyz(const Call* call) {
 }
 
 Response metrics(const Call& call) {
-  return plain_response(call.parts.operations.metrics(call.admin().census()),
+  return plain_response(call.parts.operations.metrics(call.control().census(call.caller)),
                         "text/plain; version=0.0.4; charset=utf-8");
+}
+
+Response reload(const Call& call) {
+  static_cast<void>(call.body({}));
+  return json_response(data_of(call.parts.operations.reload(call.admin())));
 }
 
 Response openapi(const Call& /*call*/) {
@@ -32,7 +38,12 @@ std::vector<Route> operation_routes() {
   return {
       {"GET", "/healthz", healthz, {}, {.access = Access::anyone, .urgent = true}},
       {"GET", "/readyz", readyz, {"ignore_drain"}, {.access = Access::anyone, .urgent = true}},
-      {"GET", "/metrics", metrics, {}, {.access = Access::admin_key, .urgent = true}},
+      {"GET", "/metrics", metrics, {}, {.urgent = true}},
+      {"POST",
+       "/v1/reload",
+       reload,
+       {},
+       {.access = Access::admin_key, .descriptors = 1, .blocks = true, .never_stored = true}},
       {"GET", "/openapi.json", openapi, {}, {.access = Access::anyone, .urgent = true}},
   };
 }

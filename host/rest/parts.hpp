@@ -12,6 +12,8 @@ class Operations : public Interface {
   virtual Task<bool> is_ready() = 0;
   /// In Prometheus's text format, with the runs in each state.
   virtual std::string metrics(const std::map<core::State, std::int64_t>& census) = 0;
+  /// Has the server read its configuration again.
+  virtual ReloadReport reload(const Administration& administration) = 0;
   virtual void count_request(const std::string& route, int status) = 0;
   virtual void log(LogLevel level, std::string_view message) = 0;
 };
@@ -20,6 +22,7 @@ class Operations : public Interface {
 struct ApiParts {
   const Control& control;
   Keys& keys;
+  SignOn& sign_on;
   const Receipts& receipts;
   Workers& workers;
   Operations& operations;

@@ -1,3 +1,5 @@
+#include <sandmoat/roles.hpp>
+
 #include "core/admission.hpp"
 #include "host/input/shapes.hpp"
 #include "host/input/text.hpp"
@@ -13,6 +15,7 @@ Json present_key(const KeyRecord& key) {
   return {{"id", key.id},
           {"project", key.project},
           {"name", key.name},
+          {"role", role_name(core::role_of(key))},
           {"created_at", format_time(key.created_at)},
           {"expires_at", key.expires_at ? Json(format_time(*key.expires_at)) : Json()}};
 }
@@ -49,7 +52,8 @@ Response delete_project(const Call& call) {
 }
 
 Response create_key(const Call& call) {
-  const Field body = call.body({"name", "expires_at", "expires_in"});
+  const Field body = call.body({"name", "role", "expires_at", "expires_in"});
+  const auto role = role_named(body["role"].choice({"member", "viewer", "metrics"}).value_or(""));
   std::optional<Time> expires_at;
   if (const auto text = body["expires_at"].text()) {
     expires_at = parse_time(*text);
@@ -59,7 +63,8 @@ Response create_key(const Call& call) {
     if (expires_at) body["expires_in"].fail("cannot go with `expires_at`");
     expires_at = system_now() + *life;
   }
-  const auto key = call.admin().create_key(project_id(call), body["name"].text(256).value_or(""), expires_at);
+  const auto key = call.admin().create_key(project_id(call), body["name"].text(256).value_or(""),
+                                           role.value_or(AccessRole::member), expires_at);
   Json shown = present_key(key.record);
   shown["key"] = key.secret;
   return json_response(shown, 201);

@@ -12,7 +12,7 @@ const std::vector<Route>& routes() {
     std::vector<Route> joined;
     for (const auto& group : {run_routes(), process_routes(), file_routes(), port_routes(), snapshot_routes(),
                               result_routes(), turn_routes(), event_routes(), project_routes(), drive_routes(),
-                              drain_routes(), operation_routes(), console_routes()}) {
+                              drain_routes(), sign_in_routes(), operation_routes(), console_routes()}) {
       joined.insert(joined.end(), group.begin(), group.end());
     }
     return joined;
@@ -70,7 +70,8 @@ RouteMatch find_route(const std::string& method, const std::string& target) {
       if (route.method != (method == "HEAD" ? "GET" : method)) continue;
       found.route = &route;
       for (const auto& [name, value] : *params) found.params[name] = percent_decode(value);
-      if (path.size() < target.size()) found.query = parse_query(target.substr(path.size() + 1), route);
+      if (path.size() < target.size() && !route.traits.is_page)
+        found.query = parse_query(target.substr(path.size() + 1), route);
       return found;
     }
   } catch (const Error& error) {

@@ -31,10 +31,14 @@ struct RouteTraits {
   /// It stops something, or must be answered while the store is stuck. It has threads of its own, and its idempotency
   /// keys are kept in memory alone.
   bool urgent = false;
-  bool blocks = false;           ///< Its handler keeps a thread while it moves bytes or waits for a service.
-  bool streams_body = false;     ///< Its handler reads the request's body itself, as it arrives.
-  bool creates_run = false;      ///< A retry with its idempotency key can take the call up again.
-  bool sets_policy = false;      ///< Its handler sets the content security policy.
+  bool blocks = false;        ///< Its handler keeps a thread while it moves bytes or waits for a service.
+  bool streams_body = false;  ///< Its handler reads the request's body itself, as it arrives.
+  bool creates_run = false;   ///< A retry with its idempotency key can take the call up again.
+  /// It is a page for browsers. Its handler sets the content security policy, and its query is for its scripts alone.
+  bool is_page = false;
+  /// An idempotency key counts for nothing, and its answer is not kept: it holds tokens, or must work without the
+  /// store.
+  bool never_stored = false;
   const char* secret = nullptr;  ///< The member of its answer that must never be stored.
 };
 
@@ -60,6 +64,7 @@ std::vector<Route> event_routes();
 std::vector<Route> project_routes();
 std::vector<Route> drive_routes();
 std::vector<Route> drain_routes();
+std::vector<Route> sign_in_routes();
 std::vector<Route> operation_routes();
 std::vector<Route> console_routes();
 

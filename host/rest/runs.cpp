@@ -19,7 +19,7 @@ core::RunRequest read_request(const Call& call) {
                  "ask_hosts", "credentials", "model",      "drive",    "connectors", "search", "services",
                  "grants",    "tools",       "max_tokens", "limits",   "from",       "save"});
   return {.id = call.new_run,
-          .project = body["project"].name().value_or(call.caller.is_admin() ? core::default_name : call.caller.project),
+          .project = call.project_in(body),
           .template_name = body["template"].name().value_or(core::default_name),
           .task = body["task"].text(1024).value_or(""),
           .agent = body["agent"].text(1024).value_or(""),
@@ -57,10 +57,8 @@ Task<Response> create_run(const Call* call) {
 
 Response list_runs(const Call& call) {
   const PageRequest page = call.page();
-  RunQuery query{.project = call.text("project").value_or(call.caller.project),
-                 .states = call.texts("state"),
-                 .before = page.cursor,
-                 .limit = page.limit};
+  RunQuery query{
+      .project = call.project_filter(), .states = call.texts("state"), .before = page.cursor, .limit = page.limit};
   for (const auto& name : query.states) {
     if (core::state_named(name)) continue;
     throw Error(code::invalid,

@@ -35,16 +35,11 @@ SnapshotRequest read_snapshot_request(const Field& given) {
           given["expires_in"].duration(std::chrono::seconds(1), std::chrono::days(3650))};
 }
 
-std::string project_for_names(const Call& call) {
-  return call.query_fields()["project"].name().value_or(call.caller.is_admin() ? core::default_name
-                                                                               : call.caller.project);
-}
-
 SnapshotHandle named_snapshot(const Call& call) {
   const std::string& which = call.params.at("snapshot");
   if (!is_dns_label(which)) throw Error(code::not_found, quote(which) + " is neither a snapshot's id nor its name");
   const bool any_project = which.starts_with(snapshot_id_start) && !call.text("project");
-  return call.control().snapshot(call.caller, any_project ? call.caller.project : project_for_names(call), which);
+  return call.control().snapshot(call.caller, any_project ? "" : call.project_in(call.query_fields()), which);
 }
 
 Response create_snapshot(const Call& call) {
@@ -54,13 +49,13 @@ Response create_snapshot(const Call& call) {
 
 Task<Response> await_snapshot(const Call* call) {
   const std::string id = co_await call->run().await_saved(call->request.stop);
-  co_return json_response(present_snapshot(call->control().snapshot(call->caller, call->caller.project, id).get()));
+  co_return json_response(present_snapshot(call->control().snapshot(call->caller, "", id).get()));
 }
 
 // libarchive pulls its bytes, so this keeps a thread while it waits for the client.
 Response import_snapshot(const Call& call) {
   const SnapshotRequest request = read_snapshot_request(call.query_fields());
-  const ProjectHandle project = call.control().project(call.caller, project_for_names(call));
+  const ProjectHandle project = call.control().project(call.caller, call.project_in(call.query_fields()));
   if (call.request.body == nullptr) throw Error(code::invalid, "the body must be a tar file");
   return snapshot_made(
       project.import_snapshot(request, *blocking_reader(borrowed(*call.request.body)), call.request.stop));
@@ -69,7 +64,7 @@ Response import_snapshot(const Call& call) {
 Response list_snapshots(const Call& call) {
   const PageRequest page = call.page();
   const Field given = call.query_fields();
-  const KeptQuery query{.project = given["project"].name().value_or(call.caller.project),
+  const KeptQuery query{.project = given["project"].name().value_or(""),
                         .name = given["name"].name().value_or(""),
                         .run = given["run"].name().value_or(""),
                         .before = page.cursor,

@@ -43,6 +43,8 @@ def test_a_key_can_neither_see_nor_touch_another_project_on_any_route(sandmoat):
 
     for path, methods in OPENAPI["paths"].items():
         for method in map(str.upper, methods):
+            if path.startswith("/v1/sign-in"):
+                continue  # These need no key, and are about no project.
             if path.startswith("/v1") and "{" in path:
                 status = 403 if "admin" in methods[method.lower()].get("description", "") else 404
                 theirs = server.request(method, path.format(**names), key=blue, status=status).body
@@ -54,7 +56,7 @@ def test_a_key_can_neither_see_nor_touch_another_project_on_any_route(sandmoat):
                 ).body
                 theirs = theirs.replace(names["snapshot"].encode(), b"snap-none")
                 assert theirs.replace(run.id.encode(), b"run-none").replace(b"'red'", b"'none'") == nobodys
-            elif path == "/v1/drain":
+            elif path in ("/v1/drain", "/v1/reload"):
                 server.request(method, path, key=red, status=403)
             elif path.startswith("/v1") and method == "GET":
                 assert not re.search(rb'"red"|' + run.id.encode(), server.request(method, path, key=blue).body)
