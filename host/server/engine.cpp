@@ -29,6 +29,15 @@ std::function<std::unique_ptr<storage::Storage>()> storage_opener(const Config& 
 
 std::string PluginHost::helper_dir() const { return host::helper_dir(); }
 
+Policies::Entry make_policy(const ConfiguredPlugin& policy, const Config& config, Host& host) {
+  Policies::Entry entry(policy.plugin.name(), policy.create<PolicyHook>(host));
+  if (!entry.hosts.empty() && !config.egress.plugin.can("inspect")) {
+    throw Error(code::unsupported, "the policy " + entry.name + " names hosts, but the gateway " +
+                                       config.egress.plugin.name() + " cannot show it their requests");
+  }
+  return entry;
+}
+
 void check_templates(core::Policy policy, const std::string& file, const Runtime& runtime) {
   policy.unreadable.clear();  // A key that cannot be read fails only the run that asks for it.
   for (const auto& [name, base] : policy.templates) {
@@ -51,6 +60,7 @@ Engine::Engine(const Config& config, FolderReader read_folder, const std::string
           host_.log(LogLevel::error, error->what());
         }
       }),
+      deliveries_(config, host_, *store_),
       journal_(store_->runs(), host_, tasks_, [this](const Event& event) { observe(event); }),
       kept_({id_, host_, *store_, journal_, projects_, policy_, storage_opener(config, services_, host_)}),
       preparer_({id_,
@@ -67,9 +77,11 @@ Engine::Engine(const Config& config, FolderReader read_folder, const std::string
   if (host_.sandboxes_are_remote()) links_ = load_module<IdentityModule>().link_guests(authority());
   policy_.set({.identity = config.policy.identity});
   for (const auto& [name, harness] : config.harnesses) harnesses_[name] = harness.create<Harness>(host_);
+  for (const ConfiguredPlugin& policy : config.policies) policies_.add(make_policy(policy, config, host_), services_);
   reload(config);
   store_->runs().join(id());
   if (!config.policy.embedded) store_->runs().publish(id(), peer_address);
+  deliveries_.start(id(), services_);
   runtime_->start(*this);
   watch_ = store_->watch([this](const std::string& project, const std::string& run, bool changed) {
     if (changed) callers_.refresh(run);
@@ -130,6 +142,7 @@ void Engine::stop() {
   timers_.clear();
   watch_.reset();
   workers_.drain();
+  deliveries_.stop();
 }
 
 void Engine::reload(const Config& config) {
@@ -142,6 +155,7 @@ void Engine::reload(const Config& config) {
   core::Policy policy = config.policy;
   policy.identity = policy_->identity;  // Living sandboxes were built for it.
   policy.durable = durable_;
+  policies_.name_inspected_hosts(policy);
   if (!kept_.is_available()) policy.storage.keep_output = 0;
   take_declarations(services(), config.file, policy);
   policy.remote = host_.sandboxes_are_remote();
@@ -152,6 +166,16 @@ void Engine::reload(const Config& config) {
     policy.files["agent-browser"] = browser;
   }
   exits_.set_trust(policy);
+  policy_.set(std::move(policy));
+}
+
+void Engine::take_secrets(const core::Policy& from) {
+  const std::scoped_lock lock(reloading_);
+  core::Policy policy = *policy_.get();
+  policy.credentials = from.credentials;
+  policy.models = from.models;
+  policy.upstreams = from.upstreams;
+  policy.unreadable = from.unreadable;
   policy_.set(std::move(policy));
 }
 

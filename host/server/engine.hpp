@@ -10,7 +10,6 @@
 #include <sandmoat/scope_guard.hpp>
 #include <sandmoat/time.hpp>
 
-#include "core/gate.hpp"
 #include "core/rules.hpp"
 #include "host/config/config.hpp"
 #include "host/control/event_hub.hpp"
@@ -18,7 +17,9 @@
 #include "host/kept/kept.hpp"
 #include "host/prepare/cache.hpp"
 #include "host/rest/present.hpp"
+#include "host/server/deliveries.hpp"
 #include "host/server/exits.hpp"
+#include "host/server/inspecting_gate.hpp"
 #include "host/server/services.hpp"
 #include "host/server/tasks.hpp"
 #include "host/server/telemetry.hpp"
@@ -66,6 +67,8 @@ class Engine : private RuntimeListener {
 
   /// Takes the policy of `config`. Throws, and changes nothing, if they cannot be honoured.
   void reload(const Config& config);
+  /// Takes only the grants that hold secrets.
+  void take_secrets(const core::Policy& from);
   [[nodiscard]] std::shared_ptr<const core::Policy> policy() const { return policy_.get(); }
   [[nodiscard]] const std::string& id() const { return id_; }
   /// Ends every run, and waits until they are gone.
@@ -88,6 +91,10 @@ class Engine : private RuntimeListener {
   Preparer& preparer() { return preparer_; }
   [[nodiscard]] const core::Services& services() const { return services_.by_route(); }
   EventHub& hub() { return hub_; }
+  [[nodiscard]] const Policies& policies() const { return policies_; }
+  [[nodiscard]] const Deliveries& deliveries() const { return deliveries_; }
+  /// For plugins that reach the operator's servers.
+  HttpClient& client() { return services_; }
   /// As `Exits::control`.
   Authority& authority() { return exits_.control(); }
   std::optional<Usage> usage(const std::string& sandbox) { return sandboxes_.usage(sandbox); }
@@ -116,6 +123,8 @@ class Engine : private RuntimeListener {
   EventHub hub_;
   Workers workers_;
   Tasks tasks_{workers_};
+  Policies policies_{host_, workers_};
+  Deliveries deliveries_;
   core::Journal journal_;
   Kept kept_;
   Preparer preparer_;
@@ -126,7 +135,7 @@ class Engine : private RuntimeListener {
   core::Callers callers_{{host_, *store_, policy_},
                          [this](const std::string& run) { exits_.revoked(run); },
                          [this](const std::string& run) { exits_.changed(run); }};
-  core::Gate gate_{{host_, *store_, journal_, policy_}, callers_, projects_, services()};
+  InspectingGate gate_{{host_, *store_, journal_, policy_}, callers_, projects_, services(), policies_};
   core::Pool pool_{{id_, host_, *runtime_, *store_, journal_, workloads_, tasks_, policy_, sandboxes_, projects_}};
   core::Runs runs_{{id_, host_, *runtime_, *store_, journal_, workloads_, tasks_, policy_, sandboxes_, projects_,
                     broker_, callers_, pool_}};
@@ -135,6 +144,9 @@ class Engine : private RuntimeListener {
   std::vector<ScopeGuard> timers_;
   ScopeGuard watch_;
 };
+
+/// Makes one of the configured policies, without starting it. Throws if the gateway cannot show it what it asks for.
+Policies::Entry make_policy(const ConfiguredPlugin& policy, const Config& config, Host& host);
 
 /// Throws if the runtime cannot give a template its resources.
 void check_templates(core::Policy policy, const std::string& file, const Runtime& runtime);

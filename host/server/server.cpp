@@ -2,8 +2,6 @@
 
 #include <sandmoat/pause.hpp>
 
-#include "core/events.hpp"
-#include "core/retention.hpp"
 #include "host/config/state_folder.hpp"
 #include "host/input/text.hpp"
 #include "host/install/install.hpp"
@@ -11,13 +9,15 @@
 #include "host/rest/api.hpp"
 #include "host/rest/peers.hpp"
 #include "host/server/front.hpp"
+#include "host/server/live_config.hpp"
 #include "host/server/service_manager.hpp"
 
 namespace sandmoat::host {
 namespace {
 
-std::vector<std::string> admin_keys(const Config& config, const std::string& state_dir) {
-  return config.admin_keys.empty() ? std::vector{generated_admin_key(state_dir)} : config.admin_keys;
+std::vector<AdminKey> admin_keys(const Config& config, const std::string& state_dir) {
+  if (!config.admin_keys.empty()) return config.admin_keys;
+  return {{generated_admin_key(state_dir), "admin"}};
 }
 
 // Where a client on this machine reaches the server.
@@ -28,7 +28,7 @@ std::string local_url(const Config& config, std::uint16_t port) {
   return (config.tls ? "https://" : "http://") + Endpoint{host, port}.text();
 }
 
-// The API's certificate and key, which a reload replaces.
+// The API's certificate and key, which a reload or a change to their files replaces.
 class ApiCertificate {
  public:
   void update(const Config& config) {
@@ -85,36 +85,45 @@ void drain(Engine& engine, Duration timeout) {
   }
 }
 
-void reload(const Overrides& overrides, const Config& running, Engine& engine, Front& front,
-            ApiCertificate& certificate) {
-  try {
-    const Config config = load_config(overrides, Role::server);
-    const auto keys = admin_keys(config, running.state_dir);
-    engine.reload(config);
-    front.set_admin_keys(keys);
-    certificate.update(config);
-    if (const auto keys_left = needing_restart(running, config); !keys_left.empty()) {
-      engine.telemetry().log(LogLevel::warning, "the changes to " + join(keys_left, ", ") + " need a restart");
-    }
-  } catch (const std::exception& error) {
-    engine.telemetry().log(LogLevel::error, std::string("the old configuration stays in force: ") + error.what());
-    return;
+// Reloads, whether a signal or a caller asks for that, and keeps the templates prepared.
+class Reloader {
+ public:
+  Reloader(Overrides overrides, Engine& engine) : overrides_(std::move(overrides)), engine_(engine) {}
+
+  /// Until the result is destroyed, reloads go to `config`.
+  [[nodiscard]] ScopeGuard open(LiveConfig& config) {
+    const std::scoped_lock lock(mutex_);
+    config_ = &config;
+    preparing_ = prepare_templates(engine_);
+    return ScopeGuard([this] {
+      const std::scoped_lock closing(mutex_);
+      config_ = nullptr;
+      preparing_ = {};
+    });
   }
-  // The store is written last, so that a reload can withdraw a key even while the store is failing.
-  try {
-    core::settle_retention(engine.store(), *engine.policy());
-    engine.journal().append("", "", core::note_of(core::ConfigReloaded{}));
-  } catch (const std::exception& error) {
-    engine.telemetry().log(LogLevel::error,
-                           std::string("the new configuration is in force, unrecorded: ") + error.what());
+
+  ReloadReport reload(const std::string& actor) {
+    const std::scoped_lock lock(mutex_);
+    if (config_ == nullptr) throw Error(code::unavailable, "the server is starting or stopping");
+    preparing_ = {};
+    ReloadReport report = config_->reload(overrides_, actor);
+    preparing_ = prepare_templates(engine_);
+    return report;
   }
-}
+
+ private:
+  Overrides overrides_;
+  Engine& engine_;
+  std::mutex mutex_;
+  LiveConfig* config_ = nullptr;
+  std::jthread preparing_;
+};
 
 }  // namespace
 
 void run_server(const Overrides& overrides, std::optional<Duration> drain_timeout, const FolderReader& read_folder,
                 const std::function<ServerCommand()>& next_command) {
-  const Config config = load_config(overrides, Role::server);
+  Config config = load_config(overrides, Role::server);
   const HttpModule& http = load_module<HttpModule>();
   // The peers' port is bound first, since the engine may take runs over at once.
   Credentials peer_credentials;
@@ -125,14 +134,19 @@ void run_server(const Overrides& overrides, std::optional<Duration> drain_timeou
   Engine engine(config, read_folder,
                 config.peer_address ? Endpoint{config.peer_address->host, peer_listener->port()}.text() : "");
   require_boundaries(engine);
-  Front front(engine);
+  Reloader reloader(overrides, engine);
+  Front front(engine, config, std::bind_front(&Reloader::reload, &reloader));
   Api api(front.api_parts(), peer_listener != nullptr);
   const auto peers = std::move(peer_listener);  // It calls the API, so it must be destroyed first.
   ApiCertificate certificate;
-  certificate.update(config);
   const auto server = http.listen(config.listen.host, config.listen.port, config.connection_timeout,
                                   config.tls ? Credentials([&] { return certificate.get(); }) : nullptr);
-  front.set_admin_keys(admin_keys(config, config.state_dir));
+  LiveConfig live(config, Role::server, engine, [&](const Config& now) {
+    front.set_admin_keys(admin_keys(now, config.state_dir));
+    certificate.update(now);
+  });
+  config.document = {};  // It would keep the secrets that a reload takes out.
+  ScopeGuard reloading = reloader.open(live);
   server->start(std::bind_front(&Api::handle, &api));
   if (peers) {
     peer_credentials = [&engine] { return engine.authority().server(peer_name(engine.id())); };
@@ -153,11 +167,8 @@ void run_server(const Overrides& overrides, std::optional<Duration> drain_timeou
   announce_ready_to_systemd();
 
   const std::jthread revoking = retry_revocations(engine);
-  while (true) {
-    const std::jthread preparing = prepare_templates(engine);
-    if (next_command() == ServerCommand::stop) break;
-    reload(overrides, config, engine, front, certificate);
-  }
+  while (next_command() == ServerCommand::reload) reloader.reload(core::host_actor);
+  reloading.reset();
   if (drain_timeout) drain(engine, *drain_timeout);
   engine.telemetry().log(LogLevel::info, "stopping");
   announcement.reset();

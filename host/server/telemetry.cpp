@@ -47,10 +47,17 @@ std::string help_for(const std::string& name) {
   static const std::map<std::string, std::string> help{
       {"api_requests", "API requests, by route and status."},
       {"broker_requests", "Requests to the identity broker, by result."},
+      {"config_reloads", "Reloads of the configuration, by result."},
       {"gateway_requests", "Requests to the gateway, by result."},
+      {"policy_decisions", "Questions to policies, by policy and result."},
+      {"refusals", "Failed sign-ins and refused API requests, by code."},
       {"run_start_seconds", "Time from a request for a run until it is ready."},
       {"runs", "The runs that this host drives, by state."},
       {"runs_ended", "Runs that have ended, by reason."},
+      {"secrets", "The secrets that come from files and plugins, by state."},
+      {"sink_events", "Events that this host has delivered, by sink."},
+      {"sink_failures", "Deliveries that failed, by sink."},
+      {"sink_lag_seconds", "The age of the oldest event that a sink has not had."},
   };
   const auto found = help.find(name);
   return found == help.end() ? "" : found->second;

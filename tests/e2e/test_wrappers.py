@@ -20,7 +20,7 @@ def test_a_wrapped_store_gets_its_settings(sandmoat):
     assert elsewhere.exists() and not (sandmoat.state / "sandmoat.db").exists()
     sandmoat.configure(config.replace("true", "false"))
     server.process.send_signal(signal.SIGHUP)
-    eventually(lambda: "the plugins need a restart" in server.log)
+    eventually(lambda: "`plugin.sqlite-store` need a restart" in server.log)
     sandmoat.configure(config.replace("true", '"yes"'))
     assert "`plugin.sqlite-store.sync` must be true or false" in sandmoat.fails("config", "check")
 
