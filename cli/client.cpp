@@ -3,6 +3,7 @@
 #include <sandmoat/random.hpp>
 #include <sandmoat/streams.hpp>
 
+#include "cli/login.hpp"
 #include "cli/terminal.hpp"
 #include "cli/text.hpp"
 #include "host/config/state_folder.hpp"
@@ -34,10 +35,10 @@ std::string request_text(const Json& body) {
 }
 
 std::string local_key(const ConnectionOptions& options, const std::string& state_dir) {
-  const auto configured = host::configured_admin_keys(options.overrides);
-  if (!configured.empty()) return configured.front();
+  if (const auto configured = host::configured_admin_key(options.overrides)) return *configured;
   if (::access((state_dir + "/admin.key").c_str(), F_OK) == 0) return host::generated_admin_key(state_dir);
-  throw Error(code::unauthorized, "the server has keys of its own; put one in SANDMOAT_API_KEY");
+  throw Error(code::unauthorized,
+              "the server has keys of its own; put one in SANDMOAT_API_KEY, or run `sandmoat login`");
 }
 
 std::string trusted_authorities() {
@@ -48,10 +49,30 @@ std::string trusted_authorities() {
   return *text;
 }
 
+host::HttpHandler connect_to(const std::string& url, const std::string& key) {
+  return host::load_module<host::HttpModule>().connect(url, key, {trusted_authorities()});
+}
+
+std::string named_server(const ConnectionOptions& options) {
+  return options.server.empty() ? host::variable("SANDMOAT_URL") : options.server;
+}
+
+Error no_local_server(const std::string& state_dir) {
+  return {code::unavailable,
+          "no server is running on " + state_dir + ". Start `sandmoat serve`, or name one with `--server URL`"};
+}
+
 }  // namespace
 
+ServerChoice choose_server(const ConnectionOptions& options) {
+  ServerChoice choice{named_server(options), host::load_config(options.overrides, host::Role::client).state_dir};
+  if (choice.url.empty()) choice.url = host::announced_server(choice.state_dir).value_or("");
+  if (choice.url.empty()) throw no_local_server(choice.state_dir);
+  return choice;
+}
+
 Client::Client(const ConnectionOptions& options, Reach reach, const std::function<void(host::Config&)>& adjust) {
-  std::string url = options.server.empty() ? host::variable("SANDMOAT_URL") : options.server;
+  std::string url = named_server(options);
   std::string key = host::bare_secret(host::variable("SANDMOAT_API_KEY"));
   if (!url.empty() && !options.overrides.accept.empty()) {
     throw Error(code::invalid, "`--accept` is the choice of the server's operator, so it cannot go with a server");
@@ -62,23 +83,26 @@ Client::Client(const ConnectionOptions& options, Reach reach, const std::functio
   if (!url.empty() && !options.overrides.mounts.empty()) {
     throw Error(code::invalid, "a server's mounts are its operator's choice; use `--template` in place of `--mount`");
   }
-  // Without SANDMOAT_API_KEY the local admin key is used, but it is sent only to the server on this state folder.
+  // Without SANDMOAT_API_KEY a person's sign-in is used, or else the local admin key. That is sent only to the server
+  // on this state folder.
   if (url.empty() ? reach != Reach::embedded : key.empty()) {
     const std::string state_dir = host::load_config(options.overrides, host::Role::client).state_dir;
     const auto local = host::announced_server(state_dir);
-    if (url.empty() && !local && reach == Reach::server) {
-      throw Error(code::unavailable,
-                  "no server is running on " + state_dir + ". Start `sandmoat serve`, or name one with `--server URL`");
-    }
+    if (url.empty() && !local && reach == Reach::server) throw no_local_server(state_dir);
     if (url.empty()) url = local.value_or("");
     if (!url.empty() && key.empty()) {
-      if (url != local) throw Error(code::unauthorized, "put the server's key in SANDMOAT_API_KEY");
+      if (const auto login = std::make_shared<SavedLogin>(state_dir, url); login->exists()) {
+        handler_ = std::bind_front(&SavedLogin::send, login, connect_to(url, ""));
+        return;
+      }
+      if (url != local)
+        throw Error(code::unauthorized, "put the server's key in SANDMOAT_API_KEY, or run `sandmoat login`");
       key = local_key(options, state_dir);
     }
   }
   if (!url.empty()) {
     if (printable(key) != key) throw Error(code::invalid, "SANDMOAT_API_KEY holds a control character");
-    handler_ = host::load_module<host::HttpModule>().connect(url, key, {trusted_authorities()});
+    handler_ = connect_to(url, key);
     return;
   }
   if (!key.empty()) say("SANDMOAT_API_KEY is not used, as this command has a host of its own; set SANDMOAT_URL too");
@@ -89,6 +113,8 @@ Client::Client(const ConnectionOptions& options, Reach reach, const std::functio
 }
 
 Client::Client(const host::Config& config) { embed(config); }
+
+Client::Client(const std::string& url) : handler_(connect_to(url, "")) {}
 
 void Client::embed(const host::Config& config) {
   embedded_ = std::make_unique<EmbeddedHost>(config);

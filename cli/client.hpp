@@ -18,6 +18,14 @@ enum class Reach : std::uint8_t {
   either,    ///< That server if there is one, and otherwise an embedded host.
 };
 
+struct ServerChoice {
+  std::string url;
+  std::string state_dir;
+};
+
+/// The server in `--server` or SANDMOAT_URL, or else the one on the state folder. Throws if there is none.
+ServerChoice choose_server(const ConnectionOptions& options);
+
 /// The server answered with a problem document, as opposed to a failure of the connection or of a proxy.
 class ServerError : public Error {
  public:
@@ -38,8 +46,11 @@ class Client : public Interface {
   Client(const ConnectionOptions& options, Reach reach, const std::function<void(host::Config&)>& adjust = {});
   /// Uses an embedded host, whatever the environment says.
   explicit Client(const host::Config& config);
+  /// Shows that server no key.
+  explicit Client(const std::string& url);
   ~Client() override;
 
+  [[nodiscard]] const host::HttpHandler& handler() const { return handler_; }
   [[nodiscard]] bool is_embedded() const { return embedded_ != nullptr; }
   /// Has an embedded host prepare the template of the run that `request` describes, and shows the progress.
   void prepare(const Json& request, const std::stop_token& stop) const;

@@ -6,16 +6,19 @@
 #include "cli/terminal.hpp"
 #include "host/rest/api.hpp"
 #include "host/server/front.hpp"
+#include "host/server/live_config.hpp"
 
 namespace sandmoat::cli {
 
 struct EmbeddedHost::Parts {
-  explicit Parts(const host::Config& config) : engine(config, read_build_context) {}
+  explicit Parts(const host::Config& config)
+      : engine(config, read_build_context), live(config, host::Role::embedded, engine), front(engine, config) {}
   host::Engine engine;
-  host::Front front{engine};
+  host::LiveConfig live;
+  host::Front front;
   host::Api api{front.api_parts()};
   host::RequestHandler handler =
-      std::bind_front(&host::Api::handle_as, &api, host::Caller{"uid:" + std::to_string(::getuid())});
+      std::bind_front(&host::Api::handle_as, &api, host::Caller::admin("uid:" + std::to_string(::getuid())));
 };
 
 EmbeddedHost::EmbeddedHost(const host::Config& config) : parts_(std::make_unique<Parts>(config)) {}

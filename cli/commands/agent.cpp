@@ -101,8 +101,10 @@ struct AgentCommand : Command {
       core::Policy& policy = config.policy;
       const std::string chosen = options.settings.template_name.value_or(core::default_name);
       if (!policy.harness_of(core::find_template(policy, chosen)).uses_model) return;
-      if (!host::is_configured(model, policy)) one_shot.request["model"] = core::default_name;
-      host::choose_model(model, policy);
+      if (host::is_configured(model, policy)) return;
+      one_shot.request["model"] = core::default_name;
+      config.adjust_models = std::bind_front(host::choose_model, model);
+      config.adjust_models(policy);
     });
     if (!client.is_embedded() && !(model.url + model.api).empty()) {
       throw Error(code::invalid,

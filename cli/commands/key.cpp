@@ -17,6 +17,7 @@ std::string keys_path(const std::optional<std::string>& project) {
 
 struct KeyCreateCommand : Command {
   std::optional<std::string> name;
+  std::string role;
   std::optional<std::string> expires;
   std::optional<std::string> project;
   bool json = false;
@@ -24,6 +25,8 @@ struct KeyCreateCommand : Command {
 
   void declare(Flags& flags) override {
     flags.value("--name", name, "TEXT", "What it is for");
+    flags.choice("--role", role, {"member", "viewer", "metrics"}, "ROLE",
+                 "member, which is the default; viewer, which only reads; or metrics, which reads /metrics alone");
     flags.value("--expires", expires, "TIME", "An RFC 3339 time, or how long from now, such as 30d");
     declare_key_project(flags, project);
     declare_json(flags, json);
@@ -32,6 +35,7 @@ struct KeyCreateCommand : Command {
 
   [[nodiscard]] int execute() const override {
     Json request{{"name", name.value_or("")}};
+    if (!role.empty()) request["role"] = role;
     if (expires) request[parse_duration(*expires) ? "expires_in" : "expires_at"] = *expires;
     const Json key = Client(connection, Reach::either).call("POST", keys_path(project), request);
     if (json) {
@@ -58,7 +62,8 @@ struct KeyListCommand : Command {
 
   [[nodiscard]] int execute() const override {
     print_items(Client(connection, Reach::either).all_items(keys_path(project)), json,
-                {"ID", "CREATED", "EXPIRES", "NAME"}, columns({"id", "created_at", "expires_at", "name"}));
+                {"ID", "CREATED", "EXPIRES", "ROLE", "NAME"},
+                columns({"id", "created_at", "expires_at", "role", "name"}));
     return 0;
   }
 };

@@ -13,7 +13,10 @@ namespace sandmoat::cli {
   EACH(agent_command) \
   EACH(mcp_command) \
   EACH(serve_command) \
+  EACH(reload_command) \
   EACH(drain_command) \
+  EACH(login_command) \
+  EACH(logout_command) \
   EACH(create_command) \
   EACH(exec_command) \
   EACH(shell_command) \

@@ -23,7 +23,9 @@ struct PluginsListCommand : Command {
   }
 
   [[nodiscard]] int execute() const override {
-    const Json items = host::list_plugins(host::load_config(overrides, host::Role::embedded));
+    host::Overrides listing = overrides;
+    listing.purpose = host::Purpose::listing;
+    const Json items = host::list_plugins(host::load_config(listing, host::Role::embedded));
     print_items(items, json, {"NAME", "KIND", "VERSION", "IN USE", "SUMMARY"}, plugin_row);
     return 0;
   }

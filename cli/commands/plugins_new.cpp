@@ -23,16 +23,28 @@ std::string from_template(const std::string& file, const std::string& name) {
   return *text;
 }
 
+// The line of `[plugins]` that puts the library to use.
+std::string line_naming(const std::string& kind, const std::string& library) {
+  const std::map<std::string, std::string> lists{{"service", R"(services = ["drive", )"},
+                                                 {"auth", "auth = ["},
+                                                 {"secrets", "secrets = ["},
+                                                 {"policy", "policies = ["},
+                                                 {"sink", "sinks = ["}};
+  return lists.contains(kind) ? lists.at(kind) + library + "]" : kind + " = " + library;
+}
+
 struct PluginsNewCommand : Command {
   std::vector<std::string> kind_and_name;
 
   void declare(Flags& flags) override {
     flags.arguments("KIND_NAME", kind_and_name, 2, 2,
-                    "Its kind: runtime, store, epoch_store, egress, harness or service. Then its name");
+                    "Its kind: runtime, store, epoch_store, egress, harness, service, auth, secrets, policy or sink. "
+                    "Then its name");
   }
 
   [[nodiscard]] int execute() const override {
-    const std::vector<std::string> kinds{"runtime", "store", "epoch_store", "egress", "harness", "service"};
+    const std::vector<std::string> kinds{"runtime", "store", "epoch_store", "egress", "harness",
+                                         "service", "auth",  "secrets",     "policy", "sink"};
     const std::string& kind = kind_and_name.at(0);
     const std::string& name = kind_and_name.at(1);
     if (std::ranges::count(kinds, kind) == 0) {
@@ -66,7 +78,7 @@ struct PluginsNewCommand : Command {
                         "/build -DCMAKE_PREFIX_PATH='" + prefix + "'\n  cmake --build " + name +
                         "/build\n  ctest --test-dir " + name +
                         "/build --output-on-failure\n\nThen name it in the configuration:\n\n  [plugins]\n  " +
-                        (kind == "service" ? "services = [\"drive\", " + library + "]" : kind + " = " + library) + "\n",
+                        line_naming(kind, library) + "\n",
                     true));
     return 0;
   }
