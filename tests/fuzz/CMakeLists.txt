@@ -1,5 +1,5 @@
 add_executable(fuzz targets.cpp ${PROJECT_SOURCE_DIR}/guest/dns.cpp)
-target_link_libraries(fuzz PRIVATE sandmoat_host egress_judge http_framing mcp_filter)
+target_link_libraries(fuzz PRIVATE sandmoat_host egress_judge http_framing mcp_filter oidc_tokens)
 target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
 set_target_properties(fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin ENABLE_EXPORTS ON)
 add_dependencies(fuzz suffixes)

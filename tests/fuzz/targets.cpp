@@ -5,8 +5,11 @@
 #include <functional>
 #include <iostream>
 
+#include <sandmoat/base64.hpp>
 #include <sandmoat/streams.hpp>
 
+#include "auth-oidc/rules.hpp"
+#include "auth-oidc/signing_keys.hpp"
 #include "core/grants.hpp"
 #include "core/json.hpp"
 #include "core/rules.hpp"
@@ -50,6 +53,29 @@ bool host(std::string_view bytes) {
   PROMISE(is_address(read.host) || ::inet_aton(read.host.c_str(), &address) == 0);
   PROMISE(!core::host_matches("*.a.test", read.host) || lower(bytes).find(".a.test") != npos);
   return true;
+}
+
+// The bytes are a token's header, claims and signature, on a line each. No mutation can hit on a signature.
+bool token(std::string_view bytes) {
+  static const oidc::SigningKeys keys(json::Json::parse(R"({"keys":[{"kty":"RSA","e":"AQAB","n":")" +
+                                                        std::string(344, '_') + R"("},{"kty":"EC","crv":"P-256",
+          "x":"axfR8uEsQkf4vOblY6RA8ncDfYEt6zOg9KE5RdiYwpY","y":"T-NC4v4af5uO5-tKfA-eFivOM1drMV7Oy7ZAaDe_UfU"}]})"));
+  std::vector<std::string> parts = split(bytes, '\n');
+  for (std::string& part : parts) {
+    part = to_base64(part);
+    std::erase(part, '=');
+    std::ranges::replace(part, '+', '-');
+    std::ranges::replace(part, '/', '_');
+  }
+  PROMISE(!oidc::read_token(std::string(bytes)) || std::ranges::count(bytes, '.') == 2);
+  const auto read = oidc::read_token(join(parts, "."));
+  if (!read) return false;
+  PROMISE(!keys.has_signed(*read));
+  return accepts([&] {
+    oidc::SigningKeys::require_known_algorithm(*read);
+    PROMISE(oidc::check_claims(read->claims, "a", Time()) > Time());
+    PROMISE(oidc::Rules(Settings()).apply(read->claims).roles.empty());
+  });
 }
 
 bool resolver(std::string_view bytes) {
@@ -396,6 +422,18 @@ const std::vector<Target>& targets() {
        {"PUT /v1/a?b HTTP/1.1\r\nHost: a\r\nContent-Length: 11\r\nA: b\r\nA: c\r\n\r\nhello thereGET / "
         "HTTP/1.0\r\n\r\n",
         "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n5;a=b\r\nhello\r\n6\r\n there\r\n0\r\nA: b\r\n\r\n"}},
+      {"token",
+       token,
+       {R"({"alg":"RS256"})"
+        "\n"
+        R"({"aud":["a"],"exp":9,"sub":"s"})"
+        "\n" +
+            std::string(258, 's'),
+        R"({"alg":"ES256"})"
+        "\n"
+        R"({"aud":"a","exp":9.5,"nbf":1,"sub":"s","email":"e"})"
+        "\n" +
+            std::string(64, 's')}},
       {"resolver",
        resolver,
        {std::string("id\1\0\0\1\0\0\0\0\0\0\1a\4TEST\0\0\1\0\1", 24),
