@@ -1,0 +1,1 @@
+sandmoat_add_plugin(sink-webhook plugin.cpp)
