@@ -108,6 +108,12 @@ class Keeper : public Gatekeeper, public Issuer {
   HttpResponse serve(const Identity& caller, const HttpRequest& request, const Recorder& /*record*/) override {
     return text_response("served " + caller.run + request.target, "text/plain");
   }
+  std::optional<std::string> inspect(const Identity& /*caller*/, const OutgoingRequest& request,
+                                     const std::stop_token& /*stop*/) override {
+    if (request.body == "throw") throw Error(code::unavailable, "the store is down");
+    if (request.body == "refuse" || request.headers.contains("x-key")) return "the check refuses it";
+    return std::nullopt;
+  }
   KeyPair server(const std::string& /*host*/) override { throw Error(code::unsupported, "the check has no CA"); }
 
   std::atomic<bool> store_is_down = false;
@@ -281,6 +287,23 @@ void examine_egress(Examiner& examiner) {
   Grants only_a;
   only_a.allow = {way->rule("a.test")};
   examine_judgement(examiner, *way, only_a);
+  if (can(examiner.descriptor(), "inspect")) {
+    examiner.promise(
+        "a request to an inspected host goes on only if the gatekeeper allows it, before its credential", [&] {
+          Grants grants;
+          grants.credentials.push_back({"key", {way->rule("a.test")}, "X-Key", "s3cret", {}, true});
+          grants.inspected = {{"a.test"}, {"b.test"}};
+          grants.max_inspected_body = 10;
+          const std::string caller = keeper.admit(grants);
+          const auto with_body = [&](const std::string& body) {
+            return way->request("a.test", "/", "Content-Length: " + std::to_string(body.size()) + "\r\n", "POST") +
+                   body;
+          };
+          require(way->pass(caller, with_body("")).find("s3cret") != std::string::npos, "an allowed one was refused");
+          for (const char* body : {"refuse", "throw", "over the limit"}) way->refuse(caller, with_body(body));
+          way->refuse(caller, way->request("b.test"));
+        });
+  }
   examiner.promise("a service's path goes to the gatekeeper, with the caller", [&] {
     Grants grants;
     grants.services.emplace_back().route = "services/check";

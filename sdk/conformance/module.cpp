@@ -1,8 +1,12 @@
 #include <filesystem>
 #include <set>
 
+#include <sandmoat/auth.hpp>
 #include <sandmoat/epochs.hpp>
 #include <sandmoat/harness.hpp>
+#include <sandmoat/policy.hpp>
+#include <sandmoat/secrets.hpp>
+#include <sandmoat/sink.hpp>
 #include <sandmoat/store.hpp>
 
 #include "tools.hpp"
@@ -23,8 +27,11 @@ void require_described(std::span<const Setting> settings) {
 void examine(Examiner& examiner) {
   const Descriptor& about = examiner.descriptor();
   const std::map<std::string, void (*)(Examiner&)> suites{
-      {Runtime::kind, examine_runtime}, {Store::kind, examine_store},     {EpochKeeper::kind, examine_epoch_store},
-      {Egress::kind, examine_egress},   {Harness::kind, examine_harness}, {Service::kind, examine_service}};
+      {Runtime::kind, examine_runtime},         {Store::kind, examine_store},
+      {EpochKeeper::kind, examine_epoch_store}, {Egress::kind, examine_egress},
+      {Harness::kind, examine_harness},         {Service::kind, examine_service},
+      {Authenticator::kind, examine_auth},      {SecretSource::kind, examine_secrets},
+      {PolicyHook::kind, examine_policy},       {EventSink::kind, examine_sink}};
   const bool described = examiner.promise("its descriptor has a known kind, and settings with names and help", [&] {
     require(suites.contains(about.kind), std::string("there is no kind '") + about.kind + "'");
     require_described(about.settings);

@@ -1,9 +1,7 @@
-#include <atomic>
-
 #include <sandmoat/grants.hpp>
 #include <sandmoat/service.hpp>
 
-#include "tools.hpp"
+#include "broken_server.hpp"
 
 namespace sandmoat::conformance {
 namespace {
@@ -40,16 +38,6 @@ ServiceGrant sample_grant(const Descriptor& service, const GrantDeclaration& dec
   return grant;
 }
 
-// Every server is down.
-class DeadEnd : public HttpClient {
- public:
-  HttpResponse send(const Url& /*server*/, const HttpRequest& /*request*/, Duration /*timeout*/) override {
-    ++calls;
-    throw Error(code::unavailable, "the check lets no request out");
-  }
-  std::atomic<int> calls = 0;
-};
-
 // The status, or 0 for an `Error`.
 int ask(Service& service, const ServiceCall& call, const Sample& sample, const std::stop_token& stop = {}) {
   StringReader body(sample.body);
@@ -78,7 +66,7 @@ bool is_success(int status) { return status >= 200 && status < 400; }
 }  // namespace
 
 void examine_service(Examiner& examiner) {
-  DeadEnd client;
+  BrokenServer client;
   std::unique_ptr<Service> service;
   GrantDeclaration declared;
   const auto declare = [&] { check_declaration(declared = make<Service>(examiner)->declare_grant()); };

@@ -1,6 +1,7 @@
 #include <set>
 
 #include <sandmoat/kept.hpp>
+#include <sandmoat/sink.hpp>
 #include <sandmoat/store.hpp>
 
 #include "epochs.hpp"
@@ -319,6 +320,45 @@ void examine_hosts(Examiner& examiner, Store& store) {
   });
 }
 
+void examine_cursors(Examiner& examiner) {
+  const auto own = make<Store>(examiner);  // A store joins as one host.
+  Store& store = *own;
+  CursorStore& cursors = *offered_by<CursorStore>(store);
+  const std::string sink = unique("check");
+  const std::string living = unique("check");
+  const auto leave = [&](const std::string& host) {
+    static_cast<void>(cursors.advance(sink, {host, INT64_MAX}, then));
+  };
+  examiner.promise("a sink's cursor has one host at a time, and passes on only from a dead one", [&] {
+    auto other = make<Store>(examiner);
+    const std::string first = unique("check");
+    other->runs().join(first);
+    store.runs().join(living);
+    const SinkCursor fresh = cursors.claim(sink, first, then);
+    require(fresh.host == first && fresh.seq == 0 && cursors.advance(sink, {first, 1}, then),
+            "a new cursor was not given");
+    require(cursors.claim(sink, living, then).host == first, "a living host's cursor was given to another");
+    require(!cursors.advance(sink, {living, 2}, then), "another host moved it");
+    other.reset();
+    require(eventually([&] { return cursors.claim(sink, living, then).host == living; }), "it stayed with a dead host");
+    require(cursors.claim(sink, living, then).seq == 1, "it lost its place");
+    require(!cursors.advance(sink, {first, 2}, then), "its earlier host moved it");
+  });
+  examiner.promise("`prune` spares the events that a sink has not had", [&] {
+    const ScopeGuard tidy([&] { leave(living); });
+    RunStore& runs = store.runs();
+    const std::string run = add_run(runs, new_run(unique("check"))).id;
+    finish_run(runs, run, then);
+    const std::int64_t seq = runs.events({.run = run}).events.at(0).seq;
+    require(cursors.advance(sink, {living, seq - 1}, then + 2h), "the cursor did not move");
+    for (int i = 0; i < 3; ++i) store.prune(then + 1h, then + 1h);
+    require(runs.events({.run = run}).events.size() == 1, "it took one");
+    require(cursors.advance(sink, {living, seq}, then + 2h), "the cursor did not move");
+    require(eventually([&] { return store.prune(then + 1h, then + 1h), !runs.find(run); }),
+            "it kept one that was delivered");
+  });
+}
+
 void examine_kept(Examiner& examiner, KeptStore& kept, ProjectStore& projects) {
   const auto begun = [&](const std::string& project, std::optional<Time> expires_at = {}) {
     KeptRecord record{.id = unique("check"), .project = project, .kind = "check", .name = odd_text, .created_at = then};
@@ -385,6 +425,7 @@ void examine_store(Examiner& examiner) {
   examine_reused_names(examiner, *store);
   if (auto* kept = offered_by<KeptStore>(*store)) examine_kept(examiner, *kept, store->projects());
   examine_hosts(examiner, *store);
+  if (offered_by<CursorStore>(*store) != nullptr) examine_cursors(examiner);
   examiner.promise("`prune` takes old finished runs with their events, and no others", [&] {
     RunStore& runs = store->runs();
     const auto finished = [&](Time at) {

@@ -67,5 +67,9 @@ void examine_epoch_store(Examiner& examiner);
 void examine_egress(Examiner& examiner);
 void examine_harness(Examiner& examiner);
 void examine_service(Examiner& examiner);
+void examine_auth(Examiner& examiner);
+void examine_secrets(Examiner& examiner);
+void examine_policy(Examiner& examiner);
+void examine_sink(Examiner& examiner);
 
 }  // namespace sandmoat::conformance
