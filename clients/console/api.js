@@ -1,5 +1,6 @@
-// The public API, with a key that lasts as long as the tab. It is never a cookie, which other ports would be sent.
+// The public API.
 import { find } from "./dom.js";
+import { currentKey, hasKey, setKey } from "./session.js";
 
 /**
  * @typedef {{host: string, methods?: string[], paths?: string[]}} Rule
@@ -26,21 +27,23 @@ const OFFLINE = "The server does not answer, so this may be out of date. Trying 
 /** @param {number} milliseconds */
 const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-export const hasKey = () => sessionStorage.getItem("key") !== null;
+export const showPageAgain = () => dispatchEvent(new HashChangeEvent("hashchange"));
 
-/** @param {?string} key */
-export function setKey(key) {
-  if (key === null) sessionStorage.removeItem("key");
-  else sessionStorage.setItem("key", key);
-  dispatchEvent(new HashChangeEvent("hashchange"));
+export function signOut() {
+  setKey(null);
+  showPageAgain();
 }
 
 /** @param {string} path @param {RequestInit & {headers?: Record<string, string>}} options */
 export async function send(path, options = {}) {
-  const headers = { Authorization: `Bearer ${sessionStorage.getItem("key")}`, ...options.headers };
+  const key = await currentKey();
+  const headers = { ...(key === null ? {} : { Authorization: `Bearer ${key}` }), ...options.headers };
   const response = await fetch(`v1/${path}`, { ...options, headers, credentials: "omit" });
   if (response.ok) return response;
-  if (response.status === 401 && hasKey()) setKey(null);
+  if (response.status === 401 && hasKey()) {
+    if ((await currentKey()) !== key) throw new Error("the token expired during the call");
+    signOut();
+  }
   const problem = await response.json().catch(() => ({}));
   if (problem.detail !== undefined) throw new Refusal(response.status, problem.detail);
   // This is a proxy's page, an answer that was cut short, or the answer to a HEAD.

@@ -1,22 +1,11 @@
 // Chooses the page by the address's fragment.
-import { hasKey, retry, send, setKey } from "./api.js";
-import { field, find, form, guardButtons, h, report } from "./dom.js";
+import { signOut } from "./api.js";
+import { find, guardButtons, h, report } from "./dom.js";
 import { showDrive } from "./drive.js";
 import { showRun } from "./run.js";
 import { showRuns } from "./runs.js";
-
-/** @param {HTMLElement} page */
-async function showSignIn(page) {
-  const key = h("input", { type: "password", required: "", autocomplete: "off", pattern: "[ -~]+" });
-  const signIn = async () => {
-    await retry(() => send("pools?limit=1", { headers: { Authorization: `Bearer ${key.value.trim()}` } }));
-    setKey(key.value.trim());
-  };
-  const hint = "A project's key, or the one in admin.key in the server's state folder. It stays in this tab.";
-  const inside = form("Sign in", signIn, h("h1", {}, "Sign in"), field("Key", key), h("p", { class: "soft" }, hint));
-  page.append(h("section", { class: "narrow" }, inside));
-  key.focus();
-}
+import { hasKey } from "./session.js";
+import { finishSignIn, showSignIn } from "./sign-in.js";
 
 let leaving = new AbortController();
 
@@ -47,8 +36,11 @@ function route() {
   if (hasKey()) heading?.focus();
 }
 
-find("#sign-out").addEventListener("click", () => setKey(null));
+find("#sign-out").addEventListener("click", signOut);
 find("#alert button").addEventListener("click", () => (find("#alert").hidden = true));
 addEventListener("hashchange", route);
 guardButtons();
-route();
+finishSignIn().then(route, (error) => {
+  route();
+  report(error);
+});
