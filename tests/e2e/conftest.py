@@ -5,7 +5,10 @@ import pytest
 from outside import Outside, make_certificates
 from peers import S3, Everything, Redis
 from postgres import Postgres
+from sign_on import Provider
 from support import NODE, ON_NODE, Sandmoat
+from vault import Vault
+from webhook import Webhook
 
 
 def pytest_addoption(parser):
@@ -100,3 +103,30 @@ def outside(sandmoat, certificates):
     for process in sandmoat.started:
         process.terminate()
         assert process.wait(60) >= 0, "the host crashed"
+
+
+@pytest.fixture(scope="session")
+def provider_keys(tmp_path_factory):
+    return tmp_path_factory.mktemp("provider")
+
+
+@pytest.fixture
+def oidc(provider_keys):
+    started = Provider(provider_keys)
+    started.restart()
+    yield started
+    started.close()
+
+
+@pytest.fixture
+def vault(tmp_path_factory):
+    started = Vault(tmp_path_factory.mktemp("vault"))
+    yield started
+    started.close()
+
+
+@pytest.fixture
+def webhook():
+    started = Webhook()
+    yield started
+    started.close()

@@ -9,6 +9,9 @@ LOCAL_ONLY = {
         test_vm test_retention test_store_faults test_stalled_store test_project_reuse test_recorded_secrets
         test_store_scale test_drive_faults test_instances test_wrappers test_plugin_checksums test_package_sdk
         test_grants test_drain test_containerfiles test_runtimes test_package_runtime test_epoch_store
+        test_sign_on test_secrets test_sinks test_reload test_roles
+        test_policies_are_asked_in_order_and_cannot_widen_a_ceiling
+        test_its_settings_are_checked_and_it_passes_its_suite
         test_fair_shares test_include_check test_connections test_passing test_log_lines test_drive_project
         test_an_admin_key_file_reads_like_any_other_secret
         test_a_slow_handshake_does_not_skip_the_check_of_the_name

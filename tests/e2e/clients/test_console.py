@@ -6,6 +6,7 @@ import pytest
 from flaky import Flaky
 from playwright.sync_api import expect, sync_playwright
 from scripted_model import bash, script, worded
+from sign_on import log_in
 from support import BUILD, Run, eventually
 from test_opencode import serve
 
@@ -289,3 +290,46 @@ def test_it_needs_a_key_and_shows_a_project_its_own_alone(page, server, run):
     expect(page.get_by_label("Key")).to_be_visible()
     for name in ("tsconfig.json", "index.html", "..%2Fopenapi.json", "absent.js"):
         server.request("GET", f"/console/{name}", key="", status=404)
+
+
+def test_a_person_signs_in_through_the_provider_in_the_console_and_the_command_line(page, sandmoat, oidc):
+    oidc.restart(life=3)
+    server = sandmoat.serve(oidc.config())
+
+    def say_name(name):
+        page.get_by_label("Name").fill(name)
+        page.get_by_role("button", name="Go").click()
+
+    def confirm(url, name):
+        page.goto(url)
+        page.get_by_role("button", name="Continue").click()
+        say_name(name)
+        expect(page.locator("body")).to_have_text("You are signed in.")
+
+    page.goto(server.url + "/?code=planted&state=planted")
+    expect(page.get_by_role("alert")).to_have_text("That sign-in did not begin in this tab.")
+    press(page, "Continue with single sign-on")
+    say_name("mallory")
+    expect(page.get_by_role("alert")).to_have_text("no rule gives user:mallory a role")
+    photograph(page, "sign-in")
+
+    page.context.clear_cookies()
+    run = server.create(project="red", task="Already there")
+    page.goto(f"{server.url}/#/runs/{run.id}")
+    press(page, "Continue with single sign-on")
+    say_name("alice")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("Already there")
+    assert page.url == f"{server.url}/#/runs/{run.id}" and "code_challenge_method=S256" in oidc.log.read_text()
+    first = page.evaluate("sessionStorage.key")
+    eventually(lambda: server.open("GET", "/v1/runs", key=first).status == 401)
+    press(page, "Runs")
+    press(page, "New run")
+    page.get_by_label("Task").fill("From the console")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("From the console")
+
+    page.context.clear_cookies()
+    assert log_in(sandmoat, "alice", confirm=confirm)[0] == 0
+    sandmoat("create")
+    assert [run["created_by"] for run in server.get("/v1/runs")["items"]] == ["user:alice@example.com"] * 2 + ["admin"]
+    assert len(server.get("/v1/events?type=auth.signed_in")["items"]) == 2
