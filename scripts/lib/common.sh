@@ -175,13 +175,14 @@ install_from_npm() {
 install_eslint() { install_from_npm "$build/eslint" eslint@9.39.1 @eslint/js@9.39.1 globals@16.5.0 typescript@7.1.2; }
 install_seaweedfs() { install_from_conda seaweedfs seaweedfs=4.18; }
 install_service_peers() { install_seaweedfs && install_from_conda vault vault=2.0.1; }
+install_oidc_provider() { install_from_npm "$build/tests/oidc" oidc-provider@8.8.1; }
 
 # What the agent's tools, and sign-on, are tested with.
 install_tool_peers() {
   install_packages chromium fonts-dejavu-core rclone
   install_agent_browser
   install_from_npm "$build/tests/mcp" @modelcontextprotocol/server-everything@2026.8.31
-  install_from_npm "$build/tests/oidc" oidc-provider@8.8.1
+  install_oidc_provider
 }
 
 # The tools and libraries that the tests run inside sandboxes.

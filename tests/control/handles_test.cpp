@@ -30,11 +30,14 @@ TEST_F(Handles, AKeyIsKeptToItsProject) {
   EXPECT_THAT(failure_of([&] { std::ignore = control.create_run(blue, {.project = "red"}); }), StartsWith("forbidden"));
   EXPECT_THAT(failure_of([&] { std::ignore = control.create_run(blue, {.id = id, .project = "blue"}); }),
               StartsWith("not_found"));
-  for (const char* project : {"red", ""}) {
-    EXPECT_THAT(failure_of([&] { std::ignore = control.runs(blue, {.project = project}); }), StartsWith("forbidden"));
-    EXPECT_THAT(failure_of([&] { std::ignore = control.events(blue, {.project = project}); }), StartsWith("forbidden"));
+  EXPECT_THAT(failure_of([&] { std::ignore = control.runs(blue, {.project = "red"}); }), StartsWith("forbidden"));
+  EXPECT_THAT(failure_of([&] { std::ignore = control.events(blue, {.project = "red"}); }), StartsWith("forbidden"));
+  // A query that names no project is about the caller's own.
+  for (const char* project : {"blue", ""}) {
+    EXPECT_TRUE(control.runs(blue, {.project = project}).items.empty());
+    EXPECT_TRUE(block_on(control.events(blue, {.project = project, .run = id}).next_page({})).events.empty());
   }
-  EXPECT_TRUE(control.runs(blue, {.project = "blue"}).items.empty());
+  EXPECT_FALSE(block_on(control.events(red, {.run = id}).next_page({})).events.empty());
   EXPECT_THAT(control.projects(blue, {}).items, testing::ElementsAre(testing::Field(&core::Project::id, "blue")));
 }
 

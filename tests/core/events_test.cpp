@@ -26,7 +26,7 @@ TEST(Events, AreStoredAsTheFirstReleaseStoredThem) {
   EXPECT_EQ(stored_form(PoolStateEntered{"s", "t", State::deleted, "r"}),
             R"(pool.state {"sandbox":"s","template":"t","state":"deleted","reason":"r"})");
   EXPECT_EQ(stored_form(ProjectDeleted{"p"}), R"(project.deleted {"id":"p"})");
-  EXPECT_EQ(stored_form(KeyCreated{"k", ""}), R"(key.created {"id":"k","name":""})");
+  EXPECT_EQ(stored_form(KeyCreated{"k", "", "viewer"}), R"(key.created {"id":"k","name":"","role":"viewer"})");
   EXPECT_EQ(stored_form(KeyRevoked{"k"}), R"(key.revoked {"id":"k"})");
   EXPECT_EQ(stored_form(EgressAllowed{{.to = {"a.test", 443}, .method = "GET", .credentials = {"c"}}}),
             R"(egress.allowed {"host":"a.test","port":443,"method":"GET","credentials":["c"],"count":1})");

@@ -48,9 +48,14 @@ ONLY = {
 WITHOUT = {
     "local": """
         test_a_running_server_prunes_every_key_of_an_old_epoch test_a_run_ends_when_redis_has_lost_its_epoch
-        test_a_redis_that_hangs_fails_a_create_in_time
+        test_a_redis_that_hangs_fails_a_create_in_time test_a_gibibyte_each_way_slowly_in_flat_memory
+        test_every_byte_arrives_through_the_command_line_too test_long_work_shows_progress_on_a_terminal_only
     """,
-    "services": "test_a_gibibyte_goes_through_the_drive_in_flat_memory",
+    "services": """
+        test_a_gibibyte_goes_through_the_drive_in_flat_memory test_it_follows_the_providers_keys_and_outlasts_its_outage
+        test_a_login_lasts_through_its_tokens_and_the_trail_names_the_person
+        test_a_credential_is_rotated_in_vault_while_a_run_makes_requests
+    """,
     "agent": "test_failures_are_reported_and_nobody_waits_for_ever test_a_conversation",
     "clients": """
         test_a_worker_killed_before_it_learns_of_its_run_makes_no_second
@@ -60,6 +65,7 @@ WITHOUT = {
     "package": """
         test_a_faulty_plugin_fails_its_suite test_apt_installs_a_package_that_makes_a_user
         test_adding_a_plugin_to_the_image test_keeping_identities_in_redis
+        test_the_small_kinds_are_made_built_and_checked_too
     """,
 }
 

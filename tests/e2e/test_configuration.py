@@ -183,6 +183,10 @@ def test_plugins_list_and_doctor(sandmoat):
         "drive": "service",
         "mcp-connectors": "service",
         "web-search": "service",
+        "auth-oidc": "auth",
+        "secrets-vault": "secrets",
+        "policy-webhook": "policy",
+        "sink-webhook": "sink",
     }
     assert {item["subject"]: item["verdict"] for item in sandmoat.json("doctor")["items"]}["sandbox"] == "ok"
     sandmoat.configure('[plugin.local-runtime]\nbubblewrap = "/nowhere"')

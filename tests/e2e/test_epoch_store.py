@@ -143,8 +143,7 @@ def test_it_is_listed_and_a_change_needs_a_restart(sandmoat, redis):
     listed = [item for item in sandmoat.json("plugins", "list")["items"] if item["kind"] == "epoch_store"]
     assert [(item["name"], item["in_use"]) for item in listed] == [("my-plugin", True)]
     sandmoat.configure(on_redis(redis, prefix="other:"))
-    server.process.send_signal(signal.SIGHUP)
-    eventually(lambda: "`plugins.epoch_store` need" in server.log)
+    assert sandmoat.json("reload")["needs_restart"] == ["plugin.my-plugin"]
     run = server.create()
     assert epochs_in(redis) == {run.id: "live"}
 

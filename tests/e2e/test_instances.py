@@ -101,7 +101,7 @@ def test_a_change_inside_a_table_needs_a_restart(sandmoat):
     assert "need a restart" not in server.log
     sandmoat.configure(ONE + 'rules = [{ claim = "b" }]')
     server.process.send_signal(signal.SIGHUP)
-    eventually(lambda: "the plugins need a restart" in server.log)
+    eventually(lambda: "`plugin.one` need" in server.log)
 
 
 def test_config_check_warns_of_an_instance_that_nothing_uses(sandmoat):

@@ -20,11 +20,13 @@ import scripted_model
 from manual import PAGES, Reader, blocks_of, headings_in, looks_like, prose_of, secrets_named_in
 from outside import PUBLIC, SECRET, make_api_certificate
 from peers import free_ports
+from sign_on import confirm_device
 from support import BUILD, FIXTURES, ROOT, eventually
 from test_images import copy_image, make_layout
 from test_package import call
 from test_proxying import copy
 from test_tools import BASIC, make_wheel, serve_git
+from vault import ROOT_TOKEN
 
 # The pages that other tiers cover, or that no test can follow.
 PAGES_NOT_RUN = {
@@ -383,6 +385,62 @@ def test_sharing_a_server(reader):
     reader.follow(failing={"--memory 16GiB": 125})
     assert [run["project"] for run in reader.server.get("/v1/runs")["items"]] == ["red"]
     assert reader.server.get("/v1/projects/blue")["quota"]["runs"] == 40
+
+
+@pytest.mark.services
+@follows("docs/guides/sign-in-with-your-provider.md")
+def test_signing_in(reader, oidc):
+    reader.replacements["https://login.example.com"] = oidc.issuer
+    reader.follow(until="sandmoat login")
+
+    def confirm():
+        [link] = eventually(lambda: re.findall(r"open (http\S+) in", (reader.scratch / "output").read_text()))
+        confirm_device(link, "alice")
+
+    (reader.scratch / "output").write_text("")
+    threading.Thread(target=confirm).start()
+    reader.follow()
+    assert [run["project"] for run in reader.server.get("/v1/runs")["items"]] == ["red"]
+
+
+@pytest.mark.services
+@follows("docs/guides/take-secrets-from-vault.md")
+def test_taking_secrets_from_vault(reader, internet, vault):
+    reader.replacements["http://127.0.0.1:8200"] = vault.url
+    (reader.folder / "scripts/vault").symlink_to(BUILD / "vault/bin/vault")
+    reader.paste(f"export VAULT_ADDR={vault.url} VAULT_TOKEN={ROOT_TOKEN}")
+    reader.follow()
+    sent = [request.headers["Authorization"] for request in internet.requests]
+    assert sent == ["Bearer the-first-token", "Bearer the-second-token"]
+
+
+def leave_listening(reader, command, written_port):
+    port = use_a_free_port(reader, written_port)
+    reader.follow(until=command)
+    reader.leave_running()
+
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    eventually(is_listening)
+
+
+@follows("docs/guides/write-a-policy.md")
+def test_writing_a_policy(reader, internet):
+    leave_listening(reader, "python3 policy.py", "8181")
+    reader.follow(failing={"run -- echo hello": 125})
+    assert [request.body for request in internet.requests] == [b"a note"]
+
+
+@follows("docs/guides/send-events-elsewhere.md")
+def test_sending_events_elsewhere(reader):
+    leave_listening(reader, "python3 receiver.py", "8282")
+    reader.follow()
+    trail = reader.folder / "trail.jsonl"
+    eventually(
+        lambda: list(map(json.loads, trail.read_text().splitlines())) == reader.server.get("/v1/events")["items"]
+    )
 
 
 @follows("docs/guides/keep-sandboxes-warm.md")

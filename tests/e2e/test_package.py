@@ -75,6 +75,13 @@ def test_a_plugin_of_each_kind_is_made_built_checked_and_used(installed):
     assert b"sandmoat_my_connections_total 1" in server.request("GET", "/metrics").body
 
 
+@pytest.mark.parametrize("kind", ["auth", "secrets", "policy", "sink"])
+def test_the_small_kinds_are_made_built_and_checked_too(installed, kind):
+    """The tests of each kind use its template in a server."""
+    _, test = build_plugin(installed, kind)
+    assert "100% tests passed" in call("sh", "-c", test, cwd=installed.folder, env=installed.env)
+
+
 @pytest.mark.parametrize(
     ("kind", "right", "wrong", "promise"),
     [

@@ -100,7 +100,7 @@ def test_keys_are_stored_hashed_expire_and_are_revoked(sandmoat, server):
     for wrong in ("2001-01-01T00:00:00Z", "tomorrow", "2999-13-01T00:00:00Z", "2999-01-01"):
         server.post("/v1/projects/red/keys", {"expires_at": wrong}, status=400)
     assert [sorted(key) for key in server.get("/v1/projects/red/keys")["items"]] == [
-        ["created_at", "expires_at", "id", "name", "project"]
+        ["created_at", "expires_at", "id", "name", "project", "role"]
     ] * 2
     stored = b"".join(path.read_bytes() for path in sandmoat.state.glob("sandmoat.db*")) + server.log.encode()
     assert lasting["id"].encode() in stored and lasting["key"].encode() not in stored
@@ -351,7 +351,10 @@ def test_administration_from_the_command_line(sandmoat, with_server):
     sandmoat("key", "revoke", key["id"], "--project", "red")
     sandmoat("project", "delete", "red")
     assert "no project 'red'" in sandmoat.fails("project", "show", "red")
-    assert len(sandmoat("events", "--project", "red", "--since", "1h").out.splitlines()) == 5
+    trail = sandmoat("events", "--project", "red", "--since", "1h").out.splitlines()
+    assert sorted(line.split()[3] for line in trail) == [
+        *("key.created", "key.revoked", "project.created", "project.deleted", "project.updated", "request.refused")
+    ]
 
 
 def test_an_empty_name_deletes_nothing(sandmoat, server):

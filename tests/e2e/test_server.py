@@ -36,8 +36,10 @@ def test_every_call_needs_a_key(server, run):
     for method, path in OPERATIONS:
         target = re.sub(r"{\w+}", "p1", path.replace("{run}", run.id).replace("{file}", "main.js"))
         for key in ("", "wrong-" + server.key, server.key[:-1]):
-            is_open = path in ("/healthz", "/readyz", "/openapi.json", "/", "/console/{file}")
-            server.request(method, target, key=key, status=200 if is_open else 401)
+            is_open = path in ("/healthz", "/readyz", "/openapi.json", "/", "/console/{file}", "/v1/sign-in")
+            refusal = 404 if path.startswith("/v1/sign-in/") else 401  # This server has no provider.
+            body = {"device_code": "x"} if path.endswith("/token") else None
+            server.request(method, target, body, key=key, status=200 if is_open else refusal)
     assert run.get()["state"] == "ready"
 
 
@@ -258,9 +260,16 @@ def test_sighup_reloads_keys_and_templates_and_survives_a_bad_file(sandmoat):
 
 
 def test_only_the_consoles_page_has_a_policy_of_its_own(server):
-    for target, status in {"/": 200, "/?x=1": 400, "/console/main.js": 200, "/healthz": 200}.items():
+    for target, status in {
+        "/": 200,
+        "/?code=1": 200,
+        "/healthz?x=1": 400,
+        "/console/main.js": 200,
+        "/healthz": 200,
+    }.items():
         policy = server.request("GET", target, status=status).headers["Content-Security-Policy"]
-        assert ("script-src 'self'" in policy, policy.endswith("; sandbox")) == (target == "/", target != "/")
+        is_page = target in ("/", "/?code=1")
+        assert ("script-src 'self'" in policy, policy.endswith("; sandbox")) == (is_page, not is_page)
 
 
 def test_stopping_ends_the_runs_and_a_restart_keeps_their_records(sandmoat):
