@@ -35,8 +35,12 @@ export async function finishSignIn() {
   sessionStorage.removeItem("attempt");
   history.replaceState(null, "", location.pathname + (attempt?.place ?? ""));
   // Without this check, a link could sign the person in as somebody else.
-  if (attempt === null || given.get("state") !== attempt.state) throw new Error("That sign-in did not begin in this tab.");
-  if (given.has("error")) throw new Error(`The provider refuses: ${given.get("error_description") ?? given.get("error")}`);
+  if (attempt === null || given.get("state") !== attempt.state) {
+    throw new Error("That sign-in did not begin in this tab.");
+  }
+  if (given.has("error")) {
+    throw new Error(`The provider refuses: ${given.get("error_description") ?? given.get("error")}`);
+  }
   const proof = { code: given.get("code"), code_verifier: attempt.verifier, redirect_uri: redirectUri() };
   keepToken(attempt.provider, await call("POST", `sign-in/${attempt.provider}/token`, proof));
 }
@@ -51,7 +55,8 @@ export async function showSignIn(page) {
   };
   const hint = "A project's key, or the one in admin.key in the server's state folder. It stays in this tab.";
   const heading = h("h1", {}, "Sign in");
-  page.append(h("section", { class: "narrow" }, form("Sign in", signIn, heading, field("Key", key), h("p", { class: "soft" }, hint))));
+  const keyForm = form("Sign in", signIn, heading, field("Key", key), h("p", { class: "soft" }, hint));
+  page.append(h("section", { class: "narrow" }, keyForm));
   key.focus();
   /** @type {{name: string}[]} */
   const providers = (await call("GET", "sign-in")).items;

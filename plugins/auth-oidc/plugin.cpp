@@ -55,7 +55,7 @@ constexpr std::array rule{
     Setting{"role", SettingType::text, "admin, member, viewer or metrics.", true},
     Setting{"projects", SettingType::texts, "For a member or a viewer. * stands for all."},
 };
-constexpr std::array settings{
+constexpr std::array declared_settings{
     Setting{"issuer", SettingType::text, "The provider's URL, exactly as its tokens have it in `iss`.", true},
     Setting{"audience", SettingType::text, "What a token must have in `aud`.", true},
     Setting{"rules", SettingType::tables, "Who gets which role. Every rule that matches counts.", true, rule},
@@ -79,6 +79,6 @@ const sandmoat::Descriptor sandmoat_plugin{
     .name = "auth-oidc",
     .version = SANDMOAT_VERSION,
     .summary = "Sign-on through an OpenID Connect provider",
-    .settings = sandmoat::oidc::settings,
+    .settings = sandmoat::oidc::declared_settings,
     .create = sandmoat::construct<sandmoat::oidc::OidcAuthenticator>,
 };

@@ -73,7 +73,7 @@ constexpr std::array kubernetes{
     Setting{"token_file", SettingType::path, "Default: the Pod's service account token."},
     Setting{"mount", SettingType::text, "Where the method is enabled. Default: kubernetes."},
 };
-constexpr std::array settings{
+constexpr std::array declared_settings{
     Setting{"url", SettingType::text, "Such as https://vault.example:8200.", true},
     Setting{"token", SettingType::rotating_secret, "Logs in with this token."},
     Setting{"approle", SettingType::table, "Logs in with AppRole.", false, approle},
@@ -93,6 +93,6 @@ const sandmoat::Descriptor sandmoat_plugin{
     .name = "secrets-vault",
     .version = SANDMOAT_VERSION,
     .summary = "Secrets from Vault's KV engine, version 2",
-    .settings = sandmoat::vault::settings,
+    .settings = sandmoat::vault::declared_settings,
     .create = sandmoat::construct<sandmoat::vault::VaultSecrets>,
 };

@@ -63,7 +63,8 @@ async function interact(request, response) {
   const accountId = new URLSearchParams(await text(request)).get("name");
   const grant = new provider.Grant({ accountId, clientId: "sandmoat" });
   grant.addOIDCScope((await provider.interactionDetails(request, response)).params.scope);
-  await provider.interactionFinished(request, response, { login: { accountId }, consent: { grantId: await grant.save() } });
+  const result = { login: { accountId }, consent: { grantId: await grant.save() } };
+  await provider.interactionFinished(request, response, result);
 }
 
 const serve = provider.callback();
