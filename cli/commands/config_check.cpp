@@ -4,10 +4,9 @@
 #include "cli/terminal.hpp"
 #include "cli/text.hpp"
 #include "host/config/check.hpp"
-#include "host/install/install.hpp"
 #include "host/rest/present.hpp"
 #include "host/server/engine.hpp"
-#include "host/server/services.hpp"
+#include "host/server/trial.hpp"
 
 namespace sandmoat::cli {
 namespace {
@@ -58,53 +57,6 @@ Json describe_config(const host::Config& config, const std::vector<std::string>&
           {"connectors", host::present_connectors(config.policy)}};
 }
 
-// Makes each plugin but the store, without starting it, and adds what that finds to `errors`.
-std::unique_ptr<Runtime> try_plugins(host::Config& config, Host& plugin_host, std::vector<std::string>& errors) {
-  const auto attempt = [&](const std::function<void()>& step) {
-    if (const auto failure = core::error_from(step)) errors.emplace_back(failure->what());
-  };
-  // A plugin that has lost a faulty setting would only complain of that.
-  const auto is_whole = [&](const host::ConfiguredPlugin& plugin) {
-    return std::ranges::none_of(plugin.layers(), [&](const host::ConfiguredPlugin* layer) {
-      return config.document["plugin"][layer->plugin.name()].is_skipped();
-    });
-  };
-  std::unique_ptr<Runtime> runtime;
-  if (is_whole(config.runtime) && !config.document["plugins"]["runtime"].is_skipped()) {
-    attempt([&] { runtime = config.runtime.create<Runtime>(plugin_host); });
-  }
-  const std::size_t earlier_errors = errors.size();
-  const bool has_services =
-      std::ranges::all_of(config.services, [&](const auto& one) { return is_whole(one.second); }) &&
-      !config.document["plugins"]["services"].is_skipped();
-  if (has_services) attempt([&] { host::check_services(config, plugin_host); });
-  if (runtime && has_services && errors.size() == earlier_errors) {
-    for (const auto& [name, base] : config.policy.templates) {
-      core::Policy alone = config.policy;
-      alone.templates = {{name, base}};
-      if (!config.document["templates"][name]["harness"].is_skipped()) {
-        attempt([&] { host::check_templates(alone, config.file, *runtime); });
-      }
-    }
-  }
-
-  std::vector<host::ConfiguredPlugin> others{config.egress};
-  for (const auto& [name, harness] : config.harnesses) others.push_back(harness);
-  for (const auto* list : {&config.authenticators, &config.sinks})
-    others.insert(others.end(), list->begin(), list->end());
-  for (const host::ConfiguredPlugin& plugin : others) {
-    if (is_whole(plugin)) attempt([&] { plugin.create<Plugin>(plugin_host); });
-  }
-  for (const host::ConfiguredPlugin& policy : config.policies) {
-    if (is_whole(policy)) attempt([&] { host::make_policy(policy, config, plugin_host); });
-  }
-  for (const auto& ca : {std::pair{"control", config.control_ca}, {"interception", config.interception_ca}}) {
-    if (ca.second)
-      attempt([&] { host::load_module<host::IdentityModule>().open_authority(ca.second, ca.first, plugin_host); });
-  }
-  return runtime;
-}
-
 struct ConfigCheckCommand : Command {
   bool json = false;
   host::Overrides overrides;
@@ -117,12 +69,13 @@ struct ConfigCheckCommand : Command {
   [[nodiscard]] int execute() const override {
     auto [errors, read] = host::check_config(overrides);
     const auto plugin_host = read ? std::make_unique<host::PluginHost>(*read) : nullptr;
-    const auto runtime = read ? try_plugins(*read, *plugin_host, errors) : nullptr;
+    const auto [runtime, plugin_warnings] = read ? host::try_plugins(*read, *plugin_host, errors) : host::Trial();
     for (const std::string& error : errors) say(error);
     if (!read || !errors.empty()) return status_failed;
 
     const host::Config& config = *read;
     std::vector<std::string> warnings = host::warnings_about(config);
+    std::ranges::copy(plugin_warnings, std::back_inserter(warnings));
     std::ranges::move(oversized_templates(config.policy, *runtime), std::back_inserter(warnings));
     for (const std::string& warning : warnings) say(warning);
     std::vector<std::string> plugins;

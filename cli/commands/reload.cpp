@@ -30,6 +30,7 @@ struct ReloadCommand : Command {
     } else {
       print_table(rows);
     }
+    for (const Json& warning : report.at("warnings")) say(plain(warning));
     if (report.at("rejected").empty()) return 0;
     say("nothing was applied, and the old configuration stays in force");
     return status_failed;

@@ -30,7 +30,8 @@ std::string read_key_name(const Field& field) {
 
 }  // namespace
 
-std::vector<AdminKey> read_admin_keys(const Field& list, const std::function<void(const Error&)>& on_unusable) {
+std::vector<AdminKey> read_admin_keys(const Field& list,
+                                      const std::function<void(std::size_t index, const Error&)>& on_unusable) {
   std::vector<AdminKey> keys;
   std::vector<std::size_t> unnamed;
   if (const std::string key = bare_secret(variable(key_variable)); !key.empty()) {
@@ -38,18 +39,20 @@ std::vector<AdminKey> read_admin_keys(const Field& list, const std::function<voi
     unnamed.push_back(keys.size());
     keys.push_back({key, std::string("admin:") + key_variable});
   }
+  const std::size_t first_listed = keys.size();
   for (const Field& item : list.items(100)) {
     const SecretReference reference = item.secret_reference("name");
     const std::string name = read_key_name(item["name"]);
     if (name.empty()) unnamed.push_back(keys.size());
     AdminKey& key = keys.emplace_back(AdminKey{"", "admin:" + (name.empty() ? name_of_source(reference) : name)});
     try {
-      std::string secret = item.open_secret(reference, Following::yes).value();
+      // Whoever deletes or empties its file means to revoke the key.
+      std::string secret = item.open_secret(reference, Following::strictly).value();
       if (!is_usable_key(secret)) item.fail(key_problem);
       key.secret = std::move(secret);
     } catch (const Error& error) {
       if (!on_unusable) throw;
-      on_unusable(error);
+      on_unusable(keys.size() - 1 - first_listed, error);
     }
   }
   // Several keys without names are told apart by their sources.

@@ -15,6 +15,7 @@ struct AdminKey {
 
 /// Reads SANDMOAT_ADMIN_KEY and `server.admin_keys`. With `on_unusable`, a key whose value is of no use is passed to
 /// that, and is then empty.
-std::vector<AdminKey> read_admin_keys(const Field& list, const std::function<void(const Error&)>& on_unusable = {});
+std::vector<AdminKey> read_admin_keys(const Field& list,
+                                      const std::function<void(std::size_t index, const Error&)>& on_unusable = {});
 
 }  // namespace sandmoat::host

@@ -1,5 +1,6 @@
 #include "host/config/check.hpp"
 
+#include <sandmoat/auth.hpp>
 #include <sandmoat/grants.hpp>
 
 #include "host/input/grants.hpp"
@@ -14,6 +15,10 @@ constexpr std::size_t most_config_errors = 100;
 bool is_follow_up(const FieldError& error, const std::set<std::string>& skipped) {
   const bool has_another_runtime = skipped.contains("plugins.runtime");
   if (has_another_runtime && (error.code() == code::unsupported || is_within_key(error.path(), "accept"))) return true;
+  const auto is_about_plugins = [](const std::string& path) {
+    return is_within_key(path, "plugin") || is_within_key(path, "plugins.secrets");
+  };
+  if (error.code() == source_not_running && std::ranges::any_of(skipped, is_about_plugins)) return true;
   return std::ranges::any_of(skipped, [&](const std::string& path) {
     return is_within_key(path, error.path()) || is_within_key(error.path(), path);
   });
@@ -68,15 +73,29 @@ void warn_of_pool(const Config& config, std::vector<std::string>& warnings) {
   if (!table["enabled"] && (table["size"] || table["projects"])) {
     warnings.emplace_back("`warm_pool` is not in use: set `enabled = true`");
   }
-  for (const std::string& name : config.policy.pool.projects) {
-    if (name == core::default_name || config.policy.projects.contains(name)) continue;
-    warnings.push_back("`warm_pool.projects` names " + quote(name) +
-                       ", which is not declared here, so it has no pool unless it is made through the API" +
-                       hint_among(name, config.policy.projects));
+  warn_of_projects("warm_pool.projects", config.policy.pool.projects, config.policy, warnings);
+}
+
+void warn_of_shared_keys(const std::vector<AdminKey>& keys, std::vector<std::string>& warnings) {
+  for (const AdminKey& key : keys) {
+    const AdminKey& first = *std::ranges::find(keys, key.secret, &AdminKey::secret);
+    if (first.actor == key.actor) continue;
+    warnings.push_back("`server.admin_keys` has one key for both " + first.actor + " and " + key.actor +
+                       ", so the audit trail cannot tell them apart");
   }
 }
 
 }  // namespace
+
+void warn_of_projects(const std::string& key, const std::vector<std::string>& names, const core::Policy& policy,
+                      std::vector<std::string>& warnings) {
+  for (const std::string& name : std::set(names.begin(), names.end())) {
+    if (name == core::default_name || name == every_project || policy.projects.contains(name)) continue;
+    warnings.push_back("`" + key + "` names " + quote(name) +
+                       ", which is not declared here, so that project must be made through the API" +
+                       hint_among(name, policy.projects));
+  }
+}
 
 // Each reader throws at its first fault. So the file is read again without that key, until nothing more is wrong.
 CheckedConfig check_config(const Overrides& overrides, const std::shared_ptr<Secrets>& secrets) {
@@ -115,6 +134,7 @@ std::vector<std::string> warnings_about(const Config& config) {
   }
   for (const auto& [id, project] : config.policy.projects) warn_of_ceiling(project, config.policy, warnings);
   warn_of_pool(config, warnings);
+  warn_of_shared_keys(config.admin_keys, warnings);
   return warnings;
 }
 

@@ -15,6 +15,10 @@ struct CheckedConfig {
 /// Reads a server's configuration. `secrets` is as in `EarlierReading`.
 CheckedConfig check_config(const Overrides& overrides, const std::shared_ptr<Secrets>& secrets = nullptr);
 
+/// Warns of each of `names` that is not a declared project. They stand at `key`.
+void warn_of_projects(const std::string& key, const std::vector<std::string>& names, const core::Policy& policy,
+                      std::vector<std::string>& warnings);
+
 /// What is valid, but probably a mistake: a table that nothing uses, or a name that nothing defines.
 std::vector<std::string> warnings_about(const Config& config);
 

@@ -122,7 +122,8 @@ void read_secret_sources(const Field& root, PluginReader& reader, bool start, Co
   const Network network = list ? read_network(root["egress"], true) : Network();
   config.secret_sources = reader.read_list(list, SecretSource::kind, [&](const ConfiguredPlugin& source) {
     try {
-      if (start) config.secrets->sources().add(source, config.state_dir, network);
+      const bool is_whole = !root["plugin"][source.plugin.name()].is_skipped();
+      if (start && is_whole) config.secrets->sources().add(source, config.state_dir, network);
     } catch (const Error& error) {
       throw FieldError(error, "plugins.secrets");
     }

@@ -60,7 +60,7 @@ class InstanceHost : public Host {
 };
 
 // A plugin may use its host until its destructor has ended. So these last as long as the process, as the libraries do.
-// A server makes one for each instance when it starts, and none later.
+// A server makes one for each instance when it starts, and later only for a reload that needs a restart.
 Host& host_for_instance(Host& host, const core::LoadedPlugin& plugin) {
   static std::mutex mutex;
   static std::list<InstanceHost> hosts;

@@ -56,8 +56,11 @@ void SecretSources::report_to(Host* host) {
 FetchedSecret SecretSources::fetch(const SecretReference& reference, const std::stop_token& stop) {
   const auto source = sources_.find(reference.name);
   if (source == sources_.end()) {
-    throw Error(code::invalid, "comes from " + quote(reference.name) +
-                                   ", which is not running. Name it in `plugins.secrets`; that needs a restart");
+    std::string running;
+    for (const auto& [name, plugin] : sources_) running += (running.empty() ? "" : ", ") + name;
+    throw Error(source_not_running, "comes from " + quote(reference.name) +
+                                        ", which is not running. Name it in `plugins.secrets`; that needs a restart" +
+                                        (running.empty() ? "" : ". These are running: " + running));
   }
   FetchedSecret fetched;
   if (const auto failure = core::error_from([&] { fetched = source->second->fetch(reference.parameters, stop); })) {

@@ -26,6 +26,12 @@ struct Secrets::Entry {
     throw Error(code::unavailable, "`" + key + "` has expired" + (error.empty() ? "" : ", and " + error));
   }
 
+  // Needs the mutex held.
+  [[nodiscard]] SecretNews news() const {
+    const bool will_expire = state == SecretState::stale && expires_at != Time::max();
+    return {key, reference.text(), state, error, will_expire ? std::optional(expires_at) : std::nullopt};
+  }
+
   const std::string key;
   const SecretReference reference;
   const Following following;
@@ -107,7 +113,8 @@ std::optional<Error> Secrets::refresh(Entry& entry, std::map<std::string, Error>
   if (failure) {
     entry.error = failure->what();
     entry.fetch_at = system_now() + fetch_retry_interval;
-    const bool is_gone = before == SecretState::expired || failure->code() == code::not_found;
+    const bool is_gone = before == SecretState::expired || failure->code() == code::not_found ||
+                         (is_file && entry.following == Following::strictly);
     entry.state = is_gone ? SecretState::expired : SecretState::stale;
   } else {
     entry.error.clear();
@@ -126,10 +133,8 @@ std::optional<Error> Secrets::refresh(Entry& entry, std::map<std::string, Error>
 }
 
 void Secrets::announce(const Entry& entry) {
-  const bool will_expire = entry.state == SecretState::stale && entry.expires_at != Time::max();
   const std::scoped_lock lock(mutex_);
-  news_.push_back({entry.key, entry.reference.text(), entry.state, entry.error,
-                   will_expire ? std::optional(entry.expires_at) : std::nullopt});
+  news_.push_back(entry.news());
 }
 
 std::vector<std::shared_ptr<Secrets::Entry>> Secrets::entries() {
@@ -173,13 +178,13 @@ std::vector<SecretNews> Secrets::take_news() {
   return std::exchange(news_, {});
 }
 
-std::map<SecretState, std::int64_t> Secrets::census() {
-  std::map<SecretState, std::int64_t> counts;
+std::vector<SecretNews> Secrets::census() {
+  std::vector<SecretNews> all;
   for (const auto& entry : entries()) {
     const std::scoped_lock lock(entry->mutex);
-    ++counts[entry->state];
+    all.push_back(entry->news());
   }
-  return counts;
+  return all;
 }
 
 }  // namespace sandmoat::host

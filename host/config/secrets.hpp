@@ -12,9 +12,10 @@ enum class SecretState : std::uint8_t {
   stale,          ///< Its source fails, and the last good value is still in use.
   expired,        ///< It has no value.
   needs_restart,  ///< It has a new value, which its reader takes only when it starts.
+  unusable,       ///< Its reader has refused its value. `Secrets` itself never says so.
 };
 
-inline constexpr std::array secret_state_names{"current", "stale", "expired", "needs_restart"};
+inline constexpr std::array secret_state_names{"current", "stale", "expired", "needs_restart", "unusable"};
 
 /// A secret has a new value or a new state.
 struct SecretNews {
@@ -41,7 +42,8 @@ class Secrets : public std::enable_shared_from_this<Secrets> {
 
   /// What has happened since the last call.
   std::vector<SecretNews> take_news();
-  std::map<SecretState, std::int64_t> census();
+  /// The present state of each.
+  std::vector<SecretNews> census();
 
  private:
   struct Entry;

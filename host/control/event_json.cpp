@@ -194,7 +194,8 @@ Json data_of(const ReloadReport& report) {
   return {{"server", report.server},
           {"applied", report.applied},
           {"needs_restart", report.needs_restart},
-          {"rejected", report.rejected}};
+          {"rejected", report.rejected},
+          {"warnings", report.warnings}};
 }
 
 core::Note note_of(const ServerEvent& event, std::string actor) {

@@ -131,8 +131,8 @@ std::optional<std::string> Policies::ask(const Entry& entry, const PolicyQuestio
   host_.count("policy_decisions", {{"policy", entry.name}, {"result", failure ? "failed" : outcome}}, 1);
   const std::string subject = "the policy " + entry.name;
   if (failure) {
-    if (!stop.stop_requested()) host_.log(LogLevel::warning, subject + " gave no answer: " + failure->what());
-    return subject + " gave no answer, which counts as a refusal; the server's log says why";
+    if (!stop.stop_requested()) host_.log(LogLevel::warning, subject + " gave no clear answer: " + failure->what());
+    return subject + " gave no clear answer in time, which counts as a refusal; the server's log says why";
   }
   if (verdict.allow) return std::nullopt;
   return subject + " refuses" +

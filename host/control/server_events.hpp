@@ -38,6 +38,7 @@ struct ReloadReport {
   std::vector<std::string> applied;  ///< These two are keys of the configuration.
   std::vector<std::string> needs_restart;
   std::vector<std::string> rejected;  ///< Its errors.
+  std::vector<std::string> warnings;
 };
 
 struct ConfigReloaded : ReloadReport {

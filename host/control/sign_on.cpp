@@ -24,7 +24,7 @@ Error SignOn::public_form(const Provider& provider, const Error& error) const {
   if (error.code() == code::unauthorized || error.code() == code::unsupported) return error;
   // Strangers can cause this at will, so it is the plugin that warns, when its provider begins to fail.
   host_.log(LogLevel::debug, provider.name + ": " + error.what());
-  return {code::unavailable, provider.name + " cannot reach its provider; the server's log says why"};
+  return {code::unavailable, provider.name + " cannot use its provider; the server's log says why"};
 }
 
 TokenHolder SignOn::authenticate(const std::string& token) const {

@@ -250,7 +250,7 @@ RotatingSecret Field::open_secret(const SecretReference& reference, Following fo
     if (const auto& reader = document_->origin.secrets) return reader->open(path_, reference, following);
     return {reference.text(), [value = read_local_secret(reference)] { return value; }};
   } catch (const Error& error) {
-    fail(error.what());
+    fail(error.what(), error.code() == source_not_running ? source_not_running : code::invalid);
   }
 }
 

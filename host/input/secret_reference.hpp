@@ -16,8 +16,15 @@ struct SecretReference {
   [[nodiscard]] std::string text() const;
 };
 
+/// The code of the error for a secret whose `from` names no plugin that has started.
+inline constexpr const char* source_not_running = "source_not_running";
+
 /// Whether the reader of a secret will take a new value without a restart.
-enum class Following : std::uint8_t { no, yes };
+enum class Following : std::uint8_t {
+  no,
+  yes,
+  strictly,  ///< A file that is missing or empty also takes the last value away.
+};
 
 // Every error of the three below completes a sentence that starts with the secret's key.
 

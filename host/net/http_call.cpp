@@ -36,7 +36,9 @@ std::string host_header(const std::string& host, std::uint16_t port) {
 Unsent unsent(const std::string& url, const std::string& cause) {
   const bool distrusted = cause.find("certificate verify failed") != std::string::npos ||
                           cause.starts_with(net::CertificateValidationException().name());
-  return {distrusted ? code::unauthorized : code::unavailable, "cannot reach the server at " + url + ": " + cause};
+  const char* hint = distrusted ? ". A command takes a private CA from SANDMOAT_CA_FILE" : "";
+  return {distrusted ? code::unauthorized : code::unavailable,
+          "cannot reach the server at " + url + ": " + cause + hint};
 }
 
 net::StreamSocket dial(const std::string& host, std::uint16_t port, Duration limit) {

@@ -3,7 +3,7 @@
 #include "core/retention.hpp"
 #include "host/config/changes.hpp"
 #include "host/config/check.hpp"
-#include "host/config/rotation.hpp"
+#include "host/server/trial.hpp"
 
 namespace sandmoat::host {
 namespace {
@@ -20,10 +20,29 @@ std::string sentence_about(const SecretNews& news) {
              (news.expires_at ? " until " + format_time(*news.expires_at) : "");
     case SecretState::expired:
       return key + news.error + ". Its last good value is no longer valid";
+    case SecretState::unusable:
+      return news.error;
     case SecretState::needs_restart:
       break;
   }
   return key + "has a new value in " + news.source + ", which needs a restart";
+}
+
+// A source cannot know that its value is of no use to the key that names it.
+SecretNews in_view_of(const std::vector<SecretFault>& faults, SecretNews news) {
+  const auto fault =
+      std::ranges::find_if(faults, [&](const SecretFault& one) { return is_within_key(news.key, one.key); });
+  if (fault == faults.end() || news.state == SecretState::expired) return news;
+  return {news.key, news.source, SecretState::unusable, fault->text};
+}
+
+// The running plugins stay as they are, so only making the new ones shows whether the server could start with them.
+void try_next_start(const Overrides& overrides, ReloadReport& outcome) {
+  CheckedConfig next = check_config(overrides);
+  outcome.rejected = std::move(next.errors);
+  if (!next.config) return;
+  PluginHost plugin_host(*next.config);
+  outcome.warnings = try_plugins(*next.config, plugin_host, outcome.rejected).warnings;
 }
 
 }  // namespace
@@ -61,7 +80,8 @@ LiveConfig::~LiveConfig() {
 void LiveConfig::follow_secrets() {
   const std::scoped_lock lock(mutex_);
   take_secret_news();
-  std::map<SecretState, std::int64_t> counts = secrets_->census();
+  std::map<SecretState, std::int64_t> counts;
+  for (const SecretNews& news : secrets_->census()) ++counts[in_view_of(faults_, news).state];
   for (std::size_t state = 0; state < secret_state_names.size(); ++state) {
     engine_.telemetry().set("secrets", {{"state", secret_state_names.at(state)}},
                             static_cast<double>(counts[static_cast<SecretState>(state)]));
@@ -71,12 +91,13 @@ void LiveConfig::follow_secrets() {
 std::vector<std::string> LiveConfig::take_secret_news() {
   const std::vector<SecretNews> all = secrets_->take_news();
   if (all.empty()) return {};
-  const std::vector<std::string> faults = take_current_secrets(current_, role_);
+  faults_ = take_current_secrets(current_, role_);
   engine_.take_secrets(current_.policy);
   if (listener_) listener_(current_);
 
   std::vector<std::string> renewed;
-  for (const SecretNews& news : all) {
+  for (const SecretNews& reported : all) {
+    const SecretNews news = in_view_of(faults_, reported);
     const bool is_good = news.state == SecretState::current;
     if (is_good) renewed.push_back(news.key);
     engine_.telemetry().log(is_good ? LogLevel::info : LogLevel::warning, sentence_about(news));
@@ -84,25 +105,24 @@ std::vector<std::string> LiveConfig::take_secret_news() {
                                    name_of(news.state), news.error, news.expires_at};
     engine_.journal().defer("", "", note_of(event));
   }
-  for (const std::string& fault : faults) {
-    if (role_ == Role::server && std::ranges::count(faults_, fault) == 0)
-      engine_.telemetry().log(LogLevel::error, fault);
-  }
-  faults_ = faults;
   return renewed;
 }
 
 ReloadReport LiveConfig::reload(const Overrides& overrides, const std::string& actor) {
   CheckedConfig checked = check_config(overrides, secrets_);
   ReloadReport outcome{.server = engine_.id(), .rejected = std::move(checked.errors)};
+  if (checked.config && outcome.rejected.empty() && !needing_restart(started_, *checked.config).empty()) {
+    try_next_start(overrides, outcome);
+  }
   if (checked.config && outcome.rejected.empty()) {
     Config& fresh = *checked.config;
     const std::scoped_lock lock(mutex_);
     const auto failure = core::error_from([&] {
       outcome.applied = take_secret_news();
-      take_current_secrets(fresh, role_);  // One may have changed since it was read.
+      auto faults = take_current_secrets(fresh, role_);  // One may have changed since it was read.
       engine_.reload(fresh);
       listener_(fresh);
+      faults_ = std::move(faults);
     });
     if (failure) {
       outcome = {.server = engine_.id(), .rejected = {failure->what()}};
@@ -111,7 +131,11 @@ ReloadReport LiveConfig::reload(const Overrides& overrides, const std::string& a
       std::ranges::move(taken_up(current_, fresh), std::back_inserter(outcome.applied));
       std::erase_if(outcome.applied,
                     [&](const std::string& key) { return std::ranges::count(outcome.needs_restart, key) > 0; });
+      std::ranges::move(warnings_about(fresh), std::back_inserter(outcome.warnings));
       current_ = std::move(fresh);
+      for (const SecretNews& news : secrets_->census()) {
+        if (news.state == SecretState::stale) outcome.warnings.push_back(sentence_about(news));
+      }
     }
   }
   report(outcome, actor);

@@ -3,6 +3,7 @@
 #include <functional>
 #include <mutex>
 
+#include "host/config/rotation.hpp"
 #include "host/control/server_events.hpp"
 #include "host/server/engine.hpp"
 
@@ -35,7 +36,7 @@ class LiveConfig {
   Config started_;
   std::mutex mutex_;
   Config current_;
-  std::vector<std::string> faults_;  // Those of the secrets that have been logged.
+  std::vector<SecretFault> faults_;
   std::stop_source stopping_;
   std::vector<ScopeGuard> timers_;
 };

@@ -20,6 +20,7 @@ class OidcAuthenticator : public Authenticator {
   }
 
   void start(HttpClient& client) override { provider_.start(client); }
+  [[nodiscard]] std::vector<std::string> named_projects() const override { return rules_.named_projects(); }
   Interface* query(std::string_view name) override {
     return offers_sign_in_ && name == SignIn::name ? &client_ : nullptr;
   }

@@ -56,6 +56,12 @@ Rules::Rules(const Settings& settings) : name_claim_(settings.get<std::string>("
   }
 }
 
+std::vector<std::string> Rules::named_projects() const {
+  std::vector<std::string> names;
+  for (const Rule& rule : rules_) names.insert(names.end(), rule.gives.projects.begin(), rule.gives.projects.end());
+  return names;
+}
+
 Principal Rules::apply(const json::Json& claims) const {
   const json::Json& name = claim_in(claims, name_claim_);
   Principal principal{name.is_string() ? name.get<std::string>() : json::text_in(claims, "sub")};

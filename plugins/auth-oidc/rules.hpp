@@ -13,6 +13,7 @@ class Rules {
 
   /// Throws `unauthorized` if the claims name nobody.
   [[nodiscard]] Principal apply(const json::Json& claims) const;
+  [[nodiscard]] std::vector<std::string> named_projects() const;
 
  private:
   struct Rule {

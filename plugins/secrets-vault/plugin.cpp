@@ -43,14 +43,16 @@ class VaultSecrets : public SecretSource {
   FetchedSecret fetch(const SecretParameters& parameters, const std::stop_token& stop) override {
     const std::string path = data_path(parameters);
     const Answer answer = session_.read(path, stop);
+    const std::string hint = path.find("/data/data/") == std::string::npos ? "" : " (`path` must leave out data/)";
     // A 404 without Vault's own form of answer may come from a proxy whose Vault is down.
     if (answer.status == 404 && (answer.body.contains("errors") || answer.body.contains("data"))) {
+      const bool was_deleted = json::member(json::member(answer.body, "data"), "metadata").is_object();
       throw Error(code::not_found,
-                  "Vault has no secret at " + path + "; it must be in a KV engine of version 2" +
-                      (path.find("/data/data/") == std::string::npos ? "" : ", and `path` must leave out data/"));
+                  "Vault has no secret at " + path + hint +
+                      (was_deleted ? ", because it has been deleted" : "; it must be in a KV engine of version 2"));
     }
     const json::Json& fields = json::member(json::member(answer.body, "data"), "data");
-    if (answer.status != 200 || !fields.is_object()) throw answer.as_error("the read");
+    if (answer.status != 200 || !fields.is_object()) throw answer.as_error("the read of " + path + hint);
     const json::Json& value = json::member(fields, parameters.at("field").c_str());
     if (!value.is_string()) throw Error(code::not_found, "the secret has no such field, or that is not text");
     // Half of `refresh` is left for a new value to reach the gateway, whose answers are cached briefly.

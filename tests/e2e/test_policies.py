@@ -110,7 +110,7 @@ def test_anything_but_a_clear_yes_in_time_is_a_refusal(outside, webhook):
 
     for reply in ({"allow": "true"}, {"allow": 1}, {}, "<html>", ({"allow": True}, 500), ({"allow": True}, 302)):
         webhook.answer = lambda asked, reply=reply: reply
-        assert "gave no answer" in server.post("/v1/runs", {}, status=403)["detail"]
+        assert "gave no clear answer" in server.post("/v1/runs", {}, status=403)["detail"]
     webhook.routes["/"] = trickle
     server.post("/v1/runs", {}, status=403)
     over.set()

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from test_roles import trail
 
 FAULTY = """
@@ -101,3 +102,38 @@ def test_config_check_warns_of_what_nothing_uses_and_what_nothing_defines(sandmo
     assert "red" in warnings[-1].split("'read'")[1] and warnings[0] in sandmoat("config", "check").err
     sandmoat.configure('plugins.sinks = ["sink-webhook"]\nplugin.sink-webhook.url = "https://a.test"')
     assert sandmoat("config", "check").err == "" and sandmoat.sh("true").err == ""
+
+
+def sign_on(role="viewer", projects='["red"]'):
+    rule = f'{{ claim = "groups", value = "a", role = "{role}", projects = {projects} }}'
+    return f"""plugins.auth = ["auth-oidc"]
+        plugin.auth-oidc = {{ issuer = "https://login.test", audience = "a", rules = [{rule}] }}
+        projects.red = {{}}\n"""
+
+
+def test_a_reload_rejects_settings_with_which_a_plugin_would_not_start(sandmoat):
+    server = sandmoat.serve("")
+    run = server.create()
+    sandmoat.configure(sign_on(role="veiwer"))
+    assert "`plugin.auth-oidc.rules[0].role` must be" in sandmoat("reload", status=125).out
+    server.get("/v1/projects/red", status=404)
+    sandmoat.configure(sign_on(projects='["red", "redd", "*"]'))
+    report = sandmoat.json("reload")
+    assert report["needs_restart"] == ["plugins"] and report["warnings"] == sandmoat.json("config", "check")["warnings"]
+    assert [warning.split("'")[1] for warning in report["warnings"]] == ["redd"]
+    assert run.sh("echo alive") == "alive\n"
+
+
+def test_config_check_warns_of_one_admin_key_under_two_names(sandmoat):
+    sandmoat.env["KEY"] = "k" * 16
+    sandmoat.configure('server.admin_keys = [{ name = "ada", env = "KEY" }, { name = "bob", env = "KEY" }]')
+    assert "both admin:ada and admin:bob" in sandmoat("config", "check").err
+
+
+@pytest.mark.parametrize("fault", ['token = "in the clear"', 'token = { env = "HOME" }, refresh = "1s"'])
+def test_a_faulty_source_is_not_blamed_on_its_secrets(sandmoat, fault):
+    sandmoat.configure(f"""plugins.secrets = ["secrets-vault"]
+        plugin.secrets-vault = {{ url = "https://vault.test", {fault} }}
+        models.default = {{ api = "openai", key = {{ from = "secrets-vault", path = "a/b", field = "c" }} }}""")
+    [error] = sandmoat.fails("config", "check").splitlines()
+    assert "`plugin.secrets-vault." in error

@@ -87,16 +87,36 @@ def test_a_file_that_goes_missing_keeps_its_value_and_a_bad_one_is_withdrawn_alo
     file = sandmoat.folder / "git"
     file.write_text("first-0123456789")
     server = outside.serve(git_credential(f'{{ file = "{file}" }}'))
-    run = server.create(credentials=["git"])
+    run = server.create(credentials=["git"], allow=["a.test"])
     file.unlink()
     assert states(server, 1) == ["stale"] and "last good value stays in use" in server.log
     assert 'sandmoat_secrets{state="stale"} 1' in server.request("GET", "/metrics").body.decode()
     assert sent_value(outside, run) == "first-0123456789"
     file.write_text("two\nlines")
     eventually(lambda: sent_value(outside, run) == 403)
+    assert eventually(lambda: run.events("egress.denied"))[0]["data"]["reason"] == "credential_lapsed"
+    assert all("Authorization" in request.headers for request in outside.requests)
+    assert states(server, 2) == ["stale", "unusable"]
+    assert 'sandmoat_secrets{state="unusable"} 1' in server.request("GET", "/metrics").body.decode()
     assert "line break" in server.post("/v1/runs", {"credentials": ["git"]}, status=400)["detail"]
     file.write_bytes("\ufeffsecond-0123456789\r\n".encode())
     eventually(lambda: sent_value(outside, run) == "second-0123456789")
+
+
+def test_deleting_or_emptying_its_file_revokes_an_admin_key(sandmoat):
+    files = {name: sandmoat.folder / name for name in ("ada", "bob", "eve")}
+    for name, file in files.items():
+        file.write_text(name * 8)
+    listed = ", ".join(f'{{ file = "{file}" }}' for file in files.values())
+    server = sandmoat.serve(f"server.admin_keys = [{listed}]")
+    server.key = "ada" * 8
+    files["bob"].unlink()
+    files["eve"].write_text("")
+    assert states(server, 2) == ["expired"] * 2
+    for name in ("bob", "eve"):
+        server.get("/v1/runs", key=name * 8, status=401)
+    files["bob"].write_text("bob" * 8)
+    assert states(server, 3)[2] == "current" and server.get("/v1/whoami", key="bob" * 8)["actor"] == "admin:bob"
 
 
 def test_a_certificate_is_kept_until_its_new_key_has_come_and_a_ca_waits_for_a_restart(sandmoat, certificates):
@@ -185,7 +205,7 @@ def test_the_last_good_value_lasts_until_it_expires_and_a_deleted_one_goes_at_on
     vault.freeze()
     [stale] = trail(server, "secret.state")
     assert stale["data"]["state"] == "stale" and stale["data"]["expires_at"] and "stays in use until" in server.log
-    assert sent_value(outside, run) == SECRET and server.post("/v1/reload")["rejected"] == []
+    assert sent_value(outside, run) == SECRET and "stays in use" in server.post("/v1/reload")["warnings"][0]
     eventually(lambda: sent_value(outside, run) == 403)
     assert "has expired" in server.post("/v1/runs", {"credentials": ["git"]}, status=400)["detail"]
     vault.thaw()

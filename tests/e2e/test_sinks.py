@@ -1,6 +1,7 @@
 """sink-webhook: every event, in order and at least once, whatever fails."""
 
 import base64
+import itertools
 import json
 import re
 import sqlite3
@@ -120,6 +121,7 @@ def test_events_outlive_their_retention_until_they_are_delivered(sandmoat, webho
 def test_ten_thousand_events_arrive_in_order_while_both_replicas_and_the_receiver_are_killed(sandmoat):
     [port], file = free_ports("127.0.0.1", 1), sandmoat.folder / "received"
     file.touch()
+    project_numbers = itertools.count()
 
     def start_receiver():
         process = subprocess.Popen([sys.executable, "-c", RECEIVER, str(port), file], stderr=subprocess.DEVNULL)
@@ -131,7 +133,7 @@ def test_ten_thousand_events_arrive_in_order_while_both_replicas_and_the_receive
         return without_repeats(json.loads(line)["items"] for line in whole)
 
     def make_events(server, count):
-        project = server.post("/v1/projects", {"id": f"p{len(sandmoat.started)}-{server.port}"})["id"]
+        project = server.post("/v1/projects", {"id": f"p{next(project_numbers)}"})["id"]
         for number in range(count):
             with server.open("PATCH", f"/v1/projects/{project}", {"quota": {"runs": number + 1}}) as answer:
                 assert answer.status == 200

@@ -7,6 +7,7 @@ inline constexpr const char* not_allowed = "not_allowed";
 inline constexpr const char* outside_rule = "outside_rule";
 inline constexpr const char* private_address = "private_address";
 inline constexpr const char* plain_http = "plain_http";
+inline constexpr const char* credential_lapsed = "credential_lapsed";
 inline constexpr const char* host_mismatch = "host_mismatch";
 inline constexpr const char* port_taken = "port_taken";
 inline constexpr const char* not_inference = "not_inference";

@@ -171,6 +171,10 @@ std::vector<Credential> judge_request(const Matcher& matcher, const Grants& gran
     const auto has_its_header = [&](const Credential& earlier) { return Field{earlier.header}.is(credential.header); };
     if (!permits(credential.hosts) || std::ranges::any_of(applied, has_its_header)) continue;
     if (target.tls || credential.plain_http) {
+      if (credential.has_lapsed) {
+        throw Error(reason::credential_lapsed,
+                    "the credential " + credential.name + " has no usable value at present; the server's log says why");
+      }
       applied.push_back(credential);
     } else {
       withheld = credential.name;

@@ -47,6 +47,9 @@ class Authenticator : public Plugin {
   /// `unauthorized` if it is, but is not valid, and `unavailable` if the plugin cannot tell now. No message may repeat
   /// the token. The host asks again every 5 seconds while a token is in use.
   virtual std::optional<Principal> authenticate(const std::string& token) = 0;
+  /// The projects that its settings name, so that `config check` can warn of a misspelt one. It may come before
+  /// `start`.
+  [[nodiscard]] virtual std::vector<std::string> named_projects() const { return {}; }
 };
 
 /// The start of OAuth's device flow, in RFC 8628's terms.

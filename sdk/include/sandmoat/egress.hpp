@@ -23,6 +23,7 @@ struct Credential {
   std::string value;                 ///< The whole of the header's.
   std::vector<std::string> secrets;  ///< The texts that must not come back to a sandbox.
   bool plain_http = false;           ///< It may be sent without TLS.
+  bool has_lapsed = false;           ///< It has no usable value now. A request that it would go on is refused.
   bool operator==(const Credential&) const = default;
 };
 

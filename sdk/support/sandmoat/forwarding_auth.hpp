@@ -12,6 +12,7 @@ class ForwardingAuthenticator : public ForwardingPlugin<Authenticator> {
 
   void start(HttpClient& client) override { inner_->start(client); }
   std::optional<Principal> authenticate(const std::string& token) override { return inner_->authenticate(token); }
+  [[nodiscard]] std::vector<std::string> named_projects() const override { return inner_->named_projects(); }
 };
 static_assert(!std::is_abstract_v<ForwardingAuthenticator>);
 

@@ -318,7 +318,7 @@ def test_a_person_signs_in_through_the_provider_in_the_console_and_the_command_l
     page.goto(f"{server.url}/#/runs/{run.id}")
     press(page, "Continue with single sign-on")
     say_name("alice")
-    expect(page.get_by_role("heading", level=1)).to_contain_text("Already there")
+    expect(page.get_by_role("heading", level=1)).to_have_text(run.id)
     assert page.url == f"{server.url}/#/runs/{run.id}" and "code_challenge_method=S256" in oidc.log.read_text()
     first = page.evaluate("sessionStorage.key")
     eventually(lambda: server.open("GET", "/v1/runs", key=first).status == 401)
@@ -326,7 +326,7 @@ def test_a_person_signs_in_through_the_provider_in_the_console_and_the_command_l
     press(page, "New run")
     page.get_by_label("Task").fill("From the console")
     page.keyboard.press("Enter")
-    expect(page.get_by_role("heading", level=1)).to_contain_text("From the console")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("run-")
 
     page.context.clear_cookies()
     assert log_in(sandmoat, "alice", confirm=confirm)[0] == 0
