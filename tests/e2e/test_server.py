@@ -238,10 +238,9 @@ def test_a_port_in_use(sandmoat, server, run):
 
 def test_sighup_reloads_keys_and_templates_and_survives_a_bad_file(sandmoat):
     def config(key, memory):
-        (sandmoat.folder / "key").write_text(key + "\r\n")
-        return (
-            f'[server]\nadmin_keys = [{{ file = "{sandmoat.folder}/key" }}]\n[templates.default]\nmemory = "{memory}"'
-        )
+        file = sandmoat.folder / key[0]  # Each has its own, since a server follows a file's changes without a reload.
+        file.write_text(key + "\r\n")
+        return f'[server]\nadmin_keys = [{{ file = "{file}" }}]\n[templates.default]\nmemory = "{memory}"'
 
     def reload(text, expected):
         sandmoat.configure(text)
