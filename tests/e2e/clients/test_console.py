@@ -320,7 +320,7 @@ def test_a_person_signs_in_through_the_provider_in_the_console_and_the_command_l
     say_name("alice")
     expect(page.get_by_role("heading", level=1)).to_have_text(run.id)
     assert page.url == f"{server.url}/#/runs/{run.id}" and "code_challenge_method=S256" in oidc.log.read_text()
-    first = page.evaluate("sessionStorage.key")
+    first = page.evaluate("sessionStorage.getItem('key')")
     eventually(lambda: server.open("GET", "/v1/runs", key=first).status == 401)
     press(page, "Runs")
     press(page, "New run")
