@@ -119,6 +119,9 @@ ReloadReport LiveConfig::reload(const Overrides& overrides, const std::string& a
     const std::scoped_lock lock(mutex_);
     const auto failure = core::error_from([&] {
       outcome.applied = take_secret_news();
+      // These two are read again below, and until then say which earlier values must stay masked.
+      fresh.policy.credentials = current_.policy.credentials;
+      fresh.policy.upstreams = current_.policy.upstreams;
       auto faults = take_current_secrets(fresh, role_);  // One may have changed since it was read.
       engine_.reload(fresh);
       listener_(fresh);

@@ -103,6 +103,19 @@ def test_a_file_that_goes_missing_keeps_its_value_and_a_bad_one_is_withdrawn_alo
     eventually(lambda: sent_value(outside, run) == "second-0123456789")
 
 
+def test_the_previous_value_is_still_masked_after_a_reload(sandmoat, outside):
+    file = sandmoat.folder / "git"
+    file.write_text("first-0123456789")
+    server = outside.serve(git_credential(f'{{ file = "{file}" }}'))
+    outside.routes["/"] = lambda handler, request: handler.reply("you once sent first-0123456789")
+    file.write_text("second-0123456789")
+    assert server.post("/v1/reload")["rejected"] == []
+    run = server.create(credentials=["git"])
+    assert sent_value(outside, run) == "second-0123456789"
+    answer = run.sh("curl -sS https://a.test/")
+    assert "you once sent" in answer and "first-0123456789" not in answer
+
+
 def test_deleting_or_emptying_its_file_revokes_an_admin_key(sandmoat):
     files = {name: sandmoat.folder / name for name in ("ada", "bob", "eve")}
     for name, file in files.items():
