@@ -68,6 +68,9 @@ class Soak:
             self.killed.add(run["id"])
             with suppress(ProcessLookupError, IndexError):
                 os.kill(chance.choice(processes_of(run["sandbox"]["name"])), signal.SIGKILL)
+            # Half of them are ended at once, which races the server's noticing. The rest give it the time.
+            if number % 2 == 0:
+                eventually(lambda: call("GET", path)["end_reason"])
         done = call("POST", path + "/exec", {"argv": ["sandmoat-cli", "whoami"]}, (409, 502) * (fate == "killed"))
         if fate != "killed" and run["id"] not in done["stdout"]:
             raise Refused(done)
