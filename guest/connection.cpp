@@ -148,6 +148,16 @@ class Connection {
       case Type::forget:
         processes_.forget(wire::decode<wire::Forget>(request).id);
         break;
+      case Type::offspring: {
+        const auto message = wire::decode<wire::Offspring>(request);
+        const auto process = processes_.find(message.id);
+        if (message.kill_new) {
+          process->kill_new_offspring();
+        } else {
+          process->note_offspring();
+        }
+        break;
+      }
       case Type::remove:
         remove_path(workspace_, wire::decode<wire::Remove>(request).path);
         break;

@@ -5,6 +5,7 @@
 #include <termios.h>
 
 #include <csignal>
+#include <set>
 
 namespace sandmoat::guest {
 namespace {
@@ -221,6 +222,26 @@ void Process::signal(int number) {
   } else if (asks_to_end(number)) {
     if (stop_signal_ != SIGTERM) stop_signal_ = number;
     if (stragglers_) stop_the_rest();
+  }
+}
+
+void Process::note_offspring() { noted_offspring_ = offspring_of(report_.status.id, pid_); }
+
+void Process::kill_new_offspring() const {
+  constexpr int most_sweeps = 20;
+  const auto is_spared = [&](const Descendant& process) {
+    return process.is_dead || process.pid == pid_ || std::ranges::any_of(noted_offspring_, [&](const Descendant& old) {
+             return old.pid == process.pid || (old.session == process.session && old.session != pid_);
+           });
+  };
+  // A process may start another while the list is read.
+  std::set<pid_t> killed;
+  for (int sweep = 0; sweep < most_sweeps; ++sweep) {
+    const std::size_t before = killed.size();
+    for (const Descendant& process : offspring_of(report_.status.id, pid_)) {
+      if (!is_spared(process) && killed.insert(process.pid).second) ::kill(process.pid, SIGKILL);
+    }
+    if (killed.size() == before) return;
   }
 }
 

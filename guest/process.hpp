@@ -52,6 +52,9 @@ class Process : public std::enable_shared_from_this<Process> {
   void signal(int number);
   /// Kills all that the command has started, if it has not finished by then.
   void kill_after(std::chrono::milliseconds timeout);
+  /// These two are as in `Guest`.
+  void note_offspring();
+  void kill_new_offspring() const;
   void resize(std::uint16_t rows, std::uint16_t columns);
   /// Kills the process, and stops holding it back for readers.
   void abandon();
@@ -88,6 +91,7 @@ class Process : public std::enable_shared_from_this<Process> {
   int stop_signal_ = 0;                     // The last signal from a caller that asked it to end.
   std::optional<Output::Instant> kill_at_;  // When all of its processes are killed.
   std::optional<Stragglers> stragglers_;    // Set once its first process has exited.
+  std::vector<Descendant> noted_offspring_;
   Output::Instant finish_time_;
   Descriptor input_;
   std::array<Pipe, 2> streams_;

@@ -13,7 +13,7 @@ Permission Approvals::decide(const std::string& turn, const ToolCall& call, cons
   const core::ToolAction action =
       std::max(core::action_for(tools_, call.governed_by), core::action_for(template_tools_, call.governed_by));
   if (action == core::ToolAction::allow) return {.allowed = true};
-  if (action == core::ToolAction::deny) return {.message = "The run's tool policy denies this tool."};
+  if (action == core::ToolAction::deny || call.under_way) return {.message = "The run's tool policy denies this tool."};
   // Nobody should approve what they were shown only a part of.
   if (call.input.size() > max_input) {
     return {.message = "This call needs approval, and is too large to be shown for it."};

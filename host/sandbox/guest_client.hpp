@@ -84,6 +84,8 @@ class GuestClient : public Guest {
     call(wire::Resize{process, rows, columns});
   }
   void forget(ProcessId process) override { call(wire::Forget{process}); }
+  void note_offspring(ProcessId process) override { call(wire::Offspring{process, false}); }
+  void kill_new_offspring(ProcessId process) override { call(wire::Offspring{process, true}); }
   std::unique_ptr<Stream> dial(std::uint16_t port, const std::stop_token& stop) override {
     return blocking_stream(open_port(port, stop));
   }

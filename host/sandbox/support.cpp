@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include <sandmoat/digest.hpp>
+#include <sandmoat/model_apis.hpp>
 #include <sandmoat/scope_guard.hpp>
 #include <sandmoat/streams.hpp>
 
@@ -91,8 +92,7 @@ void show_authorities_to_chromium(GuestClient& guest) {
 }
 
 ModelRoute route_to(const Model& model, const std::string& gateway) {
-  const bool official =
-      model.url.server.host == (model.api == Model::Api::openai ? "api.openai.com" : "api.anthropic.com");
+  const bool official = model.url.server.host == facts_of(model.api).host;
   return {model.name,
           model.api,
           model.model,
@@ -129,10 +129,9 @@ void point_at_gateway(Environment& env, const Sandbox& sandbox, const Grants& gr
   java_options.insert(0, "-Djavax.net.ssl.trustStore=" + inside(java_authorities) + (java_options.empty() ? "" : " "));
 
   for (const Model& model : grants.models) {
-    const bool is_openai = model.api == Model::Api::openai;
     // The clients insist on a key. The gateway replaces it.
-    env.emplace(is_openai ? "OPENAI_API_KEY" : "ANTHROPIC_API_KEY", "sandmoat");
-    env.emplace(is_openai ? "OPENAI_BASE_URL" : "ANTHROPIC_BASE_URL", route_to(model, gateway).url);
+    env.emplace(facts_of(model.api).key_variable, "sandmoat");
+    env.emplace(facts_of(model.api).url_variable, route_to(model, gateway).url);
   }
 }
 

@@ -58,6 +58,7 @@ enum class Type : std::uint8_t {
   watch,
   tail,
   quit,
+  offspring,
 };
 
 struct Frame {
@@ -202,6 +203,12 @@ struct Forget {
   static constexpr Type type = Type::forget;
   ProcessId id = 0;
 };
+/// Notes the processes that a command has started, or kills those that it has started since.
+struct Offspring {
+  static constexpr Type type = Type::offspring;
+  ProcessId id = 0;
+  bool kill_new = false;
+};
 /// Answered by each `Entry`, a file's followed by exactly its size in data, then `Done`.
 /// A listing has no data and does not descend. Here and below, a path is absolute or starts at /workspace.
 struct Get {
@@ -270,6 +277,7 @@ template <> struct Members<Halt> { static auto of(auto& m) { return std::tie(m.f
 template <> struct Members<Signal> { static auto of(auto& m) { return std::tie(m.id, m.number); } };
 template <> struct Members<Resize> { static auto of(auto& m) { return std::tie(m.id, m.rows, m.columns); } };
 template <> struct Members<Forget> { static auto of(auto& m) { return std::tie(m.id); } };
+template <> struct Members<Offspring> { static auto of(auto& m) { return std::tie(m.id, m.kill_new); } };
 template <> struct Members<Get> { static auto of(auto& m) { return std::tie(m.path, m.listing, m.max_bytes, m.follow, m.max_outside_file_bytes, m.max_outside_folder_bytes); } };
 template <> struct Members<Put> { static auto of(auto& m) { return std::tie(m.folder, m.follow, m.executable); } };
 template <> struct Members<Entry> { static auto of(auto& m) { return std::tie(m.entry); } };
@@ -330,7 +338,7 @@ inline Frame open_frame(const std::array<char, header_size>& header, std::size_t
   std::size_t size = 0;
   for (std::size_t i = 0; i < 4; ++i) size |= std::size_t{static_cast<unsigned char>(header.at(i))} << (8 * i);
   const auto type = static_cast<unsigned char>(header[4]);
-  if (size > limit || type > static_cast<unsigned char>(Type::quit)) throw malformed();
+  if (size > limit || type > static_cast<unsigned char>(Type::offspring)) throw malformed();
   return {.type = static_cast<Type>(type), .payload = std::string(size, '\0')};
 }
 

@@ -15,7 +15,7 @@ namespace sandmoat {
 /// With identity off, the guest's relay starts each connection with this, the run's key and CR LF.
 inline constexpr std::string_view key_preamble = "SANDMOAT-KEY ";
 
-/// An operator's secret, and the requests that it goes on.
+/// A secret, and the requests that it goes on.
 struct Credential {
   std::string name;
   std::vector<Rule> hosts;
@@ -24,11 +24,14 @@ struct Credential {
   std::vector<std::string> secrets;  ///< The texts that must not come back to a sandbox.
   bool plain_http = false;           ///< It may be sent without TLS.
   bool has_lapsed = false;           ///< It has no usable value now. A request that it would go on is refused.
+  /// A run's caller chose it, so one answer must not be searched for both its secrets and the operator's. What is
+  /// masked would show whether a guess at the operator's was right.
+  bool from_caller = false;
   bool operator==(const Credential&) const = default;
 };
 
 struct Model {
-  enum class Api : std::uint8_t { openai, anthropic };
+  enum class Api : std::uint8_t { openai, anthropic, gemini };
   std::string name;
   Api api = Api::openai;
   Url url;
@@ -37,6 +40,11 @@ struct Model {
   bool provider_tools = false;  ///< Requests may have the provider search, fetch and run things.
   std::optional<std::int64_t> context_window;  ///< These two are for harnesses, and in tokens.
   std::optional<std::int64_t> max_output_tokens;
+  std::string key_header;                 ///< The header that carries `key`. Empty for the one that `api` has.
+  Headers headers;                        ///< Added to each call.
+  std::vector<std::string> secrets;       ///< Those values of `headers` that must not come back to a sandbox.
+  std::vector<std::string> pass_members;  ///< Members of a request that pass although they could choose a server.
+  bool stream_options = true;             ///< The provider may be sent that member.
   bool operator==(const Model&) const = default;
 };
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <sandmoat/error.hpp>
 #include <sandmoat/types.hpp>
 
 namespace sandmoat {
@@ -57,6 +58,12 @@ class Guest : public Interface {
   virtual void forget(ProcessId process) = 0;
   /// Connects to a port on the sandbox's loopback address.
   virtual std::unique_ptr<Stream> dial(std::uint16_t port, const std::stop_token& stop) = 0;
+  /// Notes which processes `process` has started so far, directly or not.
+  virtual void note_offspring(ProcessId /*process*/) { throw Error(code::unsupported, "offspring cannot be noted"); }
+  /// Kills those that it has started since then, apart from what the earlier ones start in sessions of their own.
+  virtual void kill_new_offspring(ProcessId /*process*/) {
+    throw Error(code::unsupported, "offspring cannot be found");
+  }
 };
 
 }  // namespace sandmoat

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <stop_token>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <sandmoat/egress.hpp>
 #include <sandmoat/guest.hpp>
@@ -28,6 +30,9 @@ struct ModelRoute {
 struct Preparation {
   bool pooled = false;  ///< No run is waiting, so there is time to warm up. The gateway refuses all till then.
   std::vector<ModelRoute> models;  ///< Those that its run may turn out to have.
+  /// In the pool, what `Binding::env` will be for a run that has the model `default` and no variable or service of
+  /// its own, but for the run's key.
+  Environment usual_env;
 };
 
 /// What a harness learns only when its sandbox is given to a run.
@@ -44,6 +49,7 @@ struct ToolCall {
   std::string input;
   std::vector<std::string> governed_by;  ///< The tools of the policy that it counts as. The strictest decides.
   std::stop_token withdrawn;             ///< Ends the wait for an approval, as when the harness has died.
+  bool under_way = false;                ///< It cannot be held back, so nobody is asked, and `ask` counts as `deny`.
 };
 
 struct Permission {
@@ -85,6 +91,16 @@ class HarnessSession : public Interface {
   [[nodiscard]] virtual std::string saved_state() const = 0;
 };
 
+/// What the host must know about one configured harness.
+struct HarnessProfile {
+  std::optional<Model::Api> api;   ///< The only format of model that it speaks, if there is just one.
+  bool model_is_optional = false;  ///< With the capability "model": a run that has none may still work.
+  /// The tools that it cannot hold back, each with the reason. A policy that restricts one of them is refused. The
+  /// name `*` stands for the tools that a policy cannot name.
+  std::map<std::string, std::string> unenforced;
+  std::vector<std::string> path;  ///< Folders in the sandbox with programs that it offers to the run's commands.
+};
+
 /// Drives the program that does a run's turns, on stdio (`Guest::start`) or over HTTP (`Guest::dial`).
 /// With the capability "model", its runs get the model `default` unless they name another. Each capability "tool:NAME"
 /// is a tool that a policy may name. If NAME is the word for a service's upstreams, so are `NAME:UPSTREAM` and
@@ -95,6 +111,7 @@ class Harness : public Plugin {
 
   /// What its sandboxes need from the host. The names `agent-browser`, `bin`, `guest` and `support` are taken.
   [[nodiscard]] virtual Files files() const { return {}; }
+  [[nodiscard]] virtual HarnessProfile profile() const { return {}; }
   /// Starts and warms the harness, perhaps long before there is a run. `guest` outlives the session.
   virtual std::unique_ptr<HarnessSession> start(Guest& guest, const Preparation& preparation,
                                                 const std::stop_token& stop) = 0;

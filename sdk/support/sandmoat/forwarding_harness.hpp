@@ -11,6 +11,7 @@ class ForwardingHarness : public ForwardingPlugin<Harness> {
   using ForwardingPlugin::ForwardingPlugin;
 
   [[nodiscard]] Files files() const override { return inner_->files(); }
+  [[nodiscard]] HarnessProfile profile() const override { return inner_->profile(); }
   std::unique_ptr<HarnessSession> start(Guest& guest, const Preparation& preparation,
                                         const std::stop_token& stop) override {
     return inner_->start(guest, preparation, stop);
