@@ -17,6 +17,15 @@ Channel::Channel(Io& io, FairQueue& queue, Fd socket, std::string peer)
   socket_.native_non_blocking(true);
 }
 
+void Channel::send_keepalives() {
+  constexpr int on = 1;
+  constexpr int seconds = 60;
+  ::setsockopt(socket_.native_handle(), SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+  for (const int option : {TCP_KEEPIDLE, TCP_KEEPINTVL}) {
+    ::setsockopt(socket_.native_handle(), IPPROTO_TCP, option, &seconds, sizeof seconds);
+  }
+}
+
 Error Channel::failure(const std::string& cause) const {
   if (peer_.empty()) return {reason::disconnected, "the connection from the sandbox ended: " + cause};
   return {reason::bad_gateway, "the connection to " + peer_ + " failed: " + cause};

@@ -41,6 +41,8 @@ class Channel : public Interface {
   /// Whether the peer is to see a close as a reset, and not as the end of what was sent.
   void reset_on_close(bool reset);
   [[nodiscard]] bool is_open() const { return socket_.is_open(); }
+  /// Keeps a NAT from forgetting the connection while it is silent.
+  void send_keepalives();
   void require_open() const;
   /// Whether a connection that was put aside can carry a request: the peer has neither sent anything nor closed.
   [[nodiscard]] bool is_quiet();

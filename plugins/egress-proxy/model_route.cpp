@@ -19,23 +19,24 @@ constexpr std::chrono::seconds free_failure{1};
 
 Error body_too_large() { return {code::too_large, "a request to a model can have at most 32MiB"}; }
 
-class ModelCall : public Interface {
+class CallInProgress : public Interface {
  public:
-  ModelCall(Connection& connection, Exchange& exchange, const Model& model)
+  CallInProgress(Connection& connection, Exchange& exchange, const Model& model)
       : connection_(connection),
         exchange_(exchange),
         tenant_(*connection.tenant),
         caller_(tenant_.identity),
         model_(model),
-        endpoint_(find_endpoint(model, exchange.request, exchange.target)) {}
-  ~ModelCall() override { unreserve(); }
+        call_(find_call(model, exchange.request.method, exchange.target)) {}
+  ~CallInProgress() override { unreserve(); }
 
   Task<> run() {
     const auto place = co_await tenant_.model_calls.acquire();
     std::exception_ptr failure;
     try {
-      co_await send();
-      co_await receive();
+      Reply reply;
+      co_await ask(&reply);
+      co_await pass_on(&reply);
     } catch (const Error&) {
       failure = std::current_exception();
     }
@@ -44,15 +45,29 @@ class ModelCall : public Interface {
   }
 
  private:
+  struct Reply {
+    std::unique_ptr<Message> response;
+    bool is_streamed = false;  // Its body is still to be read.
+    std::string error;         // Otherwise, its body.
+
+    [[nodiscard]] bool succeeded() const { return response->status / 100 == 2; }
+    [[nodiscard]] bool rejects_stream_options() const {
+      return (response->status == 400 || response->status == 422) &&
+             (error.find("stream_options") != std::string::npos || error.find("include_usage") != std::string::npos);
+    }
+  };
+
   Task<ModelRequest> prepare(HeldBody* held) {
     const bool complete = co_await hold_body(&connection_, &exchange_, max_body, held);
     if (!complete) throw body_too_large();
     const std::string body = std::exchange(held->bytes, {});
     ModelRequest prepared;
-    co_await tenant_.compute([&] { prepared = prepare_model_request(model_, endpoint_, body); });
-    if (is_inspected(connection_.shared.matcher(), caller_.grants.inspected, endpoint_.to)) {
-      exchange_.decision.to = endpoint_.to;
-      Target shown = endpoint_;
+    if (call_.kind != ModelCall::Kind::listing) {
+      co_await tenant_.compute([&] { prepared = prepare_model_request(model_, call_.kind, body); });
+    }
+    if (is_inspected(connection_.shared.matcher(), caller_.grants.inspected, call_.endpoint.to)) {
+      exchange_.decision.to = call_.endpoint.to;
+      Target shown = call_.endpoint;
       shown.kind = Target::Kind::gateway;
       shown.query.clear();  // The operator may have put a key there.
       co_await ask_policies(&connection_, &exchange_.request, shown, prepared.body);
@@ -77,59 +92,87 @@ class ModelCall : public Interface {
     if (reserved_ > 0) connection_.shared.setup.gatekeeper.release(caller_, std::exchange(reserved_, 0));
   }
 
-  Task<> send() {
-    const Message& request = exchange_.request;
-    HeldBody held;
-    const ModelRequest prepared = co_await prepare(&held);
-    co_await reserve(prepared.most_tokens);
+  // The body is kept only for as long as it may have to be sent again.
+  Task<> ask(Reply* reply) {
+    auto held = std::make_unique<HeldBody>();
+    ModelRequest prepared = co_await prepare(held.get());
+    if (!call_.is_free()) co_await reserve(prepared.most_tokens);
+    co_await send(&prepared);
+    if (prepared.only_asks_for_usage) {
+      co_await receive(reply);
+      if (!reply->rejects_stream_options()) co_return;
+      connection_.upstream.reset();
+      Model plain = model_;
+      plain.stream_options = false;
+      co_await tenant_.compute([&] { prepared = prepare_model_request(plain, call_.kind, prepared.body); });
+      co_await send(&prepared);
+    }
+    std::string().swap(prepared.body);
+    held.reset();
+    co_await receive(reply);
+  }
 
+  Task<> send(const ModelRequest* prepared) {
     const Network& network = connection_.shared.setup.network;
-    const Destination destination{.to = endpoint_.to, .tls = endpoint_.tls, .trusted = true};
-    exchange_.decision.to = endpoint_.to;
-    co_await dial(&connection_, destination, true);
-    co_await connection_.record_allowed(&exchange_);
-    const Network* relay = way_to(connection_.shared.matcher(), destination, network).relayed ? &network : nullptr;
-    secrets_ = secrets_known_to(connection_.shared.matcher(), endpoint_.to, caller_.grants, relay);
+    const Matcher& matcher = connection_.shared.matcher();
+    const Destination destination{.to = call_.endpoint.to, .tls = call_.endpoint.tls, .trusted = true};
+    const Network* relay = way_to(matcher, destination, network).relayed ? &network : nullptr;
+    exchange_.decision.to = destination.to;
+    secrets_ = model_.secrets;
     secrets_.push_back(model_.key);
-    const std::string head = outgoing_model_head(model_, endpoint_, request, prepared.body.size(), relay);
+    secrets_ = secrets_known_to(matcher, destination.to, caller_.grants, relay, secrets_);
+    co_await dial(&connection_, destination, true);
+    connection_.upstream->send_keepalives();
+    co_await connection_.record_allowed(&exchange_);
+    const std::string head = outgoing_model_head(model_, call_, exchange_.request, prepared->body.size(), relay);
     try {
       co_await connection_.upstream->write(head);
-      co_await connection_.upstream->write(prepared.body);
+      co_await connection_.upstream->write(prepared->body);
     } catch (const Error&) {
       co_return;  // It may have refused the request without reading it all, and then its answer says why.
     }
-    sent_at_ = connection_.shared.now();
-    connection_.metering = true;
-    meter_ = std::make_unique<Meter>(prepared.body.size(), prepared.hide_usage);
+    if (!call_.is_free()) start_meter(*prepared);
   }
 
-  Task<> receive() {
-    std::unique_ptr<Message> response;
+  void start_meter(const ModelRequest& prepared) {
+    sent_at_ = connection_.shared.now();
+    connection_.metering = true;
+    meter_ =
+        std::make_unique<Meter>(prepared.body.size(), prepared.hide_usage, call_.kind != ModelCall::Kind::embedding);
+  }
+
+  Task<> receive(Reply* reply) {
     try {
-      response = co_await read_response(&connection_, "POST");
+      reply->response = co_await read_response(&connection_, call_.method());
     } catch (const Error&) {
       if (connection_.upstream->is_open() && connection_.shared.now() < sent_at_ + free_failure) meter_.reset();
       throw;
     }
-    Channel* upstream = connection_.upstream.get();
-    if (response->status / 100 != 2) meter_.reset();  // Providers do not charge for an error.
+    Message* response = reply->response.get();
+    if (!reply->succeeded()) meter_.reset();  // Providers do not charge for an error.
     if (response->status == 101 ||
         (response->count("content-encoding") > 0 && !response->lists("content-encoding", "identity"))) {
       throw Error(reason::bad_gateway, "the provider's answer is in a form that was not asked for");
     }
+    reply->error.clear();
+    reply->is_streamed = meter_ || (reply->succeeded() && call_.is_free());
+    if (reply->is_streamed) co_return;
+    const bool complete = co_await read_body(connection_.upstream.get(), response, max_error, &reply->error);
+    if (!complete) throw Error(reason::bad_gateway, "the provider's error has over 1MiB");
+  }
+
+  Task<> pass_on(Reply* reply) {
+    Message* response = reply->response.get();
     const Mask mask(secrets_);
     std::string out = incoming_model_head(*response, mask);
-    if (!meter_) {
+    if (reply->is_streamed) {
+      Connection::finish_head(out, exchange_, std::nullopt);
+      co_await stream(response, std::move(out));
+    } else {
       Answer error;
       error.head = std::move(out);
-      std::string body;
-      const bool complete = co_await read_body(upstream, response.get(), max_error, &body);
-      if (!complete) throw Error(reason::bad_gateway, "the provider's error has over 1MiB");
-      error.body = mask.redacted(body);  // Some servers quote the key in their complaint about it.
+      error.body = mask.redacted(reply->error);  // Some servers quote the key in their complaint about it.
       co_await connection_.answer(&exchange_, std::move(error));
-    } else {
-      Connection::finish_head(out, exchange_, std::nullopt);
-      co_await stream(response.get(), std::move(out));
     }
     release_upstream(connection_, *response);
   }
@@ -138,11 +181,11 @@ class ModelCall : public Interface {
     Mask mask(secrets_, Mask::shortest_in_content);
     while (true) {
       std::string content = take_content(*connection_.upstream, *response);
-      content = meter_->feed(content, response->done());
+      if (meter_) content = meter_->feed(content, response->done());
       mask.overwrite(content, response->done());
       append_content(out, content, exchange_.chunked, response->done());
       // The tokens are counted before the client can know that the answer is over.
-      if (meter_->finished() || response->done()) co_await settle();
+      if ((meter_ && meter_->finished()) || response->done()) co_await settle();
       if (connection_.client.is_open()) co_await show(std::exchange(out, {}));
       out.clear();
       if (response->done()) co_return;
@@ -175,7 +218,7 @@ class ModelCall : public Interface {
   Tenant& tenant_;
   const Identity caller_;
   const Model& model_;
-  Target endpoint_;
+  ModelCall call_;
   std::vector<std::string> secrets_;  // Those that the provider could repeat.
   std::int64_t reserved_ = 0;
   std::unique_ptr<Meter> meter_;  // Null until the provider has the whole request.
@@ -188,7 +231,7 @@ class ModelCall : public Interface {
 Task<> call_model(Connection* connection, Exchange* exchange) {
   exchange->model = std::make_unique<Model>(find_model(connection->tenant->identity.grants, exchange->target.path));
   exchange->decision.model = exchange->model->name;
-  ModelCall call(*connection, *exchange, *exchange->model);
+  CallInProgress call(*connection, *exchange, *exchange->model);
   co_await call.run();
 }
 

@@ -216,7 +216,7 @@ bool hello(std::string_view bytes) {
 bool model_request(std::string_view bytes) {
   egress::ModelRequest made;
   if (!accepts(
-          [&] { made = egress::prepare_model_request({.model = "ours"}, {.path = "/chat/completions"}, bytes); })) {
+          [&] { made = egress::prepare_model_request({.model = "ours"}, egress::ModelCall::Kind::chat, bytes); })) {
     return false;
   }
   auto expected = nlohmann::json::parse(bytes);

@@ -88,7 +88,8 @@ TEST(Audits, AFloodIsCountedAndTheNextMinuteStartsAfresh) {
 }
 
 std::string verdict(const std::string& body, bool provider_tools = false) {
-  return failure_of([&] { prepare_model_request({.provider_tools = provider_tools}, {.path = "/responses"}, body); });
+  return failure_of(
+      [&] { prepare_model_request({.provider_tools = provider_tools}, ModelCall::Kind::responses, body); });
 }
 
 TEST(ModelRequests, WhatWouldHaveTheProviderReachOutNeedsTheOperatorsWord) {
@@ -124,7 +125,7 @@ TEST(ModelRequests, ABodyThatServersCouldReadDifferentlyIsRefused) {
 }
 
 TEST(ModelRequests, NestedValuesKeepTheirBytes) {
-  const auto made = prepare_model_request({}, {.path = "/chat/completions"},
+  const auto made = prepare_model_request({}, ModelCall::Kind::chat,
                                           R"({"a": {"z": 1.0, "b": 18446744073709551617}, "n": 2, "max_tokens": 10})");
   EXPECT_EQ(made.body, R"({"a":{"z": 1.0, "b": 18446744073709551617},"max_tokens":10,"n":2})");
   EXPECT_EQ(made.most_tokens, std::ssize(made.body) + 20);

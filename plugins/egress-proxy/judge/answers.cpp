@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include <sandmoat/grants.hpp>
+#include <sandmoat/model_apis.hpp>
 #include <sandmoat/rule_helpers.hpp>
 #include <sandmoat/time.hpp>
 
@@ -82,6 +83,8 @@ Answer provider_error(const Error& error, Model::Api api) {
   const Ordered openai{
       {"error", {{"message", message}, {"type", meaning.openai}, {"param", nullptr}, {"code", error.code()}}}};
   const Ordered anthropic{{"type", "error"}, {"error", {{"type", meaning.anthropic}, {"message", message}}}};
+  const Ordered gemini{{"error", {{"code", meaning.status}, {"message", message}, {"status", error.code()}}}};
+  if (api == Model::Api::gemini) return failure(error, "application/json", gemini);
   return failure(error, "application/json", api == Model::Api::openai ? openai : anthropic);
 }
 
@@ -94,9 +97,7 @@ Answer describe(const Identity& caller, std::optional<std::int64_t> tokens_left)
   }
   Ordered models = Ordered::array();
   for (const Model& model : caller.grants.models) {
-    models.push_back({{"name", model.name},
-                      {"api", model.api == Model::Api::openai ? "openai" : "anthropic"},
-                      {"model", or_null(model.model)}});
+    models.push_back({{"name", model.name}, {"api", facts_of(model.api).name}, {"model", or_null(model.model)}});
   }
   const ServiceGrant* drive = find_grant(caller.grants.services, "drive");
   Ordered connectors = Ordered::array();

@@ -15,19 +15,26 @@ constexpr auto other_codings =
 }  // namespace
 
 std::vector<std::string> secrets_known_to(const Matcher& matcher, const HostPort& server, const Grants& grants,
-                                          const Network* relay) {
-  std::vector<std::string> secrets;
+                                          const Network* relay, std::vector<std::string> secrets) {
+  std::erase(secrets, "");
+  if (relay != nullptr && !relay->proxy_authorization.empty()) {
+    secrets.push_back(relay->proxy_authorization.substr(relay->proxy_authorization.find(' ') + 1));
+  }
+  bool has_operators = !secrets.empty();
+  bool has_callers = false;
   for (const Credential& credential : grants.credentials) {
     if (std::ranges::none_of(credential.hosts, [&](const Rule& rule) { return matcher.covers(rule, server); }))
       continue;
+    (credential.from_caller ? has_callers : has_operators) = true;
     for (const std::string& secret : credential.secrets) {
       secrets.push_back(secret);
       // A secret that is too short to search for alone can still be found as part of the whole header value.
       if (secret.size() < Mask::shortest_in_content) secrets.push_back(credential.value);
     }
   }
-  if (relay != nullptr && !relay->proxy_authorization.empty()) {
-    secrets.push_back(relay->proxy_authorization.substr(relay->proxy_authorization.find(' ') + 1));
+  if (has_operators && has_callers) {
+    throw Error(reason::unmaskable, "this run's own credential is for " + server.text() +
+                                        ", and a secret of the operator's is sent that way too");
   }
   return secrets;
 }

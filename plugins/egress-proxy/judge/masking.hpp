@@ -8,9 +8,10 @@
 namespace sandmoat::egress {
 
 /// What a server may have been told, on this request or an earlier one: the secrets of the run's credentials for that
-/// host, and with a `relay` the password of that proxy.
+/// host, and with a `relay` the password of that proxy. `secrets` has those of the operator's that are known already.
+/// Throws if they would be both a caller's and the operator's, as `Credential::from_caller` explains.
 std::vector<std::string> secrets_known_to(const Matcher& matcher, const HostPort& server, const Grants& grants,
-                                          const Network* relay);
+                                          const Network* relay, std::vector<std::string> secrets = {});
 
 /// Keeps secrets out of the answer to one request. An answer for which that cannot be done throws `unmaskable`.
 class Masking {

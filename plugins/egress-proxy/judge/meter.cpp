@@ -31,11 +31,12 @@ std::int64_t sum_of(const Json& usage, std::initializer_list<const char*> names)
 Tokens tokens_in(const Json& usage) {
   // Some gateways give the figures under both APIs' names.
   const std::int64_t input =
-      std::max(sum_of(usage, {"prompt_tokens"}),
-               sum_of(usage, {"input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"}));
-  const std::int64_t output = std::max(sum_of(usage, {"completion_tokens"}), sum_of(usage, {"output_tokens"}));
+      std::max({sum_of(usage, {"prompt_tokens"}), sum_of(usage, {"promptTokenCount", "toolUsePromptTokenCount"}),
+                sum_of(usage, {"input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"})});
+  const std::int64_t output = std::max({sum_of(usage, {"completion_tokens"}), sum_of(usage, {"output_tokens"}),
+                                        sum_of(usage, {"candidatesTokenCount", "thoughtsTokenCount"})});
   // A few providers count reasoning in the total alone.
-  return {input, std::max(output, sum_of(usage, {"total_tokens"}) - input)};
+  return {input, std::max(output, sum_of(usage, {"total_tokens", "totalTokenCount"}) - input)};
 }
 
 Tokens larger_of(Tokens one, Tokens other) {
@@ -62,7 +63,7 @@ std::size_t size_of_delta(const Json& delta) {
 std::string Meter::feed(std::string_view piece, bool last) {
   if (const std::size_t first = piece.find_first_not_of(" \t\r\n");
       form_ == Form::unknown && first != std::string_view::npos) {
-    form_ = piece[first] == '{' ? Form::object : Form::events;
+    form_ = piece[first] == '{' || piece[first] == '[' ? Form::object : Form::events;
   }
   if (form_ == Form::unknown) return std::string(piece);
   std::size_t searched = unread_.size();
@@ -71,8 +72,8 @@ std::string Meter::feed(std::string_view piece, bool last) {
     throw Error(reason::bad_gateway, "the provider's answer has over 64MiB in one piece");
   }
   if (form_ == Form::object) {
-    output_size_ = unread_.size();
-    if (last) read_object(unread_);
+    if (last) read_whole();
+    output_size_ = has_output_ ? unread_.size() : 0;
     return std::string(piece);
   }
 
@@ -95,7 +96,7 @@ bool Meter::read_line(std::string_view line) {
   if (!line.starts_with("data:")) return true;
   line.remove_prefix(line.starts_with("data: ") ? 6 : 5);
   finished_ = finished_ || line.starts_with("[DONE]");
-  return read_object(line);
+  return read_event(Json::parse(line, nullptr, false));
 }
 
 // Anthropic lists the steps of a call in `iterations`. Its main figures cover only those of the type `message`, and so
@@ -113,8 +114,33 @@ bool Meter::read_usage(const Json& usage) {
   return added(seen, other_steps).total() > 0;
 }
 
-bool Meter::read_object(std::string_view text) {
-  const Json event = Json::parse(text, nullptr, false);
+void Meter::read_whole() {
+  // As a tree, a list of embeddings would take many times the memory of its text.
+  const auto usage_alone = [](int depth, Json::parse_event_t event, const Json& parsed) {
+    return depth != 1 || event != Json::parse_event_t::key || parsed == "usage" || parsed == "usageMetadata";
+  };
+  const Json whole = Json::parse(unread_, has_output_ ? Json::parser_callback_t() : usage_alone, false);
+  // Gemini streams a list of events unless it is asked for the usual form.
+  if (whole.is_array()) {
+    for (const Json& event : whole) read_event(event);
+  } else {
+    read_event(whole);
+  }
+}
+
+// Every one of Gemini's events has figures, but those of the output are whole only once an answer has ended.
+void Meter::read_gemini_event(const Json& event) {
+  bool is_last = form_ == Form::object || member(member(event, "promptFeedback"), "blockReason").is_string();
+  for (const Json& candidate : member(event, "candidates")) {
+    output_size_ += size_of_delta(member(member(candidate, "content"), "parts"));
+    is_last = is_last || member(candidate, "finishReason").is_string();
+  }
+  answer_ended_ = answer_ended_ || is_last;
+  has_total_ = (read_usage(member(event, "usageMetadata")) && answer_ended_) || has_total_;
+}
+
+bool Meter::read_event(const Json& event) {
+  read_gemini_event(event);
   const Json& type = member(event, "type");
   const Json& choices = member(event, "choices");
   output_size_ += size_of_delta(member(event, "delta"));
