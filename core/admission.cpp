@@ -1,9 +1,11 @@
 #include "core/admission.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include <sandmoat/digest.hpp>
 #include <sandmoat/random.hpp>
+#include <sandmoat/text.hpp>
 
 #include "core/document.hpp"
 #include "core/grants.hpp"
@@ -144,6 +146,18 @@ const Template& find_template(const Policy& policy, const std::string& name) {
   return found->second;
 }
 
+std::string find_harness(const std::string& wanted, const Project& project, const Policy& policy) {
+  std::set<std::string> offered;
+  for (const auto& [name, base] : policy.templates) {
+    if (may_use(project, name)) offered.insert(base.harness);
+  }
+  for (const std::string& name : {wanted, "harness-" + wanted}) {
+    if (offered.contains(name)) return name;
+  }
+  throw Error(code::invalid, "no template of the project " + project.id + " has the harness '" + wanted +
+                                 "'; they have " + join({offered.begin(), offered.end()}, ", "));
+}
+
 Run admit(const RunRequest& request, const Project& project, const Policy& policy, const Runtime& runtime, Time now) {
   if (!may_use(project, request.template_name)) {
     throw Error(code::forbidden,
@@ -181,7 +195,6 @@ Run admit(const RunRequest& request, const Project& project, const Policy& polic
           .allow = request.allow,
           .template_allow = base.allow,
           .ask_hosts = request.ask_hosts,
-          .credentials = request.credentials,
           .model = model_for(request, project, policy),
           .max_tokens = request.max_tokens,
           .tools = request.tools,
@@ -195,6 +208,7 @@ Run admit(const RunRequest& request, const Project& project, const Policy& polic
   run.from = request.from;
   run.saving.name = request.save;
   if (!policy.embedded) run.keep_output = policy.storage.keep_output;
+  set_credentials(run, request.credentials, project, policy);
   require_grantable(run, project, policy);
   run.services = admit_services(request.services, base.services, project, policy);
   for (const ToolPolicy& tools : {run.tools, run.template_tools}) {

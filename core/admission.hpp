@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "core/credentials.hpp"
 #include "core/prepared.hpp"
 #include "core/run.hpp"
 
@@ -11,6 +12,7 @@ struct RunRequest {
   std::string id;  ///< Empty for a new one.
   std::string project = default_name;
   std::string template_name = default_name;
+  std::string harness;  ///< In place of the template's. Empty for none.
   std::string task;
   std::string agent;
   Labels labels;
@@ -18,7 +20,7 @@ struct RunRequest {
   Limits limits;
   std::vector<Rule> allow;
   bool ask_hosts = false;
-  std::vector<std::string> credentials;
+  CredentialRequest credentials;
   std::string model;
   std::optional<std::int64_t> max_tokens;
   ServiceGrants services;
@@ -35,6 +37,7 @@ struct RunRequest {
 struct Change {
   Limits limits;
   std::optional<std::vector<Rule>> allow;
+  std::optional<CredentialRequest> credentials;
   // The answer about a host that the run asked for.
   std::optional<HostPort> approved;
   std::optional<HostPort> declined;
@@ -52,6 +55,9 @@ Allowance allowance_of(const Project& project, const Policy& policy);
 SandboxSpec spec_for(const Template& base, const Prepared& prepared, const Project& project, const Policy& policy);
 
 const Template& find_template(const Policy& policy, const std::string& name);
+
+/// The configured name of the harness that a caller asks for. Throws unless a template of the project's has it.
+std::string find_harness(const std::string& wanted, const Project& project, const Policy& policy);
 
 /// Decides whether a run may start within its project's ceiling, and with what. Throws, naming the cause, if not.
 Run admit(const RunRequest& request, const Project& project, const Policy& policy, const Runtime& runtime, Time now);

@@ -30,6 +30,11 @@ struct document::Members<RunUpdated> {
     if (changed.deadline) limits["deadline"] = thousandths(changed.deadline->count());
     member("limits", limits);
     if (event.change.allow) member("allow", rules_as<Json>(*event.change.allow));
+    if (const auto& credentials = event.change.credentials) {
+      std::vector<std::string> names = credentials->named;
+      for (const Credential& given : credentials->given) names.push_back(given.name);
+      member("credentials", names);
+    }
     if (event.change.declined) member("declined", event.change.declined->text());
   }
 };

@@ -3,6 +3,7 @@
 #include <sandmoat/grants.hpp>
 #include <sandmoat/text.hpp>
 
+#include "core/credentials.hpp"
 #include "core/json.hpp"
 #include "core/rules.hpp"
 #include "core/services.hpp"
@@ -26,15 +27,6 @@ bool is_within(const Rule& rule, std::uint16_t port, const Rule& bound) {
          (bound.methods.empty() || !rule.methods.empty()) && (bound.paths.empty() || !rule.paths.empty()) &&
          std::ranges::all_of(rule.methods, [&](const auto& method) { return permits_method(bound, method); }) &&
          std::ranges::all_of(rule.paths, [&](const auto& pattern) { return path_is_within(pattern, bound); });
-}
-
-// The ceiling comes first, so that a project cannot find out which names exist beyond it.
-void require_named(const std::string& kind, const std::string& name, const Project& project,
-                   std::vector<std::string> Ceiling::* permitted, bool exists, const Policy& policy) {
-  if (project.ceiling && std::ranges::count(*project.ceiling.*permitted, name) == 0) {
-    throw above_ceiling("the " + kind + " '" + name + "'", kind + "s", project);
-  }
-  require_configured(kind, kind + "s", name, exists, policy);
 }
 
 // Checks `WORD:UPSTREAM` or `WORD:UPSTREAM:OPERATION`. False if WORD is no service's word for its upstreams.
@@ -80,6 +72,15 @@ void require_configured(const std::string& kind, const std::string& section, con
   if (!exists) {
     throw Error(code::invalid, "there is no " + kind + " '" + name + "': the configuration has no `[" + table + "]`");
   }
+}
+
+// The ceiling comes first, so that a project cannot find out which names exist beyond it.
+void require_named(const std::string& kind, const std::string& name, const Project& project,
+                   std::vector<std::string> Ceiling::* permitted, bool exists, const Policy& policy) {
+  if (project.ceiling && std::ranges::count(*project.ceiling.*permitted, name) == 0) {
+    throw above_ceiling("the " + kind + " '" + name + "'", kind + "s", project);
+  }
+  require_configured(kind, kind + "s", name, exists, policy);
 }
 
 bool is_within(const Rule& rule, const std::vector<Rule>& bounds) {
@@ -137,9 +138,6 @@ std::optional<Rule> rule_to_approve(const HostPort& to, const Project& project, 
 
 void require_grantable(const Run& run, const Project& project, const Policy& policy) {
   require_allowed(run.allow, project, run.template_allow);
-  for (const auto& name : run.credentials) {
-    require_named("credential", name, project, &Ceiling::credentials, policy.credentials.contains(name), policy);
-  }
   require_no_way_round(grants_of(run, policy));
   if (!run.model.empty()) {
     require_named("model", run.model, project, &Ceiling::models, policy.models.contains(run.model), policy);
@@ -152,9 +150,7 @@ void require_grantable(const Run& run, const Project& project, const Policy& pol
 Grants grants_of(const Run& run, const Policy& policy) {
   Grants grants{.allow = run.template_allow, .services = without_secrets(run.services, policy)};
   grants.allow.insert(grants.allow.end(), run.allow.begin(), run.allow.end());
-  for (const auto& name : run.credentials) {
-    if (policy.credentials.contains(name)) grants.credentials.push_back(policy.credentials.at(name));
-  }
+  grants.credentials = credentials_of(run, policy);
   if (policy.models.contains(run.model)) grants.models.push_back(policy.models.at(run.model));
   if (run.ask_hosts && run.declined.size() < max_declined) {
     grants.approval_timeout = policy.approval_timeout;
@@ -186,6 +182,14 @@ void require_enforceable(const ToolPolicy& tools, const Template& base, const Po
     std::string known = "*";
     for (const auto& tool : traits.tools) known += ", " + tool;
     throw Error(code::invalid, harness + " has no tool '" + name + "'; a policy can name " + known);
+  }
+  for (const auto& [name, action] : tools) {
+    if (action == ToolAction::allow) continue;
+    for (const auto& [tool, reason] : traits.profile.unenforced) {
+      const bool applies = name == "*" ? tool == "*" || !tools.contains(tool) : name_and_part(name).first == tool;
+      if (!applies) continue;
+      throw Error(code::unsupported, "the tool policy's entry for '" + name + "' cannot be enforced: " + reason);
+    }
   }
 }
 

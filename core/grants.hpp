@@ -27,7 +27,11 @@ Error above_ceiling(const std::string& what, const std::string& key, const Proje
 void require_configured(const std::string& kind, const std::string& section, const std::string& name, bool exists,
                         const Policy& policy);
 
-/// Throws unless the run's allow-list, credentials, model and budget can be given to it.
+/// The same, and first that the project's ceiling has the name among those that are `permitted`.
+void require_named(const std::string& kind, const std::string& name, const Project& project,
+                   std::vector<std::string> Ceiling::* permitted, bool exists, const Policy& policy);
+
+/// Throws unless the run's allow-list, model and budget can be given to it, beside its credentials.
 void require_grantable(const Run& run, const Project& project, const Policy& policy);
 
 /// The run's grants, with the secrets of its credentials and model as they are now, and with none of a service's.
@@ -37,7 +41,7 @@ Grants grants_of(const Run& run, const Policy& policy);
 /// The configured models that the project's runs may have.
 std::vector<Model> models_for(const Project& project, const Policy& policy);
 
-/// Throws unless the template's harness has every tool that `tools` names.
+/// Throws unless the template's harness has every tool that `tools` names, and can hold back each that it restricts.
 void require_enforceable(const ToolPolicy& tools, const Template& base, const Policy& policy);
 
 /// The strictest that `tools` says of any of `names`. For `a:b:c` it may speak of that, `a:b`, `a` or

@@ -12,6 +12,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include <sandmoat/egress.hpp>
+#include <sandmoat/harness.hpp>
 #include <sandmoat/runtime.hpp>
 
 namespace sandmoat::core {
@@ -62,6 +63,15 @@ struct HarnessTraits {
   bool uses_model = false;
   std::vector<std::string> tools;
   Files files;
+  HarnessProfile profile;
+};
+
+/// Encrypts what the store must not be able to read, under a key that the replicas share and the store lacks.
+class Sealer : public Interface {
+ public:
+  [[nodiscard]] virtual std::string seal(std::string_view context, std::string_view secret) = 0;
+  /// Empty unless `seal` made that text, for the same context and with the same key.
+  [[nodiscard]] virtual std::optional<std::string> unseal(std::string_view context, std::string_view sealed) = 0;
 };
 
 /// What is done once for a template, so that its runs start from the result.
@@ -157,6 +167,7 @@ struct Policy {
   bool embedded = false;  ///< This host serves one command, and nobody else can drive its runs.
   Files files;            ///< For every sandbox. A path changes when its contents do.
   std::map<std::string, HarnessTraits> harnesses;
+  Sealer* sealer = nullptr;  ///< It lasts as long as the host. Null where a policy is only being checked.
   PoolPolicy pool;
   StoragePolicy storage;
   std::optional<Duration> idle_timeout;

@@ -69,6 +69,17 @@ struct document::Members<Saving> {
 };
 
 template <>
+struct document::Members<OwnCredential> {
+  static void of(auto& credential, const auto& member) {
+    member("name", credential.name);
+    member("hosts", credential.hosts);
+    member("header", credential.header);
+    member("plain_http", credential.plain_http);
+    member("sealed", credential.sealed);
+  }
+};
+
+template <>
 struct document::Members<Run> {
   static void of(auto& run, const auto& member) {
     member("task", run.task);
@@ -85,6 +96,7 @@ struct document::Members<Run> {
     member("ask_hosts", run.ask_hosts);
     member("declined", run.declined);
     member("credentials", run.credentials);
+    member("own_credentials", run.own_credentials);
     member("model", run.model);
     member("max_tokens", run.max_tokens);
     member("grants", run.services);
@@ -114,6 +126,9 @@ struct document::Members<Run> {
 
 RunRecord to_record(const Run& run) {
   Json stored = document::write(run);
+  if (has_ended(run.state)) {
+    for (Json& credential : stored["own_credentials"]) credential.erase("sealed");
+  }
   document::write_first_format(run.services, stored);
   return {.id = run.id,
           .project = run.project,

@@ -66,6 +66,16 @@ struct Saving {
   [[nodiscard]] bool is_due() const { return !name.empty() && snapshot.empty() && error.empty(); }
 };
 
+/// A credential that a caller gave for one run.
+struct OwnCredential {
+  std::string name;
+  std::vector<Rule> hosts;
+  std::string header;
+  bool plain_http = false;
+  std::string sealed;  ///< Its value. No record of a run that has ended has it.
+  bool operator==(const OwnCredential&) const = default;
+};
+
 /// The record of one run. It holds the names of the run's variables, and never their values.
 struct Run {
   std::string id;
@@ -79,10 +89,11 @@ struct Run {
   std::vector<std::string> env;
   Resources resources;
   std::vector<Rule> allow;
-  std::vector<Rule> template_allow;  ///< As it was when the run was made.
-  bool ask_hosts = false;            ///< A person is asked about each host that it may not reach yet.
-  std::vector<HostPort> declined;    ///< Those that were not approved, which are not asked about again.
-  std::vector<std::string> credentials;
+  std::vector<Rule> template_allow;      ///< As it was when the run was made.
+  bool ask_hosts = false;                ///< A person is asked about each host that it may not reach yet.
+  std::vector<HostPort> declined;        ///< Those that were not approved, which are not asked about again.
+  std::vector<std::string> credentials;  ///< Those of the configuration.
+  std::vector<OwnCredential> own_credentials;
   std::string model;
   std::optional<std::int64_t> max_tokens;
   ServiceGrants services;

@@ -68,6 +68,15 @@ StartPlan Starter::plan_for(const RunRequest& request) const {
   const auto project = parts_.projects.find(request.project);
   if (!project) throw Error(code::invalid, "there is no project '" + request.project + "'");
   plan.project = *project;
+  if (request.harness.empty()) return plan;
+  const std::string harness = find_harness(request.harness, plan.project, *plan.policy);
+  // `admit` is left to refuse a template that the project cannot have.
+  const auto base = plan.policy->templates.find(request.template_name);
+  if (base != plan.policy->templates.end() && base->second.harness != harness) {
+    Policy policy = *plan.policy;
+    policy.templates.at(request.template_name).harness = harness;
+    plan.policy = std::make_shared<const Policy>(std::move(policy));
+  }
   return plan;
 }
 

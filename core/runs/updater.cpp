@@ -14,8 +14,9 @@ void change_hosts(Run& run, const Change& change, const Project& project, const 
     held.insert(held.end(), run.template_allow.begin(), run.template_allow.end());
     require_allowed(*change.allow, project, held);
     run.allow = *change.allow;
-    require_no_way_round(grants_of(run, policy));
   }
+  if (change.credentials) set_credentials(run, *change.credentials, project, policy);
+  if (change.allow || change.credentials) require_no_way_round(grants_of(run, policy));
   // A host may have got an entry while its question was open. That entry stands, as it may be a narrowed one.
   if (const Grants held = grants_of(run, policy); change.approved && !is_listed(*change.approved, held)) {
     const auto rule = rule_to_approve(*change.approved, project, held);
@@ -61,7 +62,7 @@ Run Updater::update(const DrivenRun::Ptr& driven, const Change& change, const st
   RunUpdated updated{change};
   if (change.approved) updated.change.allow = after.allow;
   save_with_deadline(run, after, note_of(updated, actor));
-  if (change.allow || change.approved || change.declined) parts_.callers.refresh(before.id);
+  if (change.allow || change.credentials || change.approved || change.declined) parts_.callers.refresh(before.id);
   run->last_used = now;
   return after;
 }

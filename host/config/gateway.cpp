@@ -1,8 +1,10 @@
 #include "host/config/gateway.hpp"
 
 #include <sandmoat/base64.hpp>
+#include <sandmoat/model_apis.hpp>
 
 #include "core/rules.hpp"
+#include "host/input/credentials.hpp"
 #include "host/input/grants.hpp"
 #include "host/input/pem.hpp"
 #include "host/input/rules.hpp"
@@ -10,10 +12,6 @@
 
 namespace sandmoat::host {
 namespace {
-
-bool fits_a_header(std::string_view text) {
-  return std::ranges::none_of(text, [](unsigned char c) { return c < ' ' || c == 0x7f; });
-}
 
 std::string read_host_alone(const std::string& text, const Field& where) {
   if (text.starts_with('.')) where.fail("must be written " + quote("*" + text));
@@ -51,50 +49,27 @@ std::string read_secret(const Field& field, const std::string& table, Role role,
   }
 }
 
-std::string read_header(const Field& field) {
-  constexpr std::array reserved{"connection", "content-length",      "expect",           "host",
-                                "keep-alive", "proxy-authorization", "proxy-connection", "te",
-                                "trailer",    "transfer-encoding",   "upgrade"};
-  std::string name = field.text(128).value_or("Authorization");
-  std::string plain = lower(name);
-  std::ranges::replace(plain, '_', '-');
-  if (name.empty() || plain.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") != std::string::npos ||
-      std::ranges::find(reserved, plain) != reserved.end()) {
-    field.fail("must name a header that can carry a secret, such as X-Api-Key, not " + quote(name));
-  }
-  return name;
+// `section` is the table's parent.
+ValueReader secrets_of(const Field& table, const std::string& section, Role role, core::Policy& policy) {
+  return [name = section + "." + table.key(), role, &policy](const Field& value) {
+    return read_secret(value, name, role, policy);
+  };
 }
 
-// The keys that make a header of a secret. `section` is the table's parent.
-Credential read_secret_header(const Field& table, const std::string& section, Role role, core::Policy& policy) {
-  Credential credential{.name = table.key(),
-                        .header = read_header(table["header"]),
-                        .secrets = {read_secret(table["value"], section + "." + table.key(), role, policy)}};
-  if (!table["value"] && !table["value"].is_skipped()) table["value"].fail("is required");
-  std::string prefix = table["prefix"].text().value_or("");
-  if (!fits_a_header(prefix)) table["prefix"].fail("must not hold a control character");
-  if (const auto user = table["username"].text()) {
-    if (table["prefix"]) table["prefix"].fail("cannot go with `username`, which makes the header Basic");
-    if (user->find(':') != std::string::npos) table["username"].fail("must not hold a colon");
-    prefix = "Basic ";
-    credential.secrets.push_back(to_base64(*user + ":" + credential.secrets.front()));
+void read_model_headers(const Field& table, const ValueReader& read_value, Model& model) {
+  model.key_header = table["key_header"].text(128).value_or("");
+  if (table["key_header"]) require_header_name(model.key_header, table["key_header"]);
+  const std::string key_header = lower(model.key_header.empty() ? facts_of(model.api).key_header : model.key_header);
+  for (const Field& header : table["headers"].members(32)) {
+    require_header_name(header.key(), header);
+    const std::string name = lower(header.key());
+    if (name == "content-type" || name == "accept-encoding") header.fail("is set by the gateway");
+    if (name == key_header && table["key"]) header.fail("is the header that carries `key`");
+    const std::string value = header.is_table() ? read_value(header) : header.required(header.text());
+    if (!fits_a_header(value)) header.fail("must not hold a control character");
+    if (!model.headers.emplace(name, value).second) header.fail("names " + name + " a second time");
+    if (header.is_table()) model.secrets.push_back(value);
   }
-  credential.value = prefix + credential.secrets.back();
-  return credential;
-}
-
-Credential read_credential(const Field& table, Role role, core::Policy& policy) {
-  table.only({"hosts", "header", "prefix", "username", "value", "plain_http"});
-  std::vector<Rule> hosts = read_rules(table["hosts"]);
-  if (hosts.empty() && !table["hosts"].is_skipped())
-    table["hosts"].fail("is required: the hosts that the secret may go to");
-  if (std::ranges::any_of(hosts, &Rule::tcp)) {
-    table["hosts"].fail("cannot have a tcp:// entry, because the gateway can add a secret only to HTTP");
-  }
-  Credential credential = read_secret_header(table, "credentials", role, policy);
-  credential.hosts = std::move(hosts);
-  credential.plain_http = table["plain_http"].boolean().value_or(false);
-  return credential;
 }
 
 // `section` is the table's parent, and `operations` is its key for those.
@@ -102,7 +77,8 @@ Upstream read_upstream(const Field& table, const std::string& section, const std
                        core::Policy& policy) {
   table.only({"url", "header", "prefix", "username", "value", operations});
   const bool keyed = table["value"] || table["header"] || table["prefix"] || table["username"];
-  const Credential credential = keyed ? read_secret_header(table, section, role, policy) : Credential();
+  const Credential credential =
+      keyed ? read_secret_header(table, secrets_of(table, section, role, policy)) : Credential();
   Upstream upstream{table.key(), read_url(table["url"]), credential.header, credential.value, credential.secrets};
   if (keyed && !table["header"] && !table["prefix"] && !table["username"]) upstream.value.insert(0, "Bearer ");
   // Some servers redirect a path that lacks its last slash.
@@ -123,20 +99,25 @@ Url read_url(const Field& field) {
 }
 
 Model read_model(const Field& table, Role role, core::Policy& policy) {
-  table.only({"api", "url", "model", "key", "provider_tools", "context_window", "max_output_tokens"});
-  const bool is_anthropic = table["api"].choice({"openai", "anthropic"}) == "anthropic";
-  const Url official{true, {is_anthropic ? "api.anthropic.com" : "api.openai.com", 443}, "/v1"};
+  table.only({"api", "url", "model", "key", "key_header", "headers", "provider_tools", "pass_members", "stream_options",
+              "context_window", "max_output_tokens"});
+  const ModelApi& api = *find_model_api(table["api"].choice({"openai", "anthropic", "gemini"}).value_or("openai"));
   if (!table["api"] && !table["url"] && !table.is_skipped()) table["api"].fail("is required where there is no `url`");
+  const ValueReader read_value = secrets_of(table, "models", role, policy);
   Model model{.name = table.key(),
-              .api = is_anthropic ? Model::Api::anthropic : Model::Api::openai,
-              .url = table["url"] ? read_url(table["url"]) : official,
+              .api = api.api,
+              .url = table["url"] ? read_url(table["url"]) : Url{true, {api.host, 443}, api.version},
               .model = table["model"].text(1024).value_or(""),
-              .key = read_secret(table["key"], "models." + table.key(), role, policy),
+              .key = read_value(table["key"]),
               .provider_tools = table["provider_tools"].boolean().value_or(false),
               .context_window = table["context_window"].integer(1024, INT32_MAX),
-              .max_output_tokens = table["max_output_tokens"].integer(1, INT32_MAX)};
-  // Anthropic's clients take a base URL without it, and OpenAI's one with it.
-  if (is_anthropic && !model.url.path.ends_with("/v1")) model.url.path += "/v1";
+              .max_output_tokens = table["max_output_tokens"].integer(1, INT32_MAX),
+              .pass_members = table["pass_members"].texts(100, 64),
+              .stream_options = table["stream_options"].boolean().value_or(true)};
+  read_model_headers(table, read_value, model);
+  // OpenAI's clients take a base URL with the version, and the others' clients one without it.
+  const bool has_version = model.url.path.ends_with("/v1") || model.url.path.ends_with(api.version);
+  if (api.api != Model::Api::openai && !has_version) model.url.path += api.version;
   return model;
 }
 
@@ -186,7 +167,8 @@ Network read_network(const Field& table, bool for_secret_sources) {
 
 void read_grantable(const Field& root, Role role, core::Policy& policy) {
   for (const Field& table : root["credentials"].named_members(1000)) {
-    policy.credentials[table.key()] = read_credential(table, role, policy);
+    table.only({"hosts", "header", "prefix", "username", "value", "plain_http"});
+    policy.credentials[table.key()] = read_credential(table, secrets_of(table, "credentials", role, policy));
   }
   for (const Field& table : root["models"].named_members(1000)) {
     policy.models[table.key()] = read_model(table, role, policy);

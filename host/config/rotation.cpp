@@ -8,18 +8,10 @@
 namespace sandmoat::host {
 namespace {
 
-// A server may repeat a value that it was sent earlier, so the one before the present one is still masked.
 template <class Keyed>
 void keep_masking(std::map<std::string, Keyed>& fresh, const std::map<std::string, Keyed>& before) {
   for (auto& [name, grant] : fresh) {
-    if (!before.contains(name)) continue;
-    const Keyed& old = before.at(name);
-    if (old.value == grant.value) {
-      grant.secrets = old.secrets;
-    } else {
-      const auto own = std::span(old.secrets).first(std::min(old.secrets.size(), grant.secrets.size()));
-      grant.secrets.insert(grant.secrets.end(), own.begin(), own.end());
-    }
+    if (before.contains(name)) core::keep_masking(grant, before.at(name));
   }
 }
 

@@ -33,6 +33,10 @@ PolicyQuestion question_about(Action action, const std::string& actor, const cor
   facts.allow.insert(facts.allow.end(), run.allow.begin(), run.allow.end());
   facts.ask_hosts = run.ask_hosts;
   facts.credentials = run.credentials;
+  for (const core::OwnCredential& own : run.own_credentials) {
+    facts.credentials.push_back(own.name);
+    facts.allow.insert(facts.allow.end(), own.hosts.begin(), own.hosts.end());
+  }
   facts.model = run.model;
   for (const ServiceGrant& grant : run.services) facts.services.push_back({grant.route, grant.parameters});
   facts.from = run.from.snapshot;
@@ -40,7 +44,11 @@ PolicyQuestion question_about(Action action, const std::string& actor, const cor
 }
 
 bool only_takes_away(const core::Run& before, const core::Run& after) {
-  return after.resources.cpu_millis <= before.resources.cpu_millis &&
+  const auto had_all = [](const auto& earlier, const auto& later) {
+    return std::ranges::all_of(later, [&](const auto& one) { return std::ranges::count(earlier, one) > 0; });
+  };
+  return had_all(before.credentials, after.credentials) && had_all(before.own_credentials, after.own_credentials) &&
+         after.resources.cpu_millis <= before.resources.cpu_millis &&
          after.resources.memory <= before.resources.memory && after.expires_at <= before.expires_at &&
          std::ranges::all_of(after.allow, [&](const Rule& rule) { return core::is_within(rule, before.allow); });
 }

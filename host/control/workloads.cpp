@@ -26,7 +26,8 @@ class NoHarness : public HarnessSession {
 }  // namespace
 
 bool may_reach_hosts(const core::Run& run) {
-  return !run.allow.empty() || !run.template_allow.empty() || !run.credentials.empty() || run.ask_hosts;
+  return !run.allow.empty() || !run.template_allow.empty() || !run.credentials.empty() ||
+         !run.own_credentials.empty() || run.ask_hosts;
 }
 
 void Workload::interrupt() const {
@@ -49,7 +50,9 @@ core::PendingPreparation Workloads::prepare(const std::string& template_name, co
 void Workloads::warm(const Sandbox& sandbox, const core::Template& base, const core::Prepared& prepared,
                      const std::vector<Model>& models, bool pooled, const std::stop_token& stop) {
   const auto workload = std::make_shared<Workload>();
-  workload->sandbox = with_search_path(sandbox, base.path);
+  std::vector<std::string> folders = parts_.policy->harness_of(base).profile.path;
+  folders.insert(folders.end(), base.path.begin(), base.path.end());
+  workload->sandbox = with_search_path(sandbox, folders);
   workload->guest = client(sandbox.name, Container::agent, workload->key);
   if (!sandbox.canary.empty() && !prove_confined(*workload->guest, sandbox, parts_.host, stop)) {
     workload->degraded.emplace_back(unenforced_network);
@@ -58,6 +61,12 @@ void Workloads::warm(const Sandbox& sandbox, const core::Template& base, const c
   if (!base.setup.scripts.empty()) parts_.preparer.install(sandbox, base, prepared, *workload->guest, stop);
   Preparation preparation{.pooled = pooled};
   for (const Model& model : models) preparation.models.push_back(route_to(model, gateway_url(sandbox)));
+  if (pooled) {
+    Grants usual;
+    std::ranges::copy_if(models, std::back_inserter(usual.models),
+                         [](const Model& model) { return model.name == core::default_name; });
+    preparation.usual_env = settings_for(workload->sandbox, base.env, "", usual).env;
+  }
   const auto harness = parts_.harnesses.find(base.harness);
   workload->session = harness == parts_.harnesses.end() ? std::make_unique<NoHarness>()
                                                         : harness->second->start(*workload->guest, preparation, stop);

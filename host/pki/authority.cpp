@@ -132,6 +132,11 @@ class OpenSslAuthority : public Authority {
     return to_pem(signer_.certificate);
   }
 
+  std::string key_material() override {
+    const std::scoped_lock lock(mutex_);
+    return to_pem(signer_.key);
+  }
+
   KeyPair server(const std::string& host) override {
     const std::scoped_lock lock(mutex_);
     const Time now = clock_.now();

@@ -18,6 +18,8 @@ class Authority : public Issuer {
  public:
   /// As PEM. If the host made this CA, asking renews it when it is due, with the same key.
   virtual std::string certificate() = 0;
+  /// Its private key, for deriving other keys from.
+  virtual std::string key_material() = 0;
 };
 
 /// The broker's TLS server. Any code in a sandbox can reach it.

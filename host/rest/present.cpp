@@ -22,6 +22,9 @@ std::vector<std::string> warnings_for(const core::Run& run) {
 Json present(const core::Run& run) {
   Json credentials = Json::array();
   for (const auto& name : run.credentials) credentials.push_back({{"name", name}});
+  for (const core::OwnCredential& own : run.own_credentials) {
+    credentials.push_back({{"name", own.name}, {"hosts", rules_as<Json>(own.hosts)}, {"header", own.header}});
+  }
   const Json services = spell_grants(run.services, GrantHolder::run);
   return {
       {"id", run.id},

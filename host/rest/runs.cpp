@@ -1,3 +1,4 @@
+#include "host/input/credentials.hpp"
 #include "host/input/rules.hpp"
 #include "host/input/shapes.hpp"
 #include "host/input/snapshot_names.hpp"
@@ -17,10 +18,11 @@ core::RunRequest read_request(const Call& call) {
   const Field body =
       call.body({"project",   "task",        "agent",      "template", "env",        "labels", "allow",
                  "ask_hosts", "credentials", "model",      "drive",    "connectors", "search", "services",
-                 "grants",    "tools",       "max_tokens", "limits",   "from",       "save"});
+                 "grants",    "tools",       "max_tokens", "limits",   "from",       "save",   "harness"});
   return {.id = call.new_run,
           .project = call.project_in(body),
           .template_name = body["template"].name().value_or(core::default_name),
+          .harness = body["harness"].name().value_or(""),
           .task = body["task"].text(1024).value_or(""),
           .agent = body["agent"].text(1024).value_or(""),
           .labels = read_labels(body["labels"]),
@@ -28,7 +30,7 @@ core::RunRequest read_request(const Call& call) {
           .limits = read_limits_of(body),
           .allow = read_rules(body["allow"]),
           .ask_hosts = body["ask_hosts"].boolean().value_or(false),
-          .credentials = read_names(body["credentials"]),
+          .credentials = read_credential_request(body["credentials"]),
           .model = body["model"].name().value_or(""),
           .max_tokens = body["max_tokens"].integer(0, max_count),
           .services = read_service_request(body),
@@ -79,9 +81,10 @@ Response list_runs(const Call& call) {
 Response get_run(const Call& call) { return json_response(present(call.run().get())); }
 
 Response update_run(const Call& call) {
-  const Field body = call.body({"allow", "limits"});
+  const Field body = call.body({"allow", "credentials", "limits"});
   core::Change change{.limits = read_limits_of(body)};
   if (body["allow"].is_given()) change.allow = read_rules(body["allow"]);
+  if (body["credentials"].is_given()) change.credentials = read_credential_request(body["credentials"]);
   return json_response(present(call.run().update(change)));
 }
 

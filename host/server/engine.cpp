@@ -159,8 +159,11 @@ void Engine::reload(const Config& config) {
   if (!kept_.is_available()) policy.storage.keep_output = 0;
   take_declarations(services(), config.file, policy);
   policy.remote = host_.sandboxes_are_remote();
+  for (const auto& [name, harness] : harnesses_) {
+    policy.harnesses[name].files = harness->files();
+    policy.harnesses[name].profile = harness->profile();
+  }
   check_templates(policy, config.file, *runtime_);
-  for (const auto& [name, harness] : harnesses_) policy.harnesses[name].files = harness->files();
   if (const std::string browser = helper_dir() + "/agent-browser";
       !policy.remote && ::access(browser.c_str(), X_OK) == 0) {
     policy.files["agent-browser"] = browser;

@@ -4,6 +4,7 @@
 
 #include "host/input/pem.hpp"
 #include "host/install/install.hpp"
+#include "host/pki/cipher.hpp"
 #include "host/sandbox/support.hpp"
 
 namespace sandmoat::host {
@@ -39,6 +40,16 @@ std::string Interception::certificates() {
   // A configured CA may be an intermediate one, with the rest of its chain behind it.
   const std::string checked = authority().certificate();
   return certificates_in(configured_ ? configured_->certificate : checked);
+}
+
+std::string Interception::key_for(std::string_view context) { return authority().key_material().append(context); }
+
+std::string Interception::seal(std::string_view context, std::string_view secret) {
+  return load_module<CipherModule>().encrypt(key_for(context), secret);
+}
+
+std::optional<std::string> Interception::unseal(std::string_view context, std::string_view sealed) {
+  return load_module<CipherModule>().decrypt(key_for(context), sealed);
 }
 
 Exits::Exits(const Config& config, Host& host, Gatekeeper& gatekeeper, core::Broker& broker)
@@ -103,6 +114,7 @@ void Exits::changed(const std::string& run) {
 }
 
 void Exits::set_trust(core::Policy& policy) {
+  policy.sealer = &interception_;
   policy.trust = control_ ? control_->certificate() : "";
   policy.files[support_name] = prepare_support(state_dir_, interception_.certificates() + upstream_authorities_);
 }

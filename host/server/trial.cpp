@@ -22,6 +22,10 @@ Trial try_plugins(Config& config, Host& plugin_host, std::vector<std::string>& e
   if (is_whole(config.runtime) && !config.document["plugins"]["runtime"].is_skipped()) {
     attempt([&] { runtime = config.runtime.create<Runtime>(plugin_host); });
   }
+  for (const auto& [name, harness] : config.harnesses) {
+    if (!is_whole(harness)) continue;
+    attempt([&] { config.policy.harnesses[name].profile = harness.create<Harness>(plugin_host)->profile(); });
+  }
   const std::size_t earlier_errors = errors.size();
   const bool has_services =
       std::ranges::all_of(config.services, [&](const auto& one) { return is_whole(one.second); }) &&
@@ -38,7 +42,6 @@ Trial try_plugins(Config& config, Host& plugin_host, std::vector<std::string>& e
   }
 
   std::vector<ConfiguredPlugin> others{config.egress};
-  for (const auto& [name, harness] : config.harnesses) others.push_back(harness);
   others.insert(others.end(), config.sinks.begin(), config.sinks.end());
   for (const ConfiguredPlugin& plugin : others) {
     if (is_whole(plugin)) attempt([&] { plugin.create<Plugin>(plugin_host); });
