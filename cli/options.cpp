@@ -70,6 +70,8 @@ void ChangeableSettings::declare(Flags& flags) {
   flags.value("--deadline", deadline, "TIME", "Counted from now, such as 30s or 1h30m");
   flags.repeated("--allow", allow, "HOST[:PORT]",
                  "Grant a host; *.HOST grants all below it, and tcp://HOST:PORT any protocol");
+  flags.repeated("--token", tokens, "HOST[:PORT]=VARIABLE",
+                 "Grant a host, and send it the variable's value as a bearer token that the sandbox never sees");
 }
 
 void RunSettings::declare(Flags& flags) {
@@ -89,6 +91,7 @@ void RunSettings::declare(Flags& flags) {
   flags.value("--disk", disk, "SIZE", "For /workspace, /tmp and the home folder together");
   flags.value("--pids", pids, "N", "Processes and threads");
   flags.value("--template", template_name, "NAME", "The template in the configuration");
+  flags.value("--harness", harness, "NAME", "The agent: opencode, claude, codex, gemini, or a configured instance");
   flags.value("--project", project, "NAME", "The project");
   flags.value("--task", task, "TEXT", "A label for the task");
   flags.value("--agent", agent, "TEXT", "A label for the agent");
@@ -114,6 +117,7 @@ ConnectionOptions OwnedRunOptions::connection_for(host::Purpose purpose) const {
   ConnectionOptions narrowed = connection;
   narrowed.overrides.purpose = purpose;
   narrowed.overrides.template_name = settings.template_name.value_or(core::default_name);
+  narrowed.overrides.harness = settings.harness.value_or("");
   const auto grants_drive = [](const std::string& service) { return service.starts_with("drive:"); };
   narrowed.overrides.may_use_drive = settings.drive || std::ranges::any_of(settings.services, grants_drive);
   return narrowed;

@@ -63,6 +63,7 @@ struct ChangeableSettings {
   std::optional<std::string> memory;
   std::optional<std::string> deadline;
   std::vector<std::string> allow;
+  std::vector<std::string> tokens;
 
   void declare(Flags& flags);
 };
@@ -83,6 +84,7 @@ struct RunSettings {
   std::optional<std::string> disk;
   std::optional<std::string> pids;
   std::optional<std::string> template_name;
+  std::optional<std::string> harness;
   std::optional<std::string> project;
   std::optional<std::string> task;
   std::optional<std::string> agent;

@@ -2,9 +2,11 @@
 
 #include <cstdlib>
 
+#include <sandmoat/digest.hpp>
 #include <sandmoat/time.hpp>
 
 #include "cli/text.hpp"
+#include "host/input/environment.hpp"
 #include "host/input/rules.hpp"
 #include "host/input/shapes.hpp"
 #include "host/input/snapshot_names.hpp"
@@ -47,6 +49,25 @@ Json read_pairs(const std::string& flag, const std::vector<std::string>& pairs) 
   return object;
 }
 
+// The name depends on the host alone, so that a later `--token` for that host replaces this one.
+Json token_credential(const std::string& flag) {
+  const std::size_t equals = flag.find('=');
+  const std::string variable = equals == std::string::npos ? "" : flag.substr(equals + 1);
+  // No message shows what follows the sign, since that may be the token itself.
+  if (variable.empty()) throw Error(code::invalid, "`--token` must be HOST[:PORT]=VARIABLE");
+  const std::string hostname = flag.substr(0, equals);
+  const Rule rule = host::read_rules(as_flags({{"token", Json::array({hostname})}})["--token"]).front();
+  const std::string value(trim(host::variable(variable.c_str())));
+  if (value.empty()) {
+    throw Error(code::invalid, "`--token` for " + quote(hostname) +
+                                   " must end in the name of a variable that holds the token, and is exported");
+  }
+  return {{"name", "token-" + sha256_hex(entry_text(rule)).substr(0, 8)},
+          {"hosts", Json::array({hostname})},
+          {"prefix", "Bearer "},
+          {"value", value}};
+}
+
 // `fixed_limits` are those that only a new run can be given.
 Json limits_and_hosts(const ChangeableSettings& settings, const Json& fixed_limits) {
   Json limits = Json::object();
@@ -62,6 +83,7 @@ Json limits_and_hosts(const ChangeableSettings& settings, const Json& fixed_limi
     request["allow"] = clears ? Json::array() : Json(settings.allow);
     host::read_rules(as_flags(request)["--allow"]);
   }
+  for (const std::string& token : settings.tokens) request["credentials"].push_back(token_credential(token));
   return request;
 }
 
@@ -75,6 +97,7 @@ Json create_request(const RunSettings& settings) {
   if (settings.pids) fixed_limits["pids"] = number_or_text(*settings.pids);
   Json request = limits_and_hosts(settings.changeable, fixed_limits);
   set_if_given(request, "template", settings.template_name);
+  set_if_given(request, "harness", settings.harness);
   set_if_given(request, "project", settings.project);
   set_if_given(request, "task", settings.task);
   set_if_given(request, "agent", settings.agent);
@@ -90,7 +113,7 @@ Json create_request(const RunSettings& settings) {
   request["services"] = Json::array();
   for (const std::string& service : settings.services) host::add_service_flag(request, service);
   host::read_service_request({request, {}});
-  request["credentials"] = settings.credentials;
+  for (const std::string& name : settings.credentials) request["credentials"].push_back(name);
   if (settings.max_tokens) {
     const host::Field given = as_flags({{"max-tokens", number_or_text(*settings.max_tokens)}});
     if (const auto budget = given["--max-tokens"].integer(0, host::max_count)) request["max_tokens"] = *budget;

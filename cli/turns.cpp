@@ -1,6 +1,7 @@
 #include "cli/turns.hpp"
 
 #include <csignal>
+#include <set>
 
 #include "cli/approvals.hpp"
 #include "cli/records.hpp"
@@ -26,10 +27,24 @@ std::string first_line(std::string_view text) {
 std::string summary_of(const std::string& input) {
   const auto shallow = [](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) { return depth < 2; };
   const Json arguments = Json::parse(input, shallow, false);
-  for (const char* name : {"command", "filePath", "pattern", "url", "description"}) {
+  for (const char* name : {"command", "filePath", "file_path", "pattern", "url", "description", "title"}) {
     if (arguments.contains(name) && arguments.at(name).is_string()) return first_line(plain(arguments.at(name)));
   }
   return first_line(input);
+}
+
+// The end of what a command printed, indented.
+std::vector<std::string> last_lines(std::string_view output) {
+  constexpr std::size_t most = 5;
+  const std::vector<std::string> lines = split(trim(output), '\n');
+  const std::size_t skipped = lines.size() - std::min(lines.size(), most);
+  std::vector<std::string> shown;
+  if (skipped > 0)
+    shown.push_back("  ... " + std::to_string(skipped) + (skipped == 1 ? " line" : " lines") + " before");
+  for (const std::string& line : std::span(lines).subspan(skipped)) {
+    if (!trim(line).empty()) shown.push_back("  " + first_line(line));
+  }
+  return shown;
 }
 
 class TurnPrinter {
@@ -73,11 +88,21 @@ class TurnPrinter {
     }
     if (type == "tool.started") {
       show_on_stderr("> " + first_line(plain(data.at("tool"))) + " " + summary_of(plain(data.at("input"))));
+      if (data.at("tool") == "bash") commands_.insert(data.at("call"));
     }
-    if (type == "tool.finished" && data.at("succeeded") == false) {
-      show_on_stderr("  failed: " + first_line(plain(data.at("output"))));
-    }
+    if (type == "tool.finished") show_result(data);
     if (type == "notice") show_on_stderr("sandmoat: " + first_line(plain(data.at("text"))));
+  }
+
+  void show_result(const Json& data) {
+    const std::string output = plain(data.at("output"));
+    const bool is_command = commands_.erase(data.at("call")) > 0;
+    const bool failed = data.at("succeeded") == false;
+    const bool is_one_line = trim(output).find('\n') == std::string_view::npos;
+    if (failed && (!is_command || is_one_line)) return show_on_stderr("  failed: " + first_line(output));
+    if (failed) show_on_stderr("  failed:");
+    if (!is_command) return;
+    for (const std::string& line : last_lines(output)) show_on_stderr(line);
   }
 
   void show_on_stderr(const std::string& line) {
@@ -89,6 +114,7 @@ class TurnPrinter {
   std::string run_;
   TurnView view_;
   std::stop_source stop_;
+  std::set<Json> commands_;  // The ids of those that have not finished.
   bool stdout_closed_ = false;
   bool mid_line_ = false;
 };

@@ -1,5 +1,4 @@
-#include "host/config/agent.hpp"
-
+#include "cli/agent_model.hpp"
 #include "cli/commands/list.hpp"
 #include "cli/one_shot_run.hpp"
 #include "cli/run_report.hpp"
@@ -31,10 +30,19 @@ class FirstSignal : public Interface {
   Signals::Handler before_;
 };
 
+// Says what the last turn has added to the run's tokens.
+void report_tokens(const Json& usage, Tokens& seen) {
+  const Tokens before = std::exchange(seen, {usage.at("input_tokens"), usage.at("output_tokens")});
+  if (seen.total() == before.total()) return;
+  say("the turn used " + std::to_string(seen.input - before.input) + " input and " +
+      std::to_string(seen.output - before.output) + " output tokens");
+}
+
 // Gives the agent `prompt`, and with `--interactive` each line of stdin after it. The last turn decides the status.
 int run_turns(const Client& client, const std::string& id, std::string prompt, TurnView view, bool interactive,
               Interruption& interruption) {
   Json limits_seen = Json::array();
+  Tokens tokens_seen;
   for (int status = 0;;) {
     if (!trim(prompt).empty()) {
       const FirstSignal signal(interruption.signals());
@@ -50,6 +58,7 @@ int run_turns(const Client& client, const std::string& id, std::string prompt, T
       std::ranges::for_each(limit_lines(run, limits_seen), say);
       limits_seen = run.at("usage").at("limits_reached");
       status = report_turn(followed);
+      if (view == TurnView::work) report_tokens(run.at("usage"), tokens_seen);
       if (signal.number != 0) status = 128 + signal.number;
       if (followed.stdout_closed || (signal.number != 0 && signal.number != SIGINT)) return status;
     }
@@ -69,16 +78,14 @@ int run_turns(const Client& client, const std::string& id, std::string prompt, T
 struct AgentCommand : Command {
   std::optional<std::string> prompt;
   bool interactive = false;
-  std::optional<std::string> model_url;
-  std::optional<std::string> model_api;
+  ModelOptions model;
   OwnedRunOptions options;
   bool json = false;
 
   void declare(Flags& flags) override {
     flags.argument("PROMPT", prompt, "The task, or - to read it from stdin");
     flags.toggle("-i,--interactive", interactive, "Go on with each line of stdin as a further prompt");
-    flags.value("--model-url", model_url, "URL", "A model server. --model is then that server's name for the model");
-    flags.value("--model-api", model_api, "API", "That server's format: openai, the default, or anthropic");
+    model.declare(flags);
     options.declare_start(flags);
     options.results.declare(flags);
     declare_json(flags, json);
@@ -91,25 +98,13 @@ struct AgentCommand : Command {
     }
     const std::string first = prompt ? read_prompt(*prompt) : "";
     if (trim(first).empty() && !interactive) throw Error(code::invalid, "the prompt is empty");
-    const host::AgentFlags model{options.settings.model.value_or(""), model_url.value_or(""), model_api.value_or("")};
-    if (!model.api.empty() && model.api != "openai" && model.api != "anthropic") {
-      throw Error(code::invalid, "`--model-api` must be openai or anthropic, not " + quote(model.api));
-    }
+    model.check();
 
     OneShotRun one_shot(options);
     const Client client(options.connection_for(host::Purpose::agent), Reach::embedded, [&](host::Config& config) {
-      core::Policy& policy = config.policy;
-      const std::string chosen = options.settings.template_name.value_or(core::default_name);
-      if (!policy.harness_of(core::find_template(policy, chosen)).uses_model) return;
-      if (host::is_configured(model, policy)) return;
-      one_shot.request["model"] = core::default_name;
-      config.adjust_models = std::bind_front(host::choose_model, model);
-      config.adjust_models(policy);
+      provide_model(model, options.settings, one_shot.request, config);
     });
-    if (!client.is_embedded() && !(model.url + model.api).empty()) {
-      throw Error(code::invalid,
-                  "a server's models are its operator's choice, so `--model-url` and `--model-api` cannot go with one");
-    }
+    model.require_embedded(client);
     return one_shot.perform(client, [&](const std::string& run) {
       if (one_shot.harness == "harness-shell") {
         say("this run's harness is harness-shell, which takes a prompt as a shell script");

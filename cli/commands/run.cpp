@@ -1,3 +1,4 @@
+#include "cli/agent_model.hpp"
 #include "cli/attach.hpp"
 #include "cli/commands/list.hpp"
 #include "cli/one_shot_run.hpp"
@@ -25,8 +26,13 @@ struct RunCommand : Command {
   }
 
   [[nodiscard]] int execute() const override {
+    const RunSettings& settings = options.settings;
+    if (settings.harness && !settings.tools.empty()) {
+      throw Error(code::unsupported, "`--tool` cannot be enforced on an agent that `run` starts as a command");
+    }
     OneShotRun one_shot(options);
-    const Client client(options.connection_for(host::Purpose::command), Reach::embedded);
+    const Client client(options.connection_for(host::Purpose::command), Reach::embedded,
+                        [&](host::Config& config) { provide_model({}, settings, one_shot.request, config); });
     return one_shot.perform(client, [&](const std::string& run) {
       Json process = Json::object();
       const int status = unless_run_ends(client, run, [&] {

@@ -3,6 +3,7 @@
 #include <sandmoat/auth.hpp>
 #include <sandmoat/grants.hpp>
 
+#include "host/config/presets.hpp"
 #include "host/input/grants.hpp"
 #include "host/input/text.hpp"
 
@@ -121,7 +122,8 @@ CheckedConfig check_config(const Overrides& overrides, const std::shared_ptr<Sec
 std::vector<std::string> warnings_about(const Config& config) {
   std::vector<std::string> warnings;
   for (const std::string& name : config.unused_tables) {
-    if (name == "harness-opencode") continue;  // `sandmoat agent` uses it without being told.
+    // `sandmoat agent` uses these without being told here.
+    if (name == "harness-opencode" || find_preset(name)) continue;
     warnings.push_back("`plugin." + name +
                        "` is not in use: name it in `plugins`, a template's `harness` or a wrapper's `wraps`");
   }

@@ -166,10 +166,10 @@ void read_plugins_and_templates(const Field& root, const Overrides& overrides, P
   }
   config.egress = reader.read(root["plugins"]["egress"], "egress-proxy", Egress::kind);
   read_services(root, reader, overrides.may_use_drive, config);
-  const auto harness_of = [&](const Field& choice) {
+  const auto harness_of = [&](const Field& choice, bool asked_for = false) {
     ConfiguredPlugin harness =
         reader.read(choice, purpose == Purpose::agent ? "harness-opencode" : "harness-shell", Harness::kind);
-    if (purpose == Purpose::command && harness.plugin.can("model")) {
+    if (purpose == Purpose::command && harness.plugin.can("model") && !asked_for) {
       harness = reader.read({}, "harness-shell", Harness::kind);
     }
     config.policy.harnesses[harness.plugin.name()] = traits_of(harness.plugin);
@@ -207,8 +207,14 @@ void read_plugins_and_templates(const Field& root, const Overrides& overrides, P
     for (auto& [name, base] : config.policy.templates) base.image = image;
   }
   for (auto& [name, base] : config.policy.templates) base.builds_image = is_containerfile(base.image);
-  // Only the template that the run will use gets them, since they could overlap the mounts of another.
+  // Only the template that the run will use gets these, since they could clash with the mounts or tools of another.
   if (const auto base = config.policy.templates.find(overrides.template_name); base != config.policy.templates.end()) {
+    if (!overrides.harness.empty()) {
+      const bool is_short = !root["plugin"][overrides.harness]["use"] &&
+                            std::ranges::count(catalogue().bundled(), "harness-" + overrides.harness) > 0;
+      const Field flag({{"--harness", (is_short ? "harness-" : "") + overrides.harness}}, {});
+      base->second.harness = harness_of(flag["--harness"], true);
+    }
     for (const std::string& mount : overrides.mounts) {
       add_mount(Field({{"--mount", mount}}, {})["--mount"], config, base->second.mounts);
     }

@@ -22,6 +22,7 @@ struct AgentFlags {
   std::string model;
   std::string url;
   std::string api;
+  std::optional<Model::Api> only_api;  ///< As in the harness's profile.
 };
 
 /// What an embedded host is for.
@@ -45,6 +46,7 @@ struct Overrides {
   Purpose purpose = Purpose::any;
   bool may_use_drive = true;
   std::vector<std::string> mounts;  ///< Each a PATH[:DEST], to add to the template `template_name`.
+  std::string harness;              ///< For that template.
   std::string template_name = core::default_name;
 };
 

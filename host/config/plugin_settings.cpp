@@ -58,10 +58,10 @@ void check_setting_keys(const Field& table, std::span<const Setting> declared, s
   table.only(others);
 }
 
-Settings read_settings(const Field& table, std::span<const Setting> declared) {
+Settings read_settings(const Field& table, std::span<const Setting> declared, const Field& preset) {
   Settings settings;
   for (const Setting& setting : declared) {
-    const Field field = table[setting.name];
+    const Field field = table[setting.name] || !preset[setting.name] ? table[setting.name] : preset[setting.name];
     if (!field && setting.required && !field.is_skipped()) field.fail(std::string("is required: ") + setting.help);
     if (field) settings.values[setting.name] = read_value(field, setting, settings);
   }

@@ -12,6 +12,6 @@ namespace sandmoat::host {
 void check_setting_keys(const Field& table, std::span<const Setting> declared, std::vector<std::string_view> others);
 
 /// Reads the values of the declared keys, and the tables within them. An error names the file, the line and the key.
-Settings read_settings(const Field& table, std::span<const Setting> declared);
+Settings read_settings(const Field& table, std::span<const Setting> declared, const Field& preset = {});
 
 }  // namespace sandmoat::host

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "host/config/plugin_settings.hpp"
+#include "host/config/presets.hpp"
 #include "host/input/text.hpp"
 #include "host/install/install.hpp"
 
@@ -95,7 +96,9 @@ void PluginReader::refuse_mistyped_instance(const Field& named_by, const std::st
 PluginReader::Layer PluginReader::find_layer(const Field& named_by, const std::string& fallback,
                                              std::string_view kind) const {
   const core::PluginChoice choice = named_by ? read_choice(named_by) : core::PluginChoice{fallback};
-  const Field use = tables_[choice.source]["use"];
+  // A table that has `use` is whole. Under a preset's name, any other changes some of the preset's keys.
+  const Field preset = tables_[choice.source]["use"] ? Field() : find_preset(choice.source);
+  const Field use = preset ? preset["use"] : tables_[choice.source]["use"];
   if (!use) {
     if (named_by) refuse_mistyped_instance(named_by, choice.source);
     core::LoadedPlugin library = load(named_by, choice, kind);
@@ -113,7 +116,7 @@ PluginReader::Layer PluginReader::find_layer(const Field& named_by, const std::s
                   " is a " + library.descriptor->kind + " plugin, but a " + std::string(kind) +
                   " plugin is needed here");
   }
-  return {std::move(library), tables_[choice.source]};
+  return {std::move(library), tables_[choice.source], preset};
 }
 
 std::vector<PluginReader::Layer> PluginReader::find_layers(const Field& named_by, const std::string& fallback,
@@ -150,10 +153,10 @@ ConfiguredPlugin PluginReader::read(const Field& choice, const std::string& fall
   std::vector<Layer> innermost_first = find_layers(choice, fallback, kind);
   std::ranges::reverse(innermost_first);
   std::shared_ptr<const ConfiguredPlugin> built;
-  for (const auto& [library, table] : innermost_first) {
+  for (const auto& [library, table, preset] : innermost_first) {
     auto layer = std::make_shared<ConfiguredPlugin>();
     layer->plugin = library.instance(table.key(), built ? &built->plugin : nullptr);
-    layer->settings = read_settings(table, library.descriptor->settings);
+    layer->settings = read_settings(table, library.descriptor->settings, preset);
     layer->inner = std::move(built);
     built = std::move(layer);
   }
@@ -204,7 +207,7 @@ void PluginReader::check_other_tables() {
   for (const Field& table : tables) {
     if (checked_.contains(table.key())) continue;
     std::vector<std::string> known = catalogue().bundled();
-    if (std::ranges::find(known, table.key()) == known.end()) {
+    if (std::ranges::find(known, table.key()) == known.end() && !find_preset(table.key())) {
       known.insert(known.end(), checked_.begin(), checked_.end());
       const std::vector<std::string_view> names(known.begin(), known.end());
       table.fail("is not the name of a plugin; the nearest is `" + nearest(table.key(), names) +

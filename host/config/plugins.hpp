@@ -31,6 +31,7 @@ class PluginReader {
   struct Layer {
     core::LoadedPlugin library;
     Field table;
+    Field preset;  ///< It has the keys that `table` lacks.
   };
 
   void note_pin(const Field& choice);
