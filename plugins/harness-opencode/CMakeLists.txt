@@ -1,4 +1,4 @@
-sandmoat_add_plugin(harness-opencode bridge.cpp harness.cpp session.cpp watchdog.cpp)
+sandmoat_add_plugin(harness-opencode bridge.cpp harness.cpp session.cpp)
 target_include_directories(harness-opencode PRIVATE ${PROJECT_SOURCE_DIR}/plugins)
 target_link_libraries(harness-opencode PRIVATE nlohmann_json::nlohmann_json Threads::Threads)
 

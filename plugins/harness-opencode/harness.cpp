@@ -90,7 +90,7 @@ class OpenCode : public Harness {
     Json models = Json::array();
     std::vector<std::string> usable;
     for (const ModelRoute& model : preparation.models) {
-      if (model.model.empty()) continue;
+      if (model.model.empty() || model.api == Model::Api::gemini) continue;
       models.push_back(describe(model));
       usable.push_back(model.name);
     }
@@ -103,7 +103,7 @@ class OpenCode : public Harness {
             .dump();
     const ProcessId process = guest.start(command);
 
-    Bridge starting(threads_.watchdog, guest, process, 0, start_limit);
+    Bridge starting(kind_, guest, process, 0, start_limit);
     starting.await_line("listening on", stop);
     // Plugins load with the first request that needs a folder.
     const auto connection = guest.dial(port, stop);
@@ -119,12 +119,11 @@ class OpenCode : public Harness {
       }
       return text_in(report, "type") != "ready";
     });
-    return std::make_unique<Session>(threads_, Bridge(threads_.watchdog, guest, process, starting.offset(), timeout_),
-                                     std::move(usable));
+    return std::make_unique<Session>(Bridge(kind_, guest, process, starting.offset(), timeout_), std::move(usable));
   }
 
   std::unique_ptr<HarnessSession> attach(Guest& guest, const std::string& saved_state) override {
-    return std::make_unique<Session>(threads_, guest, Json::parse(saved_state), timeout_);
+    return std::make_unique<Session>(kind_, guest, Json::parse(saved_state), timeout_);
   }
 
  private:
@@ -151,7 +150,12 @@ class OpenCode : public Harness {
   }
 
   const Host& host_;
-  SharedThreads threads_;
+  AgentKind kind_{.name = "OpenCode",
+                  .timeout_key = "`plugin.harness-opencode.timeout`",
+                  .memory_advice = "; it needs about 600MiB of `--memory`",
+                  .install_advice =
+                      "Run scripts/sandmoat, which installs it, or name it in `plugin.harness-opencode.binary`. On "
+                      "Kubernetes it must be in the template's image"};
   Duration timeout_;
   std::string binary_;  // On the host. Empty to take the image's.
 };

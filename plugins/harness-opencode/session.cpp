@@ -4,15 +4,8 @@
 
 #include <sandmoat/grants.hpp>
 
-#include "exit_watch.hpp"
-
 namespace sandmoat::opencode {
 namespace {
-
-constexpr std::chrono::seconds check_limit{5};
-constexpr std::chrono::seconds interrupt_limit{10};
-constexpr std::size_t max_open_calls = 1000;
-constexpr std::size_t max_call_id = 256;
 
 ProcessId process_in(const Json& saved) { return saved.at("process").get<ProcessId>(); }
 
@@ -36,9 +29,8 @@ struct Session::Turn {
   TurnResult result;
 };
 
-Session::Session(SharedThreads& threads, Guest& guest, const Json& saved, Duration timeout)
-    : threads_(threads),
-      bridge_(threads.watchdog, guest, process_in(saved), guest.inspect(process_in(saved)).stdout_bytes, timeout),
+Session::Session(AgentKind& kind, Guest& guest, const Json& saved, Duration timeout)
+    : bridge_(kind, guest, process_in(saved), guest.inspect(process_in(saved)).stdout_bytes, timeout),
       obstacle_(text_in(saved, "obstacle")) {
   try {
     bridge_.send({{"type", "interrupt"}}, {});  // The turn that the dead host left is recorded as interrupted.
@@ -47,33 +39,27 @@ Session::Session(SharedThreads& threads, Guest& guest, const Json& saved, Durati
   }
 }
 
-std::string Session::saved_state() const {
-  return Json{{"process", bridge_.process()}, {"obstacle", obstacle_}}.dump();
-}
+std::string Session::saved_state() const { return Json{{"process", bridge_.id()}, {"obstacle", obstacle_}}.dump(); }
 
 void Session::check(const std::stop_token& stop) {
-  const Timeout timeout(threads_.watchdog, check_limit, stop);
+  const Timeout timeout(bridge_.kind().watchdog, check_limit, stop);
   bridge_.send({{"type", "ping"}}, timeout.token());
   bridge_.receive(timeout.token(), [](const Json& report) { return text_in(report, "type") != "pong"; });
 }
 
 void Session::bind(const Binding& binding) {
   if (binding.model.empty()) {
-    obstacle_ =
-        "the run has no model: configure `[models.default]` within its project's ceiling, or name one with `--model`";
+    obstacle_ = no_model;
   } else if (std::ranges::find(usable_, binding.model) == usable_.end()) {
-    obstacle_ = "OpenCode needs the provider's name for the model, in `models." + binding.model + ".model`";
-  }
-  std::vector<std::string> connectors;
-  if (const ServiceGrant* grant = find_grant(binding.services, "connectors")) {
-    for (const Upstream& upstream : grant->upstreams) connectors.push_back(upstream.name);
+    obstacle_ = "OpenCode needs the provider's name for the model, in `models." + binding.model +
+                ".model`, and an `api` of openai or anthropic";
   }
   bridge_.send({{"type", "bind"},
                 {"env", binding.env},
                 {"model", binding.model},
                 {"drive", find_grant(binding.services, "drive") != nullptr},
                 {"search", find_grant(binding.services, "search") != nullptr},
-                {"connectors", connectors}},
+                {"connectors", connector_names(binding.services)}},
                {});
 }
 
@@ -122,13 +108,7 @@ void Session::permit(Turn& turn, const Json& request) {
   const std::string tool = text_in(request, "tool");
   if (turn.open_calls.size() == max_open_calls) throw Error(code::sandbox_failed, "OpenCode has 1000 tool calls open");
   turn.open_calls.insert(call);
-  Permission permission;
-  {
-    // Nothing reads from OpenCode while an approval is awaited, so nothing else would notice that it has exited.
-    const ExitWatch exit_watch(threads_.exit_watches, bridge_);
-    permission =
-        turn.listener.tool_started({call, tool, text_in(request, "input"), governed_by(tool), exit_watch.token()});
-  }
+  const Permission permission = bridge_.ask(turn.listener, {call, tool, text_in(request, "input"), governed_by(tool)});
   // In an interrupted turn the call gets no answer, or the model would be asked what to do about a refusal.
   if (permission.interrupted) return;
   bridge_.send({{"type", "verdict"},
@@ -138,9 +118,8 @@ void Session::permit(Turn& turn, const Json& request) {
                {});
 }
 
-// If the turn does not stop in time, OpenCode is killed, because the agent must not go on working unrecorded.
 void Session::stop_turn(Turn& turn) {
-  const Timeout timeout(threads_.watchdog, interrupt_limit, {});
+  const Timeout timeout(bridge_.kind().watchdog, interrupt_limit, {});
   try {
     bridge_.send({{"type", "interrupt"}}, timeout.token());
     follow(turn, timeout.token());

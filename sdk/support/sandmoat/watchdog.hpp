@@ -9,11 +9,11 @@
 
 #include <sandmoat/types.hpp>
 
-namespace sandmoat::opencode {
+namespace sandmoat {
 
 class Timeout;
 
-/// The one thread that fires the timeouts of all sessions. It starts with the first timeout.
+/// The one thread that fires the timeouts of a plugin. It starts with the first timeout.
 class Watchdog : public Interface {
  private:
   friend class Timeout;
@@ -53,4 +53,4 @@ class Timeout : public Interface {
   std::stop_callback<std::function<void()>> on_outer_;
 };
 
-}  // namespace sandmoat::opencode
+}  // namespace sandmoat

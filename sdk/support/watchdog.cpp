@@ -1,8 +1,8 @@
-#include "watchdog.hpp"
-
 #include <vector>
 
-namespace sandmoat::opencode {
+#include <sandmoat/watchdog.hpp>
+
+namespace sandmoat {
 
 Timeout::Timeout(Watchdog& watchdog, Duration limit, const std::stop_token& outer)
     : watchdog_(watchdog), limit_(limit), on_outer_(outer, [this] { source_.request_stop(); }) {
@@ -49,4 +49,4 @@ void Watchdog::run(const std::stop_token& stop) {
   }
 }
 
-}  // namespace sandmoat::opencode
+}  // namespace sandmoat
