@@ -1,0 +1,108 @@
+#include "options.hpp"
+
+#include <filesystem>
+
+#include <sandmoat/model_apis.hpp>
+#include <sandmoat/text.hpp>
+
+#include "launch.hpp"
+
+namespace sandmoat::acp {
+namespace {
+
+namespace fs = std::filesystem;
+using Texts = std::vector<std::string>;
+
+Error bad_setting(const std::string& key, const std::string& problem) {
+  return {code::invalid, "the harness-acp setting `" + key + "` " + problem};
+}
+
+std::pair<std::string, std::string> split_at_equals(const std::string& key, const std::string& text) {
+  const std::size_t equals = text.find('=');
+  if (equals == std::string::npos) throw bad_setting(key, "must have a `=` in '" + text + "'");
+  return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
+std::string path_in_home(const std::string& key, const std::string& text) {
+  const fs::path path = fs::path(text).lexically_normal();
+  if (!path.has_filename() || path.is_absolute() || *path.begin() == ".." || path == ".") {
+    throw bad_setting(key, "must be a path within the agent's home folder, not '" + text + "'");
+  }
+  return path;
+}
+
+// A folder that is missing is left out, since the agent may be in the sandbox's image.
+Files find_folders(const Texts& folders, const Host& host) {
+  Files found;
+  for (std::size_t index = 0; index < folders.size() && !host.sandboxes_are_remote(); ++index) {
+    std::error_code missing;
+    const fs::path path = fs::canonical(fs::path(host.helper_dir()) / folders[index], missing);
+    if (!missing) found["agent-" + std::to_string(index)] = path;
+  }
+  return found;
+}
+
+}  // namespace
+
+Options::Options(const Settings& settings, const Host& host)
+    : name(settings.get<std::string>("name").value_or("agent")),
+      command(settings.get<Texts>("command").value_or(Texts())),
+      terminal_command(settings.get<Texts>("terminal_command").value_or(Texts())),
+      folders(find_folders(settings.get<Texts>("folders").value_or(Texts()), host)),
+      own_home(settings.get<bool>("own_home").value_or(false)),
+      mode(settings.get<std::string>("mode").value_or("")),
+      asks(settings.get<Texts>("asks").value_or(Texts())),
+      connector_title(settings.get<std::string>("connector_title").value_or("")),
+      warm_up_prompt(settings.get<std::string>("warm_up_prompt").value_or("")),
+      timeout(settings.get<std::int64_t>("timeout").value_or(15 * 60 * 1000)) {
+  if (command.empty()) throw bad_setting("command", "must name a program");
+  if (name.empty() || name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") != std::string::npos) {
+    throw bad_setting("name", "must be of lower-case letters, digits and dashes");
+  }
+  if (timeout < std::chrono::seconds(1)) throw bad_setting("timeout", "must be at least 1s");
+  if (const auto given = settings.get<std::string>("api")) {
+    const ModelApi* known = find_model_api(*given);
+    if (known == nullptr) throw bad_setting("api", "must be openai, anthropic or gemini");
+    api = known->api;
+  }
+  for (const std::string& pair : settings.get<Texts>("env").value_or(Texts())) {
+    const auto [variable, value] = split_at_equals("env", pair);
+    if (!is_shell_name(variable))
+      throw bad_setting("env", "cannot set '" + variable + "', which is no variable's name");
+    env[variable] = value;
+  }
+  for (const Settings& file : settings.tables("files")) {
+    files[path_in_home("files", file.get<std::string>("path").value_or(""))] =
+        file.get<std::string>("text").value_or("");
+  }
+  for (const std::string& path : settings.get<Texts>("keep").value_or(Texts()))
+    keep.push_back(path_in_home("keep", path));
+  if (!own_home && !(files.empty() && keep.empty())) throw bad_setting("own_home", "is needed for `files` and `keep`");
+  if (const auto text = settings.get<std::string>("session_meta")) {
+    session_meta = json::parse(*text, code::invalid, "the harness-acp setting `session_meta`");
+    if (!session_meta.is_object()) throw bad_setting("session_meta", "must be a JSON object");
+  }
+  for (const std::string& tool : asks) {
+    if (std::ranges::count(tool_names, tool) > 0) continue;
+    throw bad_setting("asks",
+                      "has '" + tool + "', which is none of " + join({tool_names.begin(), tool_names.end()}, ", "));
+  }
+  if (asks_before("edit") != asks_before("write") || asks_before("glob") != asks_before("grep")) {
+    throw bad_setting("asks", "must have edit together with write, and glob together with grep");
+  }
+  const std::size_t connector = connector_title.find("{connector}");
+  if (connector_title.empty() ? asks_before("connector")
+                              : connector == std::string::npos || connector_title.find("{tool}") == std::string::npos) {
+    throw bad_setting("connector_title", "must have {connector} and {tool} in it, or `asks` cannot have connector");
+  }
+  if (const auto text = settings.get<std::string>("failure_sign")) {
+    const auto [pointer, value] = split_at_equals("failure_sign", *text);
+    try {
+      failure_sign.emplace(Json::json_pointer(pointer), value);
+    } catch (const Json::exception&) {
+      throw bad_setting("failure_sign", "must start with a JSON pointer, such as /_meta/status");
+    }
+  }
+}
+
+}  // namespace sandmoat::acp

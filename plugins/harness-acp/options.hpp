@@ -1,0 +1,37 @@
+#pragma once
+
+#include <sandmoat/harness.hpp>
+#include <sandmoat/json.hpp>
+
+namespace sandmoat::acp {
+
+using json::Json;
+
+/// The tools that a policy may name, and `*` for all others.
+inline constexpr std::array tool_names{"bash", "read", "write", "edit", "glob", "grep", "webfetch", "connector", "*"};
+
+/// The settings of one instance. harness.cpp says what each means.
+struct Options {
+  Options(const Settings& settings, const Host& host);
+
+  std::string name;
+  std::vector<std::string> command;
+  std::vector<std::string> terminal_command;
+  Files folders;  ///< Those that are on this machine.
+  Environment env;
+  std::optional<Model::Api> api;
+  bool own_home = false;
+  std::map<std::string, std::string> files;
+  std::vector<std::string> keep;
+  Json session_meta;
+  std::string mode;
+  std::vector<std::string> asks;
+  std::string connector_title;
+  std::optional<std::pair<Json::json_pointer, std::string>> failure_sign;
+  std::string warm_up_prompt;
+  Duration timeout;
+
+  [[nodiscard]] bool asks_before(const std::string& tool) const { return std::ranges::count(asks, tool) > 0; }
+};
+
+}  // namespace sandmoat::acp
