@@ -18,9 +18,9 @@ add_custom_target(reference ALL DEPENDS ${generated})
 set_target_properties(sandmoat PROPERTIES INSTALL_RPATH $ORIGIN/../lib/sandmoat/bundled BUILD_WITH_INSTALL_RPATH ON)
 set_property(TARGET sandmoat APPEND PROPERTY LINK_OPTIONS -Wl,--disable-new-dtags)
 install(TARGETS sandmoat DESTINATION bin)
-# OpenCode and agent-browser, which the scripts put there, are other projects' programs.
+# The agents and agent-browser, which the scripts put there, are other projects' programs.
 install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/ DESTINATION lib USE_SOURCE_PERMISSIONS
-        REGEX "/lib/sandmoat/(opencode|agent-browser)(\\.version)?$" EXCLUDE)
+        REGEX "/lib/sandmoat/(opencode|agents|agent-browser)(\\.version)?$" EXCLUDE)
 install(DIRECTORY ${share}/ DESTINATION share)
 install(DIRECTORY ../sdk/include/sandmoat ../sdk/support/sandmoat DESTINATION include)
 install(DIRECTORY ../docs ../conf DESTINATION share/doc/sandmoat)

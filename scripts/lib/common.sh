@@ -134,7 +134,7 @@ processor() {
   case $(uname -m) in
   x86_64) echo x64 ;;
   aarch64) echo arm64 ;;
-  *) die "OpenCode and agent-browser have no build for $(uname -m)" ;;
+  *) die "the agents have no build for $(uname -m)" ;;
   esac
 }
 
@@ -171,6 +171,33 @@ install_from_npm() {
     die "could not install ${*:2}"
   echo "${*:2}" >"$1/installed"
 }
+
+# The presets' agents need Node 22 or later, which Debian 12 lacks.
+install_node() {
+  local folder=lib/sandmoat/agents/node
+  if command -v micromamba >/dev/null; then
+    (umask 022 && install_from_conda $folder nodejs=24.16.0)
+  else
+    (umask 022 && mkdir -p "$build/$folder/bin")
+    take_from_npm agents/node/bin/node "node-linux-$(processor)" 24.16.0 bin/node
+  fi
+}
+
+# install_agent NAME; for the preset of that name. It does nothing for any other.
+install_agent() {
+  local package
+  case $1 in
+  claude) package=@agentclientprotocol/claude-agent-acp@0.117.1 ;;
+  codex) package=@agentclientprotocol/codex-acp@2.14.1 ;;
+  gemini) package=@google/gemini-cli@0.72.0 ;;
+  *) return 0 ;;
+  esac
+  install_packages git ripgrep
+  install_node
+  install_from_npm "$build/lib/sandmoat/agents/$1" "$package"
+}
+
+install_agents() { install_agent claude && install_agent codex && install_agent gemini; }
 
 install_eslint() { install_from_npm "$build/eslint" eslint@9.39.1 @eslint/js@9.39.1 globals@16.5.0 typescript@7.1.2; }
 install_seaweedfs() { install_from_conda seaweedfs seaweedfs=4.18; }

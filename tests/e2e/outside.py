@@ -15,7 +15,13 @@ from support import BUILD, FIXTURES
 PUBLIC = "11.22.33.44"  # The fake network turns it into loopback. It is never dialled.
 NAMES = ["a.test", "b.test", "b.a.test", "xa.test"]
 # Names that programs have built in. They too are resolved by the fake network alone.
-REAL_NAMES = ["api.anthropic.com", "api.openai.com", "pypi.org", "files.pythonhosted.org"]
+REAL_NAMES = [
+    "api.anthropic.com",
+    "api.openai.com",
+    "generativelanguage.googleapis.com",
+    "pypi.org",
+    "files.pythonhosted.org",
+]
 LONG_NAME = "l" * 63 + ".a.test"
 SECRET = "s3cret-7f3a9c1e5b"
 CLIENTS = BUILD / "tests/python-clients"

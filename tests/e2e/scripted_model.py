@@ -1,4 +1,4 @@
-"""A model server that does as each prompt says, in the three formats that OpenCode speaks.
+"""A model server that does as each prompt says, in the four formats that agents speak.
 
 A prompt is a JSON list of steps, of which each call takes the next:
     {"tool": NAME, ...}  calls that tool with the other members
@@ -38,7 +38,10 @@ def text_of(content):
 
 def history(asked):
     """What the user and the tools have said, in order, each with its kind."""
-    for item in asked.get("messages") or asked["input"]:
+    for part in [part for item in asked.get("contents", []) if item["role"] == "user" for part in item["parts"]]:
+        result = part.get("functionResponse", {}).get("response")
+        yield ("prompt", part["text"]) if "text" in part else ("result", result.get("output") or result.get("error"))
+    for item in asked.get("messages") or asked.get("input", []):
         if item.get("role") == "tool" or item.get("type") == "function_call_output":
             yield "result", text_of(item.get("output") or item.get("content"))
         elif item.get("role") == "user":
@@ -52,9 +55,12 @@ def next_step(asked):
         if kind == "result":
             results.append(text)
             continue
-        text = WORDED.get(text, text)
-        steps = json.loads(text) if text.startswith("[") else [{"say": "Hello."}]
+        if text.lstrip().startswith("<"):
+            continue  # The agent's own reminder to the model.
+        text = WORDED.get(text.strip(), text)
+        steps = json.loads(text) if text.startswith('[{"') else [{"say": "Hello."}]
         return dict(steps[len(results)]) if len(results) < len(steps) else {"say": results[0]}
+    return {"say": "Hello."}
 
 
 def chat(words, tool, arguments, call):
@@ -72,19 +78,38 @@ def chat(words, tool, arguments, call):
 
 
 def responses(words, tool, arguments, call):
-    item = {"id": call, "type": "message"}
+    item = {"id": call, "type": "message", "role": "assistant", "content": []}
     if tool:
-        item |= {"type": "function_call", "call_id": call, "name": tool, "arguments": arguments, "status": "completed"}
+        namespace, _, name = tool.rpartition(".")
+        item = {"id": call, "type": "function_call", "call_id": call, "name": name, "arguments": arguments}
+        item |= {"status": "completed"} | ({"namespace": namespace} if namespace else {})
     yield event({"type": "response.output_item.added", "output_index": 0, "item": item})
+    text = ""
     for word in words:
+        text += word
         yield event({"type": "response.output_text.delta", "item_id": call, "delta": word})
+    if not tool:
+        item["content"] = [{"type": "output_text", "text": text}]
     yield event({"type": "response.output_item.done", "output_index": 0, "item": item})
-    yield event({"type": "response.completed", "response": {"usage": USAGE}})
+    yield event({"type": "response.completed", "response": {"id": call, "usage": USAGE | {"total_tokens": 42}}})
+
+
+def contents(words, tool, arguments, _call):
+    def chunk(part, **more):
+        usage = {"promptTokenCount": 30} | ({"candidatesTokenCount": 12, "totalTokenCount": 42} if more else {})
+        candidate = {"content": {"role": "model", "parts": [part]}} | more
+        return event({"candidates": [candidate], "usageMetadata": usage}, named=False)
+
+    for word in words:
+        yield chunk({"text": word})
+    yield chunk(
+        {"functionCall": {"name": tool, "args": json.loads(arguments)}} if tool else {"text": ""}, finishReason="STOP"
+    )
 
 
 def messages(words, tool, arguments, call):
     block = {"type": "tool_use", "id": call, "name": tool, "input": {}} if tool else {"type": "text", "text": ""}
-    yield event({"type": "message_start", "message": {"id": "m", "usage": USAGE}})
+    yield event({"type": "message_start", "message": {"id": call, "role": "assistant", "content": [], "usage": USAGE}})
     yield event({"type": "content_block_start", "index": 0, "content_block": block})
     for word in words:
         yield event({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": word}})
@@ -110,7 +135,8 @@ def provide(outside):
             time.sleep(0.1)
             yield "."
 
-    for path, speak in {"/v1/chat/completions": chat, "/v1/responses": responses, "/v1/messages": messages}.items():
+    formats = {"/v1/chat/completions": chat, "/v1/responses": responses, "/v1/messages": messages}
+    for path, speak in (formats | {"/v1beta/models/": contents}).items():
 
         def route(handler, request, speak=speak):
             step = next_step(request.json)
