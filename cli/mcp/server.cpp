@@ -3,6 +3,8 @@
 #include <condition_variable>
 #include <deque>
 
+#include <sandmoat/mcp.hpp>
+
 #include "cli/mcp/tools.hpp"
 #include "cli/terminal.hpp"
 #include "cli/text.hpp"
@@ -10,6 +12,9 @@
 namespace sandmoat::cli::mcp {
 namespace {
 
+namespace revision = sandmoat::mcp;
+
+// Those that start with `initialize`.
 constexpr std::array<std::string_view, 4> protocol_versions{"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"};
 constexpr std::size_t max_message = 8 * MiB;
 constexpr std::size_t max_queued_calls = 100;
@@ -20,10 +25,24 @@ constexpr int parse_error = -32700;
 constexpr int invalid_request = -32600;
 constexpr int unknown_method = -32601;
 constexpr int invalid_parameters = -32602;
+constexpr int unsupported_version = -32022;
 
 // A member, or null. Unlike `value`, it takes whatever a client sends.
 Json member(const Json& object, const char* name) {
   return object.is_object() && object.contains(name) ? object.at(name) : Json();
+}
+
+Json server_info() { return {{"name", "sandmoat"}, {"version", SANDMOAT_VERSION}}; }
+
+// Adds what the revision without `initialize` wants in every result.
+Json stamped(Json result, bool stateless) {
+  if (!stateless) return result;
+  result["resultType"] = "complete";
+  result["_meta"][revision::server_key] = server_info();
+  if (result.contains("tools") || result.contains("capabilities")) {
+    result.update({{"cacheScope", "private"}, {"ttlMs", 0}});
+  }
+  return result;
 }
 
 // Tools are called one after another on a thread of their own, so that pings and cancellations are seen meanwhile.
@@ -70,19 +89,34 @@ class Session : public Interface {
     Json id;
     std::string tool;
     Json arguments;
+    bool stateless = false;
     std::stop_source stop;
   };
 
   void answer(const Json& id, const std::string& method, const Json& params) {
     if (method == "initialize") return send(id, "result", greeting(member(params, "protocolVersion")));
-    if (method == "ping") return send(id, "result", Json::object());
-    if (method == "tools/list") return send(id, "result", tool_descriptions());
+    const Json version = member(member(params, "_meta"), revision::version_key);
+    const Json supported = Json::array({revision::stateless_revision});
+    const bool stateless = !version.is_null();
+    if (stateless && version != revision::stateless_revision) {
+      return send(id, "error",
+                  {{"code", unsupported_version},
+                   {"message", "that revision of the protocol is not spoken here"},
+                   {"data", {{"supported", supported}, {"requested", version}}}});
+    }
+    if (method == "server/discover") {
+      Json description = introduction();
+      description["supportedVersions"] = supported;
+      return send(id, "result", stamped(description, true));
+    }
+    if (method == "ping") return send(id, "result", stamped(Json::object(), stateless));
+    if (method == "tools/list") return send(id, "result", stamped(tool_descriptions(), stateless));
     if (method != "tools/call") return fail(id, unknown_method, "there is no method " + quote(method));
     const Json name = member(params, "name");
     if (!name.is_string() || !is_tool(name)) return fail(id, invalid_parameters, "there is no such tool");
     std::unique_lock lock(mutex_);
     if (calls_.size() < max_queued_calls) {
-      calls_.push_back({id, name, member(params, "arguments")});
+      calls_.push_back({id, name, member(params, "arguments"), stateless});
       return arrival_.notify_one();
     }
     lock.unlock();
@@ -91,9 +125,14 @@ class Session : public Interface {
 
   [[nodiscard]] Json greeting(const Json& asked) const {
     const bool known = asked.is_string() && std::ranges::count(protocol_versions, asked.get<std::string>()) > 0;
-    return {{"protocolVersion", known ? asked : Json(protocol_versions.front())},
-            {"capabilities", {{"tools", Json::object()}}},
-            {"serverInfo", {{"name", "sandmoat"}, {"version", SANDMOAT_VERSION}}},
+    Json result = introduction();
+    result.update(
+        {{"protocolVersion", known ? asked : Json(protocol_versions.front())}, {"serverInfo", server_info()}});
+    return result;
+  }
+
+  [[nodiscard]] Json introduction() const {
+    return {{"capabilities", {{"tools", Json::object()}}},
             {"instructions", "These tools work in one throwaway Linux sandbox, apart from the user's machine. " +
                                  grants_ + " Only the operator can change that, or a limit."}};
   }
@@ -126,7 +165,7 @@ class Session : public Interface {
   void perform(const Pending& call) {
     if (call.stop.stop_requested()) return;
     const Json result = call_tool(sandbox_, call.tool, call.arguments, call.stop.get_token());
-    if (!call.stop.stop_requested()) send(call.id, "result", result);
+    if (!call.stop.stop_requested()) send(call.id, "result", stamped(result, call.stateless));
   }
 
   void release_if_ended() {

@@ -76,8 +76,12 @@ std::string fill_in(std::string_view text, const Labels& values) {
 // It ends within the line that runs `command`, so that the caller can add to that.
 std::string Launcher::script_for(const Launch& launch, const std::vector<std::string>& command) const {
   const std::string home = options_.own_home ? own("home") : "/home/agent";
-  const Labels values{{"model", launch.model}, {"model_url", launch.model_url}, {"home", home}};
-  const Labels in_files{{"model", escaped(launch.model)}, {"model_url", launch.model_url}, {"home", home}};
+  const Labels values{{"model", launch.model},
+                      {"model_url", launch.model_url},
+                      {"home", home},
+                      {"connectors", join(launch.connectors, " ")}};
+  Labels in_files = values;
+  in_files["model"] = escaped(launch.model);
   std::string folders = shell_word(home);
   std::string contents;
   for (const auto& [path, text] : options_.files) {

@@ -13,6 +13,7 @@ struct Launch {
   std::string model;  ///< The provider's name for it.
   std::string model_url;
   std::string path;  ///< The run's PATH.
+  std::vector<std::string> connectors;
   bool operator==(const Launch&) const = default;
 };
 

@@ -23,6 +23,15 @@ std::pair<std::string, std::string> split_at_equals(const std::string& key, cons
   return {text.substr(0, equals), text.substr(equals + 1)};
 }
 
+Sign read_sign(const std::string& key, const std::string& given) {
+  const auto [pointer, text] = split_at_equals(key, given);
+  try {
+    if (!text.empty()) return {Json::json_pointer(pointer), text};
+  } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): it gets the same message.
+  }
+  throw bad_setting(key, "must be a JSON pointer and a text, such as /_meta/status=failed");
+}
+
 std::string path_in_home(const std::string& key, const std::string& text) {
   const fs::path path = fs::path(text).lexically_normal();
   if (!path.has_filename() || path.is_absolute() || *path.begin() == ".." || path == ".") {
@@ -52,7 +61,6 @@ Options::Options(const Settings& settings, const Host& host)
       own_home(settings.get<bool>("own_home").value_or(false)),
       mode(settings.get<std::string>("mode").value_or("")),
       asks(settings.get<Texts>("asks").value_or(Texts())),
-      connector_title(settings.get<std::string>("connector_title").value_or("")),
       warm_up_prompt(settings.get<std::string>("warm_up_prompt").value_or("")),
       timeout(settings.get<std::int64_t>("timeout").value_or(15 * 60 * 1000)) {
   if (command.empty()) throw bad_setting("command", "must name a program");
@@ -90,18 +98,22 @@ Options::Options(const Settings& settings, const Host& host)
   if (asks_before("edit") != asks_before("write") || asks_before("glob") != asks_before("grep")) {
     throw bad_setting("asks", "must have edit together with write, and glob together with grep");
   }
-  const std::size_t connector = connector_title.find("{connector}");
-  if (connector_title.empty() ? asks_before("connector")
-                              : connector == std::string::npos || connector_title.find("{tool}") == std::string::npos) {
-    throw bad_setting("connector_title", "must have {connector} and {tool} in it, or `asks` cannot have connector");
+  std::string holes;
+  for (const std::string& text : settings.get<Texts>("connector_signs").value_or(Texts())) {
+    holes += connector_signs.emplace_back(read_sign("connector_signs", text)).text;
   }
-  if (const auto text = settings.get<std::string>("failure_sign")) {
-    const auto [pointer, value] = split_at_equals("failure_sign", *text);
-    try {
-      failure_sign.emplace(Json::json_pointer(pointer), value);
-    } catch (const Json::exception&) {
-      throw bad_setting("failure_sign", "must start with a JSON pointer, such as /_meta/status");
-    }
+  const bool names_both = holes.find("{connector}") != std::string::npos && holes.find("{tool}") != std::string::npos;
+  if (!names_both && (asks_before("connector") || !connector_signs.empty())) {
+    throw bad_setting("connector_signs", "must have both {connector} and {tool} in it");
+  }
+  if (const auto text = settings.get<std::string>("failure_sign")) failure_sign = read_sign("failure_sign", *text);
+}
+
+std::string Sign::found_in(const Json& message) const {
+  try {
+    return message.contains(place) && message.at(place).is_string() ? message.at(place).get<std::string>() : "";
+  } catch (const Json::exception&) {
+    return "";
   }
 }
 

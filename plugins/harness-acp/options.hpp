@@ -10,6 +10,15 @@ using json::Json;
 /// The tools that a policy may name, and `*` for all others.
 inline constexpr std::array tool_names{"bash", "read", "write", "edit", "glob", "grep", "webfetch", "connector", "*"};
 
+/// A text at a place in a message, where the protocol itself has no way to say something.
+struct Sign {
+  Json::json_pointer place;
+  std::string text;
+
+  /// What `message` has at that place. Empty unless that is text.
+  [[nodiscard]] std::string found_in(const Json& message) const;
+};
+
 /// The settings of one instance. harness.cpp says what each means.
 struct Options {
   Options(const Settings& settings, const Host& host);
@@ -26,8 +35,8 @@ struct Options {
   Json session_meta;
   std::string mode;
   std::vector<std::string> asks;
-  std::string connector_title;
-  std::optional<std::pair<Json::json_pointer, std::string>> failure_sign;
+  std::vector<Sign> connector_signs;
+  std::optional<Sign> failure_sign;
   std::string warm_up_prompt;
   Duration timeout;
 

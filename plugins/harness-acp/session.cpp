@@ -36,9 +36,8 @@ Session::Session(Shared& shared, Guest& guest, const Json& saved)
       options_(shared.options),
       guest_(guest),
       launcher_(options_, guest),
-      launch_{saved.at("model"), saved.at("model_url"), saved.at("path")},
+      launch_{saved.at("model"), saved.at("model_url"), saved.at("path"), saved.at("connectors")},
       gateway_(saved.at("gateway")),
-      connectors_(saved.at("connectors")),
       obstacle_(saved.at("obstacle")) {
   launcher_.kill_all();  // The dead host's turn is recorded as interrupted, so the agent must not go on unseen.
 }
@@ -48,7 +47,7 @@ std::string Session::saved_state() const {
                       {"model_url", launch_.model_url},
                       {"path", launch_.path},
                       {"gateway", gateway_},
-                      {"connectors", connectors_},
+                      {"connectors", launch_.connectors},
                       {"obstacle", obstacle_}});
 }
 
@@ -104,14 +103,14 @@ bool Session::can_serve(const Environment& env) const {
     // With a home of its own, its commands get further variables from `Launcher::write_files`.
     return variable.first == "SANDMOAT_RUN_KEY" || (options_.own_home && is_shell_name(variable.first));
   };
-  return connectors_.empty() && std::ranges::all_of(env, is_as_pooled);
+  return std::ranges::all_of(env, is_as_pooled);
 }
 
 void Session::bind(const Binding& binding) {
   const Launch pooled = launch_;
   obstacle_ = choose_model(binding.model, binding.env);
   gateway_ = value_in(binding.env, "SANDMOAT_GATEWAY");
-  connectors_ = connector_names(binding.services);
+  launch_.connectors = connector_names(binding.services);
   if (launch_ != pooled || !can_serve(binding.env)) end_agent();
   pooled_env_.clear();
   const Timeout timeout(shared_.kind.watchdog, script_limit, {});
@@ -135,7 +134,7 @@ void Session::start_agent(const Environment& env, const std::stop_token& stop) {
   }
   const Json& capabilities = member(answer, "agentCapabilities");
   can_load_ = member(capabilities, "loadSession") == true;
-  if (!connectors_.empty() && member(member(capabilities, "mcpCapabilities"), "http") != true) {
+  if (!launch_.connectors.empty() && member(member(capabilities, "mcpCapabilities"), "http") != true) {
     throw shared_.kind.broken("takes no MCP server over HTTP, so it cannot be given the run's connectors");
   }
 }
@@ -162,7 +161,7 @@ bool Session::agent_lives() {
 // A loaded conversation has forgotten its settings and its mode, so it gets the same as a new one.
 void Session::open_session(const std::string& earlier, const std::stop_token& stop) {
   Json parameters{{"cwd", "/workspace"}, {"mcpServers", Json::array()}};
-  for (const std::string& name : connectors_) {
+  for (const std::string& name : launch_.connectors) {
     parameters["mcpServers"].push_back(
         {{"type", "http"}, {"name", name}, {"url", gateway_ + "/connectors/" + name}, {"headers", Json::array()}});
   }
@@ -217,7 +216,7 @@ TurnResult Session::run_turn(const std::string& prompt, TurnListener& listener, 
 }
 
 TurnResult Session::converse(const std::string& prompt, TurnListener& listener, const std::stop_token& interrupt) {
-  Turn turn(options_, connectors_, *agent_, listener);
+  Turn turn(options_, launch_.connectors, *agent_, listener);
   bool cancelled = false;
   turn.on_interrupt = [&] {
     if (!std::exchange(cancelled, true)) agent_->notify("session/cancel", {{"sessionId", session_}});

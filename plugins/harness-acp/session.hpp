@@ -50,7 +50,6 @@ class Session : public HarnessSession {
   Environment pooled_env_;
   Launch launch_;
   std::string gateway_;
-  std::vector<std::string> connectors_;
   std::string obstacle_;  // If it is not empty, every turn fails with this message.
 
   std::unique_ptr<Connection> agent_;  // Null while no agent runs.

@@ -21,17 +21,25 @@ std::string without_fences(const std::string& text) {
   return text.substr(first_line + 1, whole.size() - 3 - (first_line + 1));
 }
 
-// The policy's name for the tool, if `title` is that of one of a connector's.
-std::string connector_tool(const std::string& title, const std::string& pattern, const std::string& connector) {
-  const std::string form = fill_in(pattern, {{"connector", connector}});
-  const std::size_t hole = form.find("{tool}");
-  if (hole == std::string::npos) return "";
-  const std::string before = form.substr(0, hole);
-  const std::string after = form.substr(hole + std::strlen("{tool}"));
-  if (title.size() <= before.size() + after.size() || !title.starts_with(before) || !title.ends_with(after)) return "";
-  std::string tool = title.substr(before.size(), title.size() - before.size() - after.size());
+// The name of the connector's tool that `update` is about, if it has all the signs of one.
+std::string tool_of(const std::string& connector, const Json& update, const std::vector<Sign>& signs) {
+  std::string tool;
+  for (const Sign& sign : signs) {
+    const std::string found = sign.found_in(update);
+    const std::string form = fill_in(sign.text, {{"connector", connector}});
+    const std::size_t hole = form.find("{tool}");
+    if (hole == std::string::npos) {
+      if (found != form) return "";
+      continue;
+    }
+    const std::string after = form.substr(hole + std::strlen("{tool}"));
+    if (found.size() <= hole + after.size() || !found.starts_with(form.substr(0, hole)) || !found.ends_with(after)) {
+      return "";
+    }
+    tool = found.substr(hole, std::min<std::size_t>(found.size() - hole - after.size(), 256));
+  }
   std::ranges::replace_if(tool, [](unsigned char c) { return c > 127 || (std::isalnum(c) == 0 && c != '-'); }, '_');
-  return "connector:" + connector + ":" + tool;
+  return tool;
 }
 
 // The protocol tells neither writing from editing, nor a search for names from one for contents.
@@ -46,7 +54,11 @@ std::vector<std::string> policy_names(const std::string& kind) {
 
 }  // namespace
 
-void CallReport::merge(const Json& update) {
+void CallReport::merge(const Json& update, const Options& options, const std::vector<std::string>& connectors) {
+  for (const std::string& connector : connectors) {
+    const std::string tool = tool_of(connector, update, options.connector_signs);
+    if (!tool.empty()) connector_tool = join({"connector", connector, tool}, ":");
+  }
   for (auto [key, text] : {std::pair{"kind", &kind}, {"name", &name}, {"title", &title}, {"status", &status}}) {
     if (member(update, key).is_string()) *text = text_in(update, key).substr(0, max_text);
   }
@@ -81,20 +93,12 @@ std::size_t CallReport::size() const {
   return sum;
 }
 
-ToolCall CallReport::as_call(const std::string& id, const Options& options,
-                             const std::vector<std::string>& connectors) const {
+ToolCall CallReport::as_call(const std::string& id) const {
   ToolCall call{.id = id, .input = input.empty() ? changes : input, .governed_by = policy_names(kind)};
-  if (call.input.empty()) call.input = json::write({{kind == "execute" ? "command" : "title", title}});
+  if (!connector_tool.empty()) call.governed_by = {connector_tool};
   call.tool = call.governed_by.front();
   if (call.tool == "*") call.tool = (name.empty() ? title : name).substr(0, 256);
-  // A command's title is the model's own text, so it could be made to look like a connector's. It stays a command.
-  if (call.governed_by.front() != "*" && options.asks_before(call.governed_by.front())) return call;
-  for (const std::string& connector : connectors) {
-    const std::string tool = connector_tool(title, options.connector_title, connector);
-    if (tool.empty()) continue;
-    call.tool = title.substr(0, 256);
-    call.governed_by = {tool};
-  }
+  if (call.input.empty()) call.input = json::write({{call.tool == "bash" ? "command" : "title", title}});
   return call;
 }
 

@@ -17,13 +17,13 @@ struct CallReport {
   std::string changes;  ///< Those that it shows as a diff.
   std::string output;
   std::string terminal_output;
+  std::string connector_tool;  ///< The policy's name for it, if it is a connector's.
 
   /// Lays the members that `update` has over these.
-  void merge(const Json& update);
+  void merge(const Json& update, const Options& options, const std::vector<std::string>& connectors);
   [[nodiscard]] std::size_t size() const;
   /// The call as the host's tool policy and events know it.
-  [[nodiscard]] ToolCall as_call(const std::string& id, const Options& options,
-                                 const std::vector<std::string>& connectors) const;
+  [[nodiscard]] ToolCall as_call(const std::string& id) const;
 };
 
 }  // namespace sandmoat::acp

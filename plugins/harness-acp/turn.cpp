@@ -21,14 +21,6 @@ Json option_of_kind(const Json& permission_request, const std::string& kind) {
 
 std::string id_in(const Json& call) { return text_in(call, "toolCallId").substr(0, max_call_id); }
 
-bool shows(const Json& update, const Json::json_pointer& place, const std::string& value) {
-  try {
-    return update.contains(place) && update.at(place) == value;
-  } catch (const Json::exception&) {
-    return false;
-  }
-}
-
 }  // namespace
 
 void Turn::update(const Json& update) {
@@ -36,7 +28,7 @@ void Turn::update(const Json& update) {
   if (type == "agent_message_chunk") add_text(update);
   if (type == "tool_call") finished_.erase(id_in(update));  // Some model servers give every call the same id.
   if (type == "tool_call" || type == "tool_call_update") follow_call(update);
-  if (const auto& sign = options_.failure_sign; sign && shows(update, sign->first, sign->second)) {
+  if (const auto& sign = options_.failure_sign; sign && sign->found_in(update) == sign->text) {
     end_message();
     has_failed_ = true;
   }
@@ -62,7 +54,7 @@ void Turn::end_message() {
 Turn::OpenCall& Turn::merge(const std::string& id, const Json& update) {
   OpenCall& call = calls_[id];
   held_ -= call.report.size();
-  call.report.merge(update);
+  call.report.merge(update, options_, connectors_);
   held_ += call.report.size();
   if (calls_.size() > max_open_calls || held_ > max_held) {
     throw agent_.kind().broken("has over 1000 tool calls, or 32MiB of them, open");
@@ -77,7 +69,7 @@ void Turn::follow_call(const Json& update) {
   const CallReport& report = open.report;
   const bool is_over = report.status == "completed" || report.status == "failed";
   if (!open.announced && (is_over || report.status == "in_progress")) {
-    ToolCall call = report.as_call(id, options_, connectors_);
+    ToolCall call = report.as_call(id);
     const std::string family = call.governed_by.front().substr(0, call.governed_by.front().find(':'));
     if (!is_over && options_.asks_before(family)) return;  // Its question may yet come.
     end_message();
@@ -109,7 +101,7 @@ Json Turn::choose(const Json& permission_request) {
   end_message();
   OpenCall& open = merge(id, update);
   open.announced = true;
-  const Permission permission = agent_.ask(listener_, open.report.as_call(id, options_, connectors_));
+  const Permission permission = agent_.ask(listener_, open.report.as_call(id));
   if (permission.interrupted) {
     on_interrupt();
     return {};

@@ -1,5 +1,6 @@
 #include "filter.hpp"
 
+#include <sandmoat/mcp.hpp>
 #include <sandmoat/secret_mask.hpp>
 
 namespace sandmoat::mcp {
@@ -18,16 +19,17 @@ struct Method {
 
 constexpr auto methods = std::to_array<Method>({
     {"initialize", true, {"protocolVersion", "clientInfo"}},
+    {"server/discover", true},
     {"notifications/initialized", true},
     {"notifications/cancelled", true, {"requestId", "reason"}},
     {"ping", true},
     {"tools/list", true, {"cursor"}},
-    {"tools/call", true, {"name", "arguments"}},
+    {"tools/call", true, {"name", "arguments", "requestState"}},
     {"resources/list", false, {"cursor"}},
     {"resources/templates/list", false, {"cursor"}},
-    {"resources/read", false, {"uri"}},
+    {"resources/read", false, {"uri", "requestState"}},
     {"prompts/list", false, {"cursor"}},
-    {"prompts/get", false, {"name", "arguments"}},
+    {"prompts/get", false, {"name", "arguments", "requestState"}},
     {"completion/complete", false, {"ref", "argument", "context"}},
 });
 
@@ -121,8 +123,13 @@ Verdict judge(const Json& message, const Upstream& connector) {
   for (const char* key : method->members) {
     if (key != nullptr && !member(given, key).is_null()) params[key] = given.at(key);
   }
-  if (const Json& token = member(member(given, "_meta"), "progressToken"); token.is_string() || token.is_number()) {
+  const Json& meta = member(given, "_meta");
+  if (const Json& token = member(meta, "progressToken"); token.is_string() || token.is_number()) {
     params["_meta"]["progressToken"] = token;
+  }
+  if (member(meta, version_key).is_string()) {
+    params["_meta"].update({{version_key, meta.at(version_key)}, {capabilities_key, Json::object()}});
+    if (member(meta, client_key).is_object()) params["_meta"][client_key] = meta.at(client_key);
   }
   if (name == "initialize") params["capabilities"] = Json::object();
   if (name == "tools/call") {
@@ -138,6 +145,22 @@ Verdict judge(const Json& message, const Upstream& connector) {
   return verdict;
 }
 
+Headers routing_headers(const Json& message, const Headers& given) {
+  const Json& params = member(message, "params");
+  const std::string version = json::text_in(member(params, "_meta"), version_key);
+  if (version.empty()) return {};
+  const std::string method = json::text_in(message, "method");
+  Headers headers{{"mcp-protocol-version", percent_encode(version.substr(0, 32))}, {"mcp-method", method}};
+  for (const char* key : {"name", "uri"}) {
+    if (member(params, key).is_string()) headers["mcp-name"] = header_text(params.at(key));
+  }
+  // Only the tool's schema says which argument each of these repeats, so the server must compare them.
+  for (const auto& [name, value] : given) {
+    if (method == "tools/call" && name.starts_with(argument_header)) headers[name] = value;
+  }
+  return headers;
+}
+
 // It goes by what a message holds, and not by what was asked, since a client chooses the ids that pair the two.
 std::string shown(Json message, const Upstream& connector) {
   if (!message.is_object()) throw Error(code::unavailable, "the server sent what is not one JSON-RPC message");
@@ -146,6 +169,8 @@ std::string shown(Json message, const Upstream& connector) {
     std::erase_if(message["result"]["tools"].get_ref<Json::array_t&>(),
                   [&](const Json& tool) { return !grants(connector, json::text_in(tool, "name")); });
   }
+  // What a run is shown depends on its grant.
+  if (member(member(message, "result"), "cacheScope").is_string()) message["result"]["cacheScope"] = "private";
   // Servers quote a credential in their complaint about it, and there even a short one is known for what it is.
   if (member(member(message, "error"), "message").is_string()) {
     message["error"]["message"] = Mask(connector.secrets).redacted(json::text_in(message["error"], "message"));

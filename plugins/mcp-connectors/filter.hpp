@@ -22,6 +22,10 @@ struct Verdict {
 /// `name`.
 Verdict judge(const Json& message, const Upstream& connector);
 
+/// The headers that go with a message which `judge` has passed, in the revisions that have such. A server may route by
+/// them, so the method and the name are those that were judged, whatever the sandbox's own headers say.
+Headers routing_headers(const Json& message, const Headers& given);
+
 /// A server's message as the sandbox gets it: without what was not granted, and without the credential.
 std::string shown(Json message, const Upstream& connector);
 

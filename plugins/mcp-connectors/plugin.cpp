@@ -106,6 +106,9 @@ class Connectors : public Service {
       call.record(verdict.action, verdict.refused ? verdict.problem : "");
       if (!verdict.problem.empty())
         return json::response(verdict.message, verdict.message.at("id").is_null() ? 400 : 200);
+      for (auto& [header, value] : routing_headers(verdict.message, request.headers)) {
+        if (header != lower(connector->header)) passed.headers[header] = std::move(value);
+      }
       std::string message = json::write(verdict.message);
       passed.headers.insert({{"content-type", "application/json"}, {"content-length", std::to_string(message.size())}});
       passed.body = &body.emplace(std::move(message));

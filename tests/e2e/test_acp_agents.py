@@ -21,25 +21,26 @@ class Agent:
     key: str
     host: str
     shell_tool: str
-    shell_argument: str
+    sum_tool: str  # What the model calls a connector's tool.
 
     def shell(self, command):
-        return {"tool": self.shell_tool, self.shell_argument: command}
+        return {"tool": self.shell_tool, "cmd" if self.name == "codex" else "command": command}
 
     def write(self, path, text):
         return {"tool": {"claude": "Write", "gemini": "write_file"}[self.name], "file_path": path, "content": text}
 
 
-CLAUDE = Agent("claude", "anthropic", "claude-sonnet-5-5", "ANTHROPIC_API_KEY", "api.anthropic.com", "Bash", "command")
-CODEX = Agent("codex", "openai", "gpt-5.5", "OPENAI_API_KEY", "api.openai.com", "exec_command", "cmd")
+CLAUDE = Agent(
+    *("claude", "anthropic", "claude-sonnet-5-5", "ANTHROPIC_API_KEY", "api.anthropic.com"),
+    *("Bash", "mcp__my-tools__get-sum"),
+)
+CODEX = Agent(
+    *("codex", "openai", "gpt-5.5", "OPENAI_API_KEY", "api.openai.com"),
+    *("exec_command", "mcp__my_tools.get_sum"),
+)
 GEMINI = Agent(
-    "gemini",
-    "gemini",
-    "gemini-3.5-flash",
-    "GEMINI_API_KEY",
-    "generativelanguage.googleapis.com",
-    "run_shell_command",
-    "command",
+    *("gemini", "gemini", "gemini-3.5-flash", "GEMINI_API_KEY", "generativelanguage.googleapis.com"),
+    *("run_shell_command", "mcp_my-tools_get-sum"),
 )
 
 
@@ -70,6 +71,11 @@ key = {{ env = "TOKEN" }}
     )
     eventually(lambda: all(one["ready"] or one["error"] for one in server.get("/v1/pools")["items"]), 70)
     return server
+
+
+def delegate(*steps):
+    """Has Claude Code give these steps to a subagent."""
+    return {"tool": "Agent", "description": "Help", "prompt": script(*steps)}
 
 
 def commands_of(sandbox):
@@ -215,13 +221,26 @@ def test_an_approval_and_a_denial(outside, agent):
 @each(CLAUDE)
 def test_a_policy_holds_back_even_what_the_agent_takes_for_harmless(outside, agent):
     run = serve(outside, agent).create(tools={"*": "deny"})
-    run.sh("echo private >note")
-    subagent = {"tool": "Agent", "description": "Help", "prompt": script(agent.shell("cat note"))}
-    steps = [agent.shell("ls"), {"tool": "Read", "file_path": "/workspace/note"}, subagent]
+    run.sh("echo heron-7 >note")
+    reads = [
+        {"tool": "Read", "file_path": "/workspace/note"},
+        {"tool": "Grep", "pattern": ".", "output_mode": "content"},
+    ]
+    steps = [agent.shell("cat note"), *reads, {"tool": "Glob", "pattern": "*"}, delegate({"say": "Helped."})]
     turn = run.prompt(script(*steps, {"say": "Over."}))
-    assert finished(run, turn)["status"] == "succeeded", finished(run, turn)
-    assert [one["succeeded"] for one in events_of(run, turn, "tool.finished")] == [False] * 3
-    assert not any(b"private" in request.body for request in outside.requests if b"private\\n" in request.body)
+    assert finished(run, turn)["text"] == "Over.", finished(run, turn)
+    assert [one["tool"] for one in events_of(run, turn, "tool.started")] == ["bash", "read", "grep", "grep", "Agent"]
+    assert [one["succeeded"] for one in events_of(run, turn, "tool.finished")] == [False] * 5
+    assert not any(b"heron-7" in request.body for request in outside.requests)
+
+
+@each(CLAUDE)
+def test_a_subagent_is_held_to_the_policy_too(outside, agent):
+    server = serve(outside, agent)
+    for action, left in [("deny", "out\n"), ("allow", "helped\nout\n")]:
+        run = server.create(tools={"write": action})
+        answer(run, delegate(agent.write("/workspace/helped", "text"), {"say": "Helped."}), {"say": "Over."})
+        assert run.sh("ls") == left
 
 
 def test_a_policy_that_an_agent_cannot_keep_refuses_the_run(sandmoat):
@@ -234,3 +253,20 @@ def test_a_policy_that_an_agent_cannot_keep_refuses_the_run(sandmoat):
         assert reason in sandmoat.fails("agent", "--harness", harness, "--tool", rule, "Hi.", env=env)
     assert "Set GEMINI_API_KEY," in sandmoat.fails("agent", "--harness", "gemini", "Hi.", env={CODEX.key: "unused"})
     assert "`--tool` cannot be" in sandmoat.fails("run", "--harness", "claude", "--tool", "bash=deny", "--", "claude")
+
+
+@every_agent
+def test_it_calls_the_runs_connector(outside, everything, agent):
+    connector = f'[connectors.my-tools]\nurl = "{everything.url}"\n'
+    server = serve(outside, agent, more=connector, services=["mcp-connectors"])
+    asks = agent is CLAUDE
+    run = server.create(connectors=["my-tools:get-sum"], tools={"connector:my-tools:get-sum": "ask"} if asks else {})
+    turn = run.prompt(script({"tool": agent.sum_tool, "a": 20, "b": 22}))
+    if asks:
+        approval = waiting(run)
+        assert "22" in approval["input"]
+        run.post("/approvals/" + approval["approval"], {"decision": "allow"})
+    assert "is 42" in finished(run, turn)["text"], finished(run, turn)
+    assert [one["tool"] for one in events_of(run, turn, "tool.started")] == ["connector:my-tools:get-sum"]
+    assert "tools/call get-sum" in [one.get("action") for one in decisions(run, "allowed")]
+    assert decisions(run, "denied") == []
