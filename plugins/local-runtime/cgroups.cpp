@@ -256,11 +256,17 @@ void Cgroup::resize(const Resources& from, const Resources& to) const {
 
 void Cgroup::limit_cpu(std::int64_t millis) const {
   const std::string quota = std::to_string(millis * cpu_period_us / 1000);
+  // A sandbox may save up one period's unused time, or a short piece of work on several threads would be stalled for
+  // the rest of the period. Linux has that from 5.14 on, and refuses a quota that is below the savings.
+  const std::string savings = paths_.cpu + (paths_.unified ? "/cpu.max.burst" : "/cpu.cfs_burst_us");
+  const bool can_save = writable(savings);
+  if (can_save) must_write(savings, "0");
   if (paths_.unified) {
     must_write(paths_.cpu + "/cpu.max", quota + " " + std::to_string(cpu_period_us));
   } else {
     must_write(paths_.cpu + "/cpu.cfs_quota_us", quota);  // A new cgroup's period is `cpu_period_us`.
   }
+  if (can_save) must_write(savings, quota);
 }
 
 void Cgroup::limit_memory(std::int64_t bytes, bool raising) const {
