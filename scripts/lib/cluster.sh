@@ -3,7 +3,7 @@
 : "${root:?}" "${build:?}"
 
 kubernetes_version=1.34.3
-cluster_images=(host sandbox browser)
+cluster_images=(host sandbox browser gemini)
 export PATH=$build/kubernetes/bin:$build/containerd/usr/bin:$build/containerd/usr/sbin:$PATH:/usr/sbin
 
 # Debian has none of these, or only older ones.

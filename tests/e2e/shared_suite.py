@@ -9,8 +9,9 @@ LOCAL_ONLY = {
         test_vm test_retention test_store_faults test_stalled_store test_project_reuse test_recorded_secrets
         test_store_scale test_drive_faults test_instances test_wrappers test_plugin_checksums test_package_sdk
         test_grants test_drain test_containerfiles test_runtimes test_package_runtime test_epoch_store
-        test_sign_on test_secrets test_sinks test_reload test_roles
+        test_sign_on test_model_routes test_secrets test_sinks test_reload test_roles
         test_policies_are_asked_in_order_and_cannot_widen_a_ceiling
+        test_the_store_can_neither_redirect_it_nor_keep_it_past_the_end
         test_its_settings_are_checked_and_it_passes_its_suite
         test_fair_shares test_include_check test_connections test_passing test_log_lines test_drive_project
         test_an_admin_key_file_reads_like_any_other_secret
@@ -119,7 +120,7 @@ LOCAL_ONLY = {
         test_failures_are_reported_and_nobody_waits_for_ever
     """,
     "it needs programs that the default image lacks": """
-        test_java_sizes_itself_by_the_run
+        test_acp test_acp_agents test_java_sizes_itself_by_the_run
         test_node_sizes_itself_by_the_run
         test_pip_and_npm_install test_node_and_java_need_no_proxy_settings test_psql test_redis_cli test_git_over_ssh
         test_git_and_make_find_their_work_as_they_left_it

@@ -1,12 +1,18 @@
 """The real Claude Code, Codex and Gemini CLI, through their presets, against a scripted model."""
 
+import contextlib
 import json
+import os
+import pty
+import re
 import subprocess
+import termios
+import time
 from dataclasses import dataclass
 
 import pytest
 from outside import PUBLIC, SECRET, decisions
-from scripted_model import history, provide, script
+from scripted_model import history, provide, script, worded
 from support import eventually, proc, processes_of
 from test_opencode import answer, events_of, finished, waiting
 
@@ -144,6 +150,7 @@ def test_from_the_pool_it_works_is_interrupted_and_runs_out_of_budget(outside, a
         assert (finished(run, turn)["status"], finished(run, turn)["error"]) == ("interrupted", None)
         eventually(lambda: sleepers() == earlier)
     outside.signals.put("stop")
+    assert not any(b"Warm up." in request.body for request in outside.requests)
     assert answer(run, {"say": "Still here."}) == "Still here."
     assert decisions(run, "denied") == []
 
@@ -270,3 +277,53 @@ def test_it_calls_the_runs_connector(outside, everything, agent):
     assert [one["tool"] for one in events_of(run, turn, "tool.started")] == ["connector:my-tools:get-sum"]
     assert "tools/call get-sum" in [one.get("action") for one in decisions(run, "allowed")]
     assert decisions(run, "denied") == []
+
+
+def test_gemini_is_not_given_connectors_together_with_planted_settings(outside, everything):
+    connector = f'[connectors.my-tools]\nurl = "{everything.url}"\n'
+    run = serve(outside, GEMINI, more=connector, services=["mcp-connectors"]).create(connectors=["my-tools"])
+    run.sh(PLANT)
+    assert "without taking the settings in /workspace/.gemini" in finished(run, run.prompt("Hi."))["error"]
+    run.post("/exec", {"argv": ["/bin/rm", "-r", "/workspace/.gemini"]})
+    assert "is 42" in answer(run, GEMINI.shell("true"), {"tool": GEMINI.sum_tool, "a": 20, "b": 22})
+    assert "ran" not in run.post("/exec", {"argv": ["/bin/ls", "/tmp"]})["stdout"]
+
+
+@every_agent
+def test_a_person_uses_it_at_a_terminal(sandmoat, outside, agent):
+    provide(outside)
+    outside.resolve(agent.host, PUBLIC)
+    env = {agent.key: SECRET, "SSL_CERT_FILE": str(outside.certificates / "ca.pem"), "TERM": "xterm-256color"}
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(ours, (40, 120))
+    os.set_blocking(ours, False)
+    command = ["run", "--tty", "--harness", agent.name, "--", agent.name]
+    process = sandmoat.start(*command, env=env, stdin=theirs, stdout=theirs, stderr=theirs)
+    screen = bytearray()
+
+    def letters():
+        """All that has been drawn, without escapes and spaces."""
+        with contextlib.suppress(BlockingIOError):
+            screen.extend(os.read(ours, 1 << 20))
+        return re.sub(r"\x1b\[[0-9;?<>= ]*[A-Za-z]|[^!-~]", "", screen.decode(errors="replace"))
+
+    def shows(text):
+        return text in letters()
+
+    def press(keys, until):
+        """An agent drops the keys that come while it redraws, and takes an Enter right after others for a paste."""
+        eventually(lambda: os.write(ours, keys) and (time.sleep(0.3) or until()))
+
+    try:
+        eventually(
+            lambda: shows({"claude": "tocycle", "codex": "Openrestricted", "gemini": "Typeyourmessage"}[agent.name])
+        )
+        if agent is CODEX:
+            press(b"\r", lambda: shows("state=idle"))  # It takes the first answer to each of its questions.
+        os.write(ours, f"\x1b[200~{worded('Which bird?', {'say': 'A-grey-heron'})}\x1b[201~".encode())
+        eventually(lambda: shows("Whichbird?"))
+        press(b"\r", lambda: shows("A-grey-heron"))
+        press(b"\x03", lambda: letters() and process.poll() is not None)
+    finally:
+        print(letters()[-3000:])
+    assert not shows("refused") and {one.headers["Host"] for one in outside.requests} == {agent.host}

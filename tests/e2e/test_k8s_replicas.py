@@ -11,6 +11,7 @@ from postgres import Postgres
 from support import NODE, Run, eventually
 from test_forward import ECHO, exchange, open_websocket, serve_inside
 from test_identity import ask, full
+from test_k8s_chart import OnTheNode
 from test_snapshots import DESCRIBE, ODD_TREE, saved, start_from
 
 pytestmark = [pytest.mark.k8s, pytest.mark.xdist_group("replicas")]
@@ -29,7 +30,9 @@ def release(install, database, s3):
     url = database.url_for_a_pod(database.new_database())
     values = {"replicas": 2, "warmPool": {"enabled": True}, "database": {"url": url}}
     values["env"] = [{"name": name, "value": value} for name, value in s3.env.items()]
-    with install(values | {"config": {"storage": s3.new_settings()}}) as installed:
+    with install(
+        values | {"config": {"storage": s3.new_settings(), "egress": {"hosts": {"a.test": NODE}}}}
+    ) as installed:
         yield installed
 
 
@@ -82,6 +85,24 @@ def test_a_host_is_asked_about_once_whichever_replicas_hold_its_connections(repl
         run.get(process + "?wait=true")
         assert run.request("GET", process + "/stdout").body == b"403"
     assert len(run.events("approval.requested")) == 1
+
+
+def test_every_replica_can_unseal_a_runs_own_credential(replicas, certificates):
+    beyond = OnTheNode(certificates)
+    run = Run(replicas[1], replicas[0].create().created)
+
+    def token_sent_by(replica):
+        proxy = f"http://{replica.pod['status']['podIP']}:7810"
+        answer = run.sh(f"curl -s --noproxy '' -x {proxy} http://{beyond.host}/")
+        return answer == "hello" and beyond.requests[-1].headers["Authorization"]
+
+    with beyond.origin:
+        for token in ("first-token-4d1e", "second-token-77ab"):
+            own = {"name": "user", "hosts": [beyond.host], "value": token, "plain_http": True}
+            run.request("PATCH", body={"credentials": [own]})
+            eventually(lambda token=token: list(map(token_sent_by, replicas)) == [token, token])
+        beyond.origin.shutdown()
+    run.request("DELETE")
 
 
 def test_twenty_claims_at_once_through_two_hosts(replicas):

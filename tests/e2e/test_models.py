@@ -111,7 +111,7 @@ def test_only_inference_with_the_granted_model_gets_through(outside):
     server = serve(outside)
     run = server.create(model="default")
     for arguments in (
-        "$SANDMOAT_GATEWAY/models/default/models",
+        "-X DELETE $SANDMOAT_GATEWAY/models/default/models/mine",
         "$SANDMOAT_GATEWAY/models/default/chat/completions",
         "$SANDMOAT_GATEWAY/models/default/responses/r",
         *(

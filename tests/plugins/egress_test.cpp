@@ -109,6 +109,54 @@ TEST(ModelRequests, WhatWouldHaveTheProviderReachOutNeedsTheOperatorsWord) {
   }
 }
 
+TEST(ModelRequests, AToolPassesOnlyIfItSaysThatItRunsInTheSandbox) {
+  for (const char* tool :
+       {R"({"type":"tool_search","execution":"client"})", R"({"type":"wait_20261101"})",
+        R"({"environment":{"type":"local"},"type":"shell"})", R"({"type":"browser_toolset_20260801"})",
+        R"({"type":"function","parameters":{"tools":[{"type":"array"}],"file_id":"f"}})"}) {
+    EXPECT_EQ(verdict(std::string(R"({"tools":[)") + tool + "]}"), "no error") << tool;
+    EXPECT_EQ(verdict(std::string(R"({"input":[{"type":"additional_tools","tools":[)") + tool + "]}]}"), "no error");
+  }
+  for (const char* tool :
+       {R"({"type":"tool_search"})", R"({"type":"tool_search","execution":"server","execution":"client"})",
+        R"({"type":"shell"})", R"({"type":"shell","environment":{"type":"container_auto"}})",
+        R"({"type":"function","execution":"client"},{"type":"shell"})",
+        R"({"type":"namespace","tools":[{"type":"mcp"}]})"}) {
+    EXPECT_THAT(verdict(std::string(R"({"tools":[)") + tool + "]}"), StartsWith("not_inference")) << tool;
+    EXPECT_THAT(verdict(std::string(R"({"input":[{"tools":[)") + tool + "]}]}"), StartsWith("not_inference")) << tool;
+  }
+  EXPECT_THAT(verdict(R"({"tools":[{"type":"web_search","type":"function"}]})"), StartsWith("invalid_request"));
+}
+
+TEST(ModelRequests, GeminisFormatIsJudgedInEverySpellingThatItTakes) {
+  const Model gemini{.api = Model::Api::gemini, .model = "ours"};
+  const auto judged = [&](const char* body) {
+    return failure_of([&] { prepare_model_request(gemini, ModelCall::Kind::content, body); });
+  };
+  for (const char* body :
+       {R"({"tools":[{"googleSearch":{}}]})", R"({"tools":{"url_context":{}}})", R"({"cached_content":"c"})",
+        R"({"tools":[{"functionDeclarations":[],"codeExecution":{}}]})",
+        R"({"contents":[{"parts":[{"file_data":{"fileUri":"https://a.test"}}]}]})",
+        R"({"contents":[{"parts":[{"functionResponse":{"parts":[{"fileData":{}}]}}]}]})",
+        R"({"generateContentRequest":{"tools":[{"fileSearch":{}}]}})", R"({"requests":[{"model":"models/other"}]})"}) {
+    EXPECT_THAT(judged(body), StartsWith("not_inference")) << body;
+  }
+  for (const char* body :
+       {R"({"tools":[{"functionDeclarations":[{"parametersJsonSchema":{"tools":{"a":1},"fileData":1}}]}]})",
+        R"({"contents":[{"parts":[{"functionCall":{"args":{"model":"x","fileData":1}}}]}]})",
+        R"({"contents":[{"parts":[{"functionResponse":{"response":{"tools":[{"a":1}]}}}]}]})",
+        R"({"requests":[{"model":"models/ours"}]})"}) {
+    EXPECT_EQ(judged(body), "no error") << body;
+  }
+  for (const char* body :
+       {R"({"generationConfig":{},"generation_config":{}})", R"({"generationConfig":{"max_output_tokens":"9"}})"}) {
+    EXPECT_THAT(judged(body), StartsWith("invalid_request")) << body;
+  }
+  const auto made = prepare_model_request(gemini, ModelCall::Kind::content,
+                                          R"({"generationConfig":{"maxOutputTokens":10,"candidateCount":3}})");
+  EXPECT_EQ(made.most_tokens, std::ssize(made.body) + 30);
+}
+
 TEST(ModelRequests, ABodyThatServersCouldReadDifferentlyIsRefused) {
   for (const std::string& body : std::vector<std::string>{R"({"stream":true,"stream":false})",
                                                           R"({"m\u006fdel":"a"})",

@@ -9,7 +9,7 @@ from ._async.process import AsyncProcess
 from ._async.run import AsyncRun
 from ._errors import ApiError, CommandFailed, IncompleteCopy, SandmoatError, SkippedFilesWarning, Unreachable
 from ._records import Approval, CommandInfo, Event, ExecResult, FileInfo, ProcessInfo, RunInfo, Snapshot, Turn
-from ._requests import CommandOptions, Limits, Rule, RunOptions
+from ._requests import CommandOptions, Credential, Limits, Rule, RunOptions
 from ._sync.client import Sandmoat
 from ._sync.process import Process
 from ._sync.run import Run
@@ -23,6 +23,7 @@ __all__ = [
     "CommandFailed",
     "CommandInfo",
     "CommandOptions",
+    "Credential",
     "Event",
     "ExecResult",
     "FileInfo",

@@ -33,7 +33,7 @@ class RunInfo(Record):
     env: list[str]
     allow: list[dict[str, Any]]
     template_allow: list[dict[str, Any]]
-    credentials: list[dict[str, str]]
+    credentials: list[dict[str, Any]]
     model: str | None
     max_tokens: int | None
     drive: str

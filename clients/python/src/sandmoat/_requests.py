@@ -25,9 +25,22 @@ class Rule(TypedDict):
     paths: NotRequired[Sequence[str]]
 
 
+class Credential(TypedDict):
+    """A secret for one run, which the gateway adds to its requests for `hosts`."""
+
+    name: str
+    hosts: Sequence[str | Rule]
+    value: str
+    header: NotRequired[str]
+    prefix: NotRequired[str]
+    username: NotRequired[str]
+    plain_http: NotRequired[bool]
+
+
 class RunOptions(TypedDict, total=False):
     project: str
     template: str
+    harness: str
     task: str
     agent: str
     labels: dict[str, str]
@@ -35,7 +48,7 @@ class RunOptions(TypedDict, total=False):
     limits: Limits
     allow: Sequence[str | Rule]
     ask_hosts: bool
-    credentials: Sequence[str]
+    credentials: Sequence[str | Credential]
     model: str
     max_tokens: int
     drive: str

@@ -10,7 +10,7 @@ from typing import IO, Any, Self, Unpack
 from .._errors import ApiError, CommandFailed, leaves_results_behind, report
 from .._output import BothEnds
 from .._records import Aftermath, Approval, CommandInfo, Event, ExecResult, RunInfo, Snapshot, Turn
-from .._requests import Command, CommandOptions, Limits, Rule, as_bytes, launch, segment
+from .._requests import Command, CommandOptions, Credential, Limits, Rule, as_bytes, launch, segment
 from .api import PIECE, AsyncApi, clean_up
 from .files import AsyncFiles
 from .io import Answer, closing, offload, settle, together
@@ -75,9 +75,16 @@ class AsyncRun(AsyncFiles):
     async def info(self) -> RunInfo:
         return RunInfo.from_json(await self._api.call("GET", self._path))
 
-    async def update(self, *, allow: Sequence[str | Rule] | None = None, limits: Limits | None = None) -> RunInfo:
-        """`allow` replaces the run's own list. A deadline counts from now."""
-        change = {name: value for name, value in (("allow", allow), ("limits", limits)) if value is not None}
+    async def update(
+        self,
+        *,
+        allow: Sequence[str | Rule] | None = None,
+        credentials: Sequence[str | Credential] | None = None,
+        limits: Limits | None = None,
+    ) -> RunInfo:
+        """`allow` and `credentials` replace the run's own lists. A deadline counts from now."""
+        wanted = {"allow": allow, "credentials": credentials, "limits": limits}
+        change = {name: value for name, value in wanted.items() if value is not None}
         return RunInfo.from_json(await self._api.call("PATCH", self._path, change))
 
     async def end(self, *, save: str | None = None) -> Snapshot | None:
