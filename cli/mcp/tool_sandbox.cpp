@@ -1,5 +1,6 @@
 #include "cli/mcp/tool_sandbox.hpp"
 
+#include "cli/agent_model.hpp"
 #include "cli/changes/leftovers.hpp"
 #include "cli/refusals.hpp"
 #include "cli/requests.hpp"
@@ -15,7 +16,8 @@ ToolSandbox::ToolSandbox(const OwnedRunOptions& options, const std::stop_token& 
       inputs_(read_inputs(options.inputs)),
       output_(open_output(options.results.out)),
       commits_(std::make_unique<Commits>(bundle_path_, inputs_)),
-      client_(options.connection_for(host::Purpose::command), Reach::embedded) {
+      client_(options.connection_for(host::Purpose::command), Reach::embedded,
+              [&](host::Config& config) { provide_model({}, options.settings, request_, config); }) {
   client_.prepare(request_, stop);
   start_run(stop);  // Start it now, so that a wrong flag is reported to the operator and not to the agent.
 }

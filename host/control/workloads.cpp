@@ -97,7 +97,7 @@ Workloads::Bound Workloads::bind(const core::Run& run, const Environment& env, c
   workload->guest->configure(settings, stop);
   // Whatever a snapshot has put in the home folder, it must be possible to start from it.
   if (may_reach_hosts(run)) core::attempt(parts_.host, run.id, [&] { show_authorities_to_chromium(*workload->guest); });
-  workload->session->bind({run.id, settings.env, run.model, grants.services});
+  workload->session->bind({run.id, settings.env, run.model, grants.services, !run.from.snapshot.empty()});
   std::string saved_state = workload->session->saved_state();
   put_to_work(*workload, run);
   if (run.ask_hosts) workload->host_approvals->start();

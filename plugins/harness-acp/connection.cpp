@@ -27,7 +27,14 @@ std::string describe(const Json& error) {
 
 void Connection::send(Json message) {
   message["jsonrpc"] = "2.0";
-  write_line(json::write(message), {});
+  // This cannot be interrupted, so it must not take longer than an interrupt may.
+  const Timeout timeout(kind().watchdog, interrupt_limit, {});
+  try {
+    write_line(json::write(message), timeout.token());
+  } catch (const Error&) {
+    if (timeout.ran_out()) throw kind().broken("stopped reading its input, and was ended");
+    throw;
+  }
 }
 
 std::int64_t Connection::request(const char* method, const Json& parameters) {

@@ -111,7 +111,7 @@ void Session::bind(const Binding& binding) {
   obstacle_ = choose_model(binding.model, binding.env);
   gateway_ = value_in(binding.env, "SANDMOAT_GATEWAY");
   launch_.connectors = connector_names(binding.services);
-  if (launch_ != pooled || !can_serve(binding.env)) end_agent();
+  if (binding.restored || launch_ != pooled || !can_serve(binding.env)) end_agent();
   pooled_env_.clear();
   const Timeout timeout(shared_.kind.watchdog, script_limit, {});
   launcher_.write_files(launch_, binding.env, timeout.token());

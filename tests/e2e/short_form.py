@@ -56,7 +56,13 @@ WITHOUT = {
         test_a_login_lasts_through_its_tokens_and_the_trail_names_the_person
         test_a_credential_is_rotated_in_vault_while_a_run_makes_requests
     """,
-    "agent": "test_failures_are_reported_and_nobody_waits_for_ever test_a_conversation",
+    "agent": """
+        test_failures_are_reported_and_nobody_waits_for_ever test_a_conversation test_choosing_an_agent
+        test_a_person_uses_it_at_a_terminal test_it_calls_the_runs_connector test_the_acp_harness_passes_its_suite
+        test_from_the_pool_it_works_is_interrupted_and_runs_out_of_budget test_a_subagent_is_held_to_the_policy_too
+        test_it_resumes_from_a_snapshot_and_takes_nothing_that_was_planted_there
+        test_gemini_is_not_given_connectors_together_with_planted_settings
+    """,
     "clients": """
         test_a_worker_killed_before_it_learns_of_its_run_makes_no_second
         test_the_run_ends_even_if_temporal_runs_no_more_of_the_workflow

@@ -1,32 +1,10 @@
-"""harness-acp with small agents: one on the protocol's official library, and others that misbehave."""
+"""harness-acp with a small agent that misbehaves. test_manual.py has one on the protocol's official library."""
 
 import json
-import shutil
 
 import pytest
-from outside import CLIENTS
 from support import eventually, proc, processes_of
 from test_opencode import events_of, finished, waiting
-
-OFFICIAL = """
-import asyncio
-import acp
-from acp.schema import AgentMessageChunk, TextContentBlock
-
-class Shouter(acp.Agent):
-    def on_connect(self, client):
-        self.client = client
-    async def initialize(self, protocol_version, **_):
-        return acp.InitializeResponse(protocol_version=1)
-    async def new_session(self, **_):
-        return acp.NewSessionResponse(session_id="one")
-    async def prompt(self, prompt, session_id, **_):
-        shout = AgentMessageChunk(content=TextContentBlock(text=prompt[0].text.upper()))
-        await self.client.session_update(session_id, shout)
-        return acp.PromptResponse(stop_reason="end_turn")
-
-asyncio.run(acp.run_agent(Shouter()))
-"""
 
 # Each prompt is Python code, which it runs.
 PUPPET = """
@@ -74,16 +52,6 @@ def turn_of(run, code):
     return finished(run, run.prompt(code))
 
 
-def test_an_agent_on_the_official_library_needs_only_a_table(sandmoat):
-    folder = sandmoat.folder / "shouter"
-    shutil.copytree(CLIENTS, folder, ignore=shutil.ignore_patterns("anthropic*", "openai*"))
-    (folder / "main.py").write_text(OFFICIAL)
-    sandmoat.configure('[plugin.shouter]\nuse = "harness-acp"\ncommand = ["python3", "/opt/agent/main.py"]\n')
-    assert sandmoat("agent", "--harness", "shouter", "--mount", "shouter:/opt/agent", "héllo").out == "HÉLLO\n"
-    refusal = sandmoat.fails("agent", "--harness", "shouter", "--tool", "bash=deny", "hello")
-    assert "the agent cannot be made to ask before it uses `bash`" in refusal
-
-
 def test_an_agent_that_hangs_floods_or_dies_fails_its_turn_and_is_started_again(sandmoat):
     run = serve(sandmoat, 'timeout = "2s"').create()
     for code, cause in [
@@ -95,6 +63,7 @@ def test_an_agent_that_hangs_floods_or_dies_fails_its_turn_and_is_started_again(
         ("for n in range(900): update('tool_call', toolCallId=str(n), title='x' * 250000)", "32MiB of them"),
         ("say('So far.'); sys.exit('out of luck')", "exited with status 1: out of luck"),
         ("os.kill(os.getpid(), 9)", "was killed"),
+        ("while True: send(id=1, method='no/such')", "stopped answering"),
         ("send(id=message['id'], error={'message': 'No', 'data': {'details': 'model down'}})", "No: model down"),
         ("end('max_tokens')", "limit on output"),
         ("send(id=message['id'], result=[])", "stopped the turn"),

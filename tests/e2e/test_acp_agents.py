@@ -48,13 +48,14 @@ GEMINI = Agent(
     *("gemini", "gemini", "gemini-3.5-flash", "GEMINI_API_KEY", "generativelanguage.googleapis.com"),
     *("run_shell_command", "mcp_my-tools_get-sum"),
 )
+AGENTS = [CLAUDE, CODEX, GEMINI]
 
 
 def each(*agents):
     return pytest.mark.parametrize("agent", agents, ids=lambda agent: agent.name)
 
 
-every_agent = each(CLAUDE, CODEX, GEMINI)
+every_agent = each(*AGENTS)
 
 
 def serve(outside, agent, pool=False, identity=False, more="", services=()):
@@ -184,9 +185,11 @@ cd ~/.local/bin && chmod +x *.new && for file in *.new; do mv $file ${file%.new}
 
 @every_agent
 def test_it_resumes_from_a_snapshot_and_takes_nothing_that_was_planted_there(outside, agent):
-    server = serve(outside, agent)
+    server = serve(outside, agent, pool=True)
     unused = server.create().post("/snapshots", {})["id"]
+    eventually(lambda: server.get("/v1/pools")["items"][0]["ready"], 70)
     first = server.create(**{"from": unused})
+    assert first.created["source"] == "pool"
     assert answer(first, agent.shell("echo one"), {"say": "Remember the heron."}) == "Remember the heron."
     first.sh(PLANT)
     snapshot = first.post("/snapshots", {})["id"]
@@ -320,9 +323,9 @@ def test_a_person_uses_it_at_a_terminal(sandmoat, outside, agent):
         )
         if agent is CODEX:
             press(b"\r", lambda: shows("state=idle"))  # It takes the first answer to each of its questions.
-        os.write(ours, f"\x1b[200~{worded('Which bird?', {'say': 'A-grey-heron'})}\x1b[201~".encode())
+        os.write(ours, f"\x1b[200~{worded('Which bird?', {'say': 'A: grey-heron'})}\x1b[201~".encode())
         eventually(lambda: shows("Whichbird?"))
-        press(b"\r", lambda: shows("A-grey-heron"))
+        press(b"\r", lambda: shows("grey-heron"))
         press(b"\x03", lambda: letters() and process.poll() is not None)
     finally:
         print(letters()[-3000:])

@@ -178,6 +178,7 @@ def test_plugins_list_and_doctor(sandmoat):
         "postgres-store": "store",
         "sqlite-store": "store",
         "egress-proxy": "egress",
+        "harness-acp": "harness",
         "harness-opencode": "harness",
         "harness-shell": "harness",
         "drive": "service",

@@ -19,7 +19,7 @@ def test_gemini_does_a_turn_and_goes_on_under_the_next_server(outside):
 
     server.stop()
     run.server = outside.sandmoat.serve()
-    eventually(lambda: run.server.request("POST", run.path + "/exec", {"argv": ["true"]}).status == 200, 60)
+    eventually(lambda: run.events("run.taken_over"), 60)
     outside.requests.clear()
     assert "bound" in answer(run, GEMINI.shell("echo $LATE"))
     assert b"Remember the heron." in outside.requests[0].body

@@ -18,10 +18,11 @@ import provider
 import pytest
 import scripted_model
 from manual import PAGES, Reader, blocks_of, headings_in, looks_like, prose_of, secrets_named_in
-from outside import PUBLIC, SECRET, make_api_certificate
+from outside import CLIENTS, PUBLIC, SECRET, make_api_certificate
 from peers import free_ports
 from sign_on import confirm_device
 from support import BUILD, FIXTURES, ROOT, eventually
+from test_acp_agents import AGENTS
 from test_images import copy_image, make_layout
 from test_package import call
 from test_proxying import copy
@@ -42,6 +43,8 @@ PAGES_NOT_RUN = {
 NOT_RUN = {
     ("docs/guides/add-a-plugin-to-the-image.md", "scripts/images"): "It pulls a base image. Its test makes one.",
     ("README.md", "scripts/test"): "It runs these tests.",
+    ("docs/guides/choose-an-agent.md", "--tty"): "It needs a terminal. test_acp_agents.py gives each agent one.",
+    ("docs/guides/choose-an-agent.md", "pip install"): "It needs PyPI. Its test copies the installed library.",
     ("docs/guides/use-an-image.md", "--image python"): "It needs a public registry. test_images.py has one of its own.",
     (
         "docs/guides/prepare-an-environment.md",
@@ -52,7 +55,7 @@ NOT_RUN = {
     ("docs/guides/write-a-plugin.md", "greeter.toml"): "It needs that build. test_package.py loads such a plugin.",
 }
 # The outside hosts that pages name. The fake network leads them all to one scripted server on loopback.
-HOSTS = ["pypi.org", "files.pythonhosted.org", "api.anthropic.com", "github.com"]
+HOSTS = ["pypi.org", "files.pythonhosted.org", "github.com", *(agent.host for agent in AGENTS)]
 HOSTS += [f"{name}.example.com" for name in ("api", "proxy", "search", "tracker")]
 
 FOLLOWED = set()
@@ -279,6 +282,26 @@ def test_running_an_agent(reader, internet):
     reader.replacements["11434"] = str(internet.port)
     reader.follow()
     assert (reader.folder / "repo/fixed").read_text() == "yes\n"
+
+
+@pytest.mark.agent
+@follows("docs/guides/choose-an-agent.md")
+def test_choosing_an_agent(reader, internet):
+    script_an_agent(reader, internet)
+    reader.sandmoat.env |= {agent.key: SECRET for agent in AGENTS}
+    for agent, next_block in zip(AGENTS, ["codex.patch", "gemini.patch", "--tool"], strict=True):
+        scripted_model.worded("make the tests pass", agent.shell(f"echo {agent.name} >repo/fixed"))
+        reader.follow(until=next_block)
+        assert f"+{agent.name}\n" in (reader.folder / f"{agent.name}.patch").read_text()
+    reader.follow(failing={"--tool": 125})
+
+
+@follows("docs/guides/choose-an-agent.md", "Bring your own agent")
+def test_bringing_your_own_agent(reader):
+    shutil.copytree(CLIENTS, reader.folder / "shouter", ignore=shutil.ignore_patterns("anthropic*", "openai*"))
+    reader.follow()
+    refusal = reader.sandmoat.fails("agent", "--harness", "shouter", "--tool", "bash=deny", "hello")
+    assert "the agent cannot be made to ask before it uses `bash`" in refusal
 
 
 @follows("docs/guides/search-the-web.md")

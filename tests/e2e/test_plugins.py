@@ -32,6 +32,11 @@ def test_opencode_passes_its_suite(sandmoat):
     passes(sandmoat, "harness-opencode", 9)
 
 
+@pytest.mark.agent
+def test_the_acp_harness_passes_its_suite(sandmoat):
+    passes(sandmoat, "codex", 9)
+
+
 @pytest.mark.postgres
 def test_postgres_passes_its_suite_but_not_on_a_store_in_use(sandmoat):
     passes(sandmoat, "postgres-store", 19)

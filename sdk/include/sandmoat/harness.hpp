@@ -41,6 +41,7 @@ struct Binding {
   Environment env;    ///< Processes started from now on have it already; a harness that was running does not.
   std::string model;  ///< One of `Preparation::models`, or empty.
   ServiceGrants services;
+  bool restored = false;  ///< A snapshot has replaced the workspace and the home folder since the harness started.
 };
 
 struct ToolCall {
