@@ -51,7 +51,7 @@ constexpr std::array file_settings{
     Setting{"path", SettingType::text, "Its path within the agent's home folder.", true},
     Setting{"text", SettingType::text, "Its contents.", true},
 };
-constexpr std::array settings{
+constexpr std::array own_settings{
     Setting{"command", SettingType::texts, "The agent's program and its arguments, inside the sandbox.", true},
     Setting{"name", SettingType::text, "Its name in messages, and that of its terminal command."},
     Setting{"terminal_command", SettingType::texts, "The same agent's program for a person at a terminal."},
@@ -72,11 +72,10 @@ constexpr std::array settings{
             "Each POINTER=TEXT: what marks a tool call as one to an MCP server, with {connector} and {tool}."},
     Setting{"failure_sign", SettingType::text,
             "POINTER=TEXT: an update with that text at that JSON pointer means that the turn has failed."},
-    Setting{"warm_up_prompt", SettingType::text, "A prompt to give it in the pool, in a conversation of its own."},
     Setting{"timeout", SettingType::duration, "Ends an agent that says nothing for this long in a turn. Default: 15m."},
 };
-constexpr std::array capabilities{"model",     "tool:bash", "tool:connector", "tool:edit", "tool:glob",
-                                  "tool:grep", "tool:read", "tool:webfetch",  "tool:write"};
+constexpr std::array own_capabilities{"model",     "tool:bash", "tool:connector", "tool:edit", "tool:glob",
+                                      "tool:grep", "tool:read", "tool:webfetch",  "tool:write"};
 
 }  // namespace
 }  // namespace sandmoat::acp
@@ -86,7 +85,7 @@ const sandmoat::Descriptor sandmoat_plugin{
     .name = "harness-acp",
     .version = SANDMOAT_VERSION,
     .summary = "Runs any agent that speaks the Agent Client Protocol, such as Claude Code, Codex or Gemini CLI",
-    .settings = sandmoat::acp::settings,
-    .capabilities = sandmoat::acp::capabilities,
+    .settings = sandmoat::acp::own_settings,
+    .capabilities = sandmoat::acp::own_capabilities,
     .create = sandmoat::construct<sandmoat::acp::AcpHarness>,
 };

@@ -37,7 +37,6 @@ struct Options {
   std::vector<std::string> asks;
   std::vector<Sign> connector_signs;
   std::optional<Sign> failure_sign;
-  std::string warm_up_prompt;
   Duration timeout;
 
   [[nodiscard]] bool asks_before(const std::string& tool) const { return std::ranges::count(asks, tool) > 0; }

@@ -74,14 +74,6 @@ void Session::warm_up(const std::stop_token& stop) {
   if (!obstacle.empty()) return;
   launcher_.write_files(launch_, pooled_env_, stop);
   start_agent(pooled_env_, stop);
-  if (!options_.warm_up_prompt.empty()) {
-    open_session("", stop);
-    try {
-      agent_->call("session/prompt", prompt_for(session_, options_.warm_up_prompt), stop);
-    } catch (const Refusal&) {
-      // The gateway refuses a pooled sandbox's calls. The agent has still loaded most of what a turn needs.
-    }
-  }
   open_session("", stop);
 }
 
@@ -90,8 +82,7 @@ void Session::check(const std::stop_token& stop) {
   const Timeout timeout(shared_.kind.watchdog, check_limit, stop);
   try {
     agent_->call("_sandmoat/ping", Json::object(), timeout.token());
-  } catch (const Refusal&) {
-    // No agent knows that method. To say so is a sign of life.
+  } catch (const Refusal&) {  // NOLINT(bugprone-empty-catch): to say that it lacks that method is a sign of life.
   }
 }
 
@@ -252,8 +243,7 @@ void Session::await_cancellation(Turn& turn, std::int64_t request) {
   try {
     turn.on_interrupt();
     agent_->await_result(request, turn, timeout.token());
-  } catch (const Refusal&) {
-    // Some agents answer a cancelled prompt with an error.
+  } catch (const Refusal&) {  // NOLINT(bugprone-empty-catch): some agents answer a cancelled prompt with an error.
   } catch (const Error& error) {
     if (error.code() == code::run_ended) throw;
     throw shared_.kind.broken("was ended, as it did not stop when it was interrupted");
@@ -270,8 +260,7 @@ void Session::listen_between_turns() {
     }
     try {
       end_agent();
-    } catch (const Error&) {
-      // The sandbox is gone, or the next turn finds out.
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the sandbox is gone, or the next turn finds out.
     }
   });
 }

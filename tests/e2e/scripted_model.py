@@ -9,6 +9,7 @@ A prompt is a JSON list of steps, of which each call takes the next:
 After the last step it answers with the last tool's result. Any other prompt gets "Hello.". Each call costs 42 tokens.
 """
 
+import itertools
 import json
 import time
 
@@ -127,6 +128,8 @@ def messages(words, tool, arguments, call):
 
 
 def provide(outside):
+    calls = itertools.count(1)
+
     def dawdle():
         yield "Thinking"
         for _ in range(600):
@@ -145,7 +148,7 @@ def provide(outside):
                 return handler.reply(error, step["status"], retry_after_ms=step.get("wait", 10))
             tool, text = step.pop("tool", None), step.get("say", "")
             words = dawdle() if "hang" in step else filter(None, [text[:3], text[3:]])
-            events = speak(words, tool, json.dumps(step), f"call_{len(outside.requests)}")
+            events = speak(words, tool, json.dumps(step), f"call_{next(calls)}")
             handler.stream([next(events)] if "cut" in step else events)
 
         outside.routes[path] = route

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import pytest
 from outside import PUBLIC, SECRET, decisions
-from scripted_model import history, provide, script, worded
+from scripted_model import provide, script, worded
 from support import eventually, proc, processes_of
 from test_opencode import answer, events_of, finished, waiting
 
@@ -89,13 +89,13 @@ def commands_of(sandbox):
     return [proc(pid, "cmdline").replace("\0", " ") for pid in processes_of(sandbox)]
 
 
-def prompts_sent(outside):
-    """All that the user has said in any call to the model since the list of requests was last cleared."""
-    return " ".join(text for request in outside.requests for kind, text in history(request.json) if kind == "prompt")
+def is_remembered(outside, words):
+    """Whether a call has reminded the model of these words, since the list of requests was last cleared."""
+    return any(words.encode() in request.body for request in outside.requests)
 
 
 @every_agent
-def test_one_command_returns_a_patch(sandmoat, outside, agent):
+def test_one_command_returns_a_patch_and_another_carries_on(sandmoat, outside, agent):
     provide(outside)
     outside.resolve(agent.host, PUBLIC)
     (sandmoat.folder / "repo").mkdir()
@@ -104,7 +104,8 @@ def test_one_command_returns_a_patch(sandmoat, outside, agent):
     mend = f"echo mended >repo/code.txt; ({search}) >out/seen 2>&1; seq 9; echo $HOME $GIVEN"
     env = {agent.key: SECRET, "SSL_CERT_FILE": str(outside.certificates / "ca.pem")}
     flags = ["--harness", agent.name, "--in", "repo", "--patch", "fix.patch", "--out", "results", "--env", "GIVEN=yes"]
-    result = sandmoat("agent", *flags, script(agent.shell(mend), {"say": "Mended."}), env=env)
+    prompt = worded("Mend it.", agent.shell(mend), {"say": "Mended."})
+    result = sandmoat("agent", *flags, "--save", "work", prompt, env=env)
     assert result.out == "Mended.\n"
     assert (
         "> bash echo mended" in result.err and "  9\n  /home/agent yes\n" in result.err and "\n  2\n" not in result.err
@@ -115,6 +116,11 @@ def test_one_command_returns_a_patch(sandmoat, outside, agent):
     assert agent.key.encode() in seen and SECRET.encode() not in seen
     subprocess.run(["git", "apply", "../fix.patch"], cwd=sandmoat.folder / "repo", check=True)
     assert (sandmoat.folder / "repo/code.txt").read_text() == "mended\n"
+
+    # The run ended right after its turn, and its snapshot must still have the last answer.
+    outside.requests.clear()
+    assert sandmoat("agent", "--harness", agent.name, "--from", "work", "Go on.", env=env).out == "Hello.\n"
+    assert is_remembered(outside, "Mended.")
 
 
 @every_agent
@@ -151,7 +157,6 @@ def test_from_the_pool_it_works_is_interrupted_and_runs_out_of_budget(outside, a
         assert (finished(run, turn)["status"], finished(run, turn)["error"]) == ("interrupted", None)
         eventually(lambda: sleepers() == earlier)
     outside.signals.put("stop")
-    assert not any(b"Warm up." in request.body for request in outside.requests)
     assert answer(run, {"say": "Still here."}) == "Still here."
     assert decisions(run, "denied") == []
 
@@ -190,7 +195,8 @@ def test_it_resumes_from_a_snapshot_and_takes_nothing_that_was_planted_there(out
     eventually(lambda: server.get("/v1/pools")["items"][0]["ready"], 70)
     first = server.create(**{"from": unused})
     assert first.created["source"] == "pool"
-    assert answer(first, agent.shell("echo one"), {"say": "Remember the heron."}) == "Remember the heron."
+    told = first.prompt(worded("Name a bird.", agent.shell("echo one"), {"say": "The heron."}))
+    assert finished(first, told)["text"] == "The heron."
     first.sh(PLANT)
     snapshot = first.post("/snapshots", {})["id"]
     first.request("DELETE")
@@ -201,7 +207,7 @@ def test_it_resumes_from_a_snapshot_and_takes_nothing_that_was_planted_there(out
     if agent is CLAUDE:
         second.post("/approvals/" + waiting(second)["approval"], {"decision": "allow"})
     assert finished(second, turn)["text"] == "Resumed."
-    assert "Remember the heron." in prompts_sent(outside)
+    assert is_remembered(outside, "The heron.")
     assert [one["text"] for one in events_of(second, turn, "message")] == ["Resumed."]
     assert len(events_of(second, turn, "tool.started")) == 1 and events_of(second, turn, "notice") == []
     listing = second.post("/exec", {"argv": ["/bin/ls", "/tmp"]})["stdout"].split()
@@ -329,4 +335,6 @@ def test_a_person_uses_it_at_a_terminal(sandmoat, outside, agent):
         press(b"\x03", lambda: letters() and process.poll() is not None)
     finally:
         print(letters()[-3000:])
-    assert not shows("refused") and {one.headers["Host"] for one in outside.requests} == {agent.host}
+    # Codex's own interface asks GitHub for its announcements, and has no setting against that.
+    assert re.findall(r"gatewayrefused(.*?);", letters()) == ["raw.githubusercontent.com"] * (agent is CODEX)
+    assert {one.headers["Host"] for one in outside.requests} == {agent.host}

@@ -2,9 +2,10 @@
 
 import pytest
 from outside import decisions
+from scripted_model import worded
 from support import VERSION, eventually
-from test_acp_agents import GEMINI, serve
-from test_opencode import answer
+from test_acp_agents import GEMINI, is_remembered, serve
+from test_opencode import answer, finished
 
 pytestmark = [pytest.mark.k8s, pytest.mark.alone]
 
@@ -14,7 +15,8 @@ def test_gemini_does_a_turn_and_goes_on_under_the_next_server(outside):
     server = serve(outside, GEMINI, pool=True, identity=True, more=template)
     run = server.create(env={"LATE": "bound"})
     assert run.created["source"] == "pool"
-    assert answer(run, GEMINI.shell("echo $LATE >note"), {"say": "Remember the heron."}) == "Remember the heron."
+    turn = run.prompt(worded("Name a bird.", GEMINI.shell("echo $LATE >note"), {"say": "The heron."}))
+    assert finished(run, turn)["text"] == "The heron."
     assert run.sh("cat note") == "bound\n" and decisions(run, "denied") == []
 
     server.stop()
@@ -22,4 +24,4 @@ def test_gemini_does_a_turn_and_goes_on_under_the_next_server(outside):
     eventually(lambda: run.events("run.taken_over"), 60)
     outside.requests.clear()
     assert "bound" in answer(run, GEMINI.shell("echo $LATE"))
-    assert b"Remember the heron." in outside.requests[0].body
+    assert is_remembered(outside, "The heron.")
