@@ -1,6 +1,7 @@
 #include "cli/requests.hpp"
 
 #include <cstdlib>
+#include <set>
 
 #include <sandmoat/digest.hpp>
 #include <sandmoat/time.hpp>
@@ -83,7 +84,14 @@ Json limits_and_hosts(const ChangeableSettings& settings, const Json& fixed_limi
     request["allow"] = clears ? Json::array() : Json(settings.allow);
     host::read_rules(as_flags(request)["--allow"]);
   }
-  for (const std::string& token : settings.tokens) request["credentials"].push_back(token_credential(token));
+  std::set<std::string> names;
+  for (const std::string& token : settings.tokens) {
+    const Json credential = token_credential(token);
+    if (!names.insert(credential.at("name")).second) {
+      throw Error(code::invalid, "`--token` names " + quote(token.substr(0, token.find('='))) + " twice");
+    }
+    request["credentials"].push_back(credential);
+  }
   return request;
 }
 

@@ -1,7 +1,7 @@
 #include "cli/turns.hpp"
 
 #include <csignal>
-#include <set>
+#include <map>
 
 #include "cli/approvals.hpp"
 #include "cli/records.hpp"
@@ -39,8 +39,7 @@ std::vector<std::string> last_lines(std::string_view output) {
   const std::vector<std::string> lines = split(trim(output), '\n');
   const std::size_t skipped = lines.size() - std::min(lines.size(), most);
   std::vector<std::string> shown;
-  if (skipped > 0)
-    shown.push_back("  ... " + std::to_string(skipped) + (skipped == 1 ? " line" : " lines") + " before");
+  if (skipped > 0) shown.emplace_back("  ...");
   for (const std::string& line : std::span(lines).subspan(skipped)) {
     if (!trim(line).empty()) shown.push_back("  " + first_line(line));
   }
@@ -71,6 +70,11 @@ class TurnPrinter {
   }
 
  private:
+  struct OpenCall {
+    std::string tool;
+    std::string summary;
+  };
+
   // If stdout has no reader any more, this interrupts the turn. The program goes on, to save results and end the run.
   void put(std::string_view text) {
     const int failure = stdout_closed_ ? 0 : write_all(STDOUT_FILENO, text);
@@ -87,8 +91,10 @@ class TurnPrinter {
       return;
     }
     if (type == "tool.started") {
-      show_on_stderr("> " + first_line(plain(data.at("tool"))) + " " + summary_of(plain(data.at("input"))));
-      if (data.at("tool") == "bash") commands_.insert(data.at("call"));
+      const std::string tool = plain(data.at("tool"));
+      last_call_ = data.at("call");
+      open_calls_[last_call_] = {tool, first_line(tool) + " " + summary_of(plain(data.at("input")))};
+      show_on_stderr("> " + open_calls_[last_call_].summary);
     }
     if (type == "tool.finished") show_result(data);
     if (type == "notice") show_on_stderr("sandmoat: " + first_line(plain(data.at("text"))));
@@ -96,8 +102,14 @@ class TurnPrinter {
 
   void show_result(const Json& data) {
     const std::string output = plain(data.at("output"));
-    const bool is_command = commands_.erase(data.at("call")) > 0;
+    const OpenCall call = open_calls_[data.at("call")];
+    open_calls_.erase(data.at("call"));
+    const bool is_command = call.tool == "bash";
     const bool failed = data.at("succeeded") == false;
+    // Calls can overlap, and then the line above is about another.
+    if ((failed || is_command) && std::exchange(last_call_, data.at("call")) != data.at("call")) {
+      show_on_stderr("< " + call.summary);
+    }
     const bool is_one_line = trim(output).find('\n') == std::string_view::npos;
     if (failed && (!is_command || is_one_line)) return show_on_stderr("  failed: " + first_line(output));
     if (failed) show_on_stderr("  failed:");
@@ -114,7 +126,8 @@ class TurnPrinter {
   std::string run_;
   TurnView view_;
   std::stop_source stop_;
-  std::set<Json> commands_;  // The ids of those that have not finished.
+  std::map<Json, OpenCall> open_calls_;  // By their ids.
+  Json last_call_;                       // The one that was last shown.
   bool stdout_closed_ = false;
   bool mid_line_ = false;
 };

@@ -64,12 +64,18 @@ void require_within(const Limits& wanted, const Limits& bound, const Project& pr
   for_each_limit(check, wanted, bound);
 }
 
-// A budget asks for a model, and so does a harness that needs one, if there is one to be had.
+// A budget asks for a model, and so does a harness that needs one, if there is one to be had. A harness that cannot
+// speak to the model `default` gets the only one that it can.
 std::string model_for(const RunRequest& request, const Project& project, const Policy& policy) {
   if (!request.model.empty()) return request.model;
-  const bool usual = policy.harness_of(find_template(policy, request.template_name)).uses_model &&
-                     std::ranges::count(models_for(project, policy), default_name, &Model::name) > 0;
-  return usual || request.max_tokens ? default_name : "";
+  const HarnessTraits harness = policy.harness_of(find_template(policy, request.template_name));
+  std::vector<Model> models = harness.uses_model ? models_for(project, policy) : std::vector<Model>();
+  const bool has_default = std::ranges::count(models, default_name, &Model::name) > 0;
+  if (const auto api = harness.profile.api) {
+    std::erase_if(models, [&](const Model& model) { return model.api != api; });
+    if (models.size() == 1 && has_default) return models.front().name;
+  }
+  return has_default || request.max_tokens ? default_name : "";
 }
 
 Files files_for(const Template& base, const Policy& policy) {

@@ -64,9 +64,10 @@ void require_apart(const OwnCredential& own, const Credential& configured) {
 void set_credentials(Run& run, const CredentialRequest& wanted, const Project& project, const Policy& policy) {
   std::vector<std::string> named;
   std::vector<OwnCredential> own;
+  std::vector<OwnCredential> kept;
   for (const std::string& name : wanted.named) {
-    if (const OwnCredential* kept = find_own(run, name)) {
-      own.push_back(*kept);
+    if (const OwnCredential* earlier = find_own(run, name)) {
+      kept.push_back(*earlier);
       continue;
     }
     if (std::ranges::count(run.credentials, name) == 0) {
@@ -86,6 +87,8 @@ void set_credentials(Run& run, const CredentialRequest& wanted, const Project& p
     require_allowed(given.hosts, project, held);
     own.push_back(sealed(given, run, policy));
   }
+  // Of two for the same header the first wins, and that must be the newer.
+  own.insert(own.end(), kept.begin(), kept.end());
   for (const OwnCredential& one : own) {
     if (std::ranges::count(own, one.name, &OwnCredential::name) > 1) {
       throw Error(code::invalid, "`credentials` has the name '" + one.name + "' twice");

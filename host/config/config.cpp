@@ -18,6 +18,7 @@
 #include "host/config/mounts.hpp"
 #include "host/config/placement.hpp"
 #include "host/config/plugins.hpp"
+#include "host/config/presets.hpp"
 #include "host/config/services.hpp"
 #include "host/config/setup.hpp"
 #include "host/config/state_folder.hpp"
@@ -141,6 +142,16 @@ void read_extensions(const Field& lists, bool as_server, PluginReader& reader, C
   }
 }
 
+// `--harness` as a choice of plugin. A bundled harness may be named without its prefix.
+Field harness_flag(const std::string& name, const Field& root) {
+  const std::vector<std::string> bundled = catalogue().bundled();
+  const bool is_instance = root["plugin"][name]["use"] || find_preset(name);
+  const std::string plugin = is_instance || name.starts_with("harness-") ? name : "harness-" + name;
+  Field flag = Field({{"--harness", plugin}}, {})["--harness"];
+  if (is_instance || std::ranges::count(bundled, plugin) > 0) return flag;
+  flag.fail("must be opencode, claude, codex, gemini or an instance in the configuration, not " + quote(name));
+}
+
 void read_plugins_and_templates(const Field& root, const Overrides& overrides, PluginReader& reader, Config& config) {
   const Purpose purpose = overrides.purpose;
   config.runtime = reader.read(root["plugins"]["runtime"], "local-runtime", Runtime::kind);
@@ -209,12 +220,7 @@ void read_plugins_and_templates(const Field& root, const Overrides& overrides, P
   for (auto& [name, base] : config.policy.templates) base.builds_image = is_containerfile(base.image);
   // Only the template that the run will use gets these, since they could clash with the mounts or tools of another.
   if (const auto base = config.policy.templates.find(overrides.template_name); base != config.policy.templates.end()) {
-    if (!overrides.harness.empty()) {
-      const bool is_short = !root["plugin"][overrides.harness]["use"] &&
-                            std::ranges::count(catalogue().bundled(), "harness-" + overrides.harness) > 0;
-      const Field flag({{"--harness", (is_short ? "harness-" : "") + overrides.harness}}, {});
-      base->second.harness = harness_of(flag["--harness"], true);
-    }
+    if (!overrides.harness.empty()) base->second.harness = harness_of(harness_flag(overrides.harness, root), true);
     for (const std::string& mount : overrides.mounts) {
       add_mount(Field({{"--mount", mount}}, {})["--mount"], config, base->second.mounts);
     }

@@ -13,9 +13,12 @@ class AcpHarness : public Harness {
     AgentKind& agent = shared_.kind;
     agent.name = settings.get<std::string>("name").value_or("the agent");
     agent.timeout_key = "its `timeout`";
-    agent.install_advice = "The sandbox has no `" + options.command.front() +
-                           "`, or not what that needs. `scripts/sandmoat` installs a preset's agent. Otherwise name "
-                           "its folder in the harness's `folders`, or put it in the template's image";
+    agent.install_advice =
+        "The sandbox lacks its program, or one that it needs. Name the folder that it is installed in with the "
+        "harness's `folders`, or put it in the template's image";
+    if (!options.missing_folders.empty()) {
+      agent.install_advice += ". Of `folders`, these are missing: " + join(options.missing_folders, ", ");
+    }
     agent.max_line = 16 * MiB;
   }
 
@@ -59,6 +62,7 @@ constexpr std::array own_settings{
             "Folders of this machine that it is installed in. It finds the programs in their `bin` and "
             "`node_modules/.bin`. A relative path starts at sandmoat's own `lib/sandmoat`."},
     Setting{"env", SettingType::texts, "Variables for the agent, each as NAME=VALUE."},
+    Setting{"base_env", SettingType::texts, "The same, for a preset, so that `env` adds to its variables."},
     Setting{"api", SettingType::text, "The format of model that it needs: openai, anthropic or gemini."},
     Setting{"own_home", SettingType::boolean,
             "Gives it a home folder that no snapshot can fill. Its commands get the run's, if it runs them with bash."},
@@ -72,6 +76,8 @@ constexpr std::array own_settings{
             "Each POINTER=TEXT: what marks a tool call as one to an MCP server, with {connector} and {tool}."},
     Setting{"failure_sign", SettingType::text,
             "POINTER=TEXT: an update with that text at that JSON pointer means that the turn has failed."},
+    Setting{"retry_sign", SettingType::text,
+            "POINTER=TEXT: what marks an update as the news that it calls the model again."},
     Setting{"timeout", SettingType::duration, "Ends an agent that says nothing for this long in a turn. Default: 15m."},
 };
 constexpr std::array own_capabilities{"model",     "tool:bash", "tool:connector", "tool:edit", "tool:glob",

@@ -41,12 +41,17 @@ std::string path_in_home(const std::string& key, const std::string& text) {
 }
 
 // A folder that is missing is left out, since the agent may be in the sandbox's image.
-Files find_folders(const Texts& folders, const Host& host) {
+Files find_folders(const Texts& folders, const Host& host, Texts& missing) {
   Files found;
   for (std::size_t index = 0; index < folders.size() && !host.sandboxes_are_remote(); ++index) {
-    std::error_code missing;
-    const fs::path path = fs::canonical(fs::path(host.helper_dir()) / folders[index], missing);
-    if (!missing) found["agent-" + std::to_string(index)] = path;
+    const fs::path given = fs::path(host.helper_dir()) / folders[index];
+    std::error_code failure;
+    const fs::path path = fs::canonical(given, failure);
+    if (failure) {
+      missing.push_back(given);
+    } else {
+      found["agent-" + std::to_string(index)] = path;
+    }
   }
   return found;
 }
@@ -57,7 +62,7 @@ Options::Options(const Settings& settings, const Host& host)
     : name(settings.get<std::string>("name").value_or("agent")),
       command(settings.get<Texts>("command").value_or(Texts())),
       terminal_command(settings.get<Texts>("terminal_command").value_or(Texts())),
-      folders(find_folders(settings.get<Texts>("folders").value_or(Texts()), host)),
+      folders(find_folders(settings.get<Texts>("folders").value_or(Texts()), host, missing_folders)),
       own_home(settings.get<bool>("own_home").value_or(false)),
       mode(settings.get<std::string>("mode").value_or("")),
       asks(settings.get<Texts>("asks").value_or(Texts())),
@@ -72,11 +77,13 @@ Options::Options(const Settings& settings, const Host& host)
     if (known == nullptr) throw bad_setting("api", "must be openai, anthropic or gemini");
     api = known->api;
   }
-  for (const std::string& pair : settings.get<Texts>("env").value_or(Texts())) {
-    const auto [variable, value] = split_at_equals("env", pair);
-    if (!is_shell_name(variable))
-      throw bad_setting("env", "cannot set '" + variable + "', which is no variable's name");
-    env[variable] = value;
+  for (const char* key : {"base_env", "env"}) {
+    for (const std::string& pair : settings.get<Texts>(key).value_or(Texts())) {
+      const auto [variable, value] = split_at_equals(key, pair);
+      if (!is_shell_name(variable))
+        throw bad_setting(key, "cannot set '" + variable + "', which is no variable's name");
+      env[variable] = value;
+    }
   }
   for (const Settings& file : settings.tables("files")) {
     files[path_in_home("files", file.get<std::string>("path").value_or(""))] =
@@ -106,11 +113,15 @@ Options::Options(const Settings& settings, const Host& host)
     throw bad_setting("connector_signs", "must have both {connector} and {tool} in it");
   }
   if (const auto text = settings.get<std::string>("failure_sign")) failure_sign = read_sign("failure_sign", *text);
+  if (const auto text = settings.get<std::string>("retry_sign")) retry_sign = read_sign("retry_sign", *text);
 }
 
 std::string Sign::found_in(const Json& message) const {
   try {
-    return message.contains(place) && message.at(place).is_string() ? message.at(place).get<std::string>() : "";
+    if (!message.contains(place)) return "";
+    const Json& found = message.at(place);
+    if (found.is_boolean()) return found.dump();
+    return found.is_string() ? found.get<std::string>() : "";
   } catch (const Json::exception&) {
     return "";
   }

@@ -15,7 +15,7 @@ struct Sign {
   Json::json_pointer place;
   std::string text;
 
-  /// What `message` has at that place. Empty unless that is text.
+  /// What `message` has at that place. Empty unless that is text, `true` or `false`.
   [[nodiscard]] std::string found_in(const Json& message) const;
 };
 
@@ -26,6 +26,7 @@ struct Options {
   std::string name;
   std::vector<std::string> command;
   std::vector<std::string> terminal_command;
+  std::vector<std::string> missing_folders;
   Files folders;  ///< Those that are on this machine.
   Environment env;
   std::optional<Model::Api> api;
@@ -37,6 +38,7 @@ struct Options {
   std::vector<std::string> asks;
   std::vector<Sign> connector_signs;
   std::optional<Sign> failure_sign;
+  std::optional<Sign> retry_sign;
   Duration timeout;
 
   [[nodiscard]] bool asks_before(const std::string& tool) const { return std::ranges::count(asks, tool) > 0; }

@@ -59,7 +59,7 @@ std::string Session::choose_model(const std::string& name, const Environment& en
   if (model == models_.end()) return no_model;
   if (model->api != options_.api) {
     return shared_.kind.name + " needs a model with `api = \"" + facts_of(*options_.api).name + "\"`, and `models." +
-           name + "` has \"" + facts_of(model->api).name + "\"";
+           name + "` has \"" + facts_of(model->api).name + "\"; name another with `--model`";
   }
   if (!model->model.empty()) return "";
   return shared_.kind.name + " needs the provider's name for the model, in `models." + name + ".model`";

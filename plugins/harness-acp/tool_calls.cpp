@@ -10,8 +10,12 @@ namespace {
 using json::member;
 using json::text_in;
 
-// A command says how it went at its end.
-void keep_the_end(std::string& text) { text.erase(0, text.size() - std::min(text.size(), max_text)); }
+// A command says how it went at its end, and the host would keep only the start of too long a text.
+constexpr std::size_t max_output = 250 * KiB;
+
+void keep_the_end(std::string& text) {
+  if (text.size() > max_output) text.replace(0, text.size() - max_output, "[The start is left out.]\n");
+}
 
 // Agents put a command's output between Markdown's fences.
 std::string without_fences(const std::string& text) {
@@ -82,7 +86,14 @@ void CallReport::merge(const Json& update, const Options& options, const std::ve
   for (const char* extension : {"terminal_output", "terminal_output_delta"}) {
     terminal_output += text_in(member(member(update, "_meta"), extension), "data");
   }
-  if (terminal_output.size() > 2 * max_text || !output.empty()) keep_the_end(terminal_output);
+  if (terminal_output.size() > 2 * max_output) keep_the_end(terminal_output);
+}
+
+std::string CallReport::result() const {
+  if (terminal_output.empty()) return output;
+  std::string end = terminal_output;
+  keep_the_end(end);
+  return end;
 }
 
 std::size_t CallReport::size() const {

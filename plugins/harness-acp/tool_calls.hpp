@@ -21,6 +21,8 @@ struct CallReport {
 
   /// Lays the members that `update` has over these.
   void merge(const Json& update, const Options& options, const std::vector<std::string>& connectors);
+  /// The end of what the tool has given back.
+  [[nodiscard]] std::string result() const;
   [[nodiscard]] std::size_t size() const;
   /// The call as the host's tool policy and events know it.
   [[nodiscard]] ToolCall as_call(const std::string& id) const;

@@ -32,6 +32,13 @@ void Turn::update(const Json& update) {
     end_message();
     has_failed_ = true;
   }
+  if (const auto& sign = options_.retry_sign; sign && sign->found_in(update) == sign->text) {
+    message_.clear();
+    is_retrying_ = true;
+    listener_.notice("a call to the model has failed, and the agent tries again");
+  }
+  // Agents report their usage when a call to the model has come to its end.
+  if (type == "usage_update") is_retrying_ = false;
 }
 
 void Turn::add_text(const Json& update) {
@@ -86,8 +93,7 @@ void Turn::follow_call(const Json& update) {
   if (!open.refusal.empty() && report.status == "completed") {
     throw agent_.kind().broken("used a tool after it had been refused, and was ended");
   }
-  const std::string& output = report.terminal_output.empty() ? report.output : report.terminal_output;
-  listener_.tool_finished(id, report.status == "completed", open.refusal.empty() ? output : open.refusal);
+  listener_.tool_finished(id, report.status == "completed", open.refusal.empty() ? report.result() : open.refusal);
   held_ -= report.size();
   calls_.erase(id);
   if (finished_.size() == max_open_calls) finished_.clear();
@@ -108,7 +114,8 @@ Json Turn::choose(const Json& permission_request) {
   }
   Json allowing = option_of_kind(permission_request, "allow_once");
   if (permission.allowed && !allowing.is_null()) return allowing;
-  open.refusal = permission.allowed ? "The agent offered no way to allow this call just once." : permission.message;
+  open.refusal = permission.allowed ? "The agent offered no way to allow this call just once."
+                                    : permission.message + " The agent's model is not told why.";
   has_refused_ = true;
   return option_of_kind(permission_request, "reject_once");
 }
@@ -116,8 +123,9 @@ Json Turn::choose(const Json& permission_request) {
 std::string Turn::finish() {
   end_message();
   for (const auto& [id, open] : std::exchange(calls_, {})) {
-    if (open.announced)
-      listener_.tool_finished(id, false, open.refusal.empty() ? open.report.terminal_output : open.refusal);
+    if (!open.announced) continue;
+    const std::string unfinished = open.report.result() + "It had not finished when the turn ended.";
+    listener_.tool_finished(id, false, open.refusal.empty() ? unfinished : open.refusal);
   }
   return last_message_;
 }
@@ -128,6 +136,8 @@ TurnResult Turn::result_of(const Json& answer) {
   const std::string& name = agent_.kind().name;
   if (has_failed_) {
     result.error = name + ": " + (trim(message_).empty() ? "the turn failed" : std::string(trim(message_)));
+  } else if (reason == "end_turn" && is_retrying_) {
+    result.error = name + " gave up, as no call to the model came to its end";
   } else if (reason == "end_turn") {
     result.status = TurnResult::Status::succeeded;
   } else if (reason == "max_tokens") {

@@ -47,6 +47,7 @@ class Turn : public Client {
   std::string message_id_;
   std::string last_message_;
   bool has_failed_ = false;
+  bool is_retrying_ = false;
   bool has_refused_ = false;
 };
 

@@ -77,7 +77,7 @@ def preset_alone(own: Path, name: str, model: str, model_url: str, scratch: Path
     folders = [
         f"{own}/{folder}/{programs}" for folder in preset["folders"] for programs in ("bin", "node_modules/.bin")
     ]
-    env = dict(filled(pair).split("=", 1) for pair in preset["env"])
+    env = dict(filled(pair).split("=", 1) for pair in preset["base_env"])
     # The proxy leads nowhere, so that the agent can reach nothing but the model.
     env |= {"HOME": str(home), "PATH": ":".join([*folders, "/usr/bin", "/bin"])}
     env |= {"HTTPS_PROXY": "http://127.0.0.1:1", "NO_PROXY": "127.0.0.1"}

@@ -38,6 +38,9 @@ EVENTS: dict[str, list[dict[str, Any]]] = {
 
 
 class Model(BaseHTTPRequestHandler):
+    def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
+        pass
+
     def do_POST(self) -> None:
         self.rfile.read(int(self.headers["Content-Length"]))
         events = next(events for route, events in EVENTS.items() if route in self.path)

@@ -61,6 +61,8 @@ WITHOUT = {
         test_a_person_uses_it_at_a_terminal test_it_calls_the_runs_connector test_the_acp_harness_passes_its_suite
         test_from_the_pool_it_works_is_interrupted_and_runs_out_of_budget test_a_subagent_is_held_to_the_policy_too
         test_it_resumes_from_a_snapshot_and_takes_nothing_that_was_planted_there
+        test_its_commands_get_what_the_runs_own_do test_a_model_that_never_answers_whole_fails_the_turn_in_good_time
+        test_an_answer_that_breaks_off_once_does_not_fail_the_turn
         test_gemini_is_not_given_connectors_together_with_planted_settings
     """,
     "clients": """

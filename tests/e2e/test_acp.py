@@ -183,7 +183,24 @@ def test_a_bad_setting_is_named(sandmoat, settings, cause):
 
 
 def test_a_missing_agent_is_named_and_a_preset_takes_changes(sandmoat):
-    sandmoat.configure('[plugin.claude]\nfolders = []\ncommand = ["no-such-agent"]')
+    sandmoat.configure('[plugin.claude]\nfolders = ["/no/such"]\ncommand = ["no-such-agent"]')
     result = sandmoat("agent", "--harness", "claude", "hello", env={"ANTHROPIC_API_KEY": "unused"}, status=1)
-    assert "claude is not installed. The sandbox has no `no-such-agent`" in result.err
-    assert "`--harness` cannot be used" in sandmoat.fails("agent", "--harness", "clod", "hello")
+    assert "claude is not installed" in result.err and "these are missing: /no/such" in result.err
+    assert "`--harness` must be opencode, claude" in sandmoat.fails("agent", "--harness", "clod", "hello")
+
+
+def test_a_harness_gets_the_only_model_that_it_can_speak_to(sandmoat):
+    models = 'models.default = { api = "anthropic", model = "a" }\nmodels.other = { api = "gemini", model = "g" }'
+    server = serve(sandmoat, 'api = "gemini"\nbase_env = ["A={model}", "B=1"]\nenv = ["B=2"]', models)
+    assert turn_of(server.create(), "say(os.environ['A'] + os.environ['B']); end()")["text"] == "g2"
+    assert 'needs a model with `api = "gemini"`' in turn_of(server.create(model="default"), "end()")["error"]
+
+
+def test_the_command_line_shows_the_end_of_each_output_under_its_own_command(sandmoat):
+    serve(sandmoat)
+    prompt = """
+for name in 'ab': update('tool_call', toolCallId=name, kind='execute', title=name, status='in_progress')
+update('tool_call_update', toolCallId='a', status='failed', rawOutput='\\n'.join(map(str, range(100000))))
+end()"""
+    shown = "> bash a\n> bash b\n< bash a\n  failed:\n  ...\n" + "".join(f"  {n}\n" for n in range(99995, 100000))
+    assert sandmoat("agent", prompt).err == shown + "< bash b\n  failed: It had not finished when the turn ended.\n"

@@ -214,6 +214,37 @@ def test_it_resumes_from_a_snapshot_and_takes_nothing_that_was_planted_there(out
     assert [name for name in listing if name.startswith("ran")] == []
 
 
+@every_agent
+def test_its_commands_get_what_the_runs_own_do(outside, agent):
+    run = serve(outside, agent, more='[templates.default]\npath = ["/workspace/bin"]').create()
+    look = "echo PATH=$PATH. HOME=$HOME. $(git config user.name)."
+    assert run.sh(look).strip() in " ".join(answer(run, agent.shell(look)).split())
+
+
+@every_agent
+@pytest.mark.parametrize("step", [{"cut": True, "say": "Half"}, {"status": 401}], ids=["cut", "refused"])
+def test_a_model_that_never_answers_whole_fails_the_turn_in_good_time(outside, agent, step):
+    run = serve(outside, agent).create()
+    turn = run.prompt(script(step))
+    eventually(lambda: run.get(turn)["completed_at"], 60)
+    assert run.get(turn)["status"] == "failed", run.get(turn)
+
+
+@every_agent
+def test_an_answer_that_breaks_off_once_does_not_fail_the_turn(outside, agent):
+    run = serve(outside, agent).create()
+    prompt = worded("Try twice.", {"cut": True, "say": "Half"})
+    for path, route in outside.routes.items():
+
+        def once(handler, request, route=route):
+            route(handler, request)
+            worded(prompt, {"say": "Whole."})
+
+        outside.routes[path] = once
+    turn = finished(run, run.prompt(prompt))
+    assert (turn["status"], turn["text"]) == ("succeeded", "Whole."), turn
+
+
 @each(CLAUDE, GEMINI)
 def test_an_approval_and_a_denial(outside, agent):
     run = serve(outside, agent).create(tools={"write": "ask"})

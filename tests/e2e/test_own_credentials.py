@@ -119,9 +119,10 @@ def test_the_flag_takes_a_variable(outside, sandmoat):
         refusal = sandmoat.fails("run", "--token", flag, "--", "true", env=env)
         assert "`--token`" in refusal and TOKEN not in refusal
 
-    sandmoat.serve()
-    run = sandmoat("create", "--credential", "token", "--token", "a.test=MINE", env=env).out.strip()
-    sandmoat("update", run, "--token", "a.test=LATER", env=env)
+    server = sandmoat.serve()
+    run = server.create(credentials=["token", own()]).id
+    for variable in ("MINE", "LATER"):
+        sandmoat("update", run, "--token", f"a.test={variable}", env=env)
     sandmoat("exec", run, "--", "curl", "-s", "https://a.test", "https://b.test")
     assert [one.headers["Authorization"] for one in outside.requests] == [
         f"Bearer {one}" for one in (TOKEN, NEXT, SECRET)
