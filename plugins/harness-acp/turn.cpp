@@ -25,17 +25,17 @@ std::string id_in(const Json& call) { return text_in(call, "toolCallId").substr(
 
 void Turn::update(const Json& update) {
   const std::string type = text_in(update, "sessionUpdate");
+  if (const auto& sign = options_.retry_sign; sign && sign->found_in(update) == sign->text) {
+    message_.clear();
+    is_retrying_ = true;
+    if (type != "agent_message_chunk") listener_.notice("a call to the model has failed, and the agent tries again");
+  }
   if (type == "agent_message_chunk") add_text(update);
   if (type == "tool_call") finished_.erase(id_in(update));  // Some model servers give every call the same id.
   if (type == "tool_call" || type == "tool_call_update") follow_call(update);
   if (const auto& sign = options_.failure_sign; sign && sign->found_in(update) == sign->text) {
     end_message();
     has_failed_ = true;
-  }
-  if (const auto& sign = options_.retry_sign; sign && sign->found_in(update) == sign->text) {
-    message_.clear();
-    is_retrying_ = true;
-    listener_.notice("a call to the model has failed, and the agent tries again");
   }
   // Agents report their usage when a call to the model has come to its end.
   if (type == "usage_update") is_retrying_ = false;

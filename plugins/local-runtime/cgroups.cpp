@@ -254,6 +254,12 @@ void Cgroup::resize(const Resources& from, const Resources& to) const {
   }
 }
 
+void Cgroup::set_background(bool background) const {
+  const int usual = paths_.unified ? 100 : 1024;
+  const std::string weight = paths_.cpu + (paths_.unified ? "/cpu.weight" : "/cpu.shares");
+  if (writable(weight)) must_write(weight, std::to_string(background ? usual / 8 : usual));
+}
+
 void Cgroup::limit_cpu(std::int64_t millis) const {
   const std::string quota = std::to_string(millis * cpu_period_us / 1000);
   // A sandbox may save up one period's unused time, or a short piece of work on several threads would be stalled for

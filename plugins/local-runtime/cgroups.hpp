@@ -87,6 +87,8 @@ class Cgroup {
   /// `shared_memory` is the limit of all sandboxes together.
   void create(const Resources& resources, std::int64_t shared_memory);
   void resize(const Resources& from, const Resources& to) const;
+  /// A sandbox that no run waits for gives way to the others when the processors are busy.
+  void set_background(bool background) const;
   [[nodiscard]] Usage usage();
   [[nodiscard]] const CgroupPaths& paths() const { return paths_; }
 

@@ -136,6 +136,7 @@ class LocalRuntime : public Runtime {
     }
     ledger_->record(spec.name, live->cgroup ? live->cgroup->paths().distinct() : std::vector<std::string>{});
     if (live->cgroup) live->cgroup->create(live->resources, machine.memory.shared());
+    if (live->cgroup && !spec.labels.contains("run")) live->cgroup->set_background(true);
     const std::shared_ptr<launch::Launch> launch = launcher_.prepare(spec);
     Sandbox& sandbox = launch->sandbox();
     sandbox.degraded = machine.degraded;
@@ -179,6 +180,7 @@ class LocalRuntime : public Runtime {
 
   void assign(const std::string& name, const Labels& labels, std::optional<Time> /*hard_deadline*/) override {
     launcher_.assign(name, labels);
+    if (const auto live = require(name); live->cgroup) live->cgroup->set_background(false);
   }
 
   std::vector<std::string> list() override { return ledger_->names(); }

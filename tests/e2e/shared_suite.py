@@ -33,6 +33,7 @@ LOCAL_ONLY = {
     """,
     "it is about how the local runtime builds a sandbox; test_k8s_pods.py has the boundaries of a Pod": """
         test_suspension test_machine_memory test_disk_volumes test_mounts
+        test_a_pooled_sandbox_gives_way_until_it_is_claimed
         test_a_paged_listing_reads_its_folder_once
         test_a_host_that_is_killed_in_the_middle_holds_up_nobody
         test_runs_share_one_copy_of_the_home_folder_unless_they_cannot

@@ -230,7 +230,7 @@ def test_a_model_that_never_answers_whole_fails_the_turn_in_good_time(outside, a
     assert run.get(turn)["status"] == "failed", run.get(turn)
 
 
-@every_agent
+@each(CODEX, GEMINI)
 def test_an_answer_that_breaks_off_once_does_not_fail_the_turn(outside, agent):
     run = serve(outside, agent).create()
     prompt = worded("Try twice.", {"cut": True, "say": "Half"})

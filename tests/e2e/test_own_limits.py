@@ -2,7 +2,7 @@
 
 import re
 
-from support import MiB, eventually
+from support import MiB, cgroups_of, eventually
 
 # Prints the limits on memory and CPU, under either version of cgroups.
 LIMITS = """cd /sys/fs/cgroup
@@ -56,3 +56,21 @@ def test_node_sizes_itself_by_the_run(sandmoat):
 
 def test_a_strict_umask_hides_neither_the_limits_nor_etc(sandmoat):
     assert re.match(r"\d+\n.*root:", sandmoat.sh(LIMITS + "; cat /etc/passwd", umask=0o077).out, re.DOTALL)
+
+
+def test_a_pooled_sandbox_gives_way_until_it_is_claimed(sandmoat):
+    server = sandmoat.serve("warm_pool = { enabled = true, size = 1 }")
+    eventually(lambda: server.get("/v1/pools")["items"][0]["ready"])
+    pooled = server.get("/v1/events?type=pool.state")["items"][0]["data"]["sandbox"]
+
+    def weight():
+        [file] = [
+            file
+            for folder in cgroups_of(pooled)
+            for file in folder.iterdir()
+            if file.name in ("cpu.weight", "cpu.shares")
+        ]
+        return int(file.read_text())
+
+    waiting = weight()
+    assert server.create().sandbox == pooled and (waiting, weight()) in [(12, 100), (128, 1024)]
