@@ -78,6 +78,7 @@ constexpr std::array own_settings{
             "POINTER=TEXT: an update with that text at that JSON pointer means that the turn has failed."},
     Setting{"retry_sign", SettingType::text,
             "POINTER=TEXT: what marks an update as the news that it calls the model again."},
+    Setting{"opening_prompt", SettingType::text, "A slash command to begin each new conversation with."},
     Setting{"timeout", SettingType::duration, "Ends an agent that says nothing for this long in a turn. Default: 15m."},
 };
 constexpr std::array own_capabilities{"model",     "tool:bash", "tool:connector", "tool:edit", "tool:glob",

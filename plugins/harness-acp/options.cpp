@@ -66,6 +66,7 @@ Options::Options(const Settings& settings, const Host& host)
       own_home(settings.get<bool>("own_home").value_or(false)),
       mode(settings.get<std::string>("mode").value_or("")),
       asks(settings.get<Texts>("asks").value_or(Texts())),
+      opening_prompt(settings.get<std::string>("opening_prompt").value_or("")),
       timeout(settings.get<std::int64_t>("timeout").value_or(15 * 60 * 1000)) {
   if (command.empty()) throw bad_setting("command", "must name a program");
   if (name.empty() || name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") != std::string::npos) {

@@ -39,6 +39,7 @@ struct Options {
   std::vector<Sign> connector_signs;
   std::optional<Sign> failure_sign;
   std::optional<Sign> retry_sign;
+  std::string opening_prompt;
   Duration timeout;
 
   [[nodiscard]] bool asks_before(const std::string& tool) const { return std::ranges::count(asks, tool) > 0; }

@@ -167,6 +167,9 @@ void Session::open_session(const std::string& earlier, const std::stop_token& st
   }
   if (!options_.mode.empty())
     agent_->call("session/set_mode", {{"sessionId", session_}, {"modeId", options_.mode}}, stop);
+  if (earlier.empty() && !options_.opening_prompt.empty()) {
+    agent_->call("session/prompt", prompt_for(session_, options_.opening_prompt), stop);
+  }
 }
 
 void Session::make_ready(TurnListener& listener, const std::stop_token& stop) {
