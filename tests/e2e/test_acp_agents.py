@@ -1,7 +1,6 @@
 """The real Claude Code, Codex and Gemini CLI, through their presets, against a scripted model."""
 
 import contextlib
-import json
 import os
 import pty
 import re
@@ -11,6 +10,7 @@ import time
 from dataclasses import dataclass
 
 import pytest
+import test_opencode
 from outside import PUBLIC, SECRET, decisions
 from scripted_model import provide, script, worded
 from support import eventually, proc, processes_of
@@ -58,26 +58,8 @@ def each(*agents):
 every_agent = each(*AGENTS)
 
 
-def serve(outside, agent, pool=False, identity=False, more="", services=()):
-    provide(outside)
-    server = outside.serve(
-        f"""
-[plugins]
-harness = "{agent.name}"
-services = {json.dumps(services)}
-[warm_pool]
-enabled = {json.dumps(pool)}
-size = 1
-[models.default]
-api = "{agent.api}"
-url = "https://a.test{"/v1" * (agent is CODEX)}"
-model = "{agent.model}"
-key = {{ env = "TOKEN" }}
-{more}""",
-        identity=identity,
-    )
-    eventually(lambda: all(one["ready"] or one["error"] for one in server.get("/v1/pools")["items"]), 70)
-    return server
+def serve(outside, agent, **options):
+    return test_opencode.serve(outside, agent.api, harness=agent.name, model=agent.model, **options)
 
 
 def delegate(*steps):

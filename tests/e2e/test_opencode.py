@@ -12,20 +12,29 @@ from support import BROWSER_TEMPLATE, eventually, proc, processes_of
 pytestmark = pytest.mark.agent
 
 
-def serve(outside, api="openai", pool=False, identity=False, more="", services=()):
+def serve(
+    outside,
+    api="openai",
+    pool=False,
+    identity=False,
+    more="",
+    services=(),
+    harness="harness-opencode",
+    model="scripted",
+):
     provide(outside)
     server = outside.serve(
         f"""
 [plugins]
-harness = "harness-opencode"
+harness = "{harness}"
 services = {json.dumps(services)}
 [warm_pool]
 enabled = {json.dumps(pool)}
 size = 1
 [models.default]
 api = "{api}"
-url = "https://a.test/v1"
-model = "scripted"
+url = "https://a.test{"/v1" * (api != "gemini")}"
+model = "{model}"
 key = {{ env = "TOKEN" }}
 {more}""",
         identity=identity,
