@@ -161,7 +161,7 @@ def test_the_file_is_never_taken_from_the_current_folder(sandmoat):
 
 # The k8s tier has the other one.
 @pytest.mark.parametrize(
-    "path", sorted(set((ROOT / "conf").iterdir()) - {ROOT / "conf/kubernetes.toml"}), ids=lambda path: path.name
+    "path", sorted(set((ROOT / "conf").rglob("*.toml")) - {ROOT / "conf/kubernetes.toml"}), ids=lambda path: path.name
 )
 def test_the_example_files_work(sandmoat, path):
     env = {"SANDMOAT_CONFIG": str(path), "SANDMOAT_STATE_DIR": str(sandmoat.state)}

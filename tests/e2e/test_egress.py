@@ -360,7 +360,7 @@ def test_a_flood_is_summarised_and_hides_no_other_host(outside):
         (credential('{ host = "a.test", methods = ["get"] }'), "in capitals"),
         (credential('{ host = "a.test", paths = ["public"] }'), "such as /public/**"),
         ('[models.a]\nurl = "a.test/v1"', "must be a URL"),
-        ('[models.a]\napi = "gemini"', "openai, anthropic"),
+        ('[models.a]\napi = "bedrock"', "openai, anthropic, gemini"),
         ("[plugin.egress-proxy]\nmax_connections = 0", "from 1 to 65536"),
     ],
     ids=lambda value: value[:24],
